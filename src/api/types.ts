@@ -1,0 +1,149 @@
+/** The JSON bodies of the HTTP API. */
+
+export interface Page {
+  /** The `cursor` of the following page, while there is one. */
+  next?: string;
+}
+
+/** A name that is not UTF-8 travels as `refBase64`. */
+export type RefField = { ref: string } | { refBase64: string };
+
+export interface NodeView {
+  name: string;
+  address: string;
+  healthy: boolean;
+  /** Why it is not healthy. */
+  problem?: string;
+  /** As last heard; null if the node has never answered. */
+  version: string | null;
+  gitVersion: string | null;
+  /** Every repository on it keeps a quorum of current replicas without it. */
+  safeToStop: boolean;
+}
+
+export interface ClusterView {
+  id: string;
+  version: string;
+  quorum: 'majority' | 'all';
+  replicationFactor: number;
+  repositories: number;
+  /** `completed` counts the replicas that this coordinator has repaired since it started. */
+  repairs: { running: number; completed: number };
+  nodes: NodeView[];
+}
+
+export type ReplicaState = 'current' | 'behind' | 'diverged' | 'missing' | 'offline';
+
+export interface ReplicaView {
+  node: string;
+  state: ReplicaState;
+  /** Null when offline or missing. */
+  generation: number | null;
+  checksum: string | null;
+  /** Relative to the node's `--dir`. */
+  path: string;
+}
+
+export interface RepositoryView {
+  id: string;
+  name: string;
+  /** A short name, such as `main`. */
+  defaultBranch: string;
+  objectFormat: 'sha1' | 'sha256';
+  generation: number;
+  checksum: string;
+  createdAt: string;
+  deletedAt?: string;
+  replicas: ReplicaView[];
+  /** Where Git finds it. Absent once deleted. */
+  url?: string;
+}
+
+export interface RepositoryList extends Page {
+  repos: RepositoryView[];
+}
+
+export interface RefList extends Page {
+  generation: number;
+  refs: (RefField & { oid: string })[];
+}
+
+export interface WriteAnswer {
+  transaction: string;
+  generation: number;
+}
+
+export interface MirrorAnswer extends WriteAnswer {
+  subtransactions: number;
+}
+
+/** One line of the answer to a mirror request that accepts `application/x-ndjson`. The last has `result` or `error`. */
+export type MirrorLine = { progress: string } | { result: MirrorAnswer } | { error: { code: string; message: string } };
+
+export interface CommandAnswer extends MirrorAnswer {
+  exitCode: number;
+  stdout: string;
+  stderr: string;
+}
+
+export type WriteType = 'create' | 'rename' | 'head' | 'delete' | 'push' | 'refs' | 'git' | 'mirror';
+
+export interface Actor {
+  tokenId: string;
+  name: string;
+}
+
+export interface LogEntryView {
+  repoId: string;
+  generation: number;
+  index: number;
+  type: WriteType;
+  time: string;
+  actor: Actor;
+  updates: (RefField & { old: string; new: string })[];
+  /** The repository's name, when the write set it. */
+  name?: string;
+  /** The default branch, when the write set it. */
+  defaultBranch?: string;
+  pushOptions?: string[];
+}
+
+export interface LogPage extends Page {
+  entries: LogEntryView[];
+}
+
+export type PhaseName = 'vote' | 'precommit' | 'decide' | 'commit';
+
+export interface PhaseView {
+  phase: PhaseName;
+  /** Until a quorum had answered; for `decide`, until the store had. */
+  ms: number;
+  /** `result` is a word such as `agreed` or `withdrawn`; `detail` is the vote's digest, or what went wrong. */
+  nodes: { node: string; result: string; detail?: string; ms: number }[];
+}
+
+export interface SubtransactionRow {
+  index: number;
+  /** What was voted on, in a few words. */
+  summary: string;
+  state: 'open' | 'decided' | 'failed' | 'cancelled';
+  /** Only the nodes that have voted on it. */
+  votes: { node: string; value: string; result: 'committed' | 'aborted' | 'waiting' }[];
+}
+
+/** A diagnostic: its shape may change between releases. */
+export interface TransactionView {
+  id: string;
+  repoId: string;
+  startedAt: string;
+  voters: string[];
+  threshold: number;
+  outcome: 'running' | 'committed' | 'unchanged' | 'aborted' | 'unknown';
+  generation?: number;
+  /** False while a slow node may still add to it. */
+  finished: boolean;
+  phases: PhaseView[];
+  /** The first hundred of `subtransactionCount`. For a Git command, these are its hook's votes. */
+  subtransactions: SubtransactionRow[];
+  subtransactionCount: number;
+}

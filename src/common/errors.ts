@@ -1,0 +1,62 @@
+export type ErrorCode =
+  | 'invalid'
+  | 'unauthenticated'
+  | 'forbidden'
+  | 'not_found'
+  | 'conflict'
+  | 'exists'
+  | 'log_gap'
+  | 'idempotency_mismatch'
+  | 'too_large'
+  | 'overloaded'
+  | 'no_quorum'
+  | 'unavailable'
+  /** The only code after which a write may still turn out to be applied. */
+  | 'outcome_unknown'
+  | 'internal';
+
+export interface ErrorDetails {
+  /** Narrows the code, for callers that react differently to its causes. */
+  reason?: string;
+  [detail: string]: unknown;
+}
+
+/** An error as it is sent and stored. */
+export interface ErrorBody extends ErrorDetails {
+  code: ErrorCode;
+  message: string;
+}
+
+/** The one error type. Each front door maps its code once: to HTTP, gRPC, Git's report or an exit status. */
+export class ComitiaError extends Error {
+  override readonly name = 'ComitiaError';
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    readonly details: ErrorDetails = {},
+  ) {
+    super(message);
+  }
+
+  static from(error: unknown): ComitiaError {
+    if (error instanceof ComitiaError) return error;
+    return Object.assign(new ComitiaError('internal', messageOf(error)), { cause: error });
+  }
+
+  static fromBody({ code, message, ...details }: ErrorBody): ComitiaError {
+    return new ComitiaError(code, message, details);
+  }
+
+  toBody(): ErrorBody {
+    return { code: this.code, message: this.message, ...this.details };
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function hasReason(error: unknown, reason: string): error is ComitiaError {
+  return error instanceof ComitiaError && error.details.reason === reason;
+}

@@ -1,0 +1,27 @@
+/** What a coordinator accepts. A refusal names the option that sets the limit. */
+export interface Limits {
+  /** `--max-pack-size`: bytes in a pushed pack. */
+  packBytes: number;
+  /** `--max-refs`: refs in one push or request. */
+  refs: number;
+  /** `--max-ref-name`: bytes in a ref name. */
+  refNameBytes: number;
+  /** `--max-ref-segment`: bytes between two slashes of a ref name. */
+  refSegmentBytes: number;
+  /** `--max-body-size`: bytes in a JSON body, or in a fetch request once inflated. */
+  bodyBytes: number;
+  /** `--max-waiting-writes`: writes in one repository's queue. */
+  waitingWrites: number;
+  /** `--idle-timeout`: how long a transfer may move no bytes. */
+  idleMs: number;
+}
+
+export const DEFAULT_LIMITS: Limits = {
+  packBytes: 10 * 2 ** 30,
+  refs: 200_000,
+  refNameBytes: 1024,
+  refSegmentBytes: 250,
+  bodyBytes: 64 * 2 ** 20,
+  waitingWrites: 10_000,
+  idleMs: 60_000,
+};

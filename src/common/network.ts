@@ -1,0 +1,23 @@
+export interface Address {
+  /** A name or an IP address, without brackets. */
+  host: string;
+  /** To listen on port 0 is to take any free one. */
+  port: number;
+}
+
+/** PEM text. A process listens with TLS when it has `identity`, and dials nodes with TLS when it has `ca`. */
+export interface Tls {
+  identity?: { cert: Buffer; key: Buffer };
+  ca?: Buffer;
+}
+
+export interface Listener {
+  /** With the port that was really bound. */
+  address: Address;
+  /** Accepts nothing new, and resolves once the requests under way have ended. */
+  close(): Promise<void>;
+}
+
+export function formatAddress({ host, port }: Address): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
