@@ -1,0 +1,47 @@
+import { join, resolve } from 'node:path';
+import { Client } from '../../client/client.js';
+import { ComitiaError } from '../../common/errors.js';
+import { ADMIN_TOKEN, checkTokens, findTokens, readSecretFile, type Secret } from '../config/secrets.js';
+import { parseGiven } from '../config/settings.js';
+import { baseUrl } from '../config/values.js';
+import { UsageError } from '../exit.js';
+import { CLUSTER_FILE, findLocalCluster, type LocalCluster, readLocalCluster } from '../local-cluster.js';
+
+export interface ConnectionFlags {
+  url?: string;
+  dir?: string;
+  tlsCa?: string;
+}
+
+function localCluster(dir: string | undefined): LocalCluster {
+  const found = dir ? { home: resolve(dir), cluster: readLocalCluster(join(dir, CLUSTER_FILE)) } : findLocalCluster();
+  if (!found) {
+    throw new UsageError('no cluster to talk to: set COMITIA_URL and COMITIA_TOKEN, or run this where comitia up runs');
+  }
+  if (!found.cluster) {
+    throw new ComitiaError('unavailable', `no cluster is running in ${found.home}; start one with comitia up`);
+  }
+  return found.cluster;
+}
+
+function adminTokenOf({ tokenFile }: LocalCluster): Secret | undefined {
+  return tokenFile ? checkTokens(readSecretFile(tokenFile, "the cluster's admin token")) : findTokens(ADMIN_TOKEN);
+}
+
+/** A local cluster's token goes to that cluster only, never to a URL that was named some other way. */
+function locate(flags: ConnectionFlags): { url: string; secret: Secret | undefined } {
+  const { env } = process;
+  const secret = findTokens('COMITIA_TOKEN');
+  if (flags.url !== undefined) return { url: parseGiven(baseUrl, flags.url, '--url'), secret };
+  if (!flags.dir && env.COMITIA_URL) return { url: parseGiven(baseUrl, env.COMITIA_URL, 'COMITIA_URL'), secret };
+  const cluster = localCluster(flags.dir ?? env.COMITIA_DIR);
+  return { url: cluster.url, secret: secret ?? adminTokenOf(cluster) };
+}
+
+export async function connect(flags: ConnectionFlags): Promise<Client> {
+  const { url, secret } = locate(flags);
+  if (!secret) throw new UsageError(`set COMITIA_TOKEN or COMITIA_TOKEN_FILE to a token for ${url}`);
+  const caFile = flags.tlsCa ?? process.env.COMITIA_TLS_CA;
+  const tls = caFile ? { ca: (await import('../config/tls.js')).readCa(caFile) } : undefined;
+  return new Client({ url, token: secret.lines[0], tls });
+}

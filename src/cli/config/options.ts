@@ -1,0 +1,112 @@
+import { DEFAULT_LIMITS } from '../../common/limits.js';
+import type { Settings } from './settings.js';
+import * as value from './values.js';
+
+const count = { argument: 'count', parse: value.integer(1) };
+const size = { argument: 'size', parse: value.size };
+const timeout = { argument: 'duration', parse: value.timeout };
+const address = { argument: 'host:port', parse: value.address };
+const file = { argument: 'file', parse: value.path, path: true } as const;
+const folder = { ...file, argument: 'path' };
+
+export const PROCESS = {
+  'drain-timeout': { ...timeout, help: 'how long requests may take to end after SIGTERM', default: '30s' },
+  'log-level': {
+    argument: 'level',
+    help: 'trace, debug, info, warn, error, fatal or silent',
+    parse: value.oneOf('trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'),
+    default: 'info',
+  },
+} as const satisfies Settings;
+
+export const SECURITY = {
+  'tls-cert': { ...file, help: 'certificate chain (PEM) to listen with' },
+  'tls-key': { ...file, help: "that certificate's private key (PEM)" },
+  insecure: { help: 'allow listening beyond loopback without TLS', parse: value.boolean, default: 'false' },
+} as const satisfies Settings;
+
+export const NODE_TUNING = {
+  'max-git-processes': { ...count, help: 'Git processes that a node runs at once', default: '64' },
+  'max-git-queue': { ...count, parse: value.integer(0), help: 'requests that may wait for one', default: '1024' },
+} as const satisfies Settings;
+
+export const COORDINATOR_TUNING = {
+  'public-url': { argument: 'url', help: 'the URL at which clients reach the cluster', parse: value.baseUrl },
+  'replication-factor': { ...count, help: 'replicas of a new repository (default: 3, or every node if fewer)' },
+  quorum: {
+    argument: 'majority|all',
+    help: 'replicas that must agree to a write',
+    parse: value.oneOf('majority', 'all'),
+    default: 'majority',
+  },
+  retention: {
+    argument: 'duration',
+    help: 'how long log entries and deleted repositories are kept',
+    parse: value.duration,
+    default: '30d',
+  },
+  'node-timeout': { ...timeout, help: 'how long a node may be silent before it counts as down', default: '3s' },
+  'fsck-ignore': {
+    argument: 'id',
+    help: 'a Git fsck message ID to allow in pushed objects (repeatable)',
+    parse: value.matching(/^[A-Za-z0-9]+$/, 'a Git fsck message ID, of letters and digits only'),
+    repeatable: true,
+  },
+  'max-pack-size': { ...size, help: 'size of a pushed pack', default: `${DEFAULT_LIMITS.packBytes / 2 ** 30}GiB` },
+  'max-refs': { ...count, help: 'refs in one push or request', default: `${DEFAULT_LIMITS.refs}` },
+  'max-ref-name': { ...size, help: 'bytes in a ref name', default: `${DEFAULT_LIMITS.refNameBytes}` },
+  'max-ref-segment': { ...size, help: 'bytes in a segment of one', default: `${DEFAULT_LIMITS.refSegmentBytes}` },
+  'max-body-size': {
+    ...size,
+    help: 'size of a JSON body or a fetch request',
+    default: `${DEFAULT_LIMITS.bodyBytes / 2 ** 20}MiB`,
+  },
+  'max-waiting-writes': {
+    ...count,
+    help: "writes in a repository's queue",
+    default: `${DEFAULT_LIMITS.waitingWrites}`,
+  },
+  'idle-timeout': {
+    ...timeout,
+    help: 'how long a transfer may move no bytes',
+    default: `${DEFAULT_LIMITS.idleMs / 1000}s`,
+  },
+} as const satisfies Settings;
+
+export const NODE = {
+  name: { argument: 'name', help: "the node's name in the cluster", parse: value.name, required: true },
+  dir: { ...folder, help: 'an existing folder for its replicas', required: true },
+  listen: { ...address, help: 'where coordinators and other nodes reach it', required: true },
+  ...NODE_TUNING,
+  ...SECURITY,
+  'tls-ca': { ...file, help: 'dial other nodes with TLS, trusting these certificates (PEM)' },
+  ...PROCESS,
+} as const satisfies Settings;
+
+export const COORDINATOR = {
+  listen: { ...address, help: 'where to serve Git and the HTTP API', required: true },
+  store: { ...folder, help: 'the SQLite file', parse: value.storePath, required: true, sensitive: true },
+  node: {
+    argument: 'name=host:port',
+    help: 'a storage node; give one for each',
+    parse: value.namedAddress,
+    required: true,
+    repeatable: true,
+  },
+  ...COORDINATOR_TUNING,
+  ...SECURITY,
+  'tls-ca': { ...file, help: 'dial nodes with TLS, trusting these certificates (PEM)' },
+  ...PROCESS,
+} as const satisfies Settings;
+
+export const DEFAULT_DIR = '.comitia';
+
+export const UP = {
+  dir: { ...folder, help: "folder for the cluster's data, secrets and logs", default: DEFAULT_DIR },
+  listen: { ...address, help: 'where to serve Git and the HTTP API', default: '127.0.0.1:7400' },
+  nodes: { ...count, parse: value.integer(1, 32), help: 'storage nodes (default: as many as last time, or 3)' },
+  ...COORDINATOR_TUNING,
+  ...NODE_TUNING,
+  ...SECURITY,
+  ...PROCESS,
+} as const satisfies Settings;

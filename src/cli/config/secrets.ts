@@ -1,0 +1,53 @@
+import { resolve } from 'node:path';
+import { UsageError } from '../exit.js';
+import { linesOf, readText } from './text-file.js';
+
+export const CLUSTER_SECRET = 'COMITIA_CLUSTER_SECRET';
+export const ADMIN_TOKEN = 'COMITIA_ADMIN_TOKEN';
+export const GITALY_TOKEN = 'COMITIA_GITALY_TOKEN';
+
+export interface Secret {
+  /** The first is sent, and any is accepted. */
+  lines: [string, ...string[]];
+  /** Where it came from, for messages, which never quote the secret itself. */
+  origin: string;
+  file?: string;
+}
+
+function secretOf(text: string, origin: string, file?: string): Secret {
+  const [first, ...others] = linesOf(text);
+  if (first === undefined) throw new UsageError(`${origin} is empty`);
+  return { lines: [first, ...others], origin, file };
+}
+
+export function readSecretFile(path: string, origin: string): Secret {
+  return secretOf(readText(path, origin), `${origin}: ${path}`, resolve(path));
+}
+
+/** Reads `variable`, or the file that `variable_FILE` names. An empty variable counts as unset. */
+export function findSecret(variable: string, env = process.env): Secret | undefined {
+  const value = env[variable];
+  const file = env[`${variable}_FILE`];
+  if (value && file) throw new UsageError(`${variable} and ${variable}_FILE are both set; unset one`);
+  if (file) return readSecretFile(file, `${variable}_FILE`);
+  return value ? secretOf(value, variable) : undefined;
+}
+
+/** Tokens travel in headers. Refusing blanks also keeps a comment in the file from becoming a valid token. */
+export function checkTokens(secret: Secret): Secret {
+  if (secret.lines.some((line) => !/^[!-~]+$/.test(line))) {
+    throw new UsageError(`${secret.origin} must hold one secret a line, of ASCII characters without blanks`);
+  }
+  return secret;
+}
+
+export function findTokens(variable: string): Secret | undefined {
+  const secret = findSecret(variable);
+  return secret && checkTokens(secret);
+}
+
+export function requireTokens(variable: string, purpose: string): string[] {
+  const secret = findTokens(variable);
+  if (!secret) throw new UsageError(`set ${variable} or ${variable}_FILE: ${purpose}`);
+  return secret.lines;
+}

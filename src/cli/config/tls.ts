@@ -1,0 +1,62 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { BlockList, isIPv6 } from 'node:net';
+import { type Address, formatAddress, type Tls } from '../../common/network.js';
+import { UsageError } from '../exit.js';
+import type { SECURITY } from './options.js';
+import type { Values } from './settings.js';
+import { linesOf, readText } from './text-file.js';
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet('127.0.0.0', 8);
+LOOPBACK.addAddress('::1', 'ipv6');
+
+/** Any other name may resolve to a public address, now or at the next start. */
+function isLoopback(host: string): boolean {
+  return host.toLowerCase() === 'localhost' || LOOPBACK.check(host, isIPv6(host) ? 'ipv6' : 'ipv4');
+}
+
+/** OpenSSL's own complaints name neither the file nor the option, so each file is tried here first. */
+function readPem<T>(path: string, flag: string, expected: string, open: (pem: Buffer) => T): [Buffer, T] {
+  const pem = Buffer.from(`${linesOf(readText(path, flag)).join('\n')}\n`);
+  try {
+    return [pem, open(pem)];
+  } catch {
+    throw new UsageError(`${flag}: ${path} is not ${expected} in PEM format`);
+  }
+}
+
+function readCertificate(path: string, flag: string): [Buffer, X509Certificate] {
+  return readPem(path, flag, 'a certificate', (pem) => new X509Certificate(pem));
+}
+
+export function readCa(path: string | undefined): Buffer | undefined {
+  return path === undefined ? undefined : readCertificate(path, '--tls-ca')[0];
+}
+
+function readIdentity(certFile: string | undefined, keyFile: string | undefined): Tls['identity'] {
+  if (!certFile && !keyFile) return undefined;
+  if (!certFile || !keyFile) throw new UsageError('--tls-cert and --tls-key go together; give both');
+  const [cert, certificate] = readCertificate(certFile, '--tls-cert');
+  const [key, privateKey] = readPem(keyFile, '--tls-key', 'an unencrypted private key', (pem) =>
+    createPrivateKey({ key: pem, passphrase: '' }),
+  );
+  if (!certificate.checkPrivateKey(privateKey)) {
+    throw new UsageError(`--tls-key: ${keyFile} is not the key of the first certificate in ${certFile}`);
+  }
+  return { cert, key };
+}
+
+/** Reads the TLS files, and refuses to listen on `addresses` in the clear where others could overhear. */
+export function loadTls(
+  values: Values<typeof SECURITY> & { 'tls-ca'?: string },
+  addresses: (Address | undefined)[],
+): Tls {
+  const identity = readIdentity(values['tls-cert'], values['tls-key']);
+  const exposed = addresses.find((address) => address && !isLoopback(address.host));
+  if (exposed && !identity && !values.insecure) {
+    throw new UsageError(
+      `listening on ${formatAddress(exposed)}, beyond loopback, needs TLS (--tls-cert and --tls-key) or --insecure`,
+    );
+  }
+  return { identity, ca: readCa(values['tls-ca']) };
+}

@@ -1,0 +1,56 @@
+import { readFileSync, realpathSync, statSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { messageOf } from '../common/errors.js';
+import { DEFAULT_DIR } from './config/options.js';
+import { UsageError } from './exit.js';
+
+/** What `up` leaves in its folder, from when the cluster is ready until it stops. */
+export const CLUSTER_FILE = 'cluster.json';
+/** A copy of that, in the default folder, while `up --dir` runs a cluster somewhere else. */
+export const ELSEWHERE_FILE = 'elsewhere.json';
+
+export interface LocalCluster {
+  url: string;
+  grpcAddress?: string;
+  dir: string;
+  /** Of `up` itself. */
+  pid: number;
+  /** Absent when the admin token came from a variable. */
+  tokenFile?: string;
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return pid > 0 && process.kill(pid, 0);
+  } catch {
+    return false;
+  }
+}
+
+/** The cluster that `file` describes, if it still runs: the port of a dead one may be someone else's by now. */
+export function readLocalCluster(file: string): LocalCluster | undefined {
+  let cluster: LocalCluster;
+  try {
+    const { uid, mode } = statSync(file);
+    // The file says where to send a token, so one from another user or from a Git checkout must not count.
+    if (uid !== process.getuid?.() || mode & 0o077) throw new Error('it must be yours, with mode 0600');
+    cluster = JSON.parse(readFileSync(file, 'utf8'));
+    if (typeof cluster?.url !== 'string') throw new Error('it has no url');
+  } catch (error) {
+    if (['ENOENT', 'ENOTDIR', 'EACCES'].includes((error as NodeJS.ErrnoException).code ?? '')) return undefined;
+    throw new UsageError(`cannot use ${file}: ${messageOf(error)}. Set COMITIA_URL and COMITIA_TOKEN instead`);
+  }
+  return isRunning(cluster.pid) ? cluster : undefined;
+}
+
+/** Looks in the working folder and those above it, and gives up at the first one that `up` was ever run in. */
+export function findLocalCluster(): { home: string; cluster: LocalCluster | undefined } | undefined {
+  for (let folder = realpathSync('.'); ; folder = dirname(folder)) {
+    const home = join(folder, DEFAULT_DIR);
+    if (statSync(home, { throwIfNoEntry: false })?.isDirectory()) {
+      const cluster = readLocalCluster(join(home, CLUSTER_FILE)) ?? readLocalCluster(join(home, ELSEWHERE_FILE));
+      return { home, cluster };
+    }
+    if (folder === dirname(folder)) return undefined;
+  }
+}

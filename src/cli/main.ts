@@ -1,0 +1,43 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from 'commander';
+import { ComitiaError } from '../common/errors.js';
+import { VERSION } from '../common/version.js';
+import { addGitCommand } from './client/git.js';
+import { addRefCommands } from './client/ref.js';
+import { addRepoCommands } from './client/repo.js';
+import { addStatusCommand } from './client/status.js';
+import { EXIT, exitStatusOf, UsageError } from './exit.js';
+import { printError, printJson } from './output.js';
+import { addServerCommands } from './server/commands.js';
+
+const program = new Command('comitia')
+  .description('A replicated Git server whose replicas vote on every ref change.')
+  .version(VERSION)
+  .showHelpAfterError('(add --help for usage)')
+  .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'comitia:')) })
+  .exitOverride();
+
+addServerCommands(program);
+addStatusCommand(program);
+addRepoCommands(program);
+addRefCommands(program);
+addGitCommand(program);
+
+// Read from the raw arguments, because a usage error must honour it too.
+const args = process.argv.slice(2);
+const json = (args.includes('--') ? args.slice(0, args.indexOf('--')) : args).includes('--json');
+
+function report(thrown: unknown): number {
+  const fromCommander = thrown instanceof CommanderError;
+  if (fromCommander && thrown.exitCode === 0) return EXIT.done;
+  const error = fromCommander ? new UsageError(thrown.message.replace(/^error: /, '')) : ComitiaError.from(thrown);
+  if (json) printJson({ error: error.toBody() });
+  else if (!fromCommander) printError(error);
+  return exitStatusOf(error);
+}
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.exitCode = report(error);
+}

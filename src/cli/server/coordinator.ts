@@ -1,0 +1,65 @@
+import type { Limits } from '../../common/limits.js';
+import { formatAddress } from '../../common/network.js';
+import type { COORDINATOR } from '../config/options.js';
+import { ADMIN_TOKEN, CLUSTER_SECRET, requireTokens } from '../config/secrets.js';
+import type { Values } from '../config/settings.js';
+import { loadTls } from '../config/tls.js';
+import { UsageError } from '../exit.js';
+import { runService } from './service.js';
+
+type Options = Values<typeof COORDINATOR>;
+
+function limitsOf(values: Options): Limits {
+  return {
+    packBytes: values['max-pack-size'],
+    refs: values['max-refs'],
+    refNameBytes: values['max-ref-name'],
+    refSegmentBytes: values['max-ref-segment'],
+    bodyBytes: values['max-body-size'],
+    waitingWrites: values['max-waiting-writes'],
+    idleMs: values['idle-timeout'],
+  };
+}
+
+function refuseRepeats(what: string, items: string[]): void {
+  const repeated = items.find((item, index) => items.indexOf(item) !== index);
+  if (repeated) throw new UsageError(`--node: the ${what} ${repeated} is given twice`);
+}
+
+export function runCoordinator(values: Options): Promise<never> {
+  const { listen, node: nodes } = values;
+  const names = nodes.map((node) => node.name);
+  const addresses = nodes.map((node) => formatAddress(node.address));
+  refuseRepeats('name', names);
+  refuseRepeats('address', addresses);
+  const tls = loadTls(values, [listen]);
+  const secrets = requireTokens(CLUSTER_SECRET, 'the processes of a cluster know each other by it');
+  const adminTokens = requireTokens(ADMIN_TOKEN, 'clients authenticate with it');
+
+  return runService('coordinator', values, async (logger) => {
+    const { Coordinator } = await import('../../coordinator/coordinator.js');
+    const { startHttp } = await import('../../http/server.js');
+    const coordinator = await Coordinator.start({
+      store: values.store,
+      nodes,
+      secrets,
+      tls,
+      replicationFactor: values['replication-factor'],
+      quorum: values.quorum,
+      retentionMs: values.retention,
+      nodeTimeoutMs: values['node-timeout'],
+      fsckIgnore: values['fsck-ignore'],
+      limits: limitsOf(values),
+      logger,
+    });
+    const http = await startHttp({ coordinator, listen, tls, adminTokens, publicUrl: values['public-url'], logger });
+    return {
+      addresses: { address: formatAddress(http.address) },
+      async stop() {
+        coordinator.drain();
+        await http.close();
+        await coordinator.stop();
+      },
+    };
+  });
+}

@@ -1,0 +1,58 @@
+import { destination, type Logger, pino } from 'pino';
+import { messageOf } from '../../common/errors.js';
+import type { PROCESS } from '../config/options.js';
+import type { Values } from '../config/settings.js';
+import { EXIT } from '../exit.js';
+import { printNotice } from '../output.js';
+import { firstSignal, parentGone } from './signals.js';
+
+export interface Service {
+  /** The fields of the "listening" line. */
+  addresses: { address: string; grpcAddress?: string };
+  /** Resolves if the service cannot go on. */
+  failed?: Promise<Error>;
+  stop(): Promise<void>;
+}
+
+/** Short, because the next `up` needs the orphan's folder and port. */
+const ORPHAN_DRAIN_MS = 1000;
+
+/** Runs a service until it is told to stop, and ends the process. Exiting at any point is safe, as `kill -9` is. */
+export async function runService(
+  name: string,
+  values: Values<typeof PROCESS>,
+  start: (logger: Logger) => Promise<Service>,
+): Promise<never> {
+  const logger = pino({ name, level: values['log-level'] }, destination({ dest: 2, sync: true }));
+  const die = (error: unknown): never => {
+    logger.fatal({ err: error }, messageOf(error));
+    process.exit(EXIT.failed);
+  };
+  const cutShort = (why: string): never => {
+    logger.warn(`stopping with requests still under way: ${why}`);
+    process.exit(EXIT.failed);
+  };
+  process.on('uncaughtException', die);
+
+  const orphaned = parentGone().then(() => {
+    setTimeout(cutShort, ORPHAN_DRAIN_MS, 'the parent process is gone');
+    return 'parent gone';
+  });
+  const stopRequest = Promise.race([firstSignal(['SIGTERM', 'SIGINT'], () => cutShort('signalled again')), orphaned]);
+
+  const service = await Promise.race([start(logger), stopRequest]).catch((error: unknown) => {
+    printNotice(messageOf(error));
+    // A half-started service may hold handles that would keep the process alive.
+    process.exit(EXIT.failed);
+  });
+  if (typeof service === 'string') process.exit(EXIT.done);
+  void service.failed?.then(die);
+  // Supervisors wait for this line, so no log level hides it.
+  logger.child({}, { level: 'info' }).info(service.addresses, 'listening');
+
+  logger.info({ cause: await stopRequest }, 'draining');
+  setTimeout(cutShort, values['drain-timeout'], '--drain-timeout has passed');
+  await service.stop().catch(die);
+  logger.info('stopped');
+  process.exit(EXIT.done);
+}

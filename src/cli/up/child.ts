@@ -1,0 +1,145 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { rmSync, writeFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { messageOf } from '../../common/errors.js';
+import { printNotice } from '../output.js';
+import { appendLog, FATAL_LEVEL, parseLogLine, summarize, WARN_LEVEL } from './child-log.js';
+import type { ClusterFolder } from './folder.js';
+
+export const MAIN = fileURLToPath(new URL('../main.js', import.meta.url));
+
+const FIRST_BACKOFF_MS = 1000;
+const LAST_BACKOFF_MS = 15_000;
+/** A process that served for this long was not failing over and over, so its backoff starts afresh. */
+const STEADY_MS = 5000;
+const LAST_WORDS = 20;
+
+export interface Addresses {
+  address: string;
+  grpcAddress?: string;
+}
+
+export interface ChildSpec {
+  name: string;
+  /** Without the addresses to listen on. */
+  args: string[];
+  env: NodeJS.ProcessEnv;
+  listen: Addresses;
+  /** Runs before every start. */
+  prepare(): void;
+}
+
+/** One process of a local cluster. Once it has listened, it is restarted on the same addresses whenever it dies. */
+export class Child {
+  readonly #spec: ChildSpec;
+  readonly #folder: ClusterFolder;
+  readonly #stopping = new AbortController();
+  #process: ChildProcess | undefined;
+  #supervising: Promise<void> | undefined;
+
+  constructor(spec: ChildSpec, folder: ClusterFolder) {
+    this.#spec = spec;
+    this.#folder = folder;
+  }
+
+  /** Rejects with the cause if the first process ends before it listens. */
+  start(): Promise<Addresses> {
+    return new Promise((resolve, reject) => {
+      this.#supervising = this.#supervise(resolve).catch(reject);
+    });
+  }
+
+  async stop(patienceMs: number): Promise<void> {
+    this.#stopping.abort();
+    this.#process?.kill('SIGTERM');
+    // A paused process would never see the request.
+    this.#process?.kill('SIGCONT');
+    const timer = setTimeout(() => this.kill(), patienceMs);
+    await this.#supervising;
+    clearTimeout(timer);
+  }
+
+  kill(): void {
+    this.#stopping.abort();
+    this.#process?.kill('SIGKILL');
+  }
+
+  async #supervise(onReady: (addresses: Addresses) => void): Promise<void> {
+    const { name, listen } = this.#spec;
+    const { signal } = this.#stopping;
+    let bound: Addresses | undefined;
+    let backoffMs = FIRST_BACKOFF_MS;
+    while (!signal.aborted) {
+      let listeningSince = Number.POSITIVE_INFINITY;
+      const ending = await this.#run(bound ?? listen, (addresses) => {
+        if (bound) printNotice(`${name} is back`);
+        bound = addresses;
+        listeningSince = performance.now();
+        onReady(addresses);
+      }).catch(messageOf);
+      if (!bound) throw new Error(`${name} could not start: ${ending}`);
+      if (signal.aborted) return;
+      if (performance.now() - listeningSince > STEADY_MS) backoffMs = FIRST_BACKOFF_MS;
+      printNotice(`${name} died (${ending}); restarting it in ${backoffMs / 1000} s`);
+      await sleep(backoffMs, undefined, { signal }).catch(() => {});
+      backoffMs = Math.min(backoffMs * 2, LAST_BACKOFF_MS);
+    }
+  }
+
+  /** Runs the process once, and says how it ended. */
+  async #run({ address, grpcAddress }: Addresses, onListening: (addresses: Addresses) => void): Promise<string> {
+    const { name, args, env, prepare } = this.#spec;
+    const pidFile = this.#folder.path(`${name}.pid`);
+    const logFile = this.#folder.path('logs', `${name}.log`);
+    const listen = [`--listen=${address}`, ...(grpcAddress ? [`--grpc-listen=${grpcAddress}`] : [])];
+    prepare();
+    // In a process group of its own, so that Ctrl-C reaches only `up`, which stops the coordinator before the nodes.
+    // The IPC channel carries nothing: it closes when `up` dies, and the child then stops.
+    const child = spawn(process.execPath, [MAIN, ...args, ...listen], {
+      env,
+      detached: true,
+      stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+    });
+    this.#process = child;
+    const closed = new Promise<string>((resolve) => {
+      child.on('error', (error) => resolve(error.message));
+      child.on('close', (status, signal) => resolve(signal ?? `exit status ${status}`));
+    });
+    child.on('exit', () => killGroup(child));
+
+    const lastWords: string[] = [];
+    createInterface({ input: child.stderr as Readable }).on('line', (text) => {
+      appendLog(logFile, text);
+      const line = parseLogLine(text);
+      if (line.msg === 'listening' && line.address) {
+        lastWords.length = 0;
+        onListening({ address: line.address, grpcAddress: line.grpcAddress });
+      } else if (line.level >= FATAL_LEVEL) {
+        if (line.msg && lastWords.length < LAST_WORDS) lastWords.push(line.msg);
+      } else if (line.level >= WARN_LEVEL) {
+        printNotice(`${name}: ${summarize(line)}`);
+      }
+    });
+
+    try {
+      if (child.pid) writeFileSync(pidFile, `${child.pid}\n`);
+    } catch (error) {
+      printNotice(`${name}: ${messageOf(error)}`);
+    }
+    const ending = await closed;
+    rmSync(pidFile, { force: true });
+    return lastWords.join('\n') || ending;
+  }
+}
+
+/** Ends the Git processes that a dead child left behind, before its successor opens the same repositories. */
+function killGroup({ pid }: ChildProcess): void {
+  try {
+    if (pid) process.kill(-pid, 'SIGKILL');
+  } catch {
+    // It left none.
+  }
+}

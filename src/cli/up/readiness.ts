@@ -1,0 +1,42 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Client } from '../../client/client.js';
+import { messageOf } from '../../common/errors.js';
+import { formatAddress, type Tls } from '../../common/network.js';
+import { address } from '../config/values.js';
+
+const PATIENCE_MS = 60_000;
+const POLL_MS = 50;
+const WILDCARDS = new Map([
+  ['0.0.0.0', '127.0.0.1'],
+  ['::', '::1'],
+]);
+
+/** An address at which this machine reaches a listener of its own. */
+export function reachable(bound: string): string {
+  const { host, port } = address(bound);
+  return formatAddress({ host: WILDCARDS.get(host) ?? host, port });
+}
+
+export async function untilHealthy(
+  url: string,
+  token: string,
+  { identity }: Tls,
+  stopping: AbortSignal,
+): Promise<void> {
+  // Trusts exactly the certificates that the coordinator was given, whichever names they are for.
+  const tls = identity && { ca: identity.cert, allowPartialTrustChain: true, checkServerIdentity: () => undefined };
+  const deadline = AbortSignal.timeout(PATIENCE_MS);
+  const client = new Client({ url, token, tls, signal: deadline });
+  let problem = 'the coordinator does not answer';
+  while (!deadline.aborted) {
+    try {
+      const ailing = (await client.cluster()).nodes.filter((node) => !node.healthy);
+      if (ailing.length === 0) return;
+      problem = ailing.map((node) => `${node.name}: ${node.problem ?? 'not healthy'}`).join('; ');
+    } catch (error) {
+      if (!deadline.aborted) problem = messageOf(error);
+    }
+    await sleep(POLL_MS, undefined, { signal: stopping });
+  }
+  throw new Error(`the cluster did not become healthy: ${problem}`);
+}
