@@ -1,0 +1,148 @@
+import { ComitiaError } from './errors.js';
+
+export interface Deferred<T> {
+  promise: Promise<T>;
+  resolve(value: T): void;
+  reject(error: unknown): void;
+}
+
+/** For a rejection that is reported somewhere else, or that changes nothing. */
+export function ignore(): void {}
+
+/** The promise may be rejected before anyone waits for it. */
+export function deferred<T = void>(): Deferred<T> {
+  const result = {} as Deferred<T>;
+  result.promise = new Promise<T>((resolve, reject) => Object.assign(result, { resolve, reject }));
+  result.promise.catch(ignore);
+  return result;
+}
+
+/** Runs `action` when the signal aborts, or at once if it has. Returns the way to stop listening. */
+export function onAbort(signal: AbortSignal | undefined, action: () => void): () => void {
+  if (signal?.aborted) action();
+  else signal?.addEventListener('abort', action, { once: true });
+  return () => signal?.removeEventListener('abort', action);
+}
+
+export function untilAborted(signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => onAbort(signal, resolve));
+}
+
+/** Stops waiting when the signal aborts. The work itself goes on. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const forget = onAbort(signal, () => reject(signal?.reason));
+    void work.then(resolve, reject).finally(forget);
+  });
+}
+
+/** Waits until `work` has ended in any way, but no longer than `ms`. */
+export function atMost(ms: number, work: Promise<unknown>): Promise<void> {
+  return new Promise((resolve) => {
+    const done = (): void => {
+      clearTimeout(timer);
+      resolve();
+    };
+    const timer = setTimeout(done, ms);
+    work.then(done, done);
+  });
+}
+
+/** Lets tasks sleep until something has changed. */
+export class Condition {
+  readonly #sleepers = new Set<() => void>();
+
+  notify(): void {
+    for (const wake of this.#sleepers) wake();
+  }
+
+  /** Resolves on the next `notify`, after `ms`, or when the signal aborts. */
+  wait(ms: number, signal?: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      if (signal?.aborted) return resolve();
+      const wake = (): void => {
+        clearTimeout(timer);
+        this.#sleepers.delete(wake);
+        signal?.removeEventListener('abort', wake);
+        resolve();
+      };
+      const timer = Number.isFinite(ms) ? setTimeout(wake, ms) : undefined;
+      this.#sleepers.add(wake);
+      signal?.addEventListener('abort', wake);
+    });
+  }
+
+  /** Whether `holds` became true within `ms`. */
+  async until(holds: () => boolean, ms: number, signal?: AbortSignal): Promise<boolean> {
+    const deadline = performance.now() + ms;
+    while (!holds()) {
+      signal?.throwIfAborted();
+      const left = deadline - performance.now();
+      if (left <= 0) return false;
+      await this.wait(left, signal);
+    }
+    return true;
+  }
+}
+
+/** Runs a bounded number of tasks at once, the others in order of arrival. With one slot it is a lock. */
+export class Semaphore {
+  #free: number;
+  readonly #waiting = new Set<Deferred<void>>();
+
+  constructor(
+    slots = 1,
+    readonly queue?: { limit: number; refusal: string },
+  ) {
+    this.#free = slots;
+  }
+
+  async acquire(signal?: AbortSignal): Promise<void> {
+    signal?.throwIfAborted();
+    if (this.#free > 0) {
+      this.#free--;
+      return;
+    }
+    if (this.queue && this.#waiting.size >= this.queue.limit) throw new ComitiaError('overloaded', this.queue.refusal);
+    const turn = deferred();
+    this.#waiting.add(turn);
+    const forget = onAbort(signal, () => {
+      if (this.#waiting.delete(turn)) turn.reject(signal?.reason);
+    });
+    await turn.promise.finally(forget);
+  }
+
+  release(): void {
+    const [next] = this.#waiting;
+    if (next) {
+      this.#waiting.delete(next);
+      next.resolve();
+    } else {
+      this.#free++;
+    }
+  }
+
+  async run<T>(task: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    await this.acquire(signal);
+    try {
+      return await task();
+    } finally {
+      this.release();
+    }
+  }
+}
+
+/** Disposes of something once its creator and everyone who has retained it have let go. */
+export class Shared {
+  #holders = 1;
+
+  constructor(readonly dispose: () => void) {}
+
+  retain(): void {
+    this.#holders++;
+  }
+
+  release(): void {
+    if (--this.#holders === 0) this.dispose();
+  }
+}

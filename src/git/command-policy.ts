@@ -1,0 +1,148 @@
+/** Which stock Git commands may run as transactions. Nothing that starts a program or names a file is among them. */
+
+import { parseArgs } from 'node:util';
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import { tooManyRefs } from './receive-pack.js';
+import { BRANCH_PREFIX, refFromText, refNameError } from './ref-name.js';
+
+interface Parsed {
+  /** As they were spelled, without values. */
+  options: Set<string>;
+  operands: string[];
+  stdin: string;
+}
+
+interface Rule {
+  /** An option that ends in `=` takes a value. */
+  options: string;
+  /** Returns what is wrong, if anything is. */
+  check?(parsed: Parsed, limits: Limits): string | undefined;
+}
+
+const LISTING =
+  '-l --list -i --ignore-case --contains= --no-contains= --merged= --no-merged= --points-at= --sort= --format=';
+const NOTES_ACTIONS = ['list', 'show', 'add', 'append', 'copy', 'remove', 'get-ref'];
+const STDIN_UPDATES = ['update', 'create', 'delete', 'verify'];
+const STDIN_CONTROLS = ['start', 'prepare', 'commit', 'abort', 'option no-deref'];
+const MAX_ARGUMENT_BYTES = 120_000;
+
+const hasAny = ({ options }: Parsed, ...names: string[]): boolean => names.some((name) => options.has(name));
+
+const RULES = new Map<string, Rule>([
+  [
+    'branch',
+    {
+      options: `-d --delete -D -m --move -M -c --copy -C -f --force -q --quiet -v --verbose -a --all -r --remotes --no-track --show-current ${LISTING}`,
+    },
+  ],
+  [
+    'tag',
+    {
+      options: `-a --annotate -m= --message= -d --delete -f --force -n --no-sign --cleanup= ${LISTING}`,
+      check: (parsed) =>
+        hasAny(parsed, '-a', '--annotate') && !hasAny(parsed, '-m', '--message')
+          ? 'without -m it would start an editor'
+          : undefined,
+    },
+  ],
+  ['update-ref', { options: '-d -m= --no-deref --stdin', check: checkUpdateRef }],
+  [
+    'symbolic-ref',
+    {
+      options: '-q --quiet --short -m=',
+      check: ({ operands: [name, target = BRANCH_PREFIX] }) =>
+        name === 'HEAD' && target.startsWith(BRANCH_PREFIX)
+          ? undefined
+          : `it takes only HEAD, and a target under ${BRANCH_PREFIX}`,
+    },
+  ],
+  [
+    'notes',
+    {
+      options: '--ref= -m= --message= -C= --reuse-message= -f --force --allow-empty --ignore-missing',
+      check: (parsed) => {
+        const [action = 'list'] = parsed.operands;
+        if (!NOTES_ACTIONS.includes(action)) return `it takes only ${NOTES_ACTIONS.join(', ')}`;
+        const hasText = hasAny(parsed, '-m', '--message', '-C', '--reuse-message');
+        return ['add', 'append'].includes(action) && !hasText ? 'without -m or -C it would start an editor' : undefined;
+      },
+    },
+  ],
+]);
+
+/** Returns the arguments to run, each option spelled out, so that Git cannot read them otherwise than this did. */
+export function checkCommand([name = '', ...args]: string[], stdin: string, limits: Limits): string[] {
+  const rule = RULES.get(name);
+  if (!rule) {
+    throw new ComitiaError(
+      'invalid',
+      `git ${JSON.stringify(name.slice(0, 100))} is not allowed. Allowed are: ${[...RULES.keys()].join(', ')}`,
+    );
+  }
+  if (Buffer.byteLength(args.join(' ')) > MAX_ARGUMENT_BYTES) {
+    throw new ComitiaError(
+      'too_large',
+      `the arguments are over the limit of ${MAX_ARGUMENT_BYTES} bytes: use update-ref --stdin`,
+    );
+  }
+  const refuse = (why: string): ComitiaError =>
+    new ComitiaError(
+      'invalid',
+      `git ${name} is refused: ${why}. Its allowed options are: ${rule.options.replaceAll('=', ' VALUE')}`,
+    );
+  if (args.some((arg) => arg.includes('\0'))) throw refuse('an argument holds a NUL');
+
+  const allowed = new Map(rule.options.split(' ').map((option) => [option.replace('=', ''), option.endsWith('=')]));
+  const withValues = [...allowed].flatMap(([option, takesValue]) =>
+    takesValue ? [[option.replace(/^-+/, ''), { type: 'string' }]] : [],
+  );
+  const parsed: Parsed = { options: new Set(), operands: [], stdin };
+  const checked = [name];
+  for (const token of parseArgs({ args, options: Object.fromEntries(withValues), strict: false, tokens: true })
+    .tokens) {
+    if (token.kind === 'positional') {
+      if (token.value.startsWith('-')) throw refuse(`${JSON.stringify(token.value)} would be taken for an option`);
+      parsed.operands.push(token.value);
+      checked.push(token.value);
+    } else if (token.kind === 'option') {
+      const { rawName, value } = token;
+      if (!allowed.has(rawName)) throw refuse(`${JSON.stringify(rawName.slice(0, 100))} is not allowed`);
+      if (allowed.get(rawName) !== (value !== undefined))
+        throw refuse(`${rawName} takes ${value === undefined ? 'a' : 'no'} value`);
+      if (['--sort', '--format'].includes(rawName) && /signature|describe/.test(value ?? '')) {
+        throw refuse('the fields signature and describe would start a program');
+      }
+      parsed.options.add(rawName);
+      checked.push(
+        ...(value === undefined ? [rawName] : rawName.startsWith('--') ? [`${rawName}=${value}`] : [rawName, value]),
+      );
+    }
+  }
+  if (stdin !== '' && !parsed.options.has('--stdin')) throw refuse('only update-ref --stdin reads input');
+  const fault = rule.check?.(parsed, limits);
+  if (fault) throw refuse(fault);
+  return checked;
+}
+
+/** Outside `refs/`, Git would take a ref's name for that of a file in the repository. */
+function checkUpdateRef({ options, operands, stdin }: Parsed, limits: Limits): string | undefined {
+  const refs = operands.slice(0, 1);
+  const lines = stdin.split('\n').filter((line) => line !== '');
+  for (const line of lines) {
+    if (STDIN_CONTROLS.includes(line)) continue;
+    const [verb = '', ref = ''] = line.split(' ', 2);
+    if (!STDIN_UPDATES.includes(verb)) {
+      return `${JSON.stringify(line.slice(0, 100))} is none of ${[...STDIN_UPDATES, ...STDIN_CONTROLS].join(', ')}`;
+    }
+    refs.push(ref);
+  }
+  if (refs.length > limits.refs) throw tooManyRefs(limits);
+  const followsHead = !options.has('--no-deref') && !lines.includes('option no-deref');
+  for (const ref of refs) {
+    if (ref === 'HEAD' && !followsHead) return 'HEAD must go on naming a branch';
+    const error = ref === 'HEAD' ? undefined : refNameError(refFromText(ref), limits);
+    if (error) return error.message;
+  }
+  return undefined;
+}

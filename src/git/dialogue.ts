@@ -1,0 +1,71 @@
+import { createInterface } from 'node:readline';
+import { Semaphore } from '../common/async.js';
+import { type GitCommand, GitError, type GitProcess, startGit } from './run.js';
+
+/** Git keeps every object that it has looked at, so a process is replaced after this many questions. */
+const QUESTIONS_PER_PROCESS = 20_000;
+
+interface Running {
+  git: GitProcess;
+  lines: AsyncIterator<string>;
+  questions: number;
+  held: boolean;
+}
+
+/** A long-lived Git that answers lines with lines. It starts on demand, and ends when it has been idle. */
+export class Dialogue {
+  readonly #turn = new Semaphore();
+  #running?: Running;
+  #idle?: NodeJS.Timeout;
+
+  constructor(
+    readonly command: GitCommand,
+    readonly idleMs: number,
+  ) {}
+
+  /** With `hold`, the next question goes to this same process however late it comes, and fails if that has died. */
+  ask(input: string, answers: number, hold = false): Promise<string[]> {
+    return this.#turn.run(async () => {
+      clearTimeout(this.#idle);
+      this.#running ??= this.#start();
+      const running = this.#running;
+      running.held = hold;
+      running.git.stdin.write(input, 'latin1');
+      const lines: string[] = [];
+      while (lines.length < answers) {
+        const { done, value } = await running.lines.next();
+        if (done) {
+          this.#running = undefined;
+          throw new GitError(this.command.args[0], await running.git.exit);
+        }
+        lines.push(value);
+      }
+      if (hold) return lines;
+      if (++running.questions >= QUESTIONS_PER_PROCESS) await this.#end();
+      else this.#idle = setTimeout(() => void this.close(), this.idleMs).unref();
+      return lines;
+    });
+  }
+
+  /** Git drops a transaction that it has prepared, and its lock files, when its input ends. */
+  close(): Promise<void> {
+    return this.#turn.run(() => this.#end());
+  }
+
+  #start(): Running {
+    const git = startGit(this.command);
+    const lines = createInterface({ input: git.stdout.setEncoding('latin1') })[Symbol.asyncIterator]();
+    void git.exit.then(() => {
+      if (this.#running?.git === git && !this.#running.held) this.#running = undefined;
+    });
+    return { git, lines, questions: 0, held: false };
+  }
+
+  async #end(): Promise<void> {
+    clearTimeout(this.#idle);
+    const git = this.#running?.git;
+    git?.stdin.end();
+    await git?.exit;
+    this.#running = undefined;
+  }
+}

@@ -1,0 +1,132 @@
+/** Git's push protocol: the advertisement, the commands and the report. The pack that follows is left to Git. */
+
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import { advertiseRefs, type ListedRef } from './advertisement.js';
+import { isOid, type ObjectFormat } from './object-id.js';
+import { Band, FLUSH, malformed, messageLine, type PacketReader, packet, sideband } from './pkt-line.js';
+import type { RefName } from './ref-name.js';
+import { requestTooLarge } from './upload-pack.js';
+
+export interface PushCommand {
+  ref: RefName;
+  old: string;
+  new: string;
+}
+
+/**
+ * Carries the capabilities of a repository that has no hash yet. Git passes over a `.have` that it does not have,
+ * whereas a SHA-256 client rejects the usual line of forty zeros.
+ */
+const NO_SUCH_OBJECT: ListedRef = ['.have', '1'.padStart(40, '0')];
+
+/** Without a format, the repository does not exist yet and takes that of the client. */
+export function advertisePush(refs: readonly ListedRef[], format: ObjectFormat | undefined): string {
+  return advertiseRefs(format ? refs : [NO_SUCH_OBJECT], format ?? 'sha1', [
+    'report-status report-status-v2 delete-refs side-band-64k quiet atomic ofs-delta push-options',
+    format ? `object-format=${format}` : 'object-format=sha1 object-format=sha256',
+  ]);
+}
+
+export function tooManyRefs(limits: Limits): ComitiaError {
+  return new ComitiaError('too_large', `more refs than the limit of ${limits.refs} in one request (--max-refs)`);
+}
+
+/** What a client says before its pack, and the packets that answer it in the way that it asked for. */
+export class PushRequest {
+  readonly commands: PushCommand[] = [];
+  readonly shallow: string[] = [];
+  readonly options: string[] = [];
+  format: ObjectFormat = 'sha1';
+  #capabilities = new Set<string>();
+
+  get atomic(): boolean {
+    return this.#capabilities.has('atomic');
+  }
+
+  get hasSideband(): boolean {
+    return this.#capabilities.has('side-band-64k');
+  }
+
+  get wantsReport(): boolean {
+    return this.#capabilities.has('report-status') || this.#capabilities.has('report-status-v2');
+  }
+
+  /** Leaves `commands` empty when the client has nothing to push, or only probes. */
+  async read(reader: PacketReader, limits: Limits): Promise<void> {
+    // What the limits on refs do not already bound.
+    let otherBytes = 0;
+    const count = (bytes: number): void => {
+      otherBytes += bytes;
+      if (otherBytes > limits.bodyBytes) throw requestTooLarge(limits.bodyBytes);
+    };
+    for await (const line of linesUntilFlush(reader, true)) {
+      if (line.startsWith('shallow ')) {
+        count(line.length);
+        this.shallow.push(line.slice('shallow '.length));
+        continue;
+      }
+      const { ref } = this.#addCommand(line);
+      if (this.commands.length > limits.refs) throw tooManyRefs(limits);
+      if (ref.length > limits.refNameBytes) count(ref.length);
+    }
+    if (this.commands.length === 0) return;
+    if (!this.shallow.every((oid) => isOid(oid, this.format))) throw malformed('a shallow line has no object ID');
+    if (!this.#capabilities.has('push-options')) return;
+    for await (const line of linesUntilFlush(reader, false)) {
+      count(line.length + 4);
+      this.options.push(Buffer.from(line, 'latin1').toString());
+    }
+  }
+
+  /** `text` keeps its line ends, since Git redraws a progress line after `\r`. */
+  progress(text: string): string {
+    if (!this.hasSideband || this.#capabilities.has('quiet')) return '';
+    return sideband(Band.progress, Buffer.from(text).toString('latin1'));
+  }
+
+  keepAlive(): string {
+    return this.hasSideband ? sideband(Band.data, '') : '';
+  }
+
+  /** Ends the push with no word on any ref. Only for a client that has a side band. */
+  fatal(message: string): string {
+    return sideband(Band.fatal, messageLine(`error: ${message}`));
+  }
+
+  /** `refusals` has an entry for each command: why it was not applied, or nothing if it was. */
+  report(refusals: readonly (string | undefined)[], unpackError?: string): string {
+    const lines = this.commands.map(({ ref }, index) => {
+      const refusal = refusals[index];
+      return packet(refusal === undefined ? `ok ${ref}\n` : `ng ${ref} ${messageLine(refusal)}`);
+    });
+    const report = this.wantsReport
+      ? packet(`unpack ${messageLine(unpackError ?? 'ok')}`) + lines.join('') + FLUSH
+      : '';
+    return this.hasSideband ? sideband(Band.data, report) + FLUSH : report;
+  }
+
+  #addCommand(line: string): PushCommand {
+    const nul = this.commands.length === 0 ? line.indexOf('\0') : -1;
+    if (nul >= 0) {
+      this.#capabilities = new Set(line.slice(nul + 1).split(' '));
+      if (this.#capabilities.has('object-format=sha256')) this.format = 'sha256';
+    }
+    const [, old = '', next = '', ref = ''] = /^([^ ]+) ([^ ]+) (.+)$/s.exec(nul < 0 ? line : line.slice(0, nul)) ?? [];
+    const command = { ref, old: old.toLowerCase(), new: next.toLowerCase() };
+    if (!isOid(command.old, this.format) || !isOid(command.new, this.format)) {
+      throw malformed(`expected "OLD NEW REF" with ${this.format} IDs, and got ${JSON.stringify(line.slice(0, 200))}`);
+    }
+    this.commands.push(command);
+    return command;
+  }
+}
+
+async function* linesUntilFlush(reader: PacketReader, mayBeAbsent: boolean): AsyncGenerator<string> {
+  for (let first = true; ; first = false) {
+    const next = await reader.next();
+    if (next.kind === 'flush' || (next.kind === 'end' && first && mayBeAbsent)) return;
+    if (next.kind !== 'line') throw malformed('a list does not end with a flush packet');
+    yield next.line;
+  }
+}

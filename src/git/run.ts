@@ -1,0 +1,158 @@
+/** The one module that starts Git. It never goes through a shell, and keeps the host's Git settings out. */
+
+import { spawn } from 'node:child_process';
+import type { Duplex, Readable, Writable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { ignore, onAbort } from '../common/async.js';
+
+export interface GitCommand {
+  args: string[];
+  gitDir?: string;
+  /** `key=value` settings, which win over the defaults. */
+  config?: string[];
+  env?: Record<string, string | undefined>;
+  /** Opens a socket to Git and its hooks as file descriptor 3. */
+  channel?: boolean;
+  onStderr?: (text: string) => void;
+  signal?: AbortSignal;
+}
+
+/** A string is sent as latin1, like the ref names in it. */
+export type GitInput = string | AsyncIterable<Buffer>;
+
+export interface GitExit {
+  /** Null if a signal ended it. */
+  code: number | null;
+  stderr: string;
+}
+
+export interface GitProcess {
+  stdin: Writable;
+  stdout: Readable;
+  channel: Duplex;
+  /** Settles once Git and its children have closed their pipes. */
+  exit: Promise<GitExit>;
+  kill(): void;
+}
+
+export class GitError extends Error {
+  constructor(
+    subcommand: string | undefined,
+    readonly exit: GitExit,
+  ) {
+    super(`git ${subcommand} failed: ${exit.stderr.trim() || `exit status ${exit.code}`}`);
+  }
+}
+
+/** Git ran and said no, as opposed to not starting or being killed. */
+export function isGitRefusal(error: unknown): error is GitError {
+  return error instanceof GitError && error.exit.code !== null;
+}
+
+const STDERR_CHARACTERS = 64 * 1024;
+
+const DEFAULT_CONFIG = [
+  'core.hooksPath=/dev/null',
+  'core.fsync=pack,pack-metadata',
+  'core.fsyncMethod=fsync',
+  'gc.auto=0',
+  'maintenance.auto=false',
+  'pack.writeReverseIndex=false',
+  // Git streams larger blobs and maps less of a pack, so its memory does not grow with a transfer's size.
+  'core.bigFileThreshold=32m',
+  'core.packedGitWindowSize=16m',
+  'core.packedGitLimit=128m',
+];
+
+const ENVIRONMENT = {
+  PATH: process.env.PATH,
+  LC_ALL: 'C',
+  GIT_CONFIG_NOSYSTEM: '1',
+  GIT_CONFIG_GLOBAL: '/dev/null',
+  GIT_ATTR_NOSYSTEM: '1',
+  GIT_NO_REPLACE_OBJECTS: '1',
+  GIT_TERMINAL_PROMPT: '0',
+  GIT_EDITOR: 'false',
+  GIT_DEFAULT_HASH: 'sha1',
+  GIT_DEFAULT_REF_FORMAT: 'files',
+};
+
+export function startGit({ args, gitDir, config = [], env, channel, onStderr, signal }: GitCommand): GitProcess {
+  signal?.throwIfAborted();
+  const child = spawn('git', [...[...DEFAULT_CONFIG, ...config].flatMap((setting) => ['-c', setting]), ...args], {
+    cwd: '/',
+    env: { ...ENVIRONMENT, GIT_DIR: gitDir, ...env },
+    stdio: channel ? ['pipe', 'pipe', 'pipe', 'pipe'] : 'pipe',
+    // A process group of its own, so that Git's children end with it.
+    detached: true,
+  });
+  child.on('error', ignore);
+  if (child.pid === undefined)
+    throw new Error('cannot start git: it is not on PATH, or the machine is out of resources');
+  const group = -child.pid;
+  let stderr = '';
+  let closed = false;
+  // Git may stop reading at any time. Its exit status says whether that was a failure.
+  for (const pipe of child.stdio) pipe?.on('error', ignore);
+  child.stderr.setEncoding('utf8').on('data', (text: string) => {
+    stderr = (stderr + text).slice(-STDERR_CHARACTERS);
+    onStderr?.(text);
+  });
+  const kill = (): void => {
+    if (closed) return;
+    try {
+      process.kill(group, 'SIGTERM');
+    } catch {
+      // It has just ended by itself.
+    }
+    // Unread output would keep the pipes, and so `exit`, open.
+    for (const pipe of child.stdio) pipe?.destroy();
+  };
+  const forget = onAbort(signal, kill);
+  const exit = new Promise<GitExit>((resolve) => {
+    child.on('close', (code) => {
+      closed = true;
+      forget();
+      resolve({ code, stderr });
+    });
+  });
+  return { stdin: child.stdin, stdout: child.stdout, channel: child.stdio[3] as Duplex, exit, kill };
+}
+
+/** Yields Git's output with back-pressure, and throws unless it exits with 0. Git has ended when this ends. */
+export async function* streamGit(command: GitCommand, input: GitInput = ''): AsyncGenerator<Buffer> {
+  const git = startGit(command);
+  // Input that breaks off reaches Git as an early end, which Git reports.
+  if (typeof input === 'string') git.stdin.end(input, 'latin1');
+  else pipeline(input, git.stdin).catch(ignore);
+  try {
+    yield* git.stdout;
+    const exit = await git.exit;
+    command.signal?.throwIfAborted();
+    if (exit.code !== 0) throw new GitError(command.args[0], exit);
+  } finally {
+    git.kill();
+    await git.exit;
+  }
+}
+
+/** Git's output as lines of latin1. */
+export async function runGit(command: GitCommand, input?: GitInput): Promise<string[]> {
+  const output = (await buffer(streamGit(command, input))).toString('latin1');
+  return output.split('\n').slice(0, -1);
+}
+
+export function asLines(lines: Iterable<string>): string {
+  return Array.from(lines, (line) => `${line}\n`).join('');
+}
+
+/** The system's Git version. Throws if it is too old. */
+export async function checkGitVersion(): Promise<string> {
+  const [line = ''] = await runGit({ args: ['version'] });
+  const version = line.replace('git version ', '');
+  const [major = 0, minor = 0] = version.split('.').map(Number);
+  if (!(major > 2 || (major === 2 && minor >= 39)))
+    throw new Error(`Git 2.39 or later is needed, and this is ${version}`);
+  return version;
+}

@@ -1,0 +1,114 @@
+/** The parts of Git's fetch protocol that concern refs. Git itself negotiates, and makes the pack. */
+
+import { ComitiaError } from '../common/errors.js';
+import { AGENT, advertiseRefs, type ListedRef } from './advertisement.js';
+import type { ObjectFormat } from './object-id.js';
+import { DELIMITER, FLUSH, malformed, type PacketReader, packet } from './pkt-line.js';
+import type { RefName } from './ref-name.js';
+
+export interface FetchOptions {
+  /** The `Git-Protocol` header, or `GIT_PROTOCOL`. */
+  protocol?: string;
+  hideRefs?: string[];
+  /** Both are allowed unless false. */
+  allowFilter?: boolean;
+  allowAnySha1InWant?: boolean;
+}
+
+export interface Listing {
+  head: RefName;
+  /** `HEAD` comes first, if it resolves. */
+  refs: ListedRef[];
+}
+
+export interface V2Request {
+  command: string;
+  args: string[];
+  /** The whole request again, for Git. */
+  packets: string;
+}
+
+export function wantsV2({ protocol = '' }: FetchOptions): boolean {
+  return protocol.split(':').includes('version=2');
+}
+
+export function advertiseV0({ head, refs }: Listing, format: ObjectFormat, options: FetchOptions): string {
+  return advertiseRefs(refs, format, [
+    'multi_ack multi_ack_detailed no-done thin-pack side-band side-band-64k ofs-delta no-progress include-tag',
+    'shallow deepen-since deepen-not deepen-relative',
+    ...(options.allowAnySha1InWant === false ? [] : ['allow-tip-sha1-in-want allow-reachable-sha1-in-want']),
+    ...(options.allowFilter === false ? [] : ['filter']),
+    ...(refs[0]?.[0] === 'HEAD' ? [`symref=HEAD:${head}`] : []),
+    `object-format=${format}`,
+  ]);
+}
+
+export function advertiseV2(format: ObjectFormat, options: FetchOptions): string {
+  const fetch = `fetch=shallow wait-for-done${options.allowFilter === false ? '' : ' filter'}`;
+  const lines = ['version 2', AGENT, 'ls-refs=unborn', fetch, 'server-option', `object-format=${format}`];
+  return lines.map((line) => packet(`${line}\n`)).join('') + FLUSH;
+}
+
+/** Returns nothing when the client is done. */
+export async function readV2Request(reader: PacketReader, maxBytes: number): Promise<V2Request | undefined> {
+  const request: V2Request = { command: '', args: [], packets: '' };
+  let inArgs = false;
+  for (;;) {
+    const next = await reader.next();
+    if (next.kind === 'line') {
+      if (inArgs) request.args.push(next.line);
+      else if (next.line.startsWith('command=')) request.command = next.line.slice('command='.length);
+      request.packets += packet(`${next.line}\n`);
+      if (request.packets.length > maxBytes) throw requestTooLarge(maxBytes);
+    } else if (next.kind === 'delimiter' && !inArgs) {
+      inArgs = true;
+      request.packets += DELIMITER;
+    } else if (request.packets === '') {
+      return undefined;
+    } else if (next.kind !== 'flush') {
+      throw malformed('it does not end with a flush packet');
+    } else if (request.command !== 'ls-refs' && request.command !== 'fetch') {
+      throw malformed(`${JSON.stringify(request.command.slice(0, 100))} is not a command`);
+    } else {
+      request.packets += FLUSH;
+      return request;
+    }
+  }
+}
+
+export function requestTooLarge(maxBytes: number): ComitiaError {
+  return new ComitiaError('too_large', `the request is over the limit of ${maxBytes} bytes (--max-body-size)`);
+}
+
+export interface LsRefs {
+  /** Absent for all refs. */
+  prefixes?: string[];
+  peel: boolean;
+  symrefs: boolean;
+  unborn: boolean;
+}
+
+export function parseLsRefs(args: string[]): LsRefs {
+  const query: LsRefs = { peel: false, symrefs: false, unborn: false };
+  for (const arg of args) {
+    if (arg === 'peel' || arg === 'symrefs' || arg === 'unborn') {
+      query[arg] = true;
+    } else if (arg.startsWith('ref-prefix ')) {
+      query.prefixes ??= [];
+      query.prefixes.push(arg.slice('ref-prefix '.length));
+    } else {
+      throw malformed(`ls-refs has no argument ${JSON.stringify(arg.slice(0, 100))}`);
+    }
+  }
+  return query;
+}
+
+export function answerLsRefs({ head, refs }: Listing, { prefixes, symrefs, unborn }: LsRefs): string {
+  const target = symrefs ? ` symref-target:${head}` : '';
+  const lines = refs.map(([name, oid, peeled]) =>
+    packet(`${oid} ${name}${name === 'HEAD' ? target : ''}${peeled ? ` peeled:${peeled}` : ''}\n`),
+  );
+  const asksForHead = prefixes?.some((prefix) => 'HEAD'.startsWith(prefix)) ?? true;
+  if (unborn && symrefs && asksForHead && refs[0]?.[0] !== 'HEAD') lines.unshift(packet(`unborn HEAD${target}\n`));
+  return lines.join('') + FLUSH;
+}

@@ -1,0 +1,33 @@
+import { foldersOf, type RefName } from '../git/ref-name.js';
+import { countInFolders, type RefChange, type RefTable } from './ref-table.js';
+
+/** Changes on top of a ref table that is left as it is. Every step costs time in the size of the change alone. */
+export class Draft {
+  readonly #changed = new Map<RefName, string | undefined>();
+  readonly #folders = new Map<string, number>();
+
+  constructor(readonly base: RefTable) {}
+
+  get(ref: RefName): string | undefined {
+    return this.#changed.has(ref) ? this.#changed.get(ref) : this.base.values.get(ref);
+  }
+
+  set(ref: RefName, oid: string | undefined): void {
+    const step = Number(oid !== undefined) - Number(this.get(ref) !== undefined);
+    if (step !== 0) countInFolders(this.#folders, ref, step);
+    if (oid === this.base.values.get(ref)) this.#changed.delete(ref);
+    else this.#changed.set(ref, oid);
+  }
+
+  /** Git cannot hold both `a` and `a/b`. Returns the ref, or the folder with a final slash, that is in the way. */
+  obstacleTo(ref: RefName): string | undefined {
+    if (this.base.countBelow(ref) + (this.#folders.get(ref) ?? 0) > 0) return `${ref}/`;
+    for (const folder of foldersOf(ref)) if (this.get(folder) !== undefined) return folder;
+    return undefined;
+  }
+
+  /** Each ref's net change. */
+  changes(): RefChange[] {
+    return Array.from(this.#changed, ([ref, oid]) => [ref, oid ?? null]);
+  }
+}
