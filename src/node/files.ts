@@ -1,0 +1,31 @@
+import { open, rename, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import type { RefName } from '../git/ref-name.js';
+
+/** The file of a ref, or of one of its folders. It is bytes, as the name is. */
+export function refPath(gitDir: string | Buffer, ref: RefName): Buffer {
+  return Buffer.concat([Buffer.from(gitDir), Buffer.from(`/${ref}`, 'latin1')]);
+}
+
+/** Use in `catch`: passes over a path that is not there, and throws anything else. */
+export function ifAbsent(error: NodeJS.ErrnoException): undefined {
+  if (error.code === 'ENOENT' || error.code === 'ENOTDIR') return undefined;
+  throw error;
+}
+
+/** Syncs a file, or a folder's entries. */
+export async function sync(path: string | Buffer): Promise<void> {
+  const handle = await open(path, 'r');
+  try {
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}
+
+/** After a crash the file has its old content or the new. A leftover temporary file is cleared with Git's locks. */
+export async function replaceFile(path: string, content: string, mode = 0o644): Promise<void> {
+  await writeFile(`${path}.lock`, content, { encoding: 'latin1', mode, flush: true });
+  await rename(`${path}.lock`, path);
+  await sync(dirname(path));
+}

@@ -1,0 +1,186 @@
+import type { Kysely } from 'kysely';
+import { ComitiaError, messageOf } from '../common/errors.js';
+import type { RefChange } from '../refs/ref-table.js';
+import type { Facts } from '../refs/subtransaction.js';
+import { type Migration, migrate } from '../sqlite/migrate.js';
+import { openSqlite } from '../sqlite/open.js';
+
+/** All that is needed to finish a round after a crash. */
+export interface JournalRecord {
+  round: string;
+  epoch: number;
+  sequence: number;
+  facts: Facts;
+  changes: RefChange[];
+}
+
+export interface History {
+  /** After the last committed round. */
+  facts?: Facts;
+  /** Committed, in order, and perhaps not synced to the ref files. */
+  unsynced: JournalRecord[];
+  precommitted?: JournalRecord;
+  epoch: number;
+}
+
+interface Schema {
+  identity: { name: string; cluster_id: string | null };
+  fences: { repo: string; epoch: number };
+  /** A replica's newest committed record stays for its facts, and loses its body once the refs are synced. */
+  records: { repo: string; generation: number; committed: number; facts: string; body: string | null };
+}
+
+const MIGRATIONS: Migration[] = [
+  [
+    'create table identity (name text not null, cluster_id text)',
+    'create table fences (repo text primary key, epoch integer not null) without rowid',
+    `create table records (
+       repo text not null, generation integer not null, committed integer not null, facts text not null, body text,
+       primary key (repo, generation))`,
+    'create index precommitted on records (repo) where committed = 0',
+  ],
+];
+
+/** What a node has promised and committed. Every write is synced before it returns. */
+export class Journal {
+  readonly #db: Kysely<Schema>;
+  #clusterId: string | null = null;
+
+  private constructor(path: string) {
+    this.#db = openSqlite({ path, exclusive: true });
+  }
+
+  static async open(path: string, name: string): Promise<Journal> {
+    const journal = new Journal(path);
+    const db = journal.#db;
+    try {
+      await migrate(db, MIGRATIONS);
+      const identity = await db.selectFrom('identity').selectAll().executeTakeFirst();
+      if (!identity) await db.insertInto('identity').values({ name }).execute();
+      else if (identity.name !== name) throw new Error(`it belongs to the node ${identity.name}, not to ${name}`);
+      journal.#clusterId = identity?.cluster_id ?? null;
+      return journal;
+    } catch (error) {
+      await db.destroy();
+      const why = messageOf(error).replace('database is locked', 'another node is using it');
+      throw new Error(`cannot open the journal ${path}: ${why}`);
+    }
+  }
+
+  get clusterId(): string {
+    return this.#clusterId ?? '';
+  }
+
+  /** A node belongs to the first cluster that calls it. */
+  async join(clusterId: string): Promise<void> {
+    if (this.#clusterId === null) {
+      await this.#db.updateTable('identity').set({ cluster_id: clusterId }).where('cluster_id', 'is', null).execute();
+      this.#clusterId = (await this.#db.selectFrom('identity').selectAll().executeTakeFirstOrThrow()).cluster_id;
+    }
+    if (this.#clusterId !== clusterId) {
+      const message = `it belongs to the cluster ${this.#clusterId}, and the store to ${clusterId}`;
+      throw new ComitiaError('unavailable', message, { reason: 'foreign' });
+    }
+  }
+
+  async history(repo: string): Promise<History> {
+    const fence = await this.#db.selectFrom('fences').select('epoch').where('repo', '=', repo).executeTakeFirst();
+    const history: History = { unsynced: [], epoch: fence?.epoch ?? 0 };
+    const rows = await this.#db
+      .selectFrom('records')
+      .selectAll()
+      .where('repo', '=', repo)
+      .orderBy('generation')
+      .execute();
+    for (const { committed, facts, body } of rows) {
+      if (committed) history.facts = JSON.parse(facts);
+      if (body === null) continue;
+      const record: JournalRecord = { ...JSON.parse(body), facts: JSON.parse(facts) };
+      if (committed) history.unsynced.push(record);
+      else history.precommitted = record;
+    }
+    return history;
+  }
+
+  async summaries(repos: string[]): Promise<Map<string, { facts?: Facts; precommitted?: number }>> {
+    const rows = await this.#db
+      .selectFrom('records')
+      .select(['repo', 'generation', 'committed', 'facts'])
+      .where('repo', 'in', repos)
+      .orderBy('generation')
+      .execute();
+    const summaries = new Map<string, { facts?: Facts; precommitted?: number }>();
+    for (const { repo, generation, committed, facts } of rows) {
+      const news = committed ? { facts: JSON.parse(facts) } : { precommitted: generation };
+      summaries.set(repo, { ...summaries.get(repo), ...news });
+    }
+    return summaries;
+  }
+
+  /** The repositories that have a precommitted round. */
+  async unresolved(): Promise<string[]> {
+    const rows = await this.#db.selectFrom('records').select('repo').where('committed', '=', 0).execute();
+    return rows.map((row) => row.repo);
+  }
+
+  async fence(repo: string, epoch: number): Promise<void> {
+    await this.#db.replaceInto('fences').values({ repo, epoch }).execute();
+  }
+
+  async precommit(repo: string, record: JournalRecord): Promise<void> {
+    await this.#db
+      .insertInto('records')
+      .values(toRow(repo, record, 0))
+      .execute();
+  }
+
+  async commit(repo: string, generation: number): Promise<void> {
+    await this.#db
+      .updateTable('records')
+      .set({ committed: 1 })
+      .where('repo', '=', repo)
+      .where('generation', '=', generation)
+      .execute();
+  }
+
+  async abort(repo: string, db = this.#db): Promise<void> {
+    await db.deleteFrom('records').where('repo', '=', repo).where('committed', '=', 0).execute();
+  }
+
+  /** Commits a state that was copied from a peer. It supersedes a precommitted round. */
+  async install(repo: string, record: JournalRecord): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      await this.abort(repo, tx);
+      await tx
+        .insertInto('records')
+        .values(toRow(repo, record, 1))
+        .execute();
+    });
+  }
+
+  /** Only once the refs up to `generation`, the newest committed, are synced. */
+  async checkpoint(repo: string, generation: number): Promise<void> {
+    await this.#db.transaction().execute(async (tx) => {
+      await tx.deleteFrom('records').where('repo', '=', repo).where('generation', '<', generation).execute();
+      await tx
+        .updateTable('records')
+        .set({ body: null })
+        .where('repo', '=', repo)
+        .where('generation', '=', generation)
+        .execute();
+    });
+  }
+
+  /** For a replica that is gone from the disk. Its fence stays. */
+  async forget(repo: string): Promise<void> {
+    await this.#db.deleteFrom('records').where('repo', '=', repo).execute();
+  }
+
+  close(): Promise<void> {
+    return this.#db.destroy();
+  }
+}
+
+function toRow(repo: string, { facts, ...body }: JournalRecord, committed: number): Schema['records'] {
+  return { repo, generation: facts.generation, committed, facts: JSON.stringify(facts), body: JSON.stringify(body) };
+}

@@ -1,0 +1,96 @@
+import { mkdir, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { untilAborted } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import { asLines, runGit } from '../git/run.js';
+import type { ObjectKind } from '../refs/judge.js';
+import { LOOK_UP, parseFound, typesOf } from './objects.js';
+import type { Replica } from './replica.js';
+
+/** A write's new objects, kept out of the replica until a quorum has accepted the write. */
+export class Quarantine {
+  /** What the write's new ref values are. One that is missing has no entry. */
+  readonly kinds = new Map<string, ObjectKind>();
+  /**
+   * A `closed` pack had all its links checked, and can be moved in as it is. Of `mixed` objects, only those that the
+   * accepted refs reach are known to be complete.
+   */
+  content: 'nothing' | 'closed' | 'mixed' = 'nothing';
+  /** The links were checked against this copy of the repository, and mean nothing for another. */
+  readonly #stamp: string | undefined;
+
+  constructor(
+    readonly gitDir: string,
+    readonly replica: Replica,
+    readonly borrows: boolean,
+  ) {
+    this.#stamp = replica.stamp;
+  }
+
+  get isValid(): boolean {
+    return !this.borrows || this.#stamp === this.replica.stamp;
+  }
+
+  get packFolder(): string {
+    return join(this.gitDir, 'objects/pack');
+  }
+
+  async lookUp(tips: string[], signal: AbortSignal): Promise<void> {
+    if (tips.length === 0) return;
+    const lines = await runGit({ args: LOOK_UP, gitDir: this.gitDir, signal }, asLines(tips));
+    for (const [oid, type] of typesOf(lines.map(parseFound))) this.kinds.set(oid, type);
+  }
+
+  /** For objects that a Git command wrote, one file each. */
+  async noteLooseObjects(): Promise<void> {
+    const folders = await readdir(join(this.gitDir, 'objects'));
+    if (folders.some((name) => /^[0-9a-f]{2}$/.test(name))) this.content = 'mixed';
+  }
+
+  /** Moves in, synced, the objects of the accepted values. Those that only refused refs reach stay behind. */
+  async moveIn(accepted: ReadonlySet<string>): Promise<void> {
+    if (this.content === 'nothing' || accepted.size === 0) return;
+    if (this.content === 'closed' && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
+      await this.replica.objects.admit(this.packFolder);
+      return;
+    }
+    const folder = join(this.gitDir, 'accepted');
+    await mkdir(folder, { recursive: true });
+    const present = Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
+    const env = { GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(this.replica.path, 'objects')) };
+    const args = [
+      'pack-objects',
+      '--revs',
+      '--local',
+      '--non-empty',
+      '--delta-base-offset',
+      '-q',
+      join(folder, 'pack'),
+    ];
+    await runGit({ args, gitDir: this.gitDir, env }, asLines([...accepted, ...present]));
+    await this.replica.objects.admit(folder);
+  }
+}
+
+/** The quarantines that a vote may name. */
+export class Quarantines {
+  readonly #offered = new Map<string, Quarantine>();
+
+  /** Offers the quarantine, calls `announce`, and resolves when the caller has left. */
+  async offer(id: string, quarantine: Quarantine, signal: AbortSignal, announce: () => Promise<void>): Promise<void> {
+    this.#offered.set(id, quarantine);
+    try {
+      await announce();
+      await untilAborted(signal);
+    } finally {
+      if (this.#offered.get(id) === quarantine) this.#offered.delete(id);
+    }
+  }
+
+  /** A quarantine that is gone is this node's failure, never a reason to vote against a write. */
+  get(id: string, replica: Replica): Quarantine {
+    const quarantine = this.#offered.get(id);
+    if (quarantine?.replica === replica && quarantine.isValid) return quarantine;
+    throw new ComitiaError('unavailable', 'it no longer has the objects of the write');
+  }
+}

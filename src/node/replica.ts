@@ -1,0 +1,205 @@
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { Condition, Semaphore } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import type { RefName } from '../git/ref-name.js';
+import { isGitRefusal } from '../git/run.js';
+import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../refs/ref-table.js';
+import type { Facts } from '../refs/subtransaction.js';
+import type { Report, State } from '../rpc/contract.js';
+import type { Journal, JournalRecord } from './journal.js';
+import { clearLocks, layOutReplica, readHead, readRefs } from './layout.js';
+import { Objects } from './objects.js';
+import { RefFiles } from './ref-files.js';
+
+/** The round that has the repository's lock. Only a voted one may be given up without word of its fate. */
+export type HeldRound =
+  | {
+      phase: 'voted';
+      since: number;
+      record: JournalRecord;
+      moveObjectsIn(): Promise<void>;
+      blame(gitSaid: string): number;
+    }
+  | { phase: 'precommitted'; since: number; record: JournalRecord };
+
+export function reportOf(condition: Report['condition'], facts: Facts | undefined, precommitted?: number): Report {
+  const { generation = 0, checksum = NO_CHECKSUM } = (condition !== 'missing' && facts) || {};
+  return { condition, generation, checksum, precommitted };
+}
+
+/** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */
+export function stampOf(path: string): string | undefined {
+  const stats = statSync(join(path, 'config'), { throwIfNoEntry: false });
+  return stats && `${stats.ino}:${stats.ctimeMs}`;
+}
+
+/**
+ * One repository on this node. `facts` and `refs` show the last committed round and change together, so reads need
+ * no lock. Everything that writes runs inside `locked`.
+ */
+export class Replica {
+  condition: Report['condition'] = 'missing';
+  facts?: Facts;
+  refs = new RefTable();
+  /** The highest that this node has seen. */
+  epoch = 0;
+  round?: HeldRound;
+  lastCommitted?: string;
+  /** Of the folder that was loaded. */
+  stamp?: string;
+  hasUnsyncedRefs = false;
+  readonly advanced = new Condition();
+  readonly files: RefFiles;
+  readonly objects: Objects;
+  readonly #lock = new Semaphore();
+  #loaded = false;
+
+  constructor(
+    readonly id: string,
+    readonly path: string,
+    readonly journal: Journal,
+    readonly logger: Logger,
+  ) {
+    this.files = new RefFiles(path);
+    this.objects = new Objects(path);
+  }
+
+  get isLoaded(): boolean {
+    return this.#loaded && this.stamp === stampOf(this.path);
+  }
+
+  /** A failure that nobody foresaw may have left memory and disk apart, so the replica is then loaded again. */
+  locked<T>(task: () => Promise<T>): Promise<T> {
+    return this.#lock.run(async () => {
+      try {
+        if (!this.isLoaded) await this.load();
+        return await task();
+      } catch (error) {
+        if (!(error instanceof ComitiaError)) this.distrust();
+        throw error;
+      }
+    });
+  }
+
+  distrust(): void {
+    this.#loaded = false;
+  }
+
+  report(): Report {
+    const precommitted = this.round?.phase === 'precommitted' ? this.round.record.facts.generation : undefined;
+    return reportOf(this.condition, this.facts, precommitted);
+  }
+
+  isAt({ generation, checksum }: State): boolean {
+    if (generation === 0) return this.condition === 'missing' && !this.facts;
+    return this.condition === 'intact' && this.facts?.generation === generation && this.facts.checksum === checksum;
+  }
+
+  /** Throws unless the replica can serve. */
+  intactFacts(): Facts {
+    if (this.condition !== 'intact' || !this.facts) throw this.behind();
+    return this.facts;
+  }
+
+  behind(state?: State): ComitiaError {
+    const at = `at generation ${this.facts?.generation}${state ? `, and ${state.generation} is needed` : ''}`;
+    return new ComitiaError('unavailable', `its replica is ${this.condition === 'intact' ? at : this.condition}`, {
+      reason: 'behind',
+    });
+  }
+
+  /** Recovers from whatever a crash left, and takes the state from the disk alone. */
+  async load(): Promise<void> {
+    this.#loaded = false;
+    await this.close();
+    const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
+    const stamp = stampOf(this.path);
+    let found: { refs: Map<RefName, string>; checksum: string } | undefined;
+    if (stamp) {
+      await clearLocks(this.path);
+      if (facts && unsynced.length > 0) await this.#replay(unsynced, facts);
+      found = await this.#readDisk();
+    }
+    const intact = facts !== undefined && found?.checksum === facts.checksum;
+    if (intact && unsynced.length > 0) await this.journal.checkpoint(this.id, facts.generation);
+
+    this.condition = intact ? 'intact' : !stamp || (!facts && found?.refs.size === 0) ? 'missing' : 'damaged';
+    this.facts = facts;
+    this.refs = new RefTable(intact ? found?.refs : []);
+    this.epoch = epoch;
+    this.round = precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted };
+    this.stamp = stamp;
+    this.hasUnsyncedRefs = false;
+    this.#loaded = true;
+    this.advanced.notify();
+    if (this.condition === 'damaged')
+      this.logger.warn({ repo: this.id }, 'the replica on disk is not what was committed');
+  }
+
+  /** Makes the empty repository of a replica that is missing. */
+  async layOut({ objectFormat, head }: Facts): Promise<void> {
+    await layOutReplica(this.path, this.id, objectFormat, head);
+    this.stamp = stampOf(this.path);
+  }
+
+  /** Notices refs that were changed behind the node's back. */
+  async verify(): Promise<void> {
+    if (this.condition === 'intact' && (await this.#readDisk())?.checksum === this.facts?.checksum) return;
+    await this.load();
+  }
+
+  /** Writes the refs of a record that the journal has as committed, and then shows them to readers. */
+  async apply({ round, facts, changes }: JournalRecord): Promise<void> {
+    this.round = undefined;
+    try {
+      await this.files.commit(this.refs, changes);
+      if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
+      this.refs.apply(changes);
+      this.facts = facts;
+      this.condition = 'intact';
+      this.hasUnsyncedRefs = true;
+      this.advanced.notify();
+    } catch (error) {
+      this.logger.warn({ err: error, repo: this.id }, 'could not write the refs; replaying the journal');
+      await this.load();
+      this.intactFacts();
+    }
+    this.lastCommitted = round;
+  }
+
+  /** Syncs the refs, so that the journal can drop their records. */
+  async checkpoint(): Promise<void> {
+    if (!this.hasUnsyncedRefs || !this.facts) return;
+    await this.files.sync(this.refs);
+    await this.journal.checkpoint(this.id, this.facts.generation);
+    this.hasUnsyncedRefs = false;
+  }
+
+  /** Ends the replica's Git processes. They start again when needed. */
+  async close(): Promise<void> {
+    await Promise.all([this.files.close(), this.objects.close()]);
+  }
+
+  /** Sets the records' values, whatever the files hold. */
+  async #replay(records: JournalRecord[], { head }: Facts): Promise<void> {
+    const changes = new Map(records.flatMap((record) => record.changes));
+    await this.files.setHead(head);
+    await this.files.dropLooseFiles(changes.keys());
+    const found = await this.#readDisk();
+    if (found) await this.files.rewrite(applyChanges(found.refs, changes));
+  }
+
+  /** Nothing, if Git finds the repository broken. */
+  async #readDisk(): Promise<{ refs: Map<RefName, string>; checksum: string } | undefined> {
+    try {
+      const refs = await readRefs({ gitDir: this.path });
+      return { refs, checksum: checksumOf(refs, (await readHead(this.path)) ?? '') };
+    } catch (error) {
+      if (!isGitRefusal(error)) throw error;
+      this.logger.warn({ repo: this.id }, error.message);
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,22 @@
+import type { Logger } from 'pino';
+import type { Membership } from '../rpc/client.js';
+import type { Journal } from './journal.js';
+import type { Quarantines } from './quarantine.js';
+import type { Replicas } from './replicas.js';
+import type { Scratch } from './scratch.js';
+import type { TransactionManager } from './transaction-manager.js';
+import type { Upkeep } from './upkeep.js';
+
+/** The parts of a running node that its handlers share. */
+export interface Services {
+  dir: string;
+  journal: Journal;
+  replicas: Replicas;
+  transactions: TransactionManager;
+  quarantines: Quarantines;
+  scratch: Scratch;
+  upkeep: Upkeep;
+  /** For calls to peers. */
+  membership(): Membership;
+  logger: Logger;
+}

@@ -1,0 +1,137 @@
+import { randomUUID } from 'node:crypto';
+import { stat } from 'node:fs/promises';
+import { join, resolve as resolvePath } from 'node:path';
+import type { Logger } from 'pino';
+import { deferred } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import { bindGrpc } from '../common/grpc.js';
+import type { Address, Listener, Tls } from '../common/network.js';
+import { Routines } from '../common/routines.js';
+import { VERSION } from '../common/version.js';
+import { checkGitVersion } from '../git/run.js';
+import type { CallHandlers, StreamHandlers } from '../rpc/contract.js';
+import { createRpcServer } from '../rpc/server.js';
+import { command } from './command.js';
+import { download } from './download.js';
+import { ifAbsent } from './files.js';
+import { Journal } from './journal.js';
+import { Quarantines } from './quarantine.js';
+import { listRefs, resolve, searchRefs, uploadPack } from './reads.js';
+import { copy, setAside, snapshot } from './repair.js';
+import { Replicas } from './replicas.js';
+import { Scratch } from './scratch.js';
+import type { Services } from './services.js';
+import { stage } from './stage.js';
+import { TransactionManager } from './transaction-manager.js';
+import { Upkeep } from './upkeep.js';
+
+export interface NodeOptions {
+  name: string;
+  dir: string;
+  listen: Address;
+  /** The first is sent, and any is accepted. */
+  secrets: string[];
+  tls: Tls;
+  gitProcesses: number;
+  gitQueue: number;
+  logger: Logger;
+}
+
+export interface RunningNode extends Listener {
+  /** Resolves if the node can no longer keep its promises, and must end at once. */
+  failed: Promise<Error>;
+}
+
+const UPKEEP_MS = 1000;
+
+export async function startNode(options: NodeOptions): Promise<RunningNode> {
+  const { name, secrets, tls, logger } = options;
+  const dir = resolvePath(options.dir);
+  const gitVersion = await checkGitVersion();
+  if (!(await stat(dir).catch(ifAbsent))?.isDirectory()) {
+    throw new Error(`the folder ${dir} does not exist: mount its disk, or create it to start this node empty`);
+  }
+  const journalPath = join(dir, 'journal.db');
+  const journal = await Journal.open(journalPath, name);
+  const journalInode = (await stat(journalPath)).ino;
+
+  const replicas = new Replicas(dir, journal, logger);
+  const scratch = new Scratch(dir, options, logger);
+  const quarantines = new Quarantines();
+  const upkeep = new Upkeep(replicas, scratch, logger);
+  const transactions = new TransactionManager(replicas, journal, quarantines, upkeep, await journal.unresolved());
+  const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secret: secrets[0] ?? '', tls });
+  const node: Services = { dir, journal, replicas, transactions, quarantines, scratch, upkeep, membership, logger };
+  await scratch.clear();
+
+  const admit = async (cluster: string, meant: string): Promise<void> => {
+    if (meant !== encodeURIComponent(name))
+      throw new ComitiaError('unavailable', `it is the node ${name}`, { reason: 'foreign' });
+    await journal.join(cluster);
+  };
+  const server = createRpcServer({
+    calls: callsOf(node, gitVersion),
+    streams: streamsOf(node),
+    secrets,
+    admit,
+    logger,
+  });
+  const address = await bindGrpc(server, options.listen, tls).catch(async (error: unknown) => {
+    await journal.close();
+    throw error;
+  });
+
+  const failed = deferred<Error>();
+  const routines = new Routines(logger);
+  const everySecond = (routine: string, task: () => Promise<void>): void =>
+    routines.repeat(routine, () => UPKEEP_MS, task);
+  everySecond('checkpoint', () => upkeep.checkpoint());
+  everySecond('merging packs', () => upkeep.mergePacks(routines.signal));
+  everySecond('closing replicas', () => replicas.trim());
+  everySecond('expiring votes', () => transactions.expireVotes());
+  everySecond('watching the journal', async () => {
+    // SQLite would go on writing to a file that has been deleted.
+    if ((await stat(journalPath).catch(ifAbsent))?.ino === journalInode) return;
+    failed.resolve(new Error(`${journalPath} was removed or replaced while the node was running`));
+  });
+
+  const close = async (): Promise<void> => {
+    await new Promise((done) => server.tryShutdown(done));
+    await routines.stop();
+    await upkeep.checkpoint();
+    await Promise.all(replicas.open().map((replica) => replica.close()));
+    await journal.close();
+  };
+  return { address, close, failed: failed.promise };
+}
+
+function callsOf(node: Services, gitVersion: string): CallHandlers {
+  const { transactions } = node;
+  const incarnation = randomUUID();
+  const done = (): null => null;
+  return {
+    ping: async () => ({ version: VERSION, gitVersion, incarnation, unresolved: transactions.unresolved() }),
+    inventory: ({ repos }) => node.replicas.inventory(repos),
+    inspect: ({ repo, state }) => transactions.inspect(repo, state),
+    settle: ({ repo, base }) => transactions.settle(repo, base),
+    vote: (request) => transactions.vote(request),
+    precommit: ({ repo, round }) => transactions.precommit(repo, round).then(done),
+    commit: ({ repo, round }) => transactions.commit(repo, round).then(done),
+    abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
+    listRefs: (request, signal) => listRefs(node, request, signal),
+    searchRefs: (request, signal) => searchRefs(node, request, signal),
+    resolve: (request, signal) => resolve(node, request, signal),
+    setAside: (request) => setAside(node, request),
+    copy: (request, signal) => copy(node, request, signal),
+  };
+}
+
+function streamsOf(node: Services): StreamHandlers {
+  return {
+    stage: (request, exchange) => stage(node, request, exchange),
+    uploadPack: (request, exchange) => uploadPack(node, request, exchange),
+    snapshot: (request, exchange) => snapshot(node, request, exchange),
+    command: (request, exchange) => command(node, request, exchange),
+    download: (request, exchange) => download(node, request, exchange),
+  };
+}

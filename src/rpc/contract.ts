@@ -1,0 +1,221 @@
+/**
+ * What a node serves to coordinators and to its peers. Messages are JSON or raw bytes, so a field may be added
+ * without breaking an older peer.
+ *
+ * Errors carry a `reason` where the caller acts on it:
+ * `fenced` (with `epoch`), `behind`, `objection` (with `subtransaction`), `bad_pack`, `git` and `foreign`.
+ */
+
+import type { Address } from '../common/network.js';
+import type { ListedRef } from '../git/advertisement.js';
+import type { ObjectFormat } from '../git/object-id.js';
+import type { RefName } from '../git/ref-name.js';
+import type { FetchOptions } from '../git/upload-pack.js';
+import type { ObjectKind } from '../refs/judge.js';
+import type { Facts, RefUpdate, Subtransaction, Verdict } from '../refs/subtransaction.js';
+
+/** A state that the store has decided, and the round that led to it. */
+export interface State {
+  generation: number;
+  checksum: string;
+  round: string;
+}
+
+/**
+ * What a writer builds on. It raises `sequence` after every round, whatever came of it. So a base asserts that no
+ * round with a lower epoch and sequence has followed this state, or ever will.
+ */
+export interface Base extends State {
+  epoch: number;
+  sequence: number;
+}
+
+/** The node refuses unless its replica has reached `state`, or does so within `waitMs`. */
+export interface Read {
+  repo: string;
+  state: State;
+  waitMs: number;
+}
+
+export interface Report {
+  /** A damaged replica's refs are not the ones that its journal says it committed. */
+  condition: 'intact' | 'missing' | 'damaged';
+  generation: number;
+  checksum: string;
+  /** The generation of a round that is precommitted and not resolved. */
+  precommitted?: number;
+}
+
+export interface NodeStatus {
+  version: string;
+  gitVersion: string;
+  /** Changes when the process restarts. */
+  incarnation: string;
+  /** Repositories whose precommitted round has been waiting for its decision for too long. */
+  unresolved: string[];
+}
+
+export interface Ballot {
+  verdicts: Verdict[];
+  /** One vote for each subtransaction. It covers the verdict and the checksum that results. */
+  digests: string[];
+  /** Absent if the round changes nothing; the node then holds no lock. */
+  facts?: Facts;
+}
+
+export interface RefQuery {
+  /** Absent for all refs. */
+  prefixes?: string[];
+  after?: RefName;
+  limit?: number;
+  peel?: boolean;
+  /** Puts `HEAD` first, if it resolves and has one of the prefixes. */
+  withHead?: boolean;
+}
+
+/** As for `git for-each-ref`. */
+export interface RefSearch {
+  patterns: string[];
+  sort?: 'refname' | 'creatordate' | 'authordate' | 'committerdate';
+  descending?: boolean;
+  pointsAt?: string[];
+  peel?: boolean;
+  /** Puts `HEAD` first, if it resolves. */
+  withHead?: boolean;
+}
+
+export interface RefSnapshot {
+  generation: number;
+  head: RefName;
+  refs: ListedRef[];
+}
+
+/** The node checks `base.epoch`, and that it still finds `expected`, under the lock. */
+export interface Replacement {
+  repo: string;
+  base: Base;
+  expected: Report;
+}
+
+export interface Peer {
+  name: string;
+  address: Address;
+}
+
+type Call<Request, Response> = { request: Request; response: Response };
+type RoundCall = Call<{ repo: string; round: string }, null>;
+
+export interface Calls {
+  ping: Call<object, NodeStatus>;
+  /** What the node has on record, without opening the replicas. */
+  inventory: Call<{ repos: string[] }, Report[]>;
+  /** Reads the refs from disk again. */
+  inspect: Call<{ repo: string; state: State }, Report>;
+  /** Like `inspect`, and also fences older writers and resolves whatever round `base` tells the fate of. */
+  settle: Call<{ repo: string; base: Base }, Report>;
+
+  vote: Call<{ repo: string; round: string; base: Base; subtransactions: Subtransaction[] }, Ballot>;
+  precommit: RoundCall;
+  commit: RoundCall;
+  abort: RoundCall;
+
+  listRefs: Call<Read & RefQuery, RefSnapshot>;
+  searchRefs: Call<Read & RefSearch, RefSnapshot>;
+  /** Any revision that Git understands. Null for one that names no object. */
+  resolve: Call<Read & { revisions: string[] }, (string | null)[]>;
+
+  setAside: Call<Replacement, Report>;
+  /** `keep` names objects to copy although no ref may reach them. Without it, every object is copied. */
+  copy: Call<Replacement & { peer: Peer; keep?: string[] }, Report>;
+}
+
+export interface StageRequest extends Read {
+  quarantine: string;
+  objectFormat: ObjectFormat;
+  /** The values that the push gives to refs. */
+  tips: string[];
+  shallow: string[];
+  fsckIgnore: string[];
+}
+
+/** The kinds of the tips come back only for a repository that is yet to be created. */
+export type Staged = { staged: [oid: string, kind: ObjectKind][] };
+
+export interface Download {
+  objectFormat: ObjectFormat;
+  head?: RefName;
+  refs: [RefName, string][];
+}
+
+export type Program =
+  | { kind: 'git'; args: string[]; stdin: string }
+  | { kind: 'mirror'; quarantine: string; head?: RefName; refs: [RefName, string][] };
+
+export interface CommandRequest {
+  /** Also names the quarantine that holds the objects which the command makes. */
+  id: string;
+  repo: string;
+  /** The snapshot. The replica must be at exactly this state. */
+  state: State;
+  program: Program;
+  identity: { name: string; email: string; date: string };
+}
+
+export interface CommandResult {
+  exitCode: number;
+  stdout: string;
+  stderr: string;
+  /** The net change against the snapshot, and the refs that the command relied on without changing them. */
+  updates: RefUpdate[];
+  head?: { old: RefName; new: RefName };
+}
+
+/** The closing vote has `result`. */
+export interface CommandVote {
+  digest: string;
+  summary: string;
+  changes: number;
+  result?: CommandResult;
+}
+
+type Stream<Request, Input, Output> = { request: Request; input: Input; output: Output };
+
+/** Whatever a stream keeps on the node lives as long as the stream does, so a dead caller leaves nothing behind. */
+export interface Streams {
+  /** Indexes a pack in a quarantine. */
+  stage: Stream<StageRequest, Buffer, { progress: string } | Staged>;
+  /** A `session` includes Git's advertisement and lasts for the whole negotiation. */
+  uploadPack: Stream<Read & { options: FetchOptions; session: boolean }, Buffer, Buffer>;
+  /** For a peer: the refs, then a pack. `have` is absent for a copy of every object. */
+  snapshot: Stream<
+    Read & { have?: string[]; keep: string[] },
+    never,
+    { facts: Facts; refs: [RefName, string][] } | Buffer
+  >;
+  /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
+  command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;
+  download: Stream<
+    Read & { url: string; username?: string; password?: string; fsckIgnore: string[]; idleMs: number },
+    never,
+    { progress: string } | Download | Buffer
+  >;
+}
+
+export type CallHandlers = {
+  [M in keyof Calls]: (request: Calls[M]['request'], signal: AbortSignal) => Promise<Calls[M]['response']>;
+};
+
+export interface Exchange<M extends keyof Streams> {
+  input: AsyncIterableIterator<Streams[M]['input']>;
+  send(output: Streams[M]['output']): Promise<void>;
+  signal: AbortSignal;
+}
+
+export type StreamHandlers = {
+  [M in keyof Streams]: (request: Streams[M]['request'], exchange: Exchange<M>) => Promise<void>;
+};
+
+/** Where a node keeps a replica, relative to its folder. */
+export function replicaPath(repo: string): string {
+  return `repositories/${repo.slice(0, 2)}/${repo}.git`;
+}

@@ -1,0 +1,39 @@
+import { hash } from 'node:crypto';
+import type { ChannelOptions } from '@grpc/grpc-js';
+import { ComitiaError } from '../common/errors.js';
+
+/** A message's first byte says what follows. Errors travel as messages, since gRPC's trailers are too small. */
+const Tag = { bytes: 0, json: 1, error: 2 } as const;
+
+export function encode(message: unknown): Buffer {
+  if (Buffer.isBuffer(message)) return Buffer.concat([Buffer.of(Tag.bytes), message]);
+  const [tag, body] = message instanceof ComitiaError ? [Tag.error, message.toBody()] : [Tag.json, message];
+  return Buffer.from(String.fromCharCode(tag) + JSON.stringify(body));
+}
+
+/** gRPC takes a null for the end of a stream, so what is decoded comes in a box. */
+export function decode(bytes: Buffer): { message: unknown } {
+  if (bytes[0] === Tag.bytes) return { message: bytes.subarray(1) };
+  const body = JSON.parse(bytes.toString('utf8', 1));
+  return { message: bytes[0] === Tag.error ? ComitiaError.fromBody(body) : body };
+}
+
+export function methodPath(method: string): string {
+  return `/comitia.v1.Node/${method}`;
+}
+
+/** A secret may hold any character, and gRPC's metadata may not. */
+export function credentialOf(secret: string): string {
+  return `Bearer ${hash('sha256', `comitia cluster secret\0${secret}`)}`;
+}
+
+export const Header = { credential: 'authorization', cluster: 'comitia-cluster', node: 'comitia-node' } as const;
+
+export const TRANSPORT_OPTIONS: ChannelOptions = {
+  // The coordinator's limits bound what is sent, and only holders of the cluster secret are read.
+  'grpc.max_receive_message_length': -1,
+  'grpc-node.flow_control_window': 2 ** 20,
+  'grpc.enable_channelz': 0,
+  'grpc.keepalive_time_ms': 20_000,
+  'grpc.keepalive_timeout_ms': 40_000,
+};
