@@ -1,0 +1,89 @@
+import { hash } from 'node:crypto';
+import type { Actor } from '../api/types.js';
+import { ignore } from '../common/async.js';
+import { ComitiaError, type ErrorCode, messageOf } from '../common/errors.js';
+import type { Answer, Claim, Store } from '../store/store.js';
+
+export interface Caller {
+  actor: Actor;
+  /** Present when the request has an idempotency key. */
+  claim?: Claim;
+}
+
+/** `request` is whatever makes two requests the same. It must hold no secret. */
+export function claimFor(actor: Actor, key: string, request: unknown): Claim {
+  return {
+    id: hash('sha256', JSON.stringify([actor.tokenId, key])),
+    fingerprint: hash('sha256', JSON.stringify(request)),
+  };
+}
+
+/** These say nothing final about a write, so a retry runs it again. */
+const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
+
+/**
+ * Applies a write once for its key, and repeats its first answer. The decision records the outcome of a write that
+ * it applies. Anything else is recorded here, under the same unique key, so only one of the two can happen.
+ */
+export class Idempotency {
+  readonly #underWay = new Map<string, Promise<unknown>>();
+
+  constructor(readonly store: Store) {}
+
+  /** `run` must hand the claim to its write. `present` makes the answer from the outcome. */
+  once<Outcome, Body>(
+    { claim }: Caller,
+    run: () => Promise<Outcome>,
+    present: (outcome: Outcome) => Body | Promise<Body>,
+  ): Promise<Body> {
+    const show = async (outcome: Outcome): Promise<Body> => {
+      try {
+        return await present(outcome);
+      } catch (error) {
+        throw new ComitiaError(
+          'outcome_unknown',
+          `the write has ended, but its result cannot be read: ${messageOf(error)}`,
+        );
+      }
+    };
+    if (!claim) return run().then(show);
+    const before = this.#underWay.get(claim.id)?.catch(ignore);
+    const result = Promise.resolve(before).then(() => this.#answer(claim, run, show));
+    this.#underWay.set(claim.id, result);
+    return result.finally(() => {
+      if (this.#underWay.get(claim.id) === result) this.#underWay.delete(claim.id);
+    });
+  }
+
+  async #answer<Outcome, Body>(
+    claim: Claim,
+    run: () => Promise<Outcome>,
+    show: (outcome: Outcome) => Promise<Body>,
+  ): Promise<Body> {
+    let answer = (await this.store.answer(claim.id)) ?? (await this.#run(claim, run));
+    for (;;) {
+      const { fingerprint, reply, outcome } = answer;
+      if (fingerprint !== claim.fingerprint) {
+        throw new ComitiaError('idempotency_mismatch', 'this idempotency key has been used for another request');
+      }
+      if (reply && 'error' in reply) throw ComitiaError.fromBody(reply.error);
+      if (reply) return reply.body as Body;
+      const replied = { ...answer, reply: { body: await show(outcome as Outcome) } };
+      // The write has ended well, and a store that fails now does not change that.
+      answer = await this.store.remember(replied).catch(() => replied);
+    }
+  }
+
+  async #run(claim: Claim, run: () => Promise<unknown>): Promise<Answer> {
+    try {
+      return { ...claim, outcome: await run() };
+    } catch (caught) {
+      const error = ComitiaError.from(caught);
+      if (!PASSING.has(error.code)) return this.store.remember({ ...claim, reply: { error: error.toBody() } });
+      // An earlier attempt, through a coordinator that is fenced by now, may have been decided meanwhile.
+      const earlier = error.code === 'outcome_unknown' ? undefined : await this.store.answer(claim.id);
+      if (earlier) return earlier;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,90 @@
+import { ComitiaError } from '../common/errors.js';
+import { isZeroOid } from '../git/object-id.js';
+import type { Report } from '../rpc/contract.js';
+import type { Store } from '../store/store.js';
+import type { Term } from './carry.js';
+import { describeProblems, type Problems } from './cluster.js';
+import type { Coordinator } from './coordinator.js';
+import type { Lane } from './lane.js';
+import type { NodeLink } from './node-link.js';
+import { classify } from './replica-state.js';
+import type { Writer } from './writer.js';
+
+/** Copies are repeated outside the write queue until one is this quick, since writes wait for the last. */
+const QUICK_COPY_MS = 1000;
+const MAX_PASSES = 5;
+/** Past this many, it is simpler to copy every object. */
+const MAX_KEPT_OBJECTS = 200_000;
+
+/** Brings the replica of a closed lane up to date, and opens the lane. */
+export async function repair(coordinator: Coordinator, writer: Writer, lane: Lane): Promise<void> {
+  const { node } = lane;
+  const { repairs, logger } = coordinator;
+  let copied = false;
+  const catchUp = async (term: Term, copies: Coordinator['repairs']['slots'] | undefined): Promise<number> => {
+    const report = await node.call('settle', { repo: writer.id, base: term.base });
+    const state = await classify(coordinator, term.record, node.name, report);
+    if (state === 'current') return report.generation;
+    // Throws if the replica is ahead of the store, which must never be undone.
+    await coordinator.vetting.check(writer.id, term.record.replicas);
+    if (!copied) repairs.running++;
+    copied = true;
+    const replace = (): Promise<Report> => copyFromPeer(coordinator, term, node, report, state === 'diverged');
+    return (await (copies ? copies.run(replace) : replace())).generation;
+  };
+
+  try {
+    let reached = 0;
+    for (let pass = 0, took = QUICK_COPY_MS; pass < MAX_PASSES && took >= QUICK_COPY_MS; pass++) {
+      const started = performance.now();
+      reached = await catchUp(await writer.betweenRounds((term) => term), repairs.slots);
+      took = performance.now() - started;
+    }
+    await writer.betweenRounds(async (term) => {
+      if (reached !== term.base.generation) await catchUp(term, undefined);
+      lane.reopen();
+    });
+    if (!copied) return;
+    repairs.completed++;
+    logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
+  } finally {
+    if (copied) repairs.running--;
+  }
+}
+
+async function copyFromPeer(
+  { cluster, store }: Coordinator,
+  { record, base }: Term,
+  node: NodeLink,
+  report: Report,
+  diverged: boolean,
+): Promise<Report> {
+  const repo = record.id;
+  const problems: Problems = new Map();
+  let expected = report;
+  for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
+    try {
+      // A copy is set aside only when there is a good one to replace it with.
+      await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 });
+      if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
+      const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
+      return await node.call('copy', { repo, base, expected, peer: peer.peer, keep });
+    } catch (error) {
+      if (!node.healthy) throw error;
+      problems.set(peer.name, error);
+    }
+  }
+  throw new ComitiaError('unavailable', `there is no current replica to copy from: ${describeProblems(problems)}`);
+}
+
+/** The values that refs have had since a generation. With them, a force-push can be undone on every replica. */
+async function loggedObjects(store: Store, repo: string, generation: number): Promise<string[] | undefined> {
+  const oids = new Set<string>();
+  for (let after = generation; oids.size <= MAX_KEPT_OBJECTS; ) {
+    const entries = await store.log(repo, after, 200);
+    for (const update of entries.flatMap((entry) => entry.updates)) if (!isZeroOid(update.new)) oids.add(update.new);
+    if (entries.length < 200) return [...oids];
+    after = entries.at(-1)?.generation ?? after;
+  }
+  return undefined;
+}

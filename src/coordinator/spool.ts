@@ -1,0 +1,83 @@
+import { randomUUID } from 'node:crypto';
+import { type FileHandle, open, unlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Condition, ignore, Shared } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import { limited } from '../common/streams.js';
+
+const IN_MEMORY_BYTES = 64 * 1024;
+const CHUNK_BYTES = 128 * 1024;
+
+/**
+ * A pack on its way to the replicas. Each reads it at its own pace, even while it is still arriving, and can read it
+ * again. All but the start is in a file that has no name, so a crash leaves nothing behind.
+ */
+export class Spool {
+  /** Settles when the source has ended. */
+  readonly filled: Promise<void>;
+  readonly shared = new Shared(() => this.#dispose());
+  readonly #grew = new Condition();
+  #start: Buffer = Buffer.alloc(0);
+  #file?: Promise<FileHandle>;
+  #fileBytes = 0;
+  #ended = false;
+  #disposed = false;
+
+  constructor(source: AsyncIterable<Buffer>, maxBytes: number) {
+    const refusal = new ComitiaError('too_large', `the pack is over the limit of ${maxBytes} bytes (--max-pack-size)`);
+    this.filled = this.#fill(limited(source, maxBytes, refusal)).finally(() => {
+      this.#ended = true;
+      this.#grew.notify();
+    });
+    this.filled.catch(ignore);
+  }
+
+  get hasEnded(): boolean {
+    return this.#ended;
+  }
+
+  /** Throws what the source threw. */
+  async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
+    for (let position = 0; ; ) {
+      const unread = (): number => this.#start.length + this.#fileBytes - position;
+      await this.#grew.until(() => this.#ended || unread() > 0, Number.POSITIVE_INFINITY, signal);
+      if (this.#ended) await this.filled;
+      if (unread() === 0) return;
+      let chunk = this.#start.subarray(position);
+      if (chunk.length === 0 && this.#file) {
+        const space = Buffer.allocUnsafe(Math.min(unread(), CHUNK_BYTES));
+        const { bytesRead } = await (await this.#file).read(space, 0, space.length, position - this.#start.length);
+        chunk = space.subarray(0, bytesRead);
+      }
+      position += chunk.length;
+      yield chunk;
+    }
+  }
+
+  async #fill(source: AsyncIterable<Buffer>): Promise<void> {
+    for await (const chunk of source) {
+      if (this.#disposed) return;
+      if (!this.#file && this.#start.length + chunk.length <= IN_MEMORY_BYTES) {
+        this.#start = Buffer.concat([this.#start, chunk]);
+      } else {
+        this.#file ??= openNameless();
+        await (await this.#file).appendFile(chunk);
+        this.#fileBytes += chunk.length;
+      }
+      this.#grew.notify();
+    }
+  }
+
+  #dispose(): void {
+    this.#disposed = true;
+    this.#file?.then((file) => file.close()).catch(ignore);
+  }
+}
+
+async function openNameless(): Promise<FileHandle> {
+  const path = join(tmpdir(), `comitia-${randomUUID()}.pack`);
+  const file = await open(path, 'ax+', 0o600);
+  await unlink(path);
+  return file;
+}

@@ -1,0 +1,119 @@
+import { randomUUID } from 'node:crypto';
+import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import { Transaction } from '../voting/index.js';
+
+const KEPT_TRACES = 2000;
+const KEPT_ROWS = 100;
+
+/** What happened in one transaction, for people to look at. Nothing depends on it. */
+export class Trace {
+  readonly id = randomUUID();
+  outcome: TransactionView['outcome'] = 'running';
+  generation?: number;
+  /** For a Git command: the round that carried its net change. */
+  carrier?: Trace;
+  readonly #startedAt = new Date();
+  readonly #phases = new Map<PhaseName, PhaseView>();
+  readonly #summaries = new Map<string, string>();
+  #table: () => Pick<TransactionView, 'subtransactions' | 'subtransactionCount'> = () => ({
+    subtransactions: [],
+    subtransactionCount: 0,
+  });
+  #finished = false;
+  #lap = performance.now();
+
+  constructor(
+    readonly repoId: string,
+    readonly voters: string[],
+    readonly threshold: number,
+  ) {}
+
+  /** Opens the transaction in which every replica has one vote. `count` leaves out the votes on later phases. */
+  openTransaction(count = Number.POSITIVE_INFINITY): Transaction {
+    const transaction = new Transaction({
+      voters: this.voters.map((name) => ({ name, weight: 1 })),
+      threshold: this.threshold,
+    });
+    this.#table = () => ({
+      subtransactions: transaction
+        .subtransactions(0, Math.min(count, KEPT_ROWS))
+        .map((subtransaction, index): SubtransactionRow => {
+          const { state, value: decided, votes } = subtransaction;
+          return {
+            index,
+            summary: this.#summaries.get(`${index} ${decided ?? votes[0]?.value}`) ?? '',
+            state,
+            votes: votes.map(({ voter, value }) => ({
+              node: voter,
+              value,
+              result: state === 'open' ? 'waiting' : value === decided ? 'committed' : 'aborted',
+            })),
+          };
+        }),
+      subtransactionCount: Math.min(count, transaction.length),
+    });
+    return transaction;
+  }
+
+  /** Says in words what a vote is for. */
+  explain(index: number, value: string, summary: () => string): void {
+    if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, summary().slice(0, 200));
+  }
+
+  noteNode(phase: PhaseName, node: string, since: number, result: string, detail?: string): void {
+    this.#phase(phase).nodes.push({ node, result, detail, ms: elapsed(since) });
+  }
+
+  endPhase(phase: PhaseName): void {
+    this.#phase(phase).ms = elapsed(this.#lap);
+    this.#lap = performance.now();
+  }
+
+  /** Lets go of the transaction, which may be large. */
+  finish(): void {
+    const table = this.#table();
+    this.#table = () => table;
+    this.#finished = true;
+  }
+
+  view(): TransactionView {
+    const { id, repoId, voters, threshold, outcome, generation } = this;
+    const carrier = this.carrier?.view();
+    const order: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
+    return {
+      ...{ id, repoId, startedAt: this.#startedAt.toISOString(), voters, threshold, outcome, generation },
+      finished: this.#finished && (carrier?.finished ?? true),
+      phases: carrier?.phases ?? order.flatMap((phase) => this.#phases.get(phase) ?? []),
+      ...this.#table(),
+    };
+  }
+
+  #phase(phase: PhaseName): PhaseView {
+    const view = this.#phases.get(phase) ?? { phase, ms: 0, nodes: [] };
+    this.#phases.set(phase, view);
+    return view;
+  }
+}
+
+function elapsed(since: number): number {
+  return Math.round((performance.now() - since) * 100) / 100;
+}
+
+export class Traces {
+  readonly #recent = new Map<string, Trace>();
+
+  begin(repoId: string, voters: string[], threshold: number): Trace {
+    const trace = new Trace(repoId, voters, threshold);
+    this.#recent.set(trace.id, trace);
+    const [oldest] = this.#recent.keys();
+    if (oldest && this.#recent.size > KEPT_TRACES) this.#recent.delete(oldest);
+    return trace;
+  }
+
+  view(id: string): TransactionView {
+    const trace = this.#recent.get(id);
+    if (trace) return trace.view();
+    throw new ComitiaError('not_found', `no such transaction among the last ${KEPT_TRACES} that this coordinator ran`);
+  }
+}

@@ -1,0 +1,156 @@
+import { type Deferred, deferred } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import { changesSomething, type Effect, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
+import type { Answer, LogEntry } from '../store/store.js';
+import type { Trace } from './trace.js';
+import type { Attachment, Outcome, Write, WriteResult } from './write.js';
+
+const WRITES_PER_ROUND = 1000;
+/** A write joins a round only while the round stays under this. A larger write goes alone. */
+const UPDATES_PER_ROUND = 20_000;
+/** Each failure costs a whole round, so a write that keeps failing is given up. */
+const MAX_SETBACKS = 8;
+
+/** These need no other write's verdict to rest on, or need particular replicas. */
+const ALONE = new Set<Write['type']>(['create', 'rename', 'head', 'delete', 'git', 'mirror']);
+
+export interface Waiting {
+  write: Write;
+  result: Deferred<WriteResult>;
+  /** Subtransactions that have been taken out of the rounds, by their index in the write. */
+  failed: Map<number, ComitiaError>;
+  setbacks: number;
+  /** Since when it has been waiting for replicas to catch up. */
+  blockedSince?: number;
+}
+
+/** A repository's waiting writes, in order of arrival. */
+export class WriteQueue {
+  readonly #waiting: Waiting[] = [];
+
+  constructor(readonly limits: Limits) {}
+
+  get length(): number {
+    return this.#waiting.length;
+  }
+
+  add(write: Write): Promise<WriteResult> {
+    const limit = this.limits.waitingWrites;
+    if (this.#waiting.length >= limit) {
+      throw new ComitiaError(
+        'overloaded',
+        `the repository has reached the limit of ${limit} waiting writes (--max-waiting-writes)`,
+      );
+    }
+    const result = deferred<WriteResult>();
+    this.#waiting.push({ write, result, failed: new Map(), setbacks: 0 });
+    return result.promise;
+  }
+
+  /** The writes that go together in the next round. */
+  take(): Batch {
+    let count = 0;
+    let updates = 0;
+    for (const { write } of this.#waiting) {
+      for (const subtransaction of write.subtransactions) updates += subtransaction.updates.length;
+      if (count > 0 && (ALONE.has(write.type) || updates > UPDATES_PER_ROUND)) break;
+      if (++count === WRITES_PER_ROUND || ALONE.has(write.type)) break;
+    }
+    return new Batch(this.#waiting.splice(0, count));
+  }
+
+  /** For another round, ahead of the writes that came later. */
+  putBack(writes: Waiting[]): void {
+    this.#waiting.unshift(...writes);
+  }
+
+  /** Fails the writes that have been blocked for `patienceMs`. */
+  fail(error: unknown, patienceMs = 0): void {
+    const now = performance.now();
+    for (const waiting of this.#waiting.splice(0)) {
+      waiting.blockedSince ??= now;
+      if (now - waiting.blockedSince >= patienceMs) waiting.result.reject(error);
+      else this.#waiting.push(waiting);
+    }
+  }
+}
+
+/** The writes of one round, as one sequence of subtransactions. */
+export class Batch {
+  readonly subtransactions: Subtransaction[] = [];
+  readonly attachments: Attachment[];
+  readonly #origins: { waiting: Waiting; index: number }[] = [];
+
+  constructor(readonly writes: Waiting[]) {
+    this.attachments = writes.flatMap(({ write }) => write.attachment ?? []);
+    for (const waiting of writes) {
+      for (const [index, subtransaction] of waiting.write.subtransactions.entries()) {
+        if (waiting.failed.has(index)) continue;
+        this.subtransactions.push(subtransaction);
+        this.#origins.push({ waiting, index });
+      }
+    }
+  }
+
+  /** What the decision records: an entry for each write that changes something, and its answer if it has a key. */
+  records(verdicts: Verdict[], outcome: Outcome): { entries: LogEntry[]; answers: Answer[] } {
+    const entries: LogEntry[] = [];
+    const answers: Answer[] = [];
+    for (const [{ write }, own] of this.#split(verdicts)) {
+      const effects: Effect[] = own.map((verdict) => verdict.effect).filter(changesSomething);
+      const [first] = effects;
+      if (!first) continue;
+      const { type, actor, pushOptions, claim, known } = write;
+      const updates = effects.flatMap((effect) => effect.updates);
+      entries.push({ type, actor, updates, head: first.head, name: first.name, pushOptions });
+      if (claim) answers.push({ ...claim, outcome: { ...outcome, ...known } });
+    }
+    return { entries, answers };
+  }
+
+  answer(verdicts: Verdict[], outcome: Outcome, committedOn: string[], trace: Trace): void {
+    for (const [{ write, result }, own] of this.#split(verdicts)) {
+      result.resolve({ outcome: { ...outcome, ...write.known }, verdicts: own, committedOn, trace });
+    }
+  }
+
+  fail(error: unknown): void {
+    for (const { result } of this.writes) result.reject(error);
+  }
+
+  /** Fails one subtransaction. Returns the writes that go into another round. */
+  without(position: number, error: ComitiaError): Waiting[] {
+    const origin = this.#origins[position];
+    if (!origin) return this.again(error);
+    const { waiting, index } = origin;
+    waiting.failed.set(index, error);
+    const goesOn = waiting.failed.size < waiting.write.subtransactions.length && ++waiting.setbacks < MAX_SETBACKS;
+    return goesOn ? this.writes : this.except((other) => other === waiting, error);
+  }
+
+  /** Returns the writes that get another try. The others fail with `error`. */
+  again(error: ComitiaError): Waiting[] {
+    return this.except((waiting) => ++waiting.setbacks >= MAX_SETBACKS, error);
+  }
+
+  /** Fails the writes that `fails` picks, and returns the others. */
+  except(fails: (waiting: Waiting) => boolean, error: ComitiaError): Waiting[] {
+    return this.writes.filter((waiting) => {
+      if (!fails(waiting)) return true;
+      waiting.result.reject(error);
+      return false;
+    });
+  }
+
+  #split(verdicts: Verdict[]): [Waiting, Verdict[]][] {
+    let position = 0;
+    return this.writes.map((waiting) => [
+      waiting,
+      waiting.write.subtransactions.map((_, index) => {
+        const error = waiting.failed.get(index);
+        return error ? { refusal: error.toBody() } : (verdicts[position++] as Verdict);
+      }),
+    ]);
+  }
+}

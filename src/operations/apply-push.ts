@@ -1,0 +1,115 @@
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Spool } from '../coordinator/spool.js';
+import { StagedPack } from '../coordinator/staged-pack.js';
+import { isZeroOid } from '../git/object-id.js';
+import type { PushCommand, PushRequest } from '../git/receive-pack.js';
+import { BRANCH_PREFIX, isHidden, type RefName, refNameError } from '../git/ref-name.js';
+import { factsBeforeCreation, Judge } from '../refs/judge.js';
+import { RefTable } from '../refs/ref-table.js';
+import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
+import type { Staged } from '../rpc/contract.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { findRepository } from './names.js';
+import type { Push } from './push.js';
+import { checkNames } from './refs.js';
+import { createPlanned, planRepository } from './repositories.js';
+
+/** For each command: why it was not applied, or nothing if it was. */
+type Refusals = (string | undefined)[];
+
+/** Stages the pack, creates the repository if there is none, and has the replicas vote on the commands. */
+export async function applyPush(
+  coordinator: Coordinator,
+  push: Push,
+  found: RepositoryRecord | undefined,
+  request: PushRequest,
+  spool: Spool | undefined,
+  progress: (text: string) => void,
+): Promise<Refusals> {
+  const { commands, atomic, shallow, format } = request;
+  const { limits } = coordinator.options;
+  const record = found ?? planRepository(coordinator, { name: push.repo, objectFormat: format });
+  if (record.objectFormat !== format) {
+    throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
+  }
+  const faults = commands.map((command) => faultOf(command, push, limits));
+  const valid = commands.filter((_, index) => faults[index] === undefined);
+  const firstFault = faults.find((fault) => fault !== undefined);
+  if (valid.length === 0 || (atomic && firstFault))
+    return faults.map((fault) => fault ?? `atomic push failed: ${firstFault}`);
+  if (atomic) checkNames(commands, limits);
+  const refusalsFrom = (verdicts: Verdict[]): Refusals => {
+    let position = 0;
+    return faults.map((fault) => fault ?? verdicts[atomic ? 0 : position++]?.refusal?.message);
+  };
+
+  const tips = [...new Set(commands.map((command) => command.new))].filter((oid) => !isZeroOid(oid));
+  const pack = spool && new StagedPack(coordinator, record, spool, { tips, shallow }, progress);
+  try {
+    const staged = await pack?.stage(push.signal);
+    push.signal.throwIfAborted();
+    const groups = atomic ? [valid] : valid.map((command) => [command]);
+    const subtransactions = groups.map((updates): Subtransaction => ({ updates, quarantine: pack?.id, push: true }));
+
+    if (!found) {
+      // A push that would leave the repository empty does not create it.
+      const verdicts = judgeOnEmpty(record, subtransactions, staged);
+      const effects = verdicts.map((verdict) => verdict.effect).filter(changesSomething);
+      if (effects.length === 0) return refusalsFrom(verdicts);
+      const head =
+        defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ?? record.head;
+      try {
+        await createPlanned(coordinator, { ...record, head }, { actor: push.actor });
+      } catch (error) {
+        if (!(error instanceof ComitiaError) || error.code !== 'exists') throw error;
+        return await applyPush(
+          coordinator,
+          push,
+          await findRepository(coordinator, push.repo),
+          request,
+          spool,
+          progress,
+        );
+      }
+    }
+
+    const pushOptions = request.options.length > 0 ? request.options : undefined;
+    const write = { type: 'push' as const, actor: push.actor, subtransactions, attachment: pack, pushOptions };
+    const { verdicts, outcome, committedOn } = await coordinator.writerOf(record).submit(write);
+    if (verdicts.some((verdict) => changesSomething(verdict.effect))) {
+      progress(
+        `Generation ${outcome.generation} is committed on ${committedOn.join(', ')} (transaction ${outcome.transaction}).\n`,
+      );
+    }
+    return refusalsFrom(verdicts);
+  } finally {
+    pack?.release();
+  }
+}
+
+/** What is wrong with a command whatever the repository holds. */
+function faultOf(command: PushCommand, { hideRefs }: Push, limits: Limits): string | undefined {
+  const { ref } = command;
+  const error = refNameError(ref, limits);
+  if (error) return error.message;
+  if (ref.split('/').length < 3 && !isZeroOid(command.new))
+    return 'funny refname: a pushed ref needs two segments after refs/';
+  return isHidden(ref, hideRefs) ? 'deny updating a hidden ref' : undefined;
+}
+
+function judgeOnEmpty(
+  { objectFormat }: RepositoryRecord,
+  subtransactions: Subtransaction[],
+  staged: Staged | undefined,
+): Verdict[] {
+  const kinds = new Map(staged?.staged);
+  const judge = new Judge(new RefTable(), factsBeforeCreation(objectFormat));
+  return subtransactions.map((subtransaction) => judge.judge(subtransaction, (oid) => kinds.get(oid)));
+}
+
+function defaultBranchAmong(refs: RefName[]): RefName | undefined {
+  const usual = ['main', 'master'].map((name) => BRANCH_PREFIX + name).find((branch) => refs.includes(branch));
+  return usual ?? refs.find((ref) => ref.startsWith(BRANCH_PREFIX));
+}

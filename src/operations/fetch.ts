@@ -1,0 +1,102 @@
+/** Clone and fetch, for any transport. Ref listings come from a node's snapshot, and packs from Git. */
+
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { uploadPackFrom } from '../coordinator/reads.js';
+import { servicePreamble } from '../git/advertisement.js';
+import { PacketReader, toBytes } from '../git/pkt-line.js';
+import { isHidden } from '../git/ref-name.js';
+import {
+  advertiseV0,
+  advertiseV2,
+  answerLsRefs,
+  type FetchOptions,
+  type Listing,
+  parseLsRefs,
+  readV2Request,
+  type V2Request,
+  wantsV2,
+} from '../git/upload-pack.js';
+import type { RefQuery } from '../rpc/contract.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { findRepository } from './names.js';
+import { snapshotRefs } from './refs.js';
+
+export interface Fetch {
+  repo: string;
+  options: FetchOptions;
+  signal: AbortSignal;
+}
+
+/** The body of smart HTTP's `info/refs`. */
+export async function advertiseFetch(coordinator: Coordinator, fetch: Fetch): Promise<Buffer> {
+  const { options } = fetch;
+  const record = await findRepository(coordinator, fetch.repo);
+  if (wantsV2(options)) return toBytes(advertiseV2(record.objectFormat, options));
+  const refs = await listing(coordinator, record, fetch, { peel: true });
+  return toBytes(servicePreamble('git-upload-pack') + advertiseV0(refs, record.objectFormat, options));
+}
+
+/** Answers one request of smart HTTP. */
+export async function* serveFetchRequest(coordinator: Coordinator, fetch: Fetch, body: Buffer): AsyncGenerator<Buffer> {
+  const record = await findRepository(coordinator, fetch.repo);
+  const reader = new PacketReader(body);
+  if (wantsV2(fetch.options)) {
+    const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
+    if (request) yield* serveV2(coordinator, record, fetch, request);
+    return;
+  }
+  // Broken framing is refused here, before three replicas have each tried it.
+  while ((await reader.next()).kind !== 'end');
+  yield* uploadPackFrom(coordinator, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
+}
+
+/** Serves a whole connection, as over SSH: the advertisement, and whatever the client then asks. */
+export async function* serveFetchSession(
+  coordinator: Coordinator,
+  fetch: Fetch,
+  input: AsyncIterable<Buffer>,
+): AsyncGenerator<Buffer> {
+  const { options, signal } = fetch;
+  const record = await findRepository(coordinator, fetch.repo);
+  if (!wantsV2(options))
+    return yield* uploadPackFrom(coordinator, record, { ...options, protocol: undefined }, input, signal);
+  yield toBytes(advertiseV2(record.objectFormat, options));
+  const reader = new PacketReader(input);
+  for (;;) {
+    const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
+    if (!request) return;
+    yield* serveV2(coordinator, await findRepository(coordinator, `id:${record.id}`), fetch, request);
+  }
+}
+
+async function* serveV2(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  fetch: Fetch,
+  request: V2Request,
+): AsyncGenerator<Buffer> {
+  if (request.command === 'fetch') {
+    yield* uploadPackFrom(
+      coordinator,
+      record,
+      { ...fetch.options, protocol: 'version=2' },
+      toBytes(request.packets),
+      fetch.signal,
+    );
+  } else {
+    const query = parseLsRefs(request.args);
+    yield toBytes(
+      answerLsRefs(await listing(coordinator, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query),
+    );
+  }
+}
+
+async function listing(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  { options, signal }: Fetch,
+  query: RefQuery,
+): Promise<Listing> {
+  const { head, refs } = await snapshotRefs(coordinator, record, { ...query, withHead: true }, signal);
+  return { head, refs: refs.filter(([ref]) => !isHidden(ref, options.hideRefs)) };
+}

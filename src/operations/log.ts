@@ -1,0 +1,66 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { LogEntryView, LogPage } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { noSuchRepository } from '../coordinator/writer.js';
+import { refField, shortBranchName } from '../git/ref-name.js';
+import type { StoredLogEntry } from '../store/store.js';
+import { lookUpRepository } from './names.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+
+const DEFAULT_LIMIT = 100;
+const MAX_LIMIT = 1000;
+const MAX_WAIT_SECONDS = 300;
+/** Another coordinator's decisions are not announced here. */
+const POLL_MS = 1000;
+/** Any repository's decision wakes every waiting reader, so each rests this long between reads. */
+const REST_MS = 20;
+
+/** With `wait`, an empty page is held back until there is an entry or the seconds have passed. */
+export async function readLog(
+  coordinator: Coordinator,
+  repo: string,
+  query: PageQuery & { after?: number; wait?: number },
+  signal: AbortSignal,
+): Promise<LogPage> {
+  const { store, decisions } = coordinator;
+  const found = await lookUpRepository(coordinator, repo);
+  if (!found) throw noSuchRepository(repo);
+  const { id } = found;
+  const after =
+    query.cursor === undefined ? (query.after ?? found.logFloor) : Number(fromCursor(query.cursor, /^\d{1,15}$/));
+  const deadline = performance.now() + Math.min(query.wait ?? 0, MAX_WAIT_SECONDS) * 1000;
+  for (;;) {
+    const entries = await store.log(id, after, Math.min(query.limit ?? DEFAULT_LIMIT, MAX_LIMIT));
+    // Read second, so that it tells of any pruning that the entries have missed.
+    const { logFloor, generation, deletedAt } = (await store.byId(id)) ?? found;
+    if (after < logFloor) {
+      throw new ComitiaError(
+        'log_gap',
+        `the log begins after generation ${logFloor}: older entries have expired (--retention)`,
+        {
+          oldest: logFloor + 1,
+        },
+      );
+    }
+    const last = entries.at(-1)?.generation ?? after;
+    const left = deadline - performance.now();
+    if (entries.length > 0 || left <= 0 || deletedAt !== null || coordinator.draining || signal.aborted) {
+      return {
+        entries: entries.map((entry) => viewOf(id, entry)),
+        next: last < generation ? toCursor(String(last)) : undefined,
+      };
+    }
+    if (last >= generation) await Promise.all([decisions.wait(Math.min(left, POLL_MS), signal), sleep(REST_MS)]);
+  }
+}
+
+function viewOf(repoId: string, { time, updates, head, ...same }: StoredLogEntry): LogEntryView {
+  return {
+    repoId,
+    ...same,
+    time: new Date(time).toISOString(),
+    updates: updates.map(({ ref, ...values }) => ({ ...refField(ref), ...values })),
+    defaultBranch: head === undefined ? undefined : shortBranchName(head),
+  };
+}

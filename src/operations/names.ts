@@ -1,0 +1,59 @@
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { noSuchRepository } from '../coordinator/writer.js';
+import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
+import type { RepositoryRecord } from '../store/store.js';
+
+const MAX_NAME_BYTES = 255;
+
+/** Drops a trailing `.git`, and throws unless the rest is a repository's name. */
+export function parseName(text: string): string {
+  const name = text.replace(/\.git$/, '');
+  const refuse = (why: string): ComitiaError =>
+    new ComitiaError('invalid', `${JSON.stringify(text.slice(0, 300))} is not a repository name: ${why}`);
+  if (name.length > MAX_NAME_BYTES) throw refuse(`it is over the limit of ${MAX_NAME_BYTES} bytes`);
+  if (name.startsWith('api/v1/')) throw refuse('names under api/v1/ are reserved');
+  for (const segment of name.split('/')) {
+    if (!/^[\w.@+-]+$/.test(segment)) throw refuse('use segments of letters, digits and ._@+- joined by /');
+    if (/^\.\.?$|^-|\.git$/.test(segment)) throw refuse('no segment may be . or .., start with - or end in .git');
+  }
+  return name;
+}
+
+/** Takes a short name, or a full one. */
+export function parseBranch(text: string, limits: Limits): RefName {
+  return checkBranch(refFromText(text.startsWith(BRANCH_PREFIX) ? text : BRANCH_PREFIX + text), limits);
+}
+
+/** Throws unless HEAD may name this ref. */
+export function checkBranch(ref: RefName, limits: Limits): RefName {
+  if (!ref.startsWith(BRANCH_PREFIX))
+    throw new ComitiaError('invalid', `HEAD must name a branch, under ${BRANCH_PREFIX}`);
+  const error = refNameError(ref, limits);
+  if (error) throw error;
+  return ref;
+}
+
+/** `repo` is a name or `id:ID`. Only an ID finds a deleted repository. Every request starts from this read of the store. */
+export async function lookUpRepository(
+  { store, vetting }: Coordinator,
+  repo: string,
+): Promise<RepositoryRecord | undefined> {
+  const record = await (repo.startsWith('id:') ? store.byId(repo.slice('id:'.length)) : store.byName(parseName(repo)));
+  if (!record || record.generation === 0) return undefined;
+  await vetting.check(record.id, record.replicas);
+  return record;
+}
+
+/** Throws unless there is such a live repository. */
+export async function findRepository(coordinator: Coordinator, repo: string): Promise<RepositoryRecord> {
+  const record = await lookUpRepository(coordinator, repo);
+  if (!record || record.deletedAt !== null) throw noSuchRepository(repo);
+  return record;
+}
+
+/** Returns nothing for a name that is free, which a push or a mirror may then take. */
+export function findOrFree(coordinator: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
+  return repo.startsWith('id:') ? findRepository(coordinator, repo) : lookUpRepository(coordinator, repo);
+}

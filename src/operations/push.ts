@@ -1,0 +1,111 @@
+/** A push's conversation with its client, for any transport. */
+
+import type { Actor } from '../api/types.js';
+import { ignore } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { Spool } from '../coordinator/spool.js';
+import { isZeroOid } from '../git/object-id.js';
+import { PacketReader, toBytes } from '../git/pkt-line.js';
+import { advertisePush, PushRequest } from '../git/receive-pack.js';
+import { isHidden } from '../git/ref-name.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { applyPush } from './apply-push.js';
+import { findOrFree, findRepository } from './names.js';
+import { snapshotRefs } from './refs.js';
+
+export interface Push {
+  repo: string;
+  actor: Actor;
+  /** Whether a push to a free name creates the repository. */
+  mayCreate: boolean;
+  /** Hidden refs are neither listed nor writable. */
+  hideRefs?: string[];
+  /** Lowers the coordinator's own limit. */
+  maxPackBytes?: number;
+  signal: AbortSignal;
+}
+
+export interface PushClient {
+  input: AsyncIterable<Buffer>;
+  send(bytes: Buffer): void;
+  /** Whether the client listens while it sends, as over SSH. One that does not is sent nothing until it is done. */
+  duplex: boolean;
+}
+
+const KEEP_ALIVE_MS = 5000;
+
+/** Without a quorum this refuses, so that the client learns it before it uploads anything. */
+export async function advertiseForPush(coordinator: Coordinator, push: Push): Promise<Buffer> {
+  const { cluster } = coordinator;
+  const record = await findTarget(coordinator, push);
+  const snapshot = record && (await snapshotRefs(coordinator, record, {}, push.signal));
+  await cluster.requireQuorum(record?.replicas ?? cluster.place());
+  const refs = snapshot?.refs.filter(([ref]) => !isHidden(ref, push.hideRefs)) ?? [];
+  return toBytes(advertisePush(refs, record?.objectFormat));
+}
+
+/**
+ * Reads the commands and the pack, and sends the report. It throws if the push ends without a report; where the
+ * client has a side band and the request was well-formed, it has been sent the reason by then.
+ */
+export async function receivePush(coordinator: Coordinator, push: Push, client: PushClient): Promise<void> {
+  const { limits } = coordinator.options;
+  const request = new PushRequest();
+  const reader = new PacketReader(client.input);
+  let spool: Spool | undefined;
+  let keepAlive: NodeJS.Timeout | undefined;
+  let ended = false;
+  const send = (packets: string): void => {
+    if (packets !== '' && !ended) client.send(toBytes(packets));
+  };
+  const isListening = (): boolean => client.duplex || !spool || spool.hasEnded;
+  const chat = (packets: string): void => send(isListening() ? packets : '');
+
+  try {
+    const record = await findTarget(coordinator, push);
+    await request.read(reader, limits);
+    if (request.commands.length === 0) return;
+    if (request.commands.some((command) => !isZeroOid(command.new))) {
+      spool = new Spool(reader.rest(), Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes));
+    }
+    // A client that has stalled in the middle of its pack must still time out.
+    const isWaitingForUs = (): boolean => !spool || spool.hasEnded;
+    keepAlive = setInterval(
+      () => send(isWaitingForUs() ? request.keepAlive() : ''),
+      Math.min(KEEP_ALIVE_MS, limits.idleMs / 3),
+    );
+
+    let report: string;
+    try {
+      report = request.report(
+        await applyPush(coordinator, push, record, request, spool, (text) => chat(request.progress(text))),
+      );
+    } catch (error) {
+      // A report says of each ref that it was not applied, so it is only for errors that mean that.
+      if (!(error instanceof ComitiaError) || error.code === 'outcome_unknown' || error.code === 'too_large')
+        throw error;
+      const badPack = error.details.reason === 'bad_pack';
+      report = request.report(
+        request.commands.map(() => (badPack ? 'unpacker error' : error.message)),
+        badPack ? error.message : undefined,
+      );
+      if (!request.wantsReport) throw error;
+    }
+    if (!client.duplex) await spool?.filled.catch(ignore);
+    send(report);
+  } catch (caught) {
+    const error = ComitiaError.from(caught);
+    const prefix = error.code === 'outcome_unknown' ? 'the outcome is unknown, so fetch to see it: ' : '';
+    if (request.hasSideband && error.code !== 'invalid') send(request.fatal(prefix + error.message));
+    throw error;
+  } finally {
+    ended = true;
+    clearInterval(keepAlive);
+    spool?.shared.release();
+  }
+}
+
+function findTarget(coordinator: Coordinator, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {
+  return (mayCreate ? findOrFree : findRepository)(coordinator, repo);
+}

@@ -1,0 +1,112 @@
+import type { RefList, WriteAnswer } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import { readFrom } from '../coordinator/reads.js';
+import type { Outcome } from '../coordinator/write.js';
+import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../git/object-id.js';
+import { tooManyRefs } from '../git/receive-pack.js';
+import { type RefName, refField, refFromText, refNameError, refToText } from '../git/ref-name.js';
+import type { RefUpdate } from '../refs/subtransaction.js';
+import type { RefQuery, RefSearch, RefSnapshot } from '../rpc/contract.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { findRepository } from './names.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+import { submitAtomic } from './submit.js';
+
+/** The refs of one generation, no older than `record`. */
+export function snapshotRefs(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  query: RefQuery,
+  signal?: AbortSignal,
+): Promise<RefSnapshot> {
+  return readFrom(coordinator, record, signal, (node, read, stop) =>
+    node.call('listRefs', { ...read, ...query }, stop),
+  );
+}
+
+export function searchRefs(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  search: RefSearch,
+  signal?: AbortSignal,
+): Promise<RefSnapshot> {
+  return readFrom(coordinator, record, signal, (node, read, stop) =>
+    node.call('searchRefs', { ...read, ...search }, stop),
+  );
+}
+
+/** Takes any revision that Git understands, as bytes. Gives null for one that names no object. */
+export async function resolveRevisions(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  revisions: string[],
+  signal?: AbortSignal,
+): Promise<(string | null)[]> {
+  if (revisions.some((revision) => /[\0\r\n]/.test(revision)))
+    throw new ComitiaError('invalid', 'a revision holds a control character');
+  return readFrom(coordinator, record, signal, (node, read, stop) =>
+    node.call('resolve', { ...read, revisions }, stop),
+  );
+}
+
+/** Without a limit the page has every ref, and so shows one generation. */
+export async function listRefs(
+  coordinator: Coordinator,
+  repo: string,
+  { prefix = '', limit, cursor }: PageQuery & { prefix?: string },
+  signal?: AbortSignal,
+): Promise<RefList> {
+  const after = cursor === undefined ? undefined : fromCursor(cursor, /^refs\//);
+  const query = { prefixes: [refFromText(prefix)], after, limit: limit && limit + 1 };
+  const { generation, refs } = await snapshotRefs(coordinator, await findRepository(coordinator, repo), query, signal);
+  const page = refs.slice(0, limit);
+  const last = page.at(-1);
+  return {
+    generation,
+    refs: page.map(([ref, oid]) => ({ ...refField(ref), oid })),
+    next: last && refs.length > page.length ? toCursor(last[0]) : undefined,
+  };
+}
+
+/** Applies all the updates, or none. */
+export function writeRefs(
+  coordinator: Coordinator,
+  repo: string,
+  updates: RefUpdate[],
+  caller: Caller,
+): Promise<WriteAnswer> {
+  const run = async (): Promise<Outcome> => {
+    const { limits } = coordinator.options;
+    if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
+    if (updates.length > limits.refs) throw tooManyRefs(limits);
+    checkNames(updates, limits);
+    const record = await findRepository(coordinator, repo);
+    const subtransaction = { updates: updates.map((update) => inFormat(update, record.objectFormat, limits)) };
+    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type: 'refs' })).outcome;
+  };
+  return coordinator.idempotency.once(caller, run, ({ transaction, generation }) => ({ transaction, generation }));
+}
+
+/** Throws unless the refs of one subtransaction are valid and distinct. */
+export function checkNames(updates: { ref: RefName }[], limits: Limits): void {
+  const seen = new Set<RefName>();
+  for (const { ref } of updates) {
+    const error = refNameError(ref, limits);
+    if (error) throw error;
+    if (seen.has(ref)) throw new ComitiaError('invalid', `${refToText(ref)} is updated twice`, refField(ref));
+    seen.add(ref);
+  }
+}
+
+function inFormat({ ref, new: revision, old: given }: RefUpdate, format: ObjectFormat, limits: Limits): RefUpdate {
+  const refuse = (why: string): ComitiaError => new ComitiaError('invalid', `${refToText(ref)}: ${why}`, refField(ref));
+  const old = given !== undefined && isZeroOid(given) ? zeroOid(format) : given?.toLowerCase();
+  if (old !== undefined && !isOid(old, format)) throw refuse(`the old value must be a full ${format} object ID`);
+  if (revision === '' || revision.length > limits.refNameBytes) {
+    throw refuse('the new value must be a full object ID, HEAD, a full ref name or a branch name');
+  }
+  return { ref, old, new: isOid(revision.toLowerCase(), format) ? revision.toLowerCase() : revision };
+}

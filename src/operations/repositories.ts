@@ -1,0 +1,102 @@
+import { randomBytes } from 'node:crypto';
+import type { RepositoryView } from '../api/types.js';
+import { nameTaken } from '../coordinator/carry.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { Outcome, Write } from '../coordinator/write.js';
+import type { ObjectFormat } from '../git/object-id.js';
+import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
+import { NO_CHECKSUM } from '../refs/ref-table.js';
+import type { Subtransaction } from '../refs/subtransaction.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { checkBranch, findRepository, parseName } from './names.js';
+import { describeAfterWrite } from './repository-views.js';
+import { submitAtomic } from './submit.js';
+
+export interface NewRepository {
+  name: string;
+  head?: RefName;
+  objectFormat?: ObjectFormat;
+  replicationFactor?: number;
+}
+
+/** A repository that is yet to be created, with its ID and placement. Nothing is stored. */
+export function planRepository({ cluster, options }: Coordinator, wanted: NewRepository): RepositoryRecord {
+  return {
+    id: randomBytes(16).toString('hex'),
+    name: parseName(wanted.name),
+    objectFormat: wanted.objectFormat ?? 'sha1',
+    head: checkBranch(wanted.head ?? `${BRANCH_PREFIX}main`, options.limits),
+    replicas: cluster.place(wanted.replicationFactor),
+    ...{
+      epoch: 0,
+      generation: 0,
+      checksum: NO_CHECKSUM,
+      round: '',
+      logFloor: 0,
+      createdAt: Date.now(),
+      deletedAt: null,
+    },
+  };
+}
+
+/** The decision claims the name. Until then the repository's row is invisible. */
+export async function createPlanned(
+  coordinator: Coordinator,
+  planned: RepositoryRecord,
+  caller: Caller,
+): Promise<Outcome> {
+  const { store, cluster, vetting } = coordinator;
+  const { id, name, head, objectFormat, replicas } = planned;
+  if (await store.byName(name)) throw nameTaken(name);
+  await cluster.requireQuorum(replicas);
+  await store.reserve(planned);
+  vetting.trust(id);
+  const creation = { updates: [], create: objectFormat, name, head: { new: head } };
+  return (await submitAtomic(coordinator, planned, creation, { ...caller, type: 'create' })).outcome;
+}
+
+export function createRepository(
+  coordinator: Coordinator,
+  wanted: NewRepository,
+  caller: Caller,
+): Promise<RepositoryView> {
+  return coordinator.idempotency.once(
+    caller,
+    async () => createPlanned(coordinator, planRepository(coordinator, wanted), caller),
+    ({ repoId }) => describeAfterWrite(coordinator, repoId),
+  );
+}
+
+/** Renames the repository, moves its HEAD, or does both at once. */
+export function updateRepository(
+  coordinator: Coordinator,
+  repo: string,
+  { name, head }: { name?: string; head?: RefName },
+  caller: Caller,
+): Promise<RepositoryView> {
+  return change(coordinator, repo, name === undefined ? 'head' : 'rename', caller, () => ({
+    name: name === undefined ? undefined : parseName(name),
+    head: head === undefined ? undefined : { new: checkBranch(head, coordinator.options.limits) },
+  }));
+}
+
+/** Frees the name at once. The replicas stay on disk, marked as deleted. */
+export function deleteRepository(coordinator: Coordinator, repo: string, caller: Caller): Promise<RepositoryView> {
+  return change(coordinator, repo, 'delete', caller, () => ({ delete: true }));
+}
+
+function change(
+  coordinator: Coordinator,
+  repo: string,
+  type: Write['type'],
+  caller: Caller,
+  what: () => Omit<Subtransaction, 'updates'>,
+): Promise<RepositoryView> {
+  const run = async (): Promise<Outcome> => {
+    const subtransaction = { updates: [], ...what() };
+    const record = await findRepository(coordinator, repo);
+    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type })).outcome;
+  };
+  return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+}

@@ -1,0 +1,100 @@
+import type { ReplicaView, RepositoryList, RepositoryView } from '../api/types.js';
+import { atMost, ignore } from '../common/async.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { stateOf } from '../coordinator/reads.js';
+import { classify, inventory } from '../coordinator/replica-state.js';
+import { noSuchRepository } from '../coordinator/writer.js';
+import { shortBranchName } from '../git/ref-name.js';
+import { type Report, replicaPath } from '../rpc/contract.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { lookUpRepository } from './names.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+
+/** Right after a write, the last replica is usually a few milliseconds from current. */
+const TRAILING_WAIT_MS = 1000;
+const DEFAULT_LIMIT = 100;
+const MAX_LIMIT = 1000;
+
+/** Has every replica read its refs from disk again. */
+export async function showRepository(coordinator: Coordinator, repo: string): Promise<RepositoryView> {
+  const record = await lookUpRepository(coordinator, repo);
+  if (!record) throw noSuchRepository(repo);
+  await trailingReplicas(coordinator, record.id);
+  const request = { repo: record.id, state: stateOf(record) };
+  return viewOf(coordinator, record, (node) =>
+    coordinator.cluster
+      .node(node)
+      .call('inspect', request)
+      .catch(() => undefined),
+  );
+}
+
+/** Does not wait long for a replica that is slow, which then shows as offline. */
+export async function describeAfterWrite(coordinator: Coordinator, id: string): Promise<RepositoryView> {
+  const record = await coordinator.store.byId(id);
+  if (!record) throw noSuchRepository(`id:${id}`);
+  await trailingReplicas(coordinator, id);
+  return viewOf(coordinator, record, async (node) => {
+    let reports: Report[] = [];
+    const asking = coordinator.cluster.node(node).call('inventory', { repos: [id] });
+    await atMost(
+      TRAILING_WAIT_MS,
+      asking.then((answer) => {
+        reports = answer;
+      }, ignore),
+    );
+    return reports[0];
+  });
+}
+
+export async function listRepositories(
+  coordinator: Coordinator,
+  {
+    prefix = '',
+    deleted = false,
+    limit: asked = DEFAULT_LIMIT,
+    cursor,
+  }: PageQuery & { prefix?: string; deleted?: boolean },
+): Promise<RepositoryList> {
+  const limit = Math.min(asked, MAX_LIMIT);
+  const [name = '', id = ''] = cursor === undefined ? [] : fromCursor(cursor, /^[!-~]+ [0-9a-f]+$/).split(' ');
+  const found = await coordinator.store.list({ prefix, deleted, after: { name, id }, limit: limit + 1 });
+  const records = found.slice(0, limit);
+  const reports = await inventory(coordinator.cluster.nodes, records);
+  const repos = await Promise.all(
+    records.map((record) => viewOf(coordinator, record, async (node) => reports(record, node))),
+  );
+  const last = records.at(-1);
+  return { repos, next: last && found.length > limit ? toCursor(`${last.name} ${last.id}`) : undefined };
+}
+
+function trailingReplicas({ writers }: Coordinator, id: string): Promise<void> {
+  return atMost(TRAILING_WAIT_MS, Promise.all(writers.get(id)?.lanes.map((lane) => lane.drained()) ?? []));
+}
+
+async function viewOf(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  reportOf: (node: string) => Promise<Report | undefined>,
+): Promise<RepositoryView> {
+  const { id, name, objectFormat, generation, checksum, createdAt, deletedAt } = record;
+  const replicaOn = async (node: string): Promise<ReplicaView> => {
+    const report = await reportOf(node);
+    const state = await classify(coordinator, record, node, report);
+    if (state !== 'current' && state !== 'offline') void coordinator.upkeep.check(id, coordinator.cluster.node(node));
+    const known = report?.condition === 'missing' ? undefined : report;
+    return {
+      node,
+      state,
+      generation: known?.generation ?? null,
+      checksum: known?.checksum ?? null,
+      path: replicaPath(id),
+    };
+  };
+  return {
+    ...{ id, name, defaultBranch: shortBranchName(record.head), objectFormat, generation, checksum },
+    createdAt: new Date(createdAt).toISOString(),
+    deletedAt: deletedAt === null ? undefined : new Date(deletedAt).toISOString(),
+    replicas: await Promise.all(record.replicas.map(replicaOn)),
+  };
+}
