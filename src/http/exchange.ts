@@ -1,0 +1,26 @@
+import type { FastifyReply } from 'fastify';
+import { ComitiaError } from '../common/errors.js';
+
+/** Aborts if the client leaves before it has the whole answer. */
+export function signalOf({ raw }: FastifyReply): AbortSignal {
+  const client = new AbortController();
+  const check = (): void => {
+    if (!raw.writableFinished) client.abort(new ComitiaError('invalid', 'the client has hung up'));
+  };
+  if (raw.destroyed) check();
+  else raw.once('close', check);
+  return client.signal;
+}
+
+/** Takes the response over from the framework, unless that has been done. Until then an error can still set the status. */
+export function beginStream(reply: FastifyReply, type: string): FastifyReply['raw'] {
+  if (!reply.raw.headersSent) {
+    reply.hijack();
+    reply.raw.writeHead(200, {
+      'content-type': type,
+      'cache-control': 'no-store',
+      'x-content-type-options': 'nosniff',
+    });
+  }
+  return reply.raw;
+}

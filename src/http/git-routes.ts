@@ -1,0 +1,137 @@
+import type { IncomingMessage } from 'node:http';
+import { type Duplex, Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { createGunzip } from 'node:zlib';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import { ignore } from '../common/async.js';
+import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
+import { limited, sendOn } from '../common/streams.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { type Service, servicePreamble } from '../git/advertisement.js';
+import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
+import { requestTooLarge } from '../git/upload-pack.js';
+import { advertiseFetch, type Fetch, serveFetchRequest } from '../operations/fetch.js';
+import { advertiseForPush, type Push, receivePush } from '../operations/push.js';
+import { beginStream, signalOf } from './exchange.js';
+
+/** How long a client that is still sending may go on after its answer, so that it gets to read that. */
+const LINGER_MS = 2000;
+
+const ROUTE = /^(?<repo>.+)\/(?<action>info\/refs|git-upload-pack|git-receive-pack)$/s;
+
+type GitRequest = FastifyRequest<{ Params: { '*': string }; Querystring: { service?: string } }>;
+
+/** Git's smart HTTP protocol. */
+export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void {
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _body, done) => done(null));
+  app.all('/*', async (request: GitRequest, reply) => {
+    const path = request.params['*'];
+    const { repo = '', action } = ROUTE.exec(path)?.groups ?? {};
+    if (/\.git\/info\/lfs(\/|$)/.test(path)) {
+      return reply
+        .code(501)
+        .type('application/vnd.git-lfs+json')
+        .send(JSON.stringify({ message: 'Git LFS is not served' }));
+    }
+    const signal = signalOf(reply);
+    const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
+    const push: Push = { repo, actor: request.actor, mayCreate: true, signal };
+
+    if (action === 'info/refs' && request.method === 'GET') {
+      const { service } = request.query;
+      if (service !== 'git-upload-pack' && service !== 'git-receive-pack') {
+        throw new ComitiaError(
+          'invalid',
+          "only Git's smart HTTP protocol is served: ask for git-upload-pack or git-receive-pack",
+        );
+      }
+      const body =
+        service === 'git-upload-pack'
+          ? await advertiseFetch(coordinator, fetch)
+          : Buffer.concat([toBytes(servicePreamble(service)), await advertiseForPush(coordinator, push)]);
+      return reply.type(`application/x-${service}-advertisement`).send(body);
+    }
+    if (request.method !== 'POST' || (action !== 'git-upload-pack' && action !== 'git-receive-pack'))
+      return reply.callNotFound();
+
+    const raw: AsyncIterableIterator<Buffer> = request.raw.iterator({ destroyOnReturn: false });
+    try {
+      const body = decodedBody(request, action, raw);
+      await (action === 'git-upload-pack'
+        ? uploadPack(coordinator, fetch, body, reply)
+        : receivePack(coordinator, push, body, reply));
+    } finally {
+      void discardRest(request.raw, raw);
+    }
+    return reply;
+  });
+}
+
+async function uploadPack(
+  coordinator: Coordinator,
+  fetch: Fetch,
+  input: AsyncIterable<Buffer>,
+  reply: FastifyReply,
+): Promise<void> {
+  const { bodyBytes } = coordinator.options.limits;
+  const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-upload-pack-result');
+  const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
+  try {
+    for await (const chunk of serveFetchRequest(coordinator, fetch, body))
+      await sendOn(response(), chunk, fetch.signal);
+    response().end();
+  } catch (error) {
+    if (reply.raw.headersSent) {
+      // Git has said why it failed. In any other case, the client must not take the answer for complete.
+      if (hasReason(error, 'git')) reply.raw.end();
+      else reply.raw.destroy();
+    } else if (error instanceof ComitiaError && (error.code === 'unavailable' || error.code === 'overloaded')) {
+      // Of a failed POST, Git shows only the status.
+      response().end(toBytes(packet(`ERR ${messageLine(error.message)}`)));
+    } else {
+      throw error;
+    }
+  }
+}
+
+async function receivePack(
+  coordinator: Coordinator,
+  push: Push,
+  input: AsyncIterable<Buffer>,
+  reply: FastifyReply,
+): Promise<void> {
+  const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-receive-pack-result');
+  try {
+    await receivePush(coordinator, push, { input, send: (bytes) => response().write(bytes), duplex: false });
+  } catch (error) {
+    if (!reply.raw.headersSent) throw error;
+    if (ComitiaError.from(error).code === 'internal') reply.log.error({ err: error }, 'push failed');
+  }
+  response().end();
+}
+
+/** It reads `raw` without ever closing it, since that would close the connection before the answer is out. */
+async function* decodedBody(
+  { headers }: FastifyRequest,
+  service: Service,
+  raw: AsyncIterator<Buffer>,
+): AsyncGenerator<Buffer> {
+  const type = `application/x-${service}-request`;
+  if (headers['content-type'] !== type) throw malformed(`its Content-Type must be ${type}`);
+  const encoding = headers['content-encoding'] ?? 'identity';
+  if (!['identity', 'gzip', 'x-gzip'].includes(encoding)) throw malformed('its Content-Encoding must be gzip, or none');
+  const bytes = { [Symbol.asyncIterator]: (): AsyncIterator<Buffer> => ({ next: () => raw.next() }) };
+  try {
+    yield* encoding === 'identity' ? bytes : Readable.from(bytes).compose<Duplex>(createGunzip());
+  } catch (error) {
+    throw malformed(`its body breaks off (${messageOf(error)})`);
+  }
+}
+
+async function discardRest(request: IncomingMessage, raw: AsyncIterator<Buffer>): Promise<void> {
+  const { socket } = request;
+  const timer = setTimeout(() => socket.destroySoon(), LINGER_MS);
+  while ((await raw.next().catch(ignore))?.done === false);
+  clearTimeout(timer);
+}

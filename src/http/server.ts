@@ -1,0 +1,87 @@
+import { createServer } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
+import type { AddressInfo } from 'node:net';
+import { type FastifyBaseLogger, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
+import type { Logger } from 'pino';
+import { ComitiaError, messageOf } from '../common/errors.js';
+import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { apiRoutes } from './api-routes.js';
+import { authenticate } from './auth.js';
+import { sendError, toComitiaError } from './errors.js';
+import { gitRoutes } from './git-routes.js';
+
+export interface HttpOptions {
+  coordinator: Coordinator;
+  listen: Address;
+  tls: Tls;
+  adminTokens: string[];
+  /** The start of the Git URLs in answers. By default, whatever the client called. */
+  publicUrl: string | undefined;
+  logger: Logger;
+}
+
+const API_PREFIX = '/api/v1';
+const HEALTH_ROUTES = ['/healthz', '/readyz'];
+/** Longer than the 60 s for which load balancers commonly reuse a connection. */
+const KEEP_ALIVE_MS = 72_000;
+
+export async function startHttp({
+  coordinator,
+  listen,
+  tls,
+  adminTokens,
+  publicUrl,
+  logger,
+}: HttpOptions): Promise<Listener> {
+  const { limits } = coordinator.options;
+  const fail = (caught: unknown, { url, routeOptions }: FastifyRequest, reply: FastifyReply): FastifyReply => {
+    const error = toComitiaError(caught, limits);
+    if (error.code === 'internal') logger.error({ err: caught, route: routeOptions.url }, 'request failed');
+    return sendError(reply, error, url.startsWith(`${API_PREFIX}/`) || HEALTH_ROUTES.includes(url) ? 'json' : 'text');
+  };
+
+  const app = fastify({
+    loggerInstance: logger.child({}, { level: 'error' }) as FastifyBaseLogger,
+    serverFactory: (handler) => {
+      // A transfer has no time limit while its bytes move.
+      const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS };
+      const server = tls.identity
+        ? createTlsServer({ ...timeouts, ...tls.identity }, handler)
+        : createServer(timeouts, handler);
+      return server.setTimeout(limits.idleMs);
+    },
+    bodyLimit: limits.bodyBytes,
+    routerOptions: { maxParamLength: 2048 },
+    return503OnClosing: false,
+    frameworkErrors: fail,
+  });
+  app.setErrorHandler(fail);
+  app.setNotFoundHandler(({ method, url }) => {
+    throw new ComitiaError('not_found', `there is no route ${method} ${url.split('?')[0]}`);
+  });
+  app.decorateRequest('actor');
+  app.addHook('onRequest', async (request, reply) => {
+    reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
+    if (!HEALTH_ROUTES.includes(request.routeOptions.url ?? ''))
+      request.actor = authenticate(request.headers.authorization, adminTokens);
+  });
+
+  app.get('/healthz', async () => ({ status: 'ok' }));
+  app.get('/readyz', () => coordinator.checkReady().then(() => ({ status: 'ready' })));
+  app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl), { prefix: API_PREFIX });
+  app.register(async (scope) => gitRoutes(scope, coordinator));
+
+  try {
+    await app.listen(listen);
+  } catch (error) {
+    throw new Error(`cannot listen on ${formatAddress(listen)}: ${messageOf(error)}`);
+  }
+  const close = async (): Promise<void> => {
+    // A connection that is busy now would otherwise stay open until its keep-alive ends.
+    const timer = setInterval(() => app.server.closeIdleConnections(), 50);
+    await app.close();
+    clearInterval(timer);
+  };
+  return { address: { host: listen.host, port: (app.server.address() as AddressInfo).port }, close };
+}
