@@ -3,7 +3,8 @@
  * product's classes with them. The product itself has no switch for faults.
  *
  * A trap is `{id, at: 'before' | 'after', method: 'folder/file:Class.method', action, skip?, matching?}`. It springs
- * once, on the first call whose arguments' JSON includes `matching`, after `skip` such calls.
+ * once, on the first call whose arguments' JSON includes `matching`, after `skip` such calls. The action `watch` only
+ * reports the call, and so suits a synchronous method too.
  */
 
 const holds = new Map();
@@ -36,13 +37,17 @@ async function set(trap) {
   };
   prototype[name] = function (...args) {
     const matches = !trap.matching || JSON.stringify(args).includes(trap.matching);
-    return matches && skip-- === 0 ? springIn(this, args) : original.apply(this, args);
+    if (!matches || skip-- !== 0) return original.apply(this, args);
+    if (trap.action !== 'watch') return springIn(this, args);
+    process.send({ sprung: trap.id });
+    return original.apply(this, args);
   };
   process.send({ set: trap.id });
 }
 
 process.on('message', (message) => {
   if (message.trap) set(message.trap).catch((error) => process.send({ set: message.trap.id, error: error.message }));
+  else if (message.usage) process.send({ usage: process.resourceUsage() });
   else holds.get(message.release)?.();
 });
 // A test run that dies leaves no server behind.

@@ -72,6 +72,13 @@ export class Server {
     await this.start();
   }
 
+  /** The most memory that the process has held, in bytes. */
+  async peakMemory() {
+    this.#child.send({ usage: true });
+    const [{ usage }] = await once(this.#child, 'message');
+    return usage.maxRSS * 1024;
+  }
+
   /** Sets a trap, as faults.js describes. Returns `sprung`, a promise, and `release` for a trap that holds. */
   async trap(at, method, action, options = {}) {
     const child = this.#child;

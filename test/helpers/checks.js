@@ -1,0 +1,21 @@
+import { expect } from 'vitest';
+import { until } from './wait.js';
+
+/** Once the cluster has settled, Git finds exactly these refs, and no fault, on the disk of every running node. */
+export async function expectOnEveryDisk(cluster, name, refs) {
+  const replicas = await cluster.settled(name);
+  expect(replicas).toHaveLength(cluster.nodes.length);
+  for (const [index, replica] of replicas.entries()) {
+    if (!cluster.nodes[index].isRunning) continue;
+    expect(await replica.refs()).toEqual(refs);
+    await replica.git('fsck', '--strict', '--no-dangling');
+  }
+  expect(await cluster.refs(name)).toEqual(refs);
+}
+
+/** Starts whatever a test has left dead, and waits until the coordinator sees every node. */
+export async function revive(cluster) {
+  const servers = [...cluster.nodes, cluster.coordinator];
+  await Promise.all(servers.filter((server) => !server.isRunning).map((server) => server.start()));
+  await until('every node is healthy', async () => (await cluster.ok('GET', '/cluster')).nodes.every((node) => node.healthy));
+}
