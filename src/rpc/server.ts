@@ -69,7 +69,10 @@ export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcS
         if (request.done) return;
         await handler(request.value, { input, signal, send: (message) => sendOn(call, { message }, signal) });
       };
-      void serve(method, call, handle).then((error) => (error ? call.end({ message: error }) : call.end()));
+      void serve(method, call, handle).then((error) => {
+        if (error) call.write({ message: error });
+        call.end();
+      });
     };
     server.register(methodPath(method), duplex, serialize, decode, 'bidi');
   }
