@@ -8,12 +8,13 @@ export interface WorkerOptions {
 }
 export type WorkerRequest = { sql: string; parameters: readonly unknown[] } | 'close';
 export type WorkerReply = { rows: unknown[]; changes: number } | { error: string };
+type Prepared = { statement: Database.Statement; reads: boolean };
 
 const BUSY_TIMEOUT_MS = 3000;
 const CACHED_STATEMENTS = 200;
 
 const { path, exclusive } = workerData as WorkerOptions;
-const statements = new Map<string, { statement: Database.Statement; reads: boolean }>();
+const statements = new Map<string, Prepared>();
 let database: Database.Database | undefined;
 
 function open(): Database.Database {
@@ -25,21 +26,38 @@ function open(): Database.Database {
   return opened;
 }
 
-function execute(sql: string, parameters: readonly unknown[]): WorkerReply {
-  database ??= open();
-  // After some failures, such as a full disk, SQLite has rolled back by itself.
-  if (sql === 'rollback' && !database.inTransaction) return { rows: [], changes: 0 };
+function prepare(db: Database.Database, sql: string): Prepared {
   let prepared = statements.get(sql);
   if (!prepared) {
     if (statements.size >= CACHED_STATEMENTS) statements.clear();
-    const statement = database.prepare(sql);
+    const statement = db.prepare(sql);
     prepared = { statement, reads: statement.columns().length > 0 };
     statements.set(sql, prepared);
   }
-  const { statement, reads } = prepared;
-  return reads
-    ? { rows: statement.all(parameters), changes: 0 }
-    : { rows: [], changes: statement.run(parameters).changes };
+  return prepared;
+}
+
+/**
+ * libsql leaves a prepared statement running when it finds the database locked, and SQLite then commits no later
+ * write. So the lock is only ever taken by `exec`, and a prepared statement writes only inside a transaction.
+ */
+function execute(db: Database.Database, sql: string, parameters: readonly unknown[]): WorkerReply {
+  if (['begin immediate', 'commit', 'rollback'].includes(sql)) {
+    // After some failures, such as a full disk, SQLite has rolled back by itself.
+    if (sql !== 'rollback' || db.inTransaction) db.exec(sql);
+    return { rows: [], changes: 0 };
+  }
+  const { statement, reads } = prepare(db, sql);
+  if (reads) return { rows: statement.all(parameters), changes: 0 };
+  if (db.inTransaction) return { rows: [], changes: statement.run(parameters).changes };
+  db.exec('begin immediate');
+  try {
+    const reply = execute(db, sql, parameters);
+    db.exec('commit');
+    return reply;
+  } finally {
+    execute(db, 'rollback', []);
+  }
 }
 
 parentPort?.on('message', (request: WorkerRequest) => {
@@ -49,7 +67,8 @@ parentPort?.on('message', (request: WorkerRequest) => {
     return;
   }
   try {
-    parentPort?.postMessage(execute(request.sql, request.parameters));
+    database ??= open();
+    parentPort?.postMessage(execute(database, request.sql, request.parameters));
   } catch (error) {
     parentPort?.postMessage({ error: messageOf(error) });
   }
