@@ -113,8 +113,8 @@ export class Sandbox {
   }
 
   /** Adds a commit to the repository in the sandbox's own folder, and returns its ID. */
-  async commit(message, initOptions = []) {
-    await this.git(['init', '-q', '-b', 'main', ...initOptions]);
+  async commit(message) {
+    await this.git(['init', '-q', '-b', 'main']);
     await this.git(['commit', '-q', '--allow-empty', '-m', message]);
     return this.git(['rev-parse', 'HEAD']);
   }
