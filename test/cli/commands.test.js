@@ -94,7 +94,8 @@ describe('repo', () => {
     await succeeds(['ref', 'write', 'renamed', 'refs/tags/v1', 'main']);
     await follower.printed(/refs\/tags\/v1/);
     await succeeds(['repo', 'delete', 'renamed']);
-    const { stdout } = await follower.done;
+    const { status, stdout } = await follower.done;
+    expect(status).toBe(0);
     expect(stdout.match(/refs\/\S+|name renamed/g)).toEqual(['refs/heads/main', 'name renamed', 'refs/tags/v1']);
   });
 

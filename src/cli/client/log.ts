@@ -41,11 +41,17 @@ export function addLogCommand(group: Command): void {
       show(flags, page, () => printTable([HEADER, ...rowsOf(page)], WIDTHS));
       if (!followed) return;
 
-      let after = flags.after ?? followed.generation;
-      while (page.entries.at(-1)?.type !== 'delete') {
-        after = page.entries.at(-1)?.generation ?? after;
+      let after = page.entries.at(-1)?.generation ?? flags.after ?? followed.generation;
+      for (;;) {
         page = await client.log(target, { after, wait: WAIT_SECONDS });
-        if (page.entries.length > 0) show(flags, page, () => printTable(rowsOf(page), WIDTHS));
+        const last = page.entries.at(-1);
+        if (last) {
+          show(flags, page, () => printTable(rowsOf(page), WIDTHS));
+          after = last.generation;
+        } else {
+          const { deletedAt, generation } = await client.repository(target);
+          if (deletedAt && after >= generation) return;
+        }
       }
     });
 }
