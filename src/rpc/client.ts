@@ -1,10 +1,10 @@
-import { Client, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
-import { ignore, onAbort } from '../common/async.js';
+import { Client, type ClientDuplexStream, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
+import { abortable, ignore, onAbort } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { formatAddress, type Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
 import type { Calls, Peer, Streams } from './contract.js';
-import { credentialOf, decode, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
+import { credentialOf, decode, END_OF_INPUT, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
 
 export interface Membership {
   clusterId: string;
@@ -13,6 +13,9 @@ export interface Membership {
 }
 
 export type StreamInput<M extends keyof Streams> = AsyncIterable<Streams[M]['input']> | Iterable<Streams[M]['input']>;
+
+const HANG_UP_MS = 2000;
+const LEFT = new ComitiaError('unavailable', 'the call has ended');
 
 /** A connection to one node. A failure of the connection itself has the reason `unreachable`. */
 export class RpcClient {
@@ -64,7 +67,7 @@ export class RpcClient {
     });
   }
 
-  /** Both directions have back-pressure. Leaving the loop, or an error from `input`, cancels the call. */
+  /** Both directions have back-pressure. Leaving the loop, or an error from `input`, ends the call. */
   async *stream<M extends keyof Streams>(
     method: M,
     request: Streams[M]['request'],
@@ -78,33 +81,37 @@ export class RpcClient {
       decode,
       this.#metadata,
     );
-    const ended = new AbortController();
-    const end = (reason?: unknown): void => {
-      ended.abort(reason);
-      call.cancel();
+    const messages: AsyncIterator<{ message: unknown }> = call.iterator({ destroyOnReturn: false });
+    const left = new AbortController();
+    const leave = (reason?: unknown): void => {
+      if (left.signal.aborted) return;
+      left.abort(reason ?? LEFT);
+      forget();
+      void this.#hangUp(call, messages);
     };
     call.on('error', ignore);
     this.#underWay.add(call);
-    const forget = onAbort(signal, () => end(signal?.reason));
     const pump = async (): Promise<void> => {
       call.write(request);
-      for await (const message of input)
-        await sendOn(call, message, ended.signal).catch(() => ended.signal.throwIfAborted());
-      call.end();
+      for await (const message of input) await sendOn(call, message, left.signal);
+      await sendOn(call, END_OF_INPUT, left.signal);
     };
-    pump().catch(end);
+    const forget = onAbort(signal, () => leave(signal?.reason));
+    pump().catch((error: unknown) => {
+      // How the call itself has failed is for the reading side to tell.
+      if (!(error instanceof Error && 'metadata' in error)) leave(error);
+    });
     try {
-      for await (const { message } of call) {
-        if (message instanceof ComitiaError) throw message;
-        yield message;
+      for (;;) {
+        const { done, value } = await abortable(messages.next(), left.signal);
+        if (done) return;
+        if (value.message instanceof ComitiaError) throw value.message;
+        yield value.message as Streams[M]['output'];
       }
     } catch (error) {
-      if (error instanceof ComitiaError) throw error;
-      throw ended.signal.aborted ? ended.signal.reason : this.#broken(error);
+      throw error instanceof ComitiaError || left.signal.aborted ? error : this.#broken(error);
     } finally {
-      forget();
-      this.#underWay.delete(call);
-      end();
+      leave();
     }
   }
 
@@ -113,6 +120,18 @@ export class RpcClient {
     this.#closedBecause ??= because;
     for (const call of this.#underWay) call.cancel();
     this.#client.close();
+  }
+
+  /**
+   * Closes this side, which tells the node to stop, and drops what is still coming. Cancelling is only for a node that
+   * does not react: after a burst of a thousand cancelled streams, HTTP/2 takes them for an attack and drops the connection.
+   */
+  async #hangUp(call: ClientDuplexStream<unknown, unknown>, messages: AsyncIterator<unknown>): Promise<void> {
+    const timer = setTimeout(() => call.cancel(), HANG_UP_MS);
+    call.end();
+    while ((await messages.next().catch(ignore))?.done === false);
+    clearTimeout(timer);
+    this.#underWay.delete(call);
   }
 
   #checkOpen(signal: AbortSignal | undefined): void {

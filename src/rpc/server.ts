@@ -1,3 +1,4 @@
+import { PassThrough } from 'node:stream';
 import {
   type Metadata,
   Server,
@@ -14,7 +15,7 @@ import { ComitiaError } from '../common/errors.js';
 import { isAccepted } from '../common/secrets.js';
 import { sendOn } from '../common/streams.js';
 import type { CallHandlers, StreamHandlers } from './contract.js';
-import { credentialOf, decode, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
+import { credentialOf, decode, END_OF_INPUT, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
 
 export interface RpcServerOptions {
   calls: CallHandlers;
@@ -27,6 +28,8 @@ export interface RpcServerOptions {
 
 type Box = { message: unknown };
 
+const CALLER_LEFT = new ComitiaError('unavailable', 'the caller has left');
+
 export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcServerOptions): Server {
   const server = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
   const serialize = ({ message }: Box): Buffer => encode(message);
@@ -36,9 +39,9 @@ export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcS
     method: string,
     call: ServerUnaryCall<Box, Box> | ServerDuplexStream<Box, Box>,
     handle: (signal: AbortSignal) => Promise<unknown>,
+    caller = new AbortController(),
   ): Promise<unknown> {
-    const caller = new AbortController();
-    const leave = (): void => caller.abort();
+    const leave = (): void => caller.abort(CALLER_LEFT);
     call.on('cancelled', leave);
     try {
       await admit(header(call.metadata, Header.cluster), header(call.metadata, Header.node));
@@ -63,13 +66,15 @@ export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcS
   for (const [method, handler] of Object.entries(streams)) {
     const duplex = (call: ServerDuplexStream<Box, Box>): void => {
       call.on('error', ignore);
+      const caller = new AbortController();
+      const input = inputOf(call, caller);
       const handle = async (signal: AbortSignal): Promise<void> => {
-        const input = messagesOf(call);
         const request = await input.next();
         if (request.done) return;
         await handler(request.value, { input, signal, send: (message) => sendOn(call, { message }, signal) });
       };
-      void serve(method, call, handle).then((error) => {
+      void serve(method, call, handle, caller).then((error) => {
+        caller.abort(CALLER_LEFT);
         if (error) call.write({ message: error });
         call.end();
       });
@@ -79,8 +84,21 @@ export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcS
   return server;
 }
 
-async function* messagesOf(call: ServerDuplexStream<Box, Box>): AsyncGenerator<never> {
-  for await (const { message } of call.iterator({ destroyOnReturn: false })) yield message as never;
+/** It reads a little ahead of the handler, and so sees the caller leave even when the handler wants no input. */
+function inputOf(call: ServerDuplexStream<Box, Box>, caller: AbortController): AsyncIterableIterator<never> {
+  const inbox = new PassThrough({ objectMode: true, highWaterMark: 2 }).on('error', ignore);
+  const pump = async (): Promise<void> => {
+    for await (const { message } of call.iterator({ destroyOnReturn: false })) {
+      if (message === END_OF_INPUT) inbox.end();
+      else await sendOn(inbox, message, caller.signal);
+    }
+  };
+  const leave = (): void => {
+    caller.abort(CALLER_LEFT);
+    inbox.destroy(CALLER_LEFT);
+  };
+  pump().then(leave, leave);
+  return inbox.iterator({ destroyOnReturn: false }) as AsyncIterableIterator<never>;
 }
 
 function header(metadata: Metadata, name: string): string {

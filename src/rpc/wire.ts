@@ -3,9 +3,13 @@ import type { ChannelOptions } from '@grpc/grpc-js';
 import { ComitiaError } from '../common/errors.js';
 
 /** A message's first byte says what follows. Errors travel as messages, since gRPC's trailers are too small. */
-const Tag = { bytes: 0, json: 1, error: 2 } as const;
+const Tag = { bytes: 0, json: 1, error: 2, end: 3 } as const;
+
+/** A caller ends its input with this, since closing its side of a stream means that it has left. */
+export const END_OF_INPUT = Symbol('end of input');
 
 export function encode(message: unknown): Buffer {
+  if (message === END_OF_INPUT) return Buffer.of(Tag.end);
   if (Buffer.isBuffer(message)) return Buffer.concat([Buffer.of(Tag.bytes), message]);
   const [tag, body] = message instanceof ComitiaError ? [Tag.error, message.toBody()] : [Tag.json, message];
   return Buffer.from(String.fromCharCode(tag) + JSON.stringify(body));
@@ -13,6 +17,7 @@ export function encode(message: unknown): Buffer {
 
 /** gRPC takes a null for the end of a stream, so what is decoded comes in a box. */
 export function decode(bytes: Buffer): { message: unknown } {
+  if (bytes[0] === Tag.end) return { message: END_OF_INPUT };
   if (bytes[0] === Tag.bytes) return { message: bytes.subarray(1) };
   const body = JSON.parse(bytes.toString('utf8', 1));
   return { message: bytes[0] === Tag.error ? ComitiaError.fromBody(body) : body };
