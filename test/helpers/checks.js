@@ -17,5 +17,7 @@ export async function expectOnEveryDisk(cluster, name, refs) {
 export async function revive(cluster) {
   const servers = [...cluster.nodes, cluster.coordinator];
   await Promise.all(servers.filter((server) => !server.isRunning).map((server) => server.start()));
-  await until('every node is healthy', async () => (await cluster.ok('GET', '/cluster')).nodes.every((node) => node.healthy));
+  await until('every node is healthy', async () =>
+    (await cluster.ok('GET', '/cluster')).nodes.every((node) => node.healthy),
+  );
 }

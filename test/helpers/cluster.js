@@ -110,14 +110,18 @@ export class Cluster {
   }
 
   /** Waits until the replica on every running node is current. Returns the replicas on disk, in the nodes' order. */
-  async settled(name) {
+  async settled(name, timeoutMs) {
     const nodeOf = (replica) => this.nodes.find((node) => node.name === replica.node);
-    const { replicas } = await until(`the replicas of ${name} are current`, async () => {
-      const view = await this.ok('GET', `/repos/${encodeURIComponent(name)}`);
-      const lagging = view.replicas.filter((replica) => replica.state !== 'current' && nodeOf(replica).isRunning);
-      if (lagging.length > 0) throw new Error(JSON.stringify(lagging));
-      return view;
-    });
+    const { replicas } = await until(
+      `the replicas of ${name} are current`,
+      async () => {
+        const view = await this.ok('GET', `/repos/${encodeURIComponent(name)}`);
+        const lagging = view.replicas.filter((replica) => replica.state !== 'current' && nodeOf(replica).isRunning);
+        if (lagging.length > 0) throw new Error(JSON.stringify(lagging));
+        return view;
+      },
+      timeoutMs,
+    );
     return replicas.map((replica) => new Repo(join(nodeOf(replica).dir, replica.path)));
   }
 
