@@ -1,0 +1,19 @@
+/**
+ * `*` stops at a slash and `**` crosses it. Every other character stands for itself. It never backtracks, so the time
+ * is at most the product of the two lengths.
+ */
+export function matchesGlob(pattern: string, text: string): boolean {
+  // Whether the pattern so far matches the first so many characters.
+  const reached = new Uint8Array(text.length + 1).fill(1, 0, 1);
+  for (const [token] of pattern.matchAll(/\*+|[^*]/g)) {
+    if (token[0] === '*') {
+      for (let end = 1; end <= text.length; end++) {
+        if (reached[end - 1] && (token.length > 1 || text[end - 1] !== '/')) reached[end] = 1;
+      }
+    } else {
+      for (let end = text.length; end > 0; end--) reached[end] = reached[end - 1] && text[end - 1] === token ? 1 : 0;
+      reached[0] = 0;
+    }
+  }
+  return reached[text.length] === 1;
+}
