@@ -12,7 +12,7 @@ export interface Connection {
 }
 
 export interface Call {
-  method: 'GET' | 'POST' | 'PATCH' | 'DELETE';
+  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   /** Below `/api/v1`, already percent-encoded. */
   path: string;
   query?: Record<string, string | number | boolean | undefined>;

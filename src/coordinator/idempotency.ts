@@ -1,11 +1,11 @@
 import { hash } from 'node:crypto';
+import type { Principal } from '../access/grant.js';
 import type { Actor } from '../api/types.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError, type ErrorCode, messageOf } from '../common/errors.js';
 import type { Answer, Claim, Store } from '../store/store.js';
 
-export interface Caller {
-  actor: Actor;
+export interface Caller extends Principal {
   /** Present when the request has an idempotency key. */
   claim?: Claim;
 }

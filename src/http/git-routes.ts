@@ -11,6 +11,7 @@ import { type Service, servicePreamble } from '../git/advertisement.js';
 import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
 import { requestTooLarge } from '../git/upload-pack.js';
 import { advertiseFetch, type Fetch, serveFetchRequest } from '../operations/fetch.js';
+import { reachRepository } from '../operations/names.js';
 import { advertiseForPush, type Push, receivePush } from '../operations/push.js';
 import { beginStream, signalOf } from './exchange.js';
 
@@ -27,7 +28,7 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
   app.all('/*', async (request: GitRequest, reply) => {
     const path = request.params['*'];
-    const { repo = '', action } = ROUTE.exec(path)?.groups ?? {};
+    const { repo: asked = '', action } = ROUTE.exec(path)?.groups ?? {};
     if (/\.git\/info\/lfs(\/|$)/.test(path)) {
       return reply
         .code(501)
@@ -35,8 +36,12 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
         .send(JSON.stringify({ message: 'Git LFS is not served' }));
     }
     const signal = signalOf(reply);
+    const { principal, query } = request;
+    const pushes = (action === 'info/refs' ? query.service : action) === 'git-receive-pack';
+    if (!action) return reply.callNotFound();
+    const repo = await reachRepository(coordinator, principal.grant, pushes ? 'write' : 'read', asked);
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
-    const push: Push = { repo, actor: request.actor, mayCreate: true, signal };
+    const push: Push = { repo, ...principal, mayCreate: principal.grant.create, signal };
 
     if (action === 'info/refs' && request.method === 'GET') {
       const { service } = request.query;

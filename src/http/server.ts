@@ -10,6 +10,7 @@ import { apiRoutes } from './api-routes.js';
 import { authenticate } from './auth.js';
 import { sendError, toComitiaError } from './errors.js';
 import { gitRoutes } from './git-routes.js';
+import { API_PREFIX } from './route.js';
 
 export interface HttpOptions {
   coordinator: Coordinator;
@@ -21,8 +22,6 @@ export interface HttpOptions {
   logger: Logger;
 }
 
-const API_PREFIX = '/api/v1';
-const HEALTH_ROUTES = ['/healthz', '/readyz'];
 /** Longer than the 60 s for which load balancers commonly reuse a connection. */
 const KEEP_ALIVE_MS = 72_000;
 
@@ -38,7 +37,7 @@ export async function startHttp({
   const fail = (caught: unknown, { url, routeOptions }: FastifyRequest, reply: FastifyReply): FastifyReply => {
     const error = toComitiaError(caught, limits);
     if (error.code === 'internal') logger.error({ err: caught, route: routeOptions.url }, 'request failed');
-    return sendError(reply, error, url.startsWith(`${API_PREFIX}/`) || HEALTH_ROUTES.includes(url) ? 'json' : 'text');
+    return sendError(reply, error, url.startsWith(`${API_PREFIX}/`) || routeOptions.config?.open ? 'json' : 'text');
   };
 
   const app = fastify({
@@ -60,16 +59,13 @@ export async function startHttp({
   app.setNotFoundHandler(({ method, url }) => {
     throw new ComitiaError('not_found', `there is no route ${method} ${url.split('?')[0]}`);
   });
-  app.decorateRequest('actor');
+  app.decorateRequest('principal');
   app.addHook('onRequest', async (request, reply) => {
     reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
-    if (!HEALTH_ROUTES.includes(request.routeOptions.url ?? ''))
-      request.actor = authenticate(request.headers.authorization, adminTokens);
+    if (!request.routeOptions.config.open) request.principal = authenticate(request.headers.authorization, adminTokens);
   });
 
-  app.get('/healthz', async () => ({ status: 'ok' }));
-  app.get('/readyz', () => coordinator.checkReady().then(() => ({ status: 'ready' })));
-  app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl), { prefix: API_PREFIX });
+  app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl));
   app.register(async (scope) => gitRoutes(scope, coordinator));
 
   try {

@@ -1,3 +1,4 @@
+import { refRefusal } from '../access/authorize.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -11,7 +12,7 @@ import { RefTable } from '../refs/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
 import type { Staged } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { findRepository } from './names.js';
+import { askedAs, findRepository } from './names.js';
 import type { Push } from './push.js';
 import { checkNames } from './refs.js';
 import { createPlanned, planRepository } from './repositories.js';
@@ -30,7 +31,7 @@ export async function applyPush(
 ): Promise<Refusals> {
   const { commands, atomic, shallow, format } = request;
   const { limits } = coordinator.options;
-  const record = found ?? planRepository(coordinator, { name: push.repo, objectFormat: format });
+  const record = found ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
   if (record.objectFormat !== format) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
   }
@@ -61,13 +62,13 @@ export async function applyPush(
       const head =
         defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ?? record.head;
       try {
-        await createPlanned(coordinator, { ...record, head }, { actor: push.actor });
+        await createPlanned(coordinator, { ...record, head }, { actor: push.actor, grant: push.grant });
       } catch (error) {
         if (!(error instanceof ComitiaError) || error.code !== 'exists') throw error;
         return await applyPush(
           coordinator,
           push,
-          await findRepository(coordinator, push.repo),
+          await findRepository(coordinator, record.name),
           request,
           spool,
           progress,
@@ -90,9 +91,9 @@ export async function applyPush(
 }
 
 /** What is wrong with a command whatever the repository holds. */
-function faultOf(command: PushCommand, { hideRefs }: Push, limits: Limits): string | undefined {
+function faultOf(command: PushCommand, { hideRefs, grant }: Push, limits: Limits): string | undefined {
   const { ref } = command;
-  const error = refNameError(ref, limits);
+  const error = refNameError(ref, limits) ?? refRefusal(grant, ref);
   if (error) return error.message;
   if (ref.split('/').length < 3 && !isZeroOid(command.new))
     return 'funny refname: a pushed ref needs two segments after refs/';

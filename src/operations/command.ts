@@ -8,14 +8,14 @@ import type { StagedPack } from '../coordinator/staged-pack.js';
 import { checkCommand } from '../git/command-policy.js';
 import type { Program } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { checkBranch, findRepository } from './names.js';
+import { checkBranch, findRepository, type Repo } from './names.js';
 import { checkNames } from './refs.js';
 import { submitAtomic } from './submit.js';
 
 /** Runs an allowed Git command on every replica. Its changes apply together, and only if Git exits with 0. */
 export function runGitCommand(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   args: string[],
   stdin: string,
   caller: Caller,

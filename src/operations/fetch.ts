@@ -18,11 +18,11 @@ import {
 } from '../git/upload-pack.js';
 import type { RefQuery } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { findRepository } from './names.js';
+import { findRepository, type Repo } from './names.js';
 import { snapshotRefs } from './refs.js';
 
 export interface Fetch {
-  repo: string;
+  repo: Repo;
   options: FetchOptions;
   signal: AbortSignal;
 }

@@ -5,7 +5,7 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import { noSuchRepository } from '../coordinator/writer.js';
 import { refField, shortBranchName } from '../git/ref-name.js';
 import type { StoredLogEntry } from '../store/store.js';
-import { lookUpRepository } from './names.js';
+import { askedAs, lookUpRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 const DEFAULT_LIMIT = 100;
@@ -19,13 +19,13 @@ const REST_MS = 20;
 /** With `wait`, an empty page is held back until there is an entry or the seconds have passed. */
 export async function readLog(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   query: PageQuery & { after?: number; wait?: number },
   signal: AbortSignal,
 ): Promise<LogPage> {
   const { store, decisions } = coordinator;
   const found = await lookUpRepository(coordinator, repo);
-  if (!found) throw noSuchRepository(repo);
+  if (!found) throw noSuchRepository(askedAs(repo));
   const { id } = found;
   const after =
     query.cursor === undefined ? (query.after ?? found.logFloor) : Number(fromCursor(query.cursor, /^\d{1,15}$/));

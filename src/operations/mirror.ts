@@ -12,7 +12,7 @@ import { BRANCH_PREFIX } from '../git/ref-name.js';
 import type { Download, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { runProgram } from './command.js';
-import { checkBranch, findOrFree, findRepository } from './names.js';
+import { askedAs, checkBranch, findOrFree, findRepository, type Repo } from './names.js';
 import { checkNames } from './refs.js';
 import { createPlanned, planRepository } from './repositories.js';
 
@@ -42,13 +42,13 @@ export function parseSource(given: Source): Source {
 /** Makes the repository's refs and HEAD those of `source`, which comes from `parseSource`. It creates it if needed. */
 export function mirrorRepository(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   source: Source,
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
   const run = async (): Promise<MirrorAnswer> => {
-    const record = (await findOrFree(coordinator, repo)) ?? planRepository(coordinator, { name: repo });
+    const record = (await findOrFree(coordinator, repo)) ?? planRepository(coordinator, { name: askedAs(repo) });
     await coordinator.cluster.requireQuorum(record.replicas);
     const { limits } = coordinator.options;
     const request = { ...source, fsckIgnore: coordinator.fsckIgnore, idleMs: limits.idleMs };
@@ -110,7 +110,7 @@ async function fetchFrom(
     progress(`Copying objects to ${record.replicas.join(', ')}\n`);
     await pack.stage();
     await spool.filled;
-    if (isNew) await createPlanned(coordinator, record, { actor: caller.actor });
+    if (isNew) await createPlanned(coordinator, record, { ...caller, claim: undefined });
     progress(`Voting on ${refs.length} refs\n`);
     const answer = await runProgram(
       coordinator,

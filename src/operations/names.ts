@@ -1,3 +1,5 @@
+import { authorize, isId, type Need } from '../access/authorize.js';
+import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -35,25 +37,52 @@ export function checkBranch(ref: RefName, limits: Limits): RefName {
   return ref;
 }
 
-/** `repo` is a name or `id:ID`. Only an ID finds a deleted repository. Every request starts from this read of the store. */
-export async function lookUpRepository(
-  { store, vetting }: Coordinator,
-  repo: string,
-): Promise<RepositoryRecord | undefined> {
-  const record = await (repo.startsWith('id:') ? store.byId(repo.slice('id:'.length)) : store.byName(parseName(repo)));
-  if (!record || record.generation === 0) return undefined;
-  await vetting.check(record.id, record.replicas);
+/** A name or `id:ID` that has been looked up. A request keeps to it, so that no rename can redirect the request. */
+export interface Target {
+  asked: string;
+  record: RepositoryRecord | undefined;
+}
+
+/** A name or `id:ID`, or what `reachRepository` made of one. Only an ID finds a deleted repository. */
+export type Repo = string | Target;
+
+export function askedAs(repo: Repo): string {
+  return typeof repo === 'string' ? repo : repo.asked;
+}
+
+/** Where a front door starts: the request's one read of the repository, and the decision on its access. */
+export async function reachRepository(
+  coordinator: Coordinator,
+  grant: Grant,
+  need: Need,
+  asked: string,
+): Promise<Target> {
+  const record = await readRecord(coordinator, asked);
+  const name = record?.name ?? (isId(asked) ? undefined : parseName(asked));
+  authorize(grant, need, { asked, name, id: record?.id });
+  return { asked, record };
+}
+
+async function readRecord({ store }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
+  if (isId(repo) && !/^id:[0-9a-f]+$/.test(repo)) return undefined;
+  const record = await (isId(repo) ? store.byId(repo.slice('id:'.length)) : store.byName(parseName(repo)));
+  return record?.generation === 0 ? undefined : record;
+}
+
+export async function lookUpRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
+  const record = typeof repo === 'string' ? await readRecord(coordinator, repo) : repo.record;
+  if (record) await coordinator.vetting.check(record.id, record.replicas);
   return record;
 }
 
 /** Throws unless there is such a live repository. */
-export async function findRepository(coordinator: Coordinator, repo: string): Promise<RepositoryRecord> {
+export async function findRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord> {
   const record = await lookUpRepository(coordinator, repo);
-  if (!record || record.deletedAt !== null) throw noSuchRepository(repo);
+  if (!record || record.deletedAt !== null) throw noSuchRepository(askedAs(repo));
   return record;
 }
 
 /** Returns nothing for a name that is free, which a push or a mirror may then take. */
-export function findOrFree(coordinator: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
-  return repo.startsWith('id:') ? findRepository(coordinator, repo) : lookUpRepository(coordinator, repo);
+export function findOrFree(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
+  return isId(askedAs(repo)) ? findRepository(coordinator, repo) : lookUpRepository(coordinator, repo);
 }

@@ -1,6 +1,6 @@
 /** A push's conversation with its client, for any transport. */
 
-import type { Actor } from '../api/types.js';
+import type { Principal } from '../access/grant.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -11,12 +11,11 @@ import { advertisePush, PushRequest } from '../git/receive-pack.js';
 import { isHidden } from '../git/ref-name.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { applyPush } from './apply-push.js';
-import { findOrFree, findRepository } from './names.js';
+import { findOrFree, findRepository, type Repo } from './names.js';
 import { snapshotRefs } from './refs.js';
 
-export interface Push {
-  repo: string;
-  actor: Actor;
+export interface Push extends Principal {
+  repo: Repo;
   /** Whether a push to a free name creates the repository. */
   mayCreate: boolean;
   /** Hidden refs are neither listed nor writable. */

@@ -11,7 +11,7 @@ import { type RefName, refField, refFromText, refNameError, refToText } from '..
 import type { RefUpdate } from '../refs/subtransaction.js';
 import type { RefQuery, RefSearch, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { findRepository } from './names.js';
+import { findRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 import { submitAtomic } from './submit.js';
 
@@ -55,7 +55,7 @@ export async function resolveRevisions(
 /** Without a limit the page has every ref, and so shows one generation. */
 export async function listRefs(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   { prefix = '', limit, cursor }: PageQuery & { prefix?: string },
   signal?: AbortSignal,
 ): Promise<RefList> {
@@ -74,7 +74,7 @@ export async function listRefs(
 /** Applies all the updates, or none. */
 export function writeRefs(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   updates: RefUpdate[],
   caller: Caller,
 ): Promise<WriteAnswer> {

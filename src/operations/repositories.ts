@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { authorize, authorizeName } from '../access/authorize.js';
 import type { RepositoryView } from '../api/types.js';
 import { nameTaken } from '../coordinator/carry.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -9,7 +10,7 @@ import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
 import { NO_CHECKSUM } from '../refs/ref-table.js';
 import type { Subtransaction } from '../refs/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { checkBranch, findRepository, parseName } from './names.js';
+import { checkBranch, findRepository, parseName, type Repo } from './names.js';
 import { describeAfterWrite } from './repository-views.js';
 import { submitAtomic } from './submit.js';
 
@@ -48,6 +49,7 @@ export async function createPlanned(
 ): Promise<Outcome> {
   const { store, cluster, vetting } = coordinator;
   const { id, name, head, objectFormat, replicas } = planned;
+  authorize(caller.grant, 'create', { name, asked: name });
   if (await store.byName(name)) throw nameTaken(name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
@@ -71,7 +73,7 @@ export function createRepository(
 /** Renames the repository, moves its HEAD, or does both at once. */
 export function updateRepository(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   { name, head }: { name?: string; head?: RefName },
   caller: Caller,
 ): Promise<RepositoryView> {
@@ -82,13 +84,13 @@ export function updateRepository(
 }
 
 /** Frees the name at once. The replicas stay on disk, marked as deleted. */
-export function deleteRepository(coordinator: Coordinator, repo: string, caller: Caller): Promise<RepositoryView> {
+export function deleteRepository(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<RepositoryView> {
   return change(coordinator, repo, 'delete', caller, () => ({ delete: true }));
 }
 
 function change(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   type: Write['type'],
   caller: Caller,
   what: () => Omit<Subtransaction, 'updates'>,
@@ -96,6 +98,8 @@ function change(
   const run = async (): Promise<Outcome> => {
     const subtransaction = { updates: [], ...what() };
     const record = await findRepository(coordinator, repo);
+    const { name = record.name } = subtransaction;
+    if (name !== record.name) authorizeName(caller.grant, name);
     return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type })).outcome;
   };
   return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));

@@ -1,3 +1,5 @@
+import type { Grant } from '../access/grant.js';
+import { listInScope } from '../access/listing.js';
 import type { ReplicaView, RepositoryList, RepositoryView } from '../api/types.js';
 import { atMost, ignore } from '../common/async.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -7,7 +9,7 @@ import { noSuchRepository } from '../coordinator/writer.js';
 import { shortBranchName } from '../git/ref-name.js';
 import { type Report, replicaPath } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { lookUpRepository } from './names.js';
+import { askedAs, lookUpRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 /** Right after a write, the last replica is usually a few milliseconds from current. */
@@ -16,9 +18,9 @@ const DEFAULT_LIMIT = 100;
 const MAX_LIMIT = 1000;
 
 /** Has every replica read its refs from disk again. */
-export async function showRepository(coordinator: Coordinator, repo: string): Promise<RepositoryView> {
+export async function showRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryView> {
   const record = await lookUpRepository(coordinator, repo);
-  if (!record) throw noSuchRepository(repo);
+  if (!record) throw noSuchRepository(askedAs(repo));
   await trailingReplicas(coordinator, record.id);
   const request = { repo: record.id, state: stateOf(record) };
   return viewOf(coordinator, record, (node) =>
@@ -55,10 +57,11 @@ export async function listRepositories(
     limit: asked = DEFAULT_LIMIT,
     cursor,
   }: PageQuery & { prefix?: string; deleted?: boolean },
+  grant: Grant,
 ): Promise<RepositoryList> {
   const limit = Math.min(asked, MAX_LIMIT);
   const [name = '', id = ''] = cursor === undefined ? [] : fromCursor(cursor, /^[!-~]+ [0-9a-f]+$/).split(' ');
-  const found = await coordinator.store.list({ prefix, deleted, after: { name, id }, limit: limit + 1 });
+  const found = await listInScope(coordinator.store, grant, { prefix, deleted, after: { name, id }, limit: limit + 1 });
   const records = found.slice(0, limit);
   const reports = await inventory(coordinator.cluster.nodes, records);
   const repos = await Promise.all(

@@ -1,0 +1,41 @@
+import type { RepositoryQuery, RepositoryRecord, Store } from '../store/store.js';
+import { covers, isId } from './authorize.js';
+import type { Grant } from './grant.js';
+
+const READ_AT_ONCE = 500;
+
+type Position = { name: string; id: string };
+
+function compare(a: Position, b: Position): number {
+  const [left, right] = a.name === b.name ? [a.id, b.id] : [a.name, b.name];
+  return left < right ? -1 : Number(left > right);
+}
+
+/** As `store.list`, of the repositories in scope. It reads only the ranges of names that the globs can match. */
+export async function listInScope(store: Store, grant: Grant, query: RepositoryQuery): Promise<RepositoryRecord[]> {
+  if (grant.repos.includes('**')) return store.list(query);
+  const { prefix, deleted, after = { name: '', id: '' }, limit } = query;
+  const found = new Map<string, RepositoryRecord>();
+
+  for (const entry of grant.repos.filter(isId)) {
+    const record = await store.byId(entry.slice('id:'.length));
+    if (!record || record.generation === 0 || (record.deletedAt !== null) !== deleted) continue;
+    if (record.name.startsWith(prefix) && compare(record, after) > 0 && covers(grant, record))
+      found.set(record.id, record);
+  }
+
+  const stems = grant.repos.filter((entry) => !isId(entry)).map((glob) => glob.replace(/\*.*/s, ''));
+  const ranges = stems.flatMap((stem) => (stem.startsWith(prefix) ? stem : prefix.startsWith(stem) ? prefix : []));
+  for (const range of new Set(ranges)) {
+    let position: Position | undefined = after;
+    for (let count = 0; position && count < limit; ) {
+      const records = await store.list({ prefix: range, deleted, after: position, limit: READ_AT_ONCE });
+      for (const record of records.filter((each) => covers(grant, each))) {
+        found.set(record.id, record);
+        count++;
+      }
+      position = records[READ_AT_ONCE - 1];
+    }
+  }
+  return [...found.values()].sort(compare).slice(0, limit);
+}

@@ -1,0 +1,75 @@
+/** What a route of the JSON API states. Validation, authorization and the OpenAPI document all come from it. */
+
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { z } from 'zod';
+import type { Need } from '../access/authorize.js';
+import type { Limits } from '../common/limits.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { Target } from '../operations/names.js';
+
+export const API_PREFIX = '/api/v1';
+
+/**
+ * `none` takes no token, and `token` any valid one. A role is needed on the path's `:repo` if it has one, and is
+ * otherwise the token's own. `cluster` is for cluster admins.
+ */
+export type Access = 'none' | 'token' | Need;
+
+/** An answer that is not JSON. The handler returns a string, a Buffer or a stream, or sends it and returns `reply`. */
+export interface Media {
+  media: string[];
+}
+
+export interface Context<Query = unknown, Body = unknown> {
+  coordinator: Coordinator;
+  /** The path's `:repo`, looked up once and authorized. Operations take it wherever they take a `Repo`. */
+  repo: Target;
+  /** The path's `:id`. */
+  id: string;
+  query: Query;
+  body: Body;
+  caller: Caller;
+  /** Aborts if the client leaves. */
+  signal: AbortSignal;
+  /** Where clients reach this cluster, without a trailing slash. */
+  baseUrl: string;
+  request: FastifyRequest;
+  reply: FastifyReply;
+}
+
+export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType | Media = z.ZodType | Media> {
+  /** OpenAPI's `operationId`, and the name of the client's method. */
+  name: string;
+  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  /** Below `/api/v1`, unless `atRoot`. */
+  path: string;
+  atRoot?: boolean;
+  summary: string;
+  access: Access;
+  /** Without it, any query is refused. */
+  query?: z.ZodType<Query>;
+  body?: z.ZodType<Body>;
+  /** Sees the body before the schema does, so that one that is over a limit is refused quickly. */
+  screen?(body: unknown, limits: Limits): void;
+  /** What makes two requests under one idempotency key the same: by default the parsed body. It must hold no secret. */
+  meaning?(body: Body): unknown;
+  /** For a write that ignores `Idempotency-Key`. */
+  unkeyed?: boolean;
+  status?: 201;
+  answer: Answer;
+  handle(
+    context: Context<Query, Body>,
+  ): Answer extends z.ZodType ? Promise<z.output<Answer> | FastifyReply> : Promise<unknown>;
+}
+
+/** Types the handler from the schemas. */
+export function route<Answer extends z.ZodType | Media, Query = undefined, Body = undefined>(
+  definition: Route<Query, Body, Answer>,
+): Route {
+  return definition as Route;
+}
+
+export function urlOf({ path, atRoot }: Route): string {
+  return atRoot ? path : API_PREFIX + path;
+}

@@ -1,0 +1,60 @@
+import type { FastifyReply } from 'fastify';
+import { z } from 'zod';
+import type { MirrorAnswer, MirrorLine } from '../../api/types.js';
+import { ComitiaError } from '../../common/errors.js';
+import { runGitCommand } from '../../operations/command.js';
+import { mirrorRepository, parseSource, type Source } from '../../operations/mirror.js';
+import { beginStream } from '../exchange.js';
+import { type Context, route } from '../route.js';
+import { mirrorAnswer, text } from '../schemas.js';
+
+const NDJSON = 'application/x-ndjson';
+const KEEP_ALIVE_MS = 5000;
+
+export const commandRoutes = [
+  route({
+    name: 'git',
+    method: 'POST',
+    path: '/repos/:repo/git',
+    summary: 'Run a Git command on every replica',
+    access: 'cluster',
+    body: z.strictObject({ args: z.array(text), stdin: text.default('') }),
+    answer: mirrorAnswer.extend({ exitCode: z.int(), stdout: z.string(), stderr: z.string() }),
+    handle: ({ coordinator, repo, body, caller }) => runGitCommand(coordinator, repo, body.args, body.stdin, caller),
+  }),
+  route({
+    name: 'mirror',
+    method: 'POST',
+    path: '/repos/:repo/mirror',
+    summary: `Copy the refs of another server's repository, with progress if ${NDJSON} is accepted`,
+    access: 'cluster',
+    body: z.strictObject({ url: text, username: text.optional(), password: text.optional() }),
+    meaning: (body) => parseSource(body).url,
+    answer: mirrorAnswer,
+    handle: mirror,
+  }),
+];
+
+/** It goes on if the client leaves. */
+async function mirror(context: Context<unknown, Source>): Promise<MirrorAnswer | FastifyReply> {
+  const { coordinator, repo, body, caller, request, reply } = context;
+  const streams = request.headers.accept?.includes(NDJSON) ?? false;
+  const send = (line: MirrorLine): void => {
+    // Progress is worth no memory when the client does not keep up.
+    if (streams && !('progress' in line && reply.raw.writableNeedDrain))
+      beginStream(reply, NDJSON).write(`${JSON.stringify(line)}\n`);
+  };
+  const mirroring = mirrorRepository(coordinator, repo, parseSource(body), caller, (progress) => send({ progress }));
+  if (!streams) return mirroring;
+  const keepAlive = setInterval(() => send({ progress: '' }), KEEP_ALIVE_MS);
+  try {
+    send({ result: await mirroring });
+  } catch (error) {
+    if (!reply.raw.headersSent) throw error;
+    send({ error: ComitiaError.from(error).toBody() });
+  } finally {
+    clearInterval(keepAlive);
+  }
+  reply.raw.end();
+  return reply;
+}

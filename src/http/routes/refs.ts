@@ -1,0 +1,74 @@
+import { z } from 'zod';
+import { tooManyRefs } from '../../git/receive-pack.js';
+import { refFromText } from '../../git/ref-name.js';
+import { readLog } from '../../operations/log.js';
+import { listRefs, writeRefs } from '../../operations/refs.js';
+import type { RefUpdate } from '../../refs/subtransaction.js';
+import { route } from '../route.js';
+import { next, page, text, time, whole, withRef, writeAnswer } from '../schemas.js';
+
+const update = z
+  .strictObject({
+    ref: text.optional(),
+    refBase64: z.base64().optional(),
+    new: text.describe('A revision. All zeros deletes the ref.'),
+    old: text.optional().describe('The object ID that the ref must have. All zeros means that it must not exist.'),
+  })
+  .refine(({ ref, refBase64 }) => (ref === undefined) !== (refBase64 === undefined), 'give either ref or refBase64')
+  .transform(
+    ({ ref, refBase64 = '', new: revision, old }): RefUpdate => ({
+      ref: ref === undefined ? Buffer.from(refBase64, 'base64').toString('latin1') : refFromText(ref),
+      new: refFromText(revision),
+      old,
+    }),
+  );
+
+const logEntry = z.object({
+  repoId: z.string(),
+  generation: z.int(),
+  index: z.int(),
+  type: z.string(),
+  time,
+  actor: z.object({ tokenId: z.string(), name: z.string() }),
+  updates: z.array(withRef({ old: z.string(), new: z.string() })),
+  name: z.string().optional(),
+  defaultBranch: z.string().optional(),
+  pushOptions: z.array(z.string()).optional(),
+});
+
+export const refRoutes = [
+  route({
+    name: 'refs',
+    method: 'GET',
+    path: '/repos/:repo/refs',
+    summary: 'List refs',
+    access: 'read',
+    query: z.strictObject({ ...page, prefix: text.optional() }),
+    answer: z.object({ generation: z.int(), refs: z.array(withRef({ oid: z.string() })), next }),
+    handle: ({ coordinator, repo, query, signal }) => listRefs(coordinator, repo, query, signal),
+  }),
+  route({
+    name: 'writeRefs',
+    method: 'POST',
+    path: '/repos/:repo/refs',
+    summary: 'Change refs, all or none',
+    access: 'write',
+    body: z.strictObject({ updates: z.array(update) }),
+    screen(body, limits) {
+      const { updates } = Object(body);
+      if (Array.isArray(updates) && updates.length > limits.refs) throw tooManyRefs(limits);
+    },
+    answer: writeAnswer,
+    handle: ({ coordinator, repo, body, caller }) => writeRefs(coordinator, repo, body.updates, caller),
+  }),
+  route({
+    name: 'log',
+    method: 'GET',
+    path: '/repos/:repo/log',
+    summary: 'Read the log of writes, or wait for its next entry',
+    access: 'read',
+    query: z.strictObject({ ...page, after: whole.optional(), wait: z.coerce.number().min(0).optional() }),
+    answer: z.object({ entries: z.array(logEntry), next }),
+    handle: ({ coordinator, repo, query, signal }) => readLog(coordinator, repo, query, signal),
+  }),
+];

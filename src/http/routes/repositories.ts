@@ -1,0 +1,107 @@
+import { z } from 'zod';
+import type { RepositoryView } from '../../api/types.js';
+import type { RefName } from '../../git/ref-name.js';
+import { parseBranch } from '../../operations/names.js';
+import { createRepository, deleteRepository, updateRepository } from '../../operations/repositories.js';
+import { listRepositories, showRepository } from '../../operations/repository-views.js';
+import { type Context, route } from '../route.js';
+import { next, objectFormat, page, text, time } from '../schemas.js';
+
+const replica = z.object({
+  node: z.string(),
+  state: z.enum(['current', 'behind', 'diverged', 'missing', 'offline']),
+  generation: z.int().nullable(),
+  checksum: z.string().nullable(),
+  path: z.string(),
+});
+
+export const repositoryView: z.ZodType<RepositoryView> = z.object({
+  id: z.string(),
+  name: z.string(),
+  defaultBranch: z.string(),
+  objectFormat,
+  generation: z.int(),
+  checksum: z.string(),
+  createdAt: time,
+  deletedAt: time.optional(),
+  replicas: z.array(replica),
+  url: z.string().optional().describe('Where Git finds it. Absent once deleted.'),
+});
+
+export function withUrl({ baseUrl }: Context, view: RepositoryView): RepositoryView {
+  return view.deletedAt ? view : { ...view, url: `${baseUrl}/${view.name}.git` };
+}
+
+function headOf({ coordinator }: Context, branch: string | undefined): RefName | undefined {
+  return branch === undefined ? undefined : parseBranch(branch, coordinator.options.limits);
+}
+
+export const repositoryRoutes = [
+  route({
+    name: 'repositories',
+    method: 'GET',
+    path: '/repos',
+    summary: 'List the repositories that the token may read',
+    access: 'token',
+    query: z.strictObject({ ...page, prefix: text.optional(), deleted: z.stringbool().optional() }),
+    answer: z.object({ repos: z.array(repositoryView), next }),
+    async handle(context) {
+      const list = await listRepositories(context.coordinator, context.query, context.caller.grant);
+      return { ...list, repos: list.repos.map((view) => withUrl(context, view)) };
+    },
+  }),
+  route({
+    name: 'createRepository',
+    method: 'POST',
+    path: '/repos',
+    summary: 'Create a repository',
+    access: 'create',
+    body: z.strictObject({
+      name: text,
+      defaultBranch: text.optional(),
+      objectFormat: objectFormat.optional(),
+      replicationFactor: z.int().min(1).optional(),
+    }),
+    status: 201,
+    answer: repositoryView,
+    async handle(context) {
+      const { defaultBranch, ...rest } = context.body;
+      const wanted = { ...rest, head: headOf(context, defaultBranch) };
+      return withUrl(context, await createRepository(context.coordinator, wanted, context.caller));
+    },
+  }),
+  route({
+    name: 'repository',
+    method: 'GET',
+    path: '/repos/:repo',
+    summary: 'Show a repository and the state of its replicas',
+    access: 'read',
+    answer: repositoryView,
+    handle: async (context) => withUrl(context, await showRepository(context.coordinator, context.repo)),
+  }),
+  route({
+    name: 'updateRepository',
+    method: 'PATCH',
+    path: '/repos/:repo',
+    summary: 'Rename a repository, or change its default branch',
+    access: 'admin',
+    body: z
+      .strictObject({ name: text.optional(), defaultBranch: text.optional() })
+      .refine((body) => Object.keys(body).length > 0, 'give name, defaultBranch or both'),
+    answer: repositoryView,
+    async handle(context) {
+      const { coordinator, repo, body, caller } = context;
+      const changes = { name: body.name, head: headOf(context, body.defaultBranch) };
+      return withUrl(context, await updateRepository(coordinator, repo, changes, caller));
+    },
+  }),
+  route({
+    name: 'deleteRepository',
+    method: 'DELETE',
+    path: '/repos/:repo',
+    summary: 'Delete a repository, and free its name',
+    access: 'admin',
+    answer: repositoryView,
+    handle: ({ coordinator, repo, caller }) => deleteRepository(coordinator, repo, caller),
+  }),
+];
