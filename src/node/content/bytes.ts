@@ -1,0 +1,50 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { pathError, pathField } from '../../git/path.js';
+import { streamGit } from '../../git/run.js';
+import type { BytesHeader, BytesQuery } from '../../rpc/content.js';
+import type { Scratch } from '../scratch.js';
+import { compare } from './diff.js';
+import { kindOf } from './formats.js';
+import { limitedTo } from './pathspec.js';
+import type { View } from './view.js';
+
+type Send = (output: BytesHeader | Buffer) => Promise<void>;
+
+/** These outrank the tree's own attributes. A placeholder of `export-subst` can start gpg, or `git describe`. */
+const ARCHIVE_ATTRIBUTES = '* -export-subst -filter -diff -working-tree-encoding\n';
+
+export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery, send: Send): Promise<void> {
+  if (query.kind === 'patch') {
+    const { to, output } = await compare(view, query, ['--binary']);
+    return relay({ commit: to }, output, send);
+  }
+  const { path } = query;
+  const commit = await view.resolve(query.rev);
+  const { mode, oid } = await view.entry(commit, path);
+  if (query.kind === 'raw') {
+    if (kindOf(mode) === 'folder' || kindOf(mode) === 'submodule')
+      throw pathError('invalid', path, `is a ${kindOf(mode)}, not a file`);
+    const { size, body } = await view.open(oid);
+    return relay({ commit, file: { oid, mode, size } }, body, send);
+  }
+  if (pathField(path).path === undefined) throw pathError('invalid', path, 'is not UTF-8: ask for its folder');
+  await scratch.withRepository({ objectFormat: view.format, borrows: [view.replica.path] }, async (gitDir) => {
+    await mkdir(join(gitDir, 'info'));
+    await writeFile(join(gitDir, 'info/attributes'), ARCHIVE_ATTRIBUTES);
+    const args = ['archive', `--format=${query.format}`, commit, ...limitedTo(path).args];
+    const command = { args, gitDir, config: ['tar.umask=022'], env: { GIT_LITERAL_PATHSPECS: '1', TZ: 'UTC' } };
+    await relay({ commit }, streamGit({ ...command, signal: view.signal }), send);
+  });
+}
+
+/** The header waits for the first bytes, so that another replica can still be asked if Git fails at once. */
+async function relay(header: BytesHeader, body: AsyncIterable<Buffer>, send: Send): Promise<void> {
+  let begun = false;
+  for await (const chunk of body) {
+    if (!begun) await send(header);
+    begun = true;
+    await send(chunk);
+  }
+  if (!begun) await send(header);
+}

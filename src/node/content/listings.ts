@@ -1,0 +1,47 @@
+import type { CommitView, TreeEntry } from '../../api/content.js';
+import { pathError, pathField } from '../../git/path.js';
+import { runGit, streamGit } from '../../git/run.js';
+import type { ContentCalls } from '../../rpc/content.js';
+import { reading } from './byte-reader.js';
+import { kindOf } from './formats.js';
+import { limitedTo } from './pathspec.js';
+import type { View } from './view.js';
+
+/** A page of history ends early once its messages add up to this. */
+const PAGE_CHARACTERS = 8 * 2 ** 20;
+
+export async function listTree(view: View, { rev, path, recursive, skip, limit }: ContentCalls['tree']['request']) {
+  const commit = await view.resolve(rev);
+  const folder = await view.entry(commit, path);
+  if (kindOf(folder.mode) !== 'folder') throw pathError('invalid', path, `is a ${kindOf(folder.mode)}, not a folder`);
+  const args = ['ls-tree', '-z', '--long', ...(recursive ? ['-r', '-t'] : []), folder.oid];
+  return reading(streamGit(view.git(args)), async (reader) => {
+    const entries: TreeEntry[] = [];
+    for (let index = 0; ; index++) {
+      const row = await reader.until('\0');
+      if (row === '' || entries.length === limit) return { commit, entries, more: row !== '' };
+      if (index < skip) continue;
+      const tab = row.indexOf('\t');
+      const [mode = '', , oid = '', size] = row.slice(0, tab).split(/ +/);
+      const field = pathField((path && `${path}/`) + row.slice(tab + 1));
+      entries.push({ ...field, type: kindOf(mode), mode, oid, size: size === '-' ? undefined : Number(size) });
+    }
+  });
+}
+
+export async function listHistory(view: View, request: ContentCalls['history']['request']) {
+  const { rev, path, skip, limit } = request;
+  const [commit, from] = await Promise.all([view.resolve(rev), request.from && view.resolve(request.from)]);
+  const only = limitedTo(path);
+  const args = ['rev-list', `--skip=${skip}`, `--max-count=${limit + 1}`, commit, ...(from ? [`^${from}`] : [])];
+  const oids = await runGit(view.git([...args, ...only.args]), only.input);
+  const commits: CommitView[] = [];
+  let characters = 0;
+  for (const oid of oids.slice(0, limit)) {
+    const found = await view.commit(oid);
+    commits.push(found);
+    characters += found.message.length;
+    if (characters > PAGE_CHARACTERS) break;
+  }
+  return { commit, from, commits, more: oids.length > commits.length };
+}

@@ -1,0 +1,74 @@
+import { Readable } from 'node:stream';
+import { ComitiaError } from '../../common/errors.js';
+import { isZeroOid, zeroOid } from '../../git/object-id.js';
+import { type RefName, refToText } from '../../git/ref-name.js';
+import { asLines, type GitCommand, isGitRefusal, runGit, streamGit } from '../../git/run.js';
+import type { MergePlan, Refused, Step } from '../../rpc/content.js';
+import type { Exchange } from '../../rpc/contract.js';
+import type { Scratch } from '../scratch.js';
+import { checkParent, noSuchBranch } from './branch.js';
+import { formatCommit } from './formats.js';
+import { asRefusal, type View } from './view.js';
+
+const LISTED_CONFLICTS = 1000;
+
+export async function buildMerge(
+  view: View,
+  scratch: Scratch,
+  branch: RefName,
+  plan: MergePlan,
+  { send, signal }: Exchange<'build'>,
+): Promise<void> {
+  const { replica, format } = view;
+  const { generation } = replica.intactFacts();
+  const old = replica.refs.values.get(branch) ?? zeroOid(format);
+  const announce = (step: Step | Refused, hasPack = false): Promise<void> =>
+    send({ generation, steps: [step], hasPack });
+  const merge = async (): Promise<void> => {
+    checkParent(branch, old, plan.parent);
+    if (isZeroOid(old)) throw noSuchBranch(branch);
+    const from = await view.resolve(plan.from);
+    const bases = (await answerOf(view.git(['merge-base', '--all', old, from]))).output;
+    if (bases.includes(from)) return announce({ old, new: old, result: 'up_to_date' });
+    if (bases.includes(old)) return announce({ old, new: from, result: 'fast_forward' });
+    if (bases === '') {
+      const message = `${refToText(branch)} and ${refToText(plan.from)} have no history in common`;
+      throw new ComitiaError('invalid', message, { reason: 'unrelated' });
+    }
+    // It has no HEAD and no configuration, so no attribute is read and there is no merge driver to run.
+    await scratch.withRepository({ objectFormat: format, borrows: [replica.path] }, async (gitDir) => {
+      const git = (...args: string[]): GitCommand => ({ args, gitDir, signal });
+      const merged = await answerOf(git('merge-tree', '--write-tree', '-z', '--name-only', '--no-messages', old, from));
+      const [tree = '', ...conflicts] = merged.output.split('\0').slice(0, -1);
+      if (!merged.yes) throw tree ? conflictIn(conflicts, [old, from]) : new Error('git merge-tree gave no tree');
+      const body = Readable.from([formatCommit(tree, [old, from], plan)]);
+      const [commit = ''] = await runGit(git('hash-object', '-t', 'commit', '-w', '--stdin'), body);
+      await announce({ old, new: commit, result: 'merged' }, true);
+      const pack = git('pack-objects', '--revs', '--stdout', '--delta-base-offset', '-q');
+      for await (const chunk of streamGit(pack, asLines([commit, `^${old}`, `^${from}`]))) await send(chunk);
+    });
+  };
+  await merge().catch((error: unknown) => announce(asRefusal(error)));
+}
+
+/** For a command that says no with the exit status 1. */
+async function answerOf(command: GitCommand): Promise<{ yes: boolean; output: string }> {
+  let output = '';
+  try {
+    for await (const chunk of streamGit(command)) output += chunk.toString('latin1');
+    return { yes: true, output };
+  } catch (error) {
+    if (isGitRefusal(error) && error.exit.code === 1) return { yes: false, output };
+    throw error;
+  }
+}
+
+function conflictIn(listed: string[], sides: string[]): ComitiaError {
+  // Git names a file that a folder has displaced after the side that it came from.
+  const suffix = new RegExp(`~(${sides.join('|')})$`);
+  const paths = [...new Set(listed.map((path) => refToText(path.replace(suffix, ''))))];
+  const shown = paths.slice(0, 5).map((path) => JSON.stringify(path));
+  if (paths.length > shown.length) shown.push(`${paths.length - shown.length} more`);
+  const message = `the merge has conflicts${paths.length > 0 ? ` in ${shown.join(', ')}` : ''}`;
+  return new ComitiaError('merge_conflict', message, { paths: paths.slice(0, LISTED_CONFLICTS) });
+}

@@ -1,0 +1,125 @@
+import { PassThrough } from 'node:stream';
+import { ComitiaError, type ErrorCode } from '../../common/errors.js';
+import { isOid, type ObjectFormat } from '../../git/object-id.js';
+import { pathError } from '../../git/path.js';
+import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
+import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
+import type { Refused } from '../../rpc/content.js';
+import type { Read } from '../../rpc/contract.js';
+import type { Replica } from '../replica.js';
+import type { Services } from '../services.js';
+import { type ByteReader, reading } from './byte-reader.js';
+import { type Entry, emptyTree, FOLDER_MODE, kindOf, parseCommit, parseTree, type Tree } from './formats.js';
+
+const MAX_TREE_BYTES = 64 * 2 ** 20;
+const KEPT_COMMIT_BYTES = 128 * 1024;
+const FINAL = new Set<ErrorCode>(['invalid', 'not_found', 'conflict', 'merge_conflict', 'too_large']);
+
+/** Makes an answer of an error that every current replica would give. */
+export function asRefusal(error: unknown): Refused {
+  if (error instanceof ComitiaError && FINAL.has(error.code)) return { refusal: error.toBody() };
+  throw error;
+}
+
+/** Lends a view of a current replica, as one of the node's bounded jobs. */
+export function viewing<T>(node: Services, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
+  const job = (replica: Replica): Promise<T> => {
+    const questions = new PassThrough();
+    const answers = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, questions);
+    return reading(answers, (reader) => task(new View(replica, questions, reader, signal))).finally(() =>
+      questions.destroy(),
+    );
+  };
+  return node.transactions
+    .read(read, signal, (replica) => node.scratch.jobs.run(() => job(replica), signal))
+    .catch((error: unknown) => {
+      // Git is given only objects that exist, so it is this replica that is at fault.
+      throw isGitRefusal(error) ? new ComitiaError('unavailable', error.message, { reason: 'git' }) : error;
+    });
+}
+
+/** Reads a replica's objects, one at a time, through one Git process. Git sees object IDs, and never a user's text. */
+export class View {
+  readonly format: ObjectFormat;
+  readonly #questions: PassThrough;
+  readonly #answers: ByteReader;
+
+  constructor(
+    readonly replica: Replica,
+    questions: PassThrough,
+    answers: ByteReader,
+    readonly signal: AbortSignal,
+  ) {
+    this.format = replica.intactFacts().objectFormat;
+    this.#questions = questions;
+    this.#answers = answers;
+  }
+
+  /** For another Git on the replica. No version of it then reads attributes from HEAD, or magic from a path. */
+  git(args: string[]): GitCommand {
+    const env = { GIT_LITERAL_PATHSPECS: '1', GIT_ATTR_SOURCE: emptyTree(this.format) };
+    return { args, env, gitDir: this.replica.path, signal: this.signal };
+  }
+
+  /** The commit that a revision names. The refs are read before it returns, so calls made together see one state. */
+  async resolve(revision: string): Promise<string> {
+    const { refs, objects } = this.replica;
+    const names = revision === 'HEAD' ? [this.replica.intactFacts().head] : [revision, BRANCH_PREFIX + revision];
+    const lower = revision.toLowerCase();
+    const oid = isOid(lower, this.format) ? lower : names.map((name) => refs.values.get(name)).find(Boolean);
+    const [found] = oid ? await objects.find([`${oid}^{}`]) : [];
+    if (found?.type === 'commit') return found.oid;
+    const shown = refToText(revision);
+    const details = { reason: 'revision', revision: shown };
+    if (found) throw new ComitiaError('invalid', `${shown} is a ${found.type}, not a commit`, details);
+    const hint = refs.values.has(`refs/tags/${revision}`) ? `: the tag is refs/tags/${shown}` : '';
+    throw new ComitiaError('not_found', `there is no revision ${shown}${hint}`, details);
+  }
+
+  /** The body must be read to its end before another object is asked for. */
+  async open(oid: string): Promise<{ size: number; body: AsyncIterable<Buffer> }> {
+    const answers = this.#answers;
+    this.#questions.write(`${oid}\n`);
+    const size = Number((await answers.until('\n')).split(' ')[2]);
+    if (Number.isNaN(size)) throw new ComitiaError('unavailable', `it cannot read the object ${oid}`, { reason: 'git' });
+    async function* body(): AsyncGenerator<Buffer> {
+      yield* answers.run(size);
+      await answers.until('\n');
+    }
+    return { size, body: body() };
+  }
+
+  async commit(oid: string) {
+    const { size, body } = await this.open(oid);
+    const commit = parseCommit(oid, await startOf(body, KEPT_COMMIT_BYTES));
+    if (size > KEPT_COMMIT_BYTES) commit.truncated = true;
+    return commit;
+  }
+
+  async tree(oid: string): Promise<Tree> {
+    const { size, body } = await this.open(oid);
+    const bytes = await startOf(body, size > MAX_TREE_BYTES ? 0 : size);
+    if (bytes.length === size) return parseTree(bytes, this.format);
+    throw new ComitiaError('too_large', `the tree ${oid} is over the limit of ${MAX_TREE_BYTES} bytes`);
+  }
+
+  /** What a commit has at a path. It follows no symbolic link. */
+  async entry(commit: string, path: string): Promise<Entry> {
+    let entry: Entry | undefined = { mode: FOLDER_MODE, oid: (await this.commit(commit)).tree };
+    for (const name of path === '' ? [] : path.split('/')) {
+      entry = kindOf(entry.mode) === 'folder' ? (await this.tree(entry.oid)).get(name) : undefined;
+      if (!entry) throw pathError('not_found', path, `does not exist in ${commit}`);
+    }
+    return entry;
+  }
+}
+
+async function startOf(source: AsyncIterable<Buffer>, keep: number): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of source) {
+    if (size < keep) chunks.push(chunk);
+    size += chunk.length;
+  }
+  return Buffer.concat(chunks, Math.min(size, keep));
+}

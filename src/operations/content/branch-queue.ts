@@ -1,0 +1,76 @@
+/** A branch's commits and merges wait here, so that they follow one another instead of racing for its tip. */
+
+import { deferred } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Coordinator } from '../../coordinator/coordinator.js';
+import type { RefName } from '../../git/ref-name.js';
+import { isMerge, type Job, type Landed, land } from './land.js';
+
+const COMMITS_PER_PACK = 200;
+/** A commit joins others only while together they stay under this. A larger one goes alone. */
+const BYTES_PER_PACK = 16 * 2 ** 20;
+const WAITING_BYTES = 2 ** 30;
+
+type Waiting = Job & { bytes: number };
+
+interface Queues {
+  byBranch: Map<string, Waiting[]>;
+  /** How many are waiting or under way, for each repository that has any. */
+  counts: Map<string, number>;
+  bytes: number;
+}
+
+const queuesOf = new WeakMap<Coordinator, Queues>();
+
+export async function enqueue(
+  coordinator: Coordinator,
+  repo: string,
+  branch: RefName,
+  request: Omit<Job, 'result'>,
+): Promise<Landed> {
+  const queues = queuesOf.get(coordinator) ?? { byBranch: new Map(), counts: new Map(), bytes: 0 };
+  queuesOf.set(coordinator, queues);
+  const job = { ...request, bytes: sizeOf(request), result: deferred<Landed>() };
+  const limit = coordinator.options.limits.waitingWrites;
+  if ((queues.counts.get(repo) ?? 0) >= limit) {
+    const message = `the repository has reached the limit of ${limit} waiting writes (--max-waiting-writes)`;
+    throw new ComitiaError('overloaded', message);
+  }
+  if (queues.bytes > WAITING_BYTES)
+    throw new ComitiaError('overloaded', `the waiting commits have reached the limit of ${WAITING_BYTES} bytes`);
+  const count = (step: number): void => {
+    const now = (queues.counts.get(repo) ?? 0) + step;
+    if (now === 0) queues.counts.delete(repo);
+    else queues.counts.set(repo, now);
+    queues.bytes += step * job.bytes;
+  };
+
+  const key = `${repo} ${branch}`;
+  const work = async (queue: Waiting[]): Promise<void> => {
+    queues.byBranch.set(key, queue);
+    while (queue.length > 0) await land(coordinator, repo, branch, takeBatch(queue));
+    queues.byBranch.delete(key);
+  };
+  const queue = queues.byBranch.get(key);
+  if (queue) queue.push(job);
+  else coordinator.routines.start('committing', work([job]));
+  count(1);
+  return job.result.promise.finally(() => count(-1));
+}
+
+function sizeOf({ plan, contents }: Omit<Job, 'result'>): number {
+  const paths = 'edits' in plan ? plan.edits.map((edit) => edit.path) : [];
+  return [plan.message, ...paths, ...contents].reduce((sum, part) => sum + part.length, 0);
+}
+
+/** A merge goes alone, since Git must find its parents in the replica. */
+function takeBatch(queue: Waiting[]): Job[] {
+  let count = 0;
+  let bytes = 0;
+  for (const job of queue) {
+    bytes += job.bytes;
+    if (count > 0 && (isMerge(job) || bytes > BYTES_PER_PACK)) break;
+    if (++count === COMMITS_PER_PACK || isMerge(job)) break;
+  }
+  return queue.splice(0, count);
+}

@@ -1,0 +1,157 @@
+/** One node builds a batch's objects. They are then staged and voted on as a push's are, one write for each commit. */
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { MergeResult } from '../../api/content.js';
+import { type Deferred, ignore } from '../../common/async.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
+import type { Coordinator } from '../../coordinator/coordinator.js';
+import type { Caller } from '../../coordinator/idempotency.js';
+import type { NodeLink } from '../../coordinator/node-link.js';
+import { Spool } from '../../coordinator/spool.js';
+import { StagedPack } from '../../coordinator/staged-pack.js';
+import { type RefName, refToText } from '../../git/ref-name.js';
+import type { Built, CommitPlan, MergePlan, Step } from '../../rpc/content.js';
+import type { State } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import { findRepository } from '../names.js';
+import { submitAtomic } from '../submit.js';
+import { openStream } from './stream.js';
+
+/** How often in a row the branch may be moved by a write that came another way. */
+const MAX_RACES = 30;
+const MAX_PAUSE_MS = 200;
+const CHUNK_BYTES = 256 * 1024;
+
+export interface Landed {
+  commit: string;
+  generation: number;
+  transaction?: string;
+  result?: MergeResult;
+}
+
+export interface Job {
+  caller: Caller;
+  plan: CommitPlan | MergePlan;
+  contents: Buffer[];
+  result: Deferred<Landed>;
+}
+
+export function isMerge(job: Job): job is Job & { plan: MergePlan } {
+  return !('edits' in job.plan);
+}
+
+/** Answers every job, and never rejects. The jobs are one merge, or any number of commits. */
+export async function land(coordinator: Coordinator, repo: string, branch: RefName, batch: Job[]): Promise<void> {
+  let jobs = batch;
+  try {
+    for (let races = 0; jobs.length > 0; ) {
+      const again = await attempt(coordinator, repo, branch, jobs);
+      races = again.length < jobs.length ? 0 : races + 1;
+      jobs = again;
+      if (races === MAX_RACES) {
+        throw new ComitiaError('overloaded', `other writes have moved ${refToText(branch)} ${races} times in a row`);
+      }
+      if (races > 0) await sleep(Math.random() * Math.min(MAX_PAUSE_MS, 5 * 2 ** races));
+    }
+  } catch (error) {
+    const blamesContent = hasReason(error, 'bad_pack') || (error instanceof ComitiaError && error.code === 'too_large');
+    if (blamesContent && jobs.length > 1) {
+      // A pack is refused as a whole, such as for one commit's .gitmodules. Halving finds that commit.
+      const half = Math.ceil(jobs.length / 2);
+      for (const part of [jobs.slice(0, half), jobs.slice(half)]) await land(coordinator, repo, branch, part);
+    } else {
+      for (const job of jobs) job.result.reject(error);
+    }
+  }
+}
+
+/** Returns the jobs that must be built again. It throws only before anything has been submitted. */
+async function attempt(coordinator: Coordinator, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
+  const { record, built, pack } = await build(coordinator, repo, branch, jobs);
+  const submit = async (job: Job, { old, new: commit, result }: Step): Promise<Landed> => {
+    if (old === commit) return { commit, result, generation: built.generation };
+    const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
+    const type = isMerge(job) ? 'merge' : 'commit';
+    const known = { commit, result };
+    const write = { ...job.caller, type, attachment: pack, known } as const;
+    return { ...(await submitAtomic(coordinator, record, subtransaction, write)).outcome, ...known };
+  };
+  try {
+    await pack?.stage();
+    // Submitted together, so that they share a round. Each one's `old` holds only if the one before has landed.
+    const writes = built.steps.map((step, index) => ('refusal' in step ? undefined : submit(jobs[index] as Job, step)));
+    await Promise.allSettled(writes);
+    const again: Job[] = [];
+    let chainHolds = true;
+    for (const [index, job] of jobs.entries()) {
+      const step = built.steps[index];
+      if (step && 'refusal' in step && chainHolds) job.result.reject(ComitiaError.fromBody(step.refusal));
+      // It was left out of the pack, or refused on account of commits that have not landed.
+      else if (!writes[index]) again.push(job);
+      await writes[index]?.then(job.result.resolve, (error: unknown) => {
+        chainHolds = false;
+        if (hasReason(error, 'stale')) again.push(job);
+        else job.result.reject(error);
+      });
+    }
+    return again;
+  } finally {
+    pack?.release();
+  }
+}
+
+async function build(
+  coordinator: Coordinator,
+  repo: string,
+  branch: RefName,
+  jobs: Job[],
+): Promise<{ record: RepositoryRecord; built: Built; pack?: StagedPack }> {
+  const current = (): Promise<RepositoryRecord> => findRepository(coordinator, `id:${repo}`);
+  let record = await current();
+  await coordinator.cluster.requireQuorum(record.replicas);
+  const merge = jobs.find(isMerge)?.plan;
+  const plans = merge ? { merge } : { commits: jobs.map((job) => job.plan as CommitPlan) };
+  const { header, body, close } = await openStream(coordinator, record, undefined, (node, read, stop) =>
+    node.stream('build', { ...read, branch, ...plans }, inChunks(jobs.flatMap((job) => job.contents)), stop),
+  );
+  const spool = header.hasPack ? new Spool(body, coordinator.options.limits.packBytes) : undefined;
+  try {
+    // The pack leaves out what the building replica had, which may be more than the record knows of.
+    if (header.generation > record.generation) record = await current();
+    await spool?.filled;
+    const tips = header.steps.flatMap((step) => ('refusal' in step ? [] : step.new));
+    const pack = spool && new SharedPack(coordinator, record, spool, { tips, shallow: [] }, ignore);
+    return { record, built: header, pack };
+  } finally {
+    spool?.shared.release();
+    close();
+  }
+}
+
+/** Many writes of one round ask for this pack at once, and a node that lacks it must be sent it only once. */
+class SharedPack extends StagedPack {
+  readonly #sending = new Map<NodeLink, Promise<void>>();
+
+  override ready(node: NodeLink, state: State): Promise<void> {
+    const sending = this.#sending.get(node) ?? super.ready(node, state).finally(() => this.#sending.delete(node));
+    this.#sending.set(node, sending);
+    return sending;
+  }
+}
+
+/** Joins small contents and splits large ones. */
+function* inChunks(contents: Buffer[]): Generator<Buffer> {
+  const parts: Buffer[] = [];
+  let held = 0;
+  for (const content of contents) {
+    for (let at = 0; at < content.length; at += CHUNK_BYTES) {
+      const part = content.subarray(at, at + CHUNK_BYTES);
+      parts.push(part);
+      held += part.length;
+      if (held < CHUNK_BYTES) continue;
+      yield Buffer.concat(parts.splice(0));
+      held = 0;
+    }
+  }
+  if (held > 0) yield Buffer.concat(parts);
+}

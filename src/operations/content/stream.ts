@@ -1,0 +1,40 @@
+import { onAbort } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Coordinator } from '../../coordinator/coordinator.js';
+import type { NodeLink } from '../../coordinator/node-link.js';
+import { readFrom } from '../../coordinator/reads.js';
+import type { Read } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+
+export interface Opened<Header> {
+  header: Header;
+  body: AsyncIterable<Buffer>;
+  /** Ends the call. It must be called, unless `signal` aborts. */
+  close(): void;
+}
+
+/** Opens a stream of one header and then bytes, on the first replica that sends the header. */
+export function openStream<Header>(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  signal: AbortSignal | undefined,
+  start: (node: NodeLink, read: Read, signal: AbortSignal) => AsyncGenerator<Header | Buffer>,
+): Promise<Opened<Header>> {
+  return readFrom(coordinator, record, signal, async (node, read, stop) => {
+    const call = new AbortController();
+    const forget = [signal, stop].map((source) => onAbort(source, () => call.abort(source?.reason)));
+    const close = (): void => {
+      for (const stopListening of forget) stopListening();
+      call.abort(new ComitiaError('unavailable', 'the read has ended'));
+    };
+    try {
+      const stream = start(node, read, call.signal);
+      const first = await stream.next();
+      if (first.done) throw new ComitiaError('unavailable', 'it ended the call without an answer');
+      return { header: first.value as Header, body: stream as AsyncIterable<Buffer>, close };
+    } catch (error) {
+      close();
+      throw error;
+    }
+  });
+}

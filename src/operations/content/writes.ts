@@ -1,0 +1,120 @@
+/** Commits and merges: what is checked before a node sees them. */
+
+import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Coordinator } from '../../coordinator/coordinator.js';
+import type { Caller } from '../../coordinator/idempotency.js';
+import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
+import { checkNewPath, checkPath, pathError } from '../../git/path.js';
+import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
+import { findRepository } from '../names.js';
+import { enqueue } from './branch-queue.js';
+import type { Landed } from './land.js';
+import { checkRevision } from './reads.js';
+
+export const MAX_FILES = 100_000;
+const MAX_MESSAGE_BYTES = 2 ** 20;
+const MAX_PERSON_BYTES = 1024;
+const MAX_TARGET_BYTES = 4095;
+
+/** Without `content` it deletes. */
+export interface FileEdit {
+  path: string;
+  content?: Buffer;
+  mode?: FileMode;
+}
+
+interface BranchWrite {
+  branch: RefName;
+  author: Person;
+  parent?: string;
+}
+
+export type CommitRequest = BranchWrite & { message: string; from?: string; files: FileEdit[] };
+export type MergeRequest = BranchWrite & { message?: string; from: string };
+
+export function tooManyFiles(): ComitiaError {
+  return new ComitiaError('too_large', `the commit is over the limit of ${MAX_FILES} files`);
+}
+
+export function commitFiles(
+  coordinator: Coordinator,
+  repo: string,
+  request: CommitRequest,
+  caller: Caller,
+): Promise<CommitAnswer> {
+  const run = async (): Promise<Landed> => {
+    const { branch, from, files, message } = request;
+    if (from !== undefined) checkRevision(from, coordinator.options.limits);
+    checkFiles(files);
+    const { id, objectFormat } = await findRepository(coordinator, repo);
+    const edits = files.map(({ path, content, mode }) => ({ path, size: content?.length, mode }));
+    const plan = { ...authored(request, message, objectFormat), from, edits };
+    return enqueue(coordinator, id, branch, { caller, plan, contents: files.flatMap((file) => file.content ?? []) });
+  };
+  return coordinator.idempotency.once(caller, run, ({ commit, generation, transaction = '' }) => ({
+    commit,
+    generation,
+    transaction,
+  }));
+}
+
+export function mergeBranch(
+  coordinator: Coordinator,
+  repo: string,
+  request: MergeRequest,
+  caller: Caller,
+): Promise<MergeAnswer> {
+  const run = async (): Promise<Landed> => {
+    const { branch, from, message = `Merge ${refToText(from)} into ${shortBranchName(branch)}` } = request;
+    checkRevision(from, coordinator.options.limits);
+    const { id, objectFormat } = await findRepository(coordinator, repo);
+    const plan = { ...authored(request, message, objectFormat), from };
+    return enqueue(coordinator, id, branch, { caller, plan, contents: [] });
+  };
+  return coordinator.idempotency.once(caller, run, ({ commit, generation, transaction, result = 'merged' }) => ({
+    commit,
+    generation,
+    result,
+    transaction,
+  }));
+}
+
+function authored({ author, parent: given }: BranchWrite, message: string, format: ObjectFormat) {
+  const parent = given !== undefined && isZeroOid(given) ? zeroOid(format) : given?.toLowerCase();
+  if (parent !== undefined && !isOid(parent, format))
+    throw new ComitiaError('invalid', `the parent must be a full ${format} object ID`);
+  checkText('the message', message, MAX_MESSAGE_BYTES, /\0/, 'a NUL');
+  const [name, email] = [author.name.trim(), author.email.trim()];
+  checkText("the author's name", name, MAX_PERSON_BYTES, /[<>\p{Cc}]/u, '<, > or a control character');
+  checkText("the author's email", email, MAX_PERSON_BYTES, /[<>\p{Cc}]/u, '<, > or a control character');
+  return { author: { name, email }, message, parent, time: Math.floor(Date.now() / 1000) };
+}
+
+function checkText(what: string, text: string, maxBytes: number, forbidden: RegExp, named: string): void {
+  if (Buffer.byteLength(text) > maxBytes)
+    throw new ComitiaError('too_large', `${what} is over the limit of ${maxBytes} bytes`);
+  if (text.trim() === '') throw new ComitiaError('invalid', `${what} is empty`);
+  if (forbidden.test(text)) throw new ComitiaError('invalid', `${what} may not hold ${named}`);
+}
+
+/** The order of the files makes no difference to a commit that passes. */
+function checkFiles(files: FileEdit[]): void {
+  if (files.length > MAX_FILES) throw tooManyFiles();
+  const writes = new Map<string, boolean>();
+  for (const { path, content, mode } of files) {
+    const isSymlink = mode === '120000';
+    if (content) checkNewPath(path, isSymlink);
+    else checkPath(path);
+    if (writes.has(path)) throw pathError('invalid', path, 'is given twice');
+    writes.set(path, content !== undefined);
+    if (isSymlink && content && (content.length === 0 || content.length > MAX_TARGET_BYTES || content.includes(0)))
+      throw pathError('invalid', path, `is a symbolic link, whose target is 1 to ${MAX_TARGET_BYTES} bytes without NUL`);
+  }
+  for (const [path, isWritten] of writes) {
+    for (const folder of foldersOf(path)) {
+      if (writes.get(folder) !== isWritten) continue;
+      throw pathError('invalid', path, `is inside one that the commit ${isWritten ? 'writes as a file' : 'deletes'}`);
+    }
+  }
+}
