@@ -86,7 +86,8 @@ export interface CommandAnswer extends MirrorAnswer {
   stderr: string;
 }
 
-export type WriteType = 'create' | 'rename' | 'head' | 'delete' | 'push' | 'refs' | 'git' | 'mirror';
+export type WriteType =
+  'create' | 'rename' | 'head' | 'delete' | 'push' | 'refs' | 'git' | 'mirror' | 'commit' | 'merge';
 
 export interface Actor {
   tokenId: string;

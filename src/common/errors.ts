@@ -5,6 +5,7 @@ export type ErrorCode =
   | 'not_found'
   | 'conflict'
   | 'exists'
+  | 'merge_conflict'
   | 'log_gap'
   | 'idempotency_mismatch'
   | 'too_large'

@@ -11,6 +11,7 @@ const STATUS: Record<ErrorCode, number> = {
   not_found: 404,
   conflict: 409,
   exists: 409,
+  merge_conflict: 409,
   log_gap: 410,
   too_large: 413,
   idempotency_mismatch: 422,

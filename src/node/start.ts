@@ -12,6 +12,7 @@ import { checkGitVersion } from '../git/run.js';
 import type { CallHandlers, StreamHandlers } from '../rpc/contract.js';
 import { createRpcServer } from '../rpc/server.js';
 import { command } from './command.js';
+import { contentCalls, contentStreams } from './content/handlers.js';
 import { download } from './download.js';
 import { ifAbsent } from './files.js';
 import { Journal } from './journal.js';
@@ -110,6 +111,7 @@ function callsOf(node: Services, gitVersion: string): CallHandlers {
   const incarnation = randomUUID();
   const done = (): null => null;
   return {
+    ...contentCalls(node),
     ping: async () => ({ version: VERSION, gitVersion, incarnation, unresolved: transactions.unresolved() }),
     inventory: ({ repos }) => node.replicas.inventory(repos),
     inspect: ({ repo, state }) => transactions.inspect(repo, state),
@@ -128,6 +130,7 @@ function callsOf(node: Services, gitVersion: string): CallHandlers {
 
 function streamsOf(node: Services): StreamHandlers {
   return {
+    ...contentStreams(node),
     stage: (request, exchange) => stage(node, request, exchange),
     uploadPack: (request, exchange) => uploadPack(node, request, exchange),
     snapshot: (request, exchange) => snapshot(node, request, exchange),

@@ -30,9 +30,7 @@ export interface ContentCalls {
 }
 
 export type BytesQuery =
-  | ({ kind: 'raw' } & Place)
-  | ({ kind: 'patch' } & Span)
-  | ({ kind: 'archive'; format: ArchiveFormat } & Place);
+  ({ kind: 'raw' } & Place) | ({ kind: 'patch' } & Span) | ({ kind: 'archive'; format: ArchiveFormat } & Place);
 
 export interface BytesHeader {
   commit: string;

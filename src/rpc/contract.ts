@@ -13,6 +13,7 @@ import type { RefName } from '../git/ref-name.js';
 import type { FetchOptions } from '../git/upload-pack.js';
 import type { ObjectKind } from '../refs/judge.js';
 import type { Facts, RefUpdate, Subtransaction, Verdict } from '../refs/subtransaction.js';
+import type { ContentCalls, ContentStreams } from './content.js';
 
 /** A state that the store has decided, and the round that led to it. */
 export interface State {
@@ -105,7 +106,7 @@ export interface Peer {
 type Call<Request, Response> = { request: Request; response: Response };
 type RoundCall = Call<{ repo: string; round: string }, null>;
 
-export interface Calls {
+export interface Calls extends ContentCalls {
   ping: Call<object, NodeStatus>;
   /** What the node has on record, without opening the replicas. */
   inventory: Call<{ repos: string[] }, Report[]>;
@@ -181,7 +182,7 @@ export interface CommandVote {
 type Stream<Request, Input, Output> = { request: Request; input: Input; output: Output };
 
 /** Whatever a stream keeps on the node lives as long as the stream does, so a dead caller leaves nothing behind. */
-export interface Streams {
+export interface Streams extends ContentStreams {
   /** Indexes a pack in a quarantine. */
   stage: Stream<StageRequest, Buffer, { progress: string } | Staged>;
   /** A `session` includes Git's advertisement and lasts for the whole negotiation. */

@@ -81,7 +81,8 @@ export class View {
     const answers = this.#answers;
     this.#questions.write(`${oid}\n`);
     const size = Number((await answers.until('\n')).split(' ')[2]);
-    if (Number.isNaN(size)) throw new ComitiaError('unavailable', `it cannot read the object ${oid}`, { reason: 'git' });
+    if (Number.isNaN(size))
+      throw new ComitiaError('unavailable', `it cannot read the object ${oid}`, { reason: 'git' });
     async function* body(): AsyncGenerator<Buffer> {
       yield* answers.run(size);
       await answers.until('\n');

@@ -93,8 +93,11 @@ async function readPage<M extends keyof ContentCalls>(
   const window = { skip: Number(position), limit: Math.min(limit, PAGE_SIZES[method].most) };
   const span = spanOf(rev ? { ...query, rev, from } : query, coordinator.options.limits);
   const record = await findRepository(coordinator, repo);
-  const answer: Calls[keyof ContentCalls]['response'] = await readFrom(coordinator, record, signal, (node, read, stop) =>
-    node.call<keyof ContentCalls>(method, { ...read, ...query, ...span, ...window }, stop),
+  const answer: Calls[keyof ContentCalls]['response'] = await readFrom(
+    coordinator,
+    record,
+    signal,
+    (node, read, stop) => node.call<keyof ContentCalls>(method, { ...read, ...query, ...span, ...window }, stop),
   );
   if ('refusal' in answer) throw ComitiaError.fromBody(answer.refusal);
   const next = (items: unknown[], start?: string | null): string | undefined =>

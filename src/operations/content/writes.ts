@@ -109,7 +109,11 @@ function checkFiles(files: FileEdit[]): void {
     if (writes.has(path)) throw pathError('invalid', path, 'is given twice');
     writes.set(path, content !== undefined);
     if (isSymlink && content && (content.length === 0 || content.length > MAX_TARGET_BYTES || content.includes(0)))
-      throw pathError('invalid', path, `is a symbolic link, whose target is 1 to ${MAX_TARGET_BYTES} bytes without NUL`);
+      throw pathError(
+        'invalid',
+        path,
+        `is a symbolic link, whose target is 1 to ${MAX_TARGET_BYTES} bytes without NUL`,
+      );
   }
   for (const [path, isWritten] of writes) {
     for (const folder of foldersOf(path)) {
