@@ -110,7 +110,7 @@ export function checkCommand([name = '', ...args]: string[], stdin: string, limi
       if (!allowed.has(rawName)) throw refuse(`${JSON.stringify(rawName.slice(0, 100))} is not allowed`);
       if (allowed.get(rawName) !== (value !== undefined))
         throw refuse(`${rawName} takes ${value === undefined ? 'a' : 'no'} value`);
-      if (['--sort', '--format'].includes(rawName) && /signature|describe/.test(value ?? '')) {
+      if (['--sort', '--format'].includes(rawName) && /(?<!contents:)signature|describe/.test(value ?? '')) {
         throw refuse('the fields signature and describe would start a program');
       }
       parsed.options.add(rawName);

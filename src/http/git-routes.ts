@@ -1,10 +1,10 @@
 import type { IncomingMessage } from 'node:http';
-import { type Duplex, Readable } from 'node:stream';
+import { pipeline, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { ignore } from '../common/async.js';
-import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
+import { ComitiaError, type ErrorCode, hasReason, messageOf } from '../common/errors.js';
 import { limited, sendOn } from '../common/streams.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { type Service, servicePreamble } from '../git/advertisement.js';
@@ -17,6 +17,8 @@ import { beginStream, signalOf } from './exchange.js';
 
 /** How long a client that is still sending may go on after its answer, so that it gets to read that. */
 const LINGER_MS = 2000;
+
+const TOLD_IN_A_PACKET: ErrorCode[] = ['unavailable', 'overloaded', 'too_large'];
 
 const ROUTE = /^(?<repo>.+)\/(?<action>info\/refs|git-upload-pack|git-receive-pack)$/s;
 
@@ -81,21 +83,21 @@ async function uploadPack(
 ): Promise<void> {
   const { bodyBytes } = coordinator.options.limits;
   const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-upload-pack-result');
-  const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
   try {
+    const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
     for await (const chunk of serveFetchRequest(coordinator, fetch, body))
       await sendOn(response(), chunk, fetch.signal);
     response().end();
-  } catch (error) {
-    if (reply.raw.headersSent) {
-      // Git has said why it failed. In any other case, the client must not take the answer for complete.
-      if (hasReason(error, 'git')) reply.raw.end();
-      else reply.raw.destroy();
-    } else if (error instanceof ComitiaError && (error.code === 'unavailable' || error.code === 'overloaded')) {
-      // Of a failed POST, Git shows only the status.
+  } catch (caught) {
+    const error = ComitiaError.from(caught);
+    // Of a failed POST, Git shows only the status. So whatever a stock client can cause is told in a packet.
+    if ((!reply.raw.headersSent && TOLD_IN_A_PACKET.includes(error.code)) || hasReason(error, 'git')) {
       response().end(toBytes(packet(`ERR ${messageLine(error.message)}`)));
+    } else if (reply.raw.headersSent) {
+      // It may have broken off inside a packet, and the client must not take it for complete.
+      reply.raw.destroy();
     } else {
-      throw error;
+      throw caught;
     }
   }
 }
@@ -128,7 +130,8 @@ async function* decodedBody(
   if (!['identity', 'gzip', 'x-gzip'].includes(encoding)) throw malformed('its Content-Encoding must be gzip, or none');
   const bytes = { [Symbol.asyncIterator]: (): AsyncIterator<Buffer> => ({ next: () => raw.next() }) };
   try {
-    yield* encoding === 'identity' ? bytes : Readable.from(bytes).compose<Duplex>(createGunzip());
+    // A failure anywhere in the pipeline is thrown by reading its end.
+    yield* encoding === 'identity' ? bytes : pipeline(Readable.from(bytes), createGunzip(), ignore);
   } catch (error) {
     throw malformed(`its body breaks off (${messageOf(error)})`);
   }

@@ -42,7 +42,7 @@ export function command(node: Services, request: CommandRequest, exchange: Excha
           vote.result.updates.flatMap((update) => (update.new === zero ? [] : update.new)),
           signal,
         );
-        await quarantine.noteLooseObjects();
+        if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
         return vote;
       }, signal);
       await node.quarantines.offer(request.id, quarantine, signal, () => send(closing));

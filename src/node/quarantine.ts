@@ -41,10 +41,10 @@ export class Quarantine {
     for (const [oid, type] of typesOf(lines.map(parseFound))) this.kinds.set(oid, type);
   }
 
-  /** For objects that a Git command wrote, one file each. */
-  async noteLooseObjects(): Promise<void> {
-    const folders = await readdir(join(this.gitDir, 'objects'));
-    if (folders.some((name) => /^[0-9a-f]{2}$/.test(name))) this.content = 'mixed';
+  /** The objects that are a file each. */
+  async looseObjects(): Promise<string[]> {
+    const files = await readdir(join(this.gitDir, 'objects'), { recursive: true });
+    return files.filter((file) => /^[0-9a-f]{2}\/[0-9a-f]+$/.test(file)).map((file) => file.replace('/', ''));
   }
 
   /** Moves in, synced, the objects of the accepted values. Those that only refused refs reach stay behind. */

@@ -64,8 +64,9 @@ export async function reachRepository(
 }
 
 async function readRecord({ store }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
-  if (isId(repo) && !/^id:[0-9a-f]+$/.test(repo)) return undefined;
-  const record = await (isId(repo) ? store.byId(repo.slice('id:'.length)) : store.byName(parseName(repo)));
+  const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
+  if (isId(repo) && !id) return undefined;
+  const record = await (id ? store.byId(id) : store.byName(parseName(repo)));
   return record?.generation === 0 ? undefined : record;
 }
 

@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
-import { run, ZERO } from '../helpers/git.js';
+import { ZERO } from '../helpers/git.js';
+import { processes } from '../helpers/processes.js';
 import { until } from '../helpers/wait.js';
 
 let cluster;
@@ -167,26 +168,22 @@ test('a transaction shows the three phases, the decision and the vote of each no
 
 test('one git update-ref serves write after write, and is replaced if it dies', async () => {
   const { name, path, commits } = await cluster.seed();
-  const updaters = async () => {
-    const lines = (await run('ps', ['-ww', '-A', '-o', 'pid=,ppid=,args='])).stdout
-      .split('\n')
-      .map((line) => line.trim().split(/\s+/));
-    return lines
-      .filter(([, parent, ...args]) => Number(parent) === cluster.nodes[0].pid && args.includes('update-ref'))
-      .map(([pid]) => pid);
-  };
-  const before = await updaters();
+  const updaters = () =>
+    processes()
+      .filter(({ parent, command }) => parent === cluster.nodes[0].pid && command.includes(' update-ref '))
+      .map(({ pid }) => pid);
+  const before = updaters();
   expect(before.length).toBeGreaterThan(0);
   for (let index = 0; index < 10; index++) await write(path, { ref: 'refs/heads/x', new: commits[index % 2] });
   await cluster.settled(name);
-  expect(before).toEqual(expect.arrayContaining(await updaters()));
+  expect(before).toEqual(expect.arrayContaining(updaters()));
 
   const repairs = await cluster.repairs();
   const prepared = await cluster.nodes[0].trap('before', 'node/journal:Journal.commit', 'hold');
   await write(path, { ref: 'refs/heads/x', new: commits[0] });
   await prepared.sprung;
-  for (const pid of await updaters()) process.kill(Number(pid), 'SIGKILL');
-  await until('they are gone', async () => (await updaters()).length === 0);
+  for (const pid of updaters()) process.kill(pid, 'SIGKILL');
+  await until('they are gone', () => updaters().length === 0);
   prepared.release();
   await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1], 'refs/heads/x': commits[0] });
   await cluster.tidy();
