@@ -86,8 +86,18 @@ export interface CommandAnswer extends MirrorAnswer {
   stderr: string;
 }
 
+/** `pattern` is a glob over full ref names. */
+export interface Protection {
+  pattern: string;
+  allowForce: boolean;
+  allowDelete: boolean;
+}
+
 export type WriteType =
-  'create' | 'rename' | 'head' | 'delete' | 'push' | 'refs' | 'git' | 'mirror' | 'commit' | 'merge';
+  | ('push' | 'refs' | 'git' | 'mirror' | 'commit' | 'merge')
+  | ('create' | 'rename' | 'head' | 'delete' | 'restore' | 'protect' | 'placement')
+  /** After these two, any ref may have changed, and `updates` does not say which. */
+  | ('recover' | 'accept-data-loss');
 
 export interface Actor {
   tokenId: string;
@@ -107,6 +117,9 @@ export interface LogEntryView {
   /** The default branch, when the write set it. */
   defaultBranch?: string;
   pushOptions?: string[];
+  protections?: Protection[];
+  /** The nodes that hold the repository, when the write chose them. */
+  replicas?: string[];
 }
 
 export interface LogPage extends Page {

@@ -2,6 +2,7 @@ export type ErrorCode =
   | 'invalid'
   | 'unauthenticated'
   | 'forbidden'
+  | 'protected'
   | 'not_found'
   | 'conflict'
   | 'exists'
@@ -55,6 +56,8 @@ export class ComitiaError extends Error {
 }
 
 export function messageOf(error: unknown): string {
+  // A connection that fails on every address of a name has no message of its own.
+  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0]);
   return error instanceof Error ? error.message : String(error);
 }
 

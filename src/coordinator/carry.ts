@@ -74,7 +74,7 @@ export async function carry(
 
     if (!(await round.precommit())) return stalled();
     const next = recordAfter(record, facts, round.id);
-    const { result, keptEpoch } = await decide(store, { next, ...batch.records(verdicts, outcome) });
+    const { result, keptEpoch } = await decide(store, { previous: record, next, ...batch.records(verdicts, outcome) });
     trace.endPhase('decide');
     if (result.kind === 'fenced') return fenced();
     if (result.kind === 'name_taken') return abort({ record, again: batch.except(() => true, nameTaken(next.name)) });
@@ -120,8 +120,8 @@ async function decide(store: Store, decision: Decision): Promise<{ result: Decis
     const { id, epoch, generation, round } = decision.next;
     for (let attempt = 0; attempt < LOOK_UPS; attempt++) {
       try {
-        const now = await store.raiseEpoch(id, epoch);
-        if (now.generation < generation) return { result: { kind: 'fenced' }, keptEpoch: false };
+        const now = (await store.raiseEpoch(id, epoch, epoch + 1, null)) ?? (await store.byId(id));
+        if (!now || now.generation < generation) return { result: { kind: 'fenced' }, keptEpoch: false };
         const decided = await store.roundAt(id, generation);
         if (decided) return { result: { kind: decided.round === round ? 'decided' : 'fenced' }, keptEpoch: false };
       } catch {

@@ -4,8 +4,9 @@ import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { formatAddress, type Tls } from '../common/network.js';
 import { Routines } from '../common/routines.js';
-import { openSqliteStore } from '../store/sql-store.js';
-import type { NodeRecord, RepositoryRecord, Store } from '../store/store.js';
+import type { Peer } from '../rpc/contract.js';
+import { openStore } from '../store/open.js';
+import type { RepositoryRecord, Store } from '../store/store.js';
 import { Cluster, type Quorum } from './cluster.js';
 import { Idempotency } from './idempotency.js';
 import { NodeLink } from './node-link.js';
@@ -15,9 +16,9 @@ import { Vetting } from './vetting.js';
 import { Writer } from './writer.js';
 
 export interface CoordinatorOptions {
-  /** The path of an SQLite file. */
+  /** The path of an SQLite file, or a PostgreSQL URL. */
   store: string;
-  nodes: NodeRecord[];
+  nodes: Peer[];
   /** The first is sent to the nodes. */
   secrets: string[];
   tls: Tls;
@@ -56,7 +57,7 @@ export class Coordinator {
   private constructor(
     readonly options: CoordinatorOptions,
     readonly store: Store,
-    nodes: NodeRecord[],
+    nodes: Peer[],
   ) {
     const { logger, tls, secrets, quorum, nodeTimeoutMs, replicationFactor = Math.min(3, nodes.length) } = options;
     const membership = { clusterId: store.clusterId, secret: secrets[0] ?? '', tls };
@@ -70,8 +71,9 @@ export class Coordinator {
   }
 
   static async start(options: CoordinatorOptions): Promise<Coordinator> {
-    const store = await openSqliteStore(options.store);
-    const coordinator = new Coordinator(options, store, await store.registerNodes(options.nodes));
+    const store = await openStore(options.store);
+    for (const node of options.nodes) await store.members.register(node);
+    const coordinator = new Coordinator(options, store, await store.members.nodes());
     const { cluster } = coordinator;
     try {
       if (cluster.nodes.length === 0) throw new Error('there are no nodes: name them with --node');

@@ -40,7 +40,7 @@ export class Upkeep implements NodeEvents {
       () => Math.min(PRUNE_MS, options.retentionMs),
       async () => {
         this.coordinator.dropIdleWriters();
-        await store.prune({ log: Date.now() - options.retentionMs, answers: Date.now() - ANSWER_RETENTION_MS });
+        await store.chores.prune({ log: Date.now() - options.retentionMs, answers: Date.now() - ANSWER_RETENTION_MS });
       },
     );
   }

@@ -163,7 +163,12 @@ export class Writer {
     routines.signal.throwIfAborted();
     await vetting.check(this.id, this.#replicas);
     if (this.#term && this.#term.base.generation >= this.#expected) return this.#term;
-    const term = termOf(await store.raiseEpoch(this.id, this.#rivalEpoch), 0);
+    let record: RepositoryRecord | undefined;
+    while (!record) {
+      const { epoch = 0 } = (await store.byId(this.id)) ?? {};
+      record = await store.raiseEpoch(this.id, epoch, Math.max(epoch, this.#rivalEpoch) + 1, null);
+    }
+    const term = termOf(record, 0);
     this.#term = term;
     return term;
   }

@@ -8,6 +8,7 @@ const STATUS: Record<ErrorCode, number> = {
   invalid: 400,
   unauthenticated: 401,
   forbidden: 403,
+  protected: 403,
   not_found: 404,
   conflict: 409,
   exists: 409,

@@ -1,9 +1,8 @@
-import type { Kysely } from 'kysely';
 import { ComitiaError, messageOf } from '../common/errors.js';
+import { type Migration, migrate } from '../database/migrate.js';
+import { Sqlite } from '../database/sqlite.js';
 import type { RefChange } from '../refs/ref-table.js';
 import type { Facts } from '../refs/subtransaction.js';
-import { type Migration, migrate } from '../sqlite/migrate.js';
-import { openSqlite } from '../sqlite/open.js';
 
 /** All that is needed to finish a round after a crash. */
 export interface JournalRecord {
@@ -43,18 +42,20 @@ const MIGRATIONS: Migration[] = [
 
 /** What a node has promised and committed. Every write is synced before it returns. */
 export class Journal {
-  readonly #db: Kysely<Schema>;
+  readonly #sqlite: Sqlite<Schema>;
+  readonly #db: Sqlite<Schema>['db'];
   #clusterId: string | null = null;
 
   private constructor(path: string) {
-    this.#db = openSqlite({ path, exclusive: true });
+    this.#sqlite = new Sqlite({ path, exclusive: true });
+    this.#db = this.#sqlite.db;
   }
 
   static async open(path: string, name: string): Promise<Journal> {
     const journal = new Journal(path);
     const db = journal.#db;
     try {
-      await migrate(db, MIGRATIONS);
+      await migrate(journal.#sqlite, MIGRATIONS);
       const identity = await db.selectFrom('identity').selectAll().executeTakeFirst();
       if (!identity) await db.insertInto('identity').values({ name }).execute();
       else if (identity.name !== name) throw new Error(`it belongs to the node ${identity.name}, not to ${name}`);
@@ -123,52 +124,41 @@ export class Journal {
     return rows.map((row) => row.repo);
   }
 
+  /** The repositories that have a committed round, in order. */
+  async holdings(after: string, limit: number): Promise<string[]> {
+    const held = this.#db.selectFrom('records').select('repo').distinct().where('committed', '=', 1);
+    return (await held.where('repo', '>', after).orderBy('repo').limit(limit).execute()).map((row) => row.repo);
+  }
+
   async fence(repo: string, epoch: number): Promise<void> {
     await this.#db.replaceInto('fences').values({ repo, epoch }).execute();
   }
 
   async precommit(repo: string, record: JournalRecord): Promise<void> {
-    await this.#db
-      .insertInto('records')
-      .values(toRow(repo, record, 0))
-      .execute();
+    await this.#sqlite.run([insertion(repo, record, 0)]);
   }
 
   async commit(repo: string, generation: number): Promise<void> {
-    await this.#db
-      .updateTable('records')
-      .set({ committed: 1 })
-      .where('repo', '=', repo)
-      .where('generation', '=', generation)
-      .execute();
+    const sql = 'update records set committed = 1 where repo = ? and generation = ?';
+    await this.#sqlite.run([{ sql, parameters: [repo, generation] }]);
   }
 
-  async abort(repo: string, db = this.#db): Promise<void> {
-    await db.deleteFrom('records').where('repo', '=', repo).where('committed', '=', 0).execute();
+  async abort(repo: string): Promise<void> {
+    await this.#sqlite.run([abortion(repo)]);
   }
 
-  /** Commits a state that was copied from a peer. It supersedes a precommitted round. */
+  /** Commits a state that no round led to here, such as one copied from a peer. It supersedes a precommitted round. */
   async install(repo: string, record: JournalRecord): Promise<void> {
-    await this.#db.transaction().execute(async (tx) => {
-      await this.abort(repo, tx);
-      await tx
-        .insertInto('records')
-        .values(toRow(repo, record, 1))
-        .execute();
-    });
+    await this.#sqlite.run([abortion(repo), insertion(repo, record, 1)]);
   }
 
   /** Only once the refs up to `generation`, the newest committed, are synced. */
   async checkpoint(repo: string, generation: number): Promise<void> {
-    await this.#db.transaction().execute(async (tx) => {
-      await tx.deleteFrom('records').where('repo', '=', repo).where('generation', '<', generation).execute();
-      await tx
-        .updateTable('records')
-        .set({ body: null })
-        .where('repo', '=', repo)
-        .where('generation', '=', generation)
-        .execute();
-    });
+    const parameters = [repo, generation];
+    await this.#sqlite.run([
+      { sql: 'delete from records where repo = ? and generation < ?', parameters },
+      { sql: 'update records set body = null where repo = ? and generation = ?', parameters },
+    ]);
   }
 
   /** For a replica that is gone from the disk. Its fence stays. */
@@ -181,6 +171,13 @@ export class Journal {
   }
 }
 
-function toRow(repo: string, { facts, ...body }: JournalRecord, committed: number): Schema['records'] {
-  return { repo, generation: facts.generation, committed, facts: JSON.stringify(facts), body: JSON.stringify(body) };
+type Statement = { sql: string; parameters: unknown[] };
+
+function insertion(repo: string, { facts, ...body }: JournalRecord, committed: number): Statement {
+  const parameters = [repo, facts.generation, committed, JSON.stringify(facts), JSON.stringify(body)];
+  return { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
+}
+
+function abortion(repo: string): Statement {
+  return { sql: 'delete from records where repo = ? and committed = 0', parameters: [repo] };
 }

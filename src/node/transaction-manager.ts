@@ -60,7 +60,7 @@ export class TransactionManager {
       }
       if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
 
-      const record = { round, epoch: base.epoch, sequence: base.sequence, ...judge.result() };
+      const record = { round, epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
       replica.round = {
         phase: 'voted',
         since: performance.now(),

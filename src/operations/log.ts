@@ -55,7 +55,7 @@ export async function readLog(
   }
 }
 
-function viewOf(repoId: string, { time, updates, head, ...same }: StoredLogEntry): LogEntryView {
+function viewOf(repoId: string, { time, updates, head, forwarded: _, ...same }: StoredLogEntry): LogEntryView {
   return {
     repoId,
     ...same,

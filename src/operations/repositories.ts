@@ -7,9 +7,8 @@ import type { Caller } from '../coordinator/idempotency.js';
 import type { Outcome, Write } from '../coordinator/write.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
-import { NO_CHECKSUM } from '../refs/ref-table.js';
 import type { Subtransaction } from '../refs/subtransaction.js';
-import type { RepositoryRecord } from '../store/store.js';
+import { type RepositoryRecord, reservation } from '../store/store.js';
 import { checkBranch, findRepository, parseName, type Repo } from './names.js';
 import { describeAfterWrite } from './repository-views.js';
 import { submitAtomic } from './submit.js';
@@ -23,22 +22,13 @@ export interface NewRepository {
 
 /** A repository that is yet to be created, with its ID and placement. Nothing is stored. */
 export function planRepository({ cluster, options }: Coordinator, wanted: NewRepository): RepositoryRecord {
-  return {
+  return reservation({
     id: randomBytes(16).toString('hex'),
     name: parseName(wanted.name),
     objectFormat: wanted.objectFormat ?? 'sha1',
     head: checkBranch(wanted.head ?? `${BRANCH_PREFIX}main`, options.limits),
     replicas: cluster.place(wanted.replicationFactor),
-    ...{
-      epoch: 0,
-      generation: 0,
-      checksum: NO_CHECKSUM,
-      round: '',
-      logFloor: 0,
-      createdAt: Date.now(),
-      deletedAt: null,
-    },
-  };
+  });
 }
 
 /** The decision claims the name. Until then the repository's row is invisible. */
@@ -54,7 +44,7 @@ export async function createPlanned(
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
   vetting.trust(id);
-  const creation = { updates: [], create: objectFormat, name, head: { new: head } };
+  const creation = { updates: [], create: objectFormat, name, replicas, head: { new: head } };
   return (await submitAtomic(coordinator, planned, creation, { ...caller, type: 'create' })).outcome;
 }
 
@@ -85,7 +75,7 @@ export function updateRepository(
 
 /** Frees the name at once. The replicas stay on disk, marked as deleted. */
 export function deleteRepository(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<RepositoryView> {
-  return change(coordinator, repo, 'delete', caller, () => ({ delete: true }));
+  return change(coordinator, repo, 'delete', caller, () => ({ deleted: true }));
 }
 
 function change(

@@ -1,9 +1,18 @@
 import type { ErrorBody, ErrorCode } from '../common/errors.js';
+import { matchesGlob } from '../common/glob.js';
 import { isOid, isZeroOid, type ObjectFormat, type ObjectType, zeroOid } from '../git/object-id.js';
-import { BRANCH_PREFIX, type RefName, refField, refToText } from '../git/ref-name.js';
+import { BRANCH_PREFIX, type RefName, refField, refFromText, refToText } from '../git/ref-name.js';
 import { Draft } from './draft.js';
 import { checksumTerm, formatChecksum, NO_CHECKSUM, type RefChange, type RefTable } from './ref-table.js';
-import type { AppliedUpdate, Effect, Facts, RefUpdate, Subtransaction, Verdict } from './subtransaction.js';
+import {
+  type AppliedUpdate,
+  type Effect,
+  type Facts,
+  type RefUpdate,
+  SETTINGS,
+  type Subtransaction,
+  type Verdict,
+} from './subtransaction.js';
 
 /** `shallow` is an object whose history the pushing clone lacks, as does the repository. */
 export type ObjectKind = ObjectType | 'shallow';
@@ -11,8 +20,12 @@ export type ObjectKind = ObjectType | 'shallow';
 /** Tells what a complete object is, in the repository or in the given quarantine. */
 export type ObjectLookup = (oid: string, quarantine: string | undefined) => ObjectKind | undefined;
 
+/** Whether the commit `from` is among the ancestors of `to`. It is asked only what `Judge.moves` has named. */
+export type Ancestry = (from: string, to: string) => boolean;
+
 export function factsBeforeCreation(objectFormat: ObjectFormat): Facts {
-  return { generation: 0, checksum: NO_CHECKSUM, objectFormat, name: '', head: '', deleted: false };
+  const settings = { name: '', deleted: false, protections: [], replicas: [] };
+  return { generation: 0, round: '', checksum: NO_CHECKSUM, objectFormat, head: '', ...settings };
 }
 
 /** Judges a round's subtransactions in turn, each on top of those accepted before it. It does no I/O. */
@@ -36,8 +49,8 @@ export class Judge {
   }
 
   /** The repository as it will be if the round is decided. */
-  result(): { facts: Facts; changes: RefChange[] } {
-    const facts = { ...this.#facts, generation: this.#facts.generation + 1, checksum: this.checksum };
+  result(round: string): { facts: Facts; changes: RefChange[] } {
+    const facts = { ...this.#facts, generation: this.#facts.generation + 1, round, checksum: this.checksum };
     return { facts, changes: this.#draft.changes() };
   }
 
@@ -48,8 +61,17 @@ export class Judge {
     return this.#namesFor(revision).flatMap((name) => this.#draft.get(name) ?? []);
   }
 
-  judge(subtransaction: Subtransaction, lookUp: ObjectLookup): Verdict {
-    const { head, name } = subtransaction;
+  /** The moves of protected refs that are allowed only if they go forward, as things stand now. */
+  moves({ updates }: Subtransaction): [from: string, to: string][] {
+    if (this.#facts.protections.length === 0) return [];
+    return updates.flatMap(({ ref, new: revision }): [string, string][] => {
+      const [from, to] = [this.#draft.get(ref), this.candidates(revision)[0]];
+      return from && to && from !== to && this.#ruleAgainst('allowForce', ref) ? [[from, to]] : [];
+    });
+  }
+
+  judge(subtransaction: Subtransaction, lookUp: ObjectLookup, isAncestor: Ancestry = () => false): Verdict {
+    const { head } = subtransaction;
     if (head?.old !== undefined && head.old !== this.#facts.head) {
       const [expected, actual] = [refToText(head.old), refToText(this.#facts.head)];
       return { refusal: refuse('conflict', 'stale', 'HEAD', `names ${actual}, not ${expected}`, { expected, actual }) };
@@ -60,6 +82,8 @@ export class Judge {
       const checked = this.#check(update, subtransaction, lookUp);
       if ('code' in checked) return { refusal: checked };
       if (checked.old === checked.new) continue;
+      const breach = this.#breach(update.ref, checked, isAncestor);
+      if (breach) return { refusal: breach };
       updates.push({ ref: update.ref, old: checked.old, new: checked.new });
       if (checked.kind) kinds.push([checked.new, checked.kind]);
     }
@@ -72,8 +96,11 @@ export class Judge {
       this.#checksum ^= checksumTerm('HEAD', this.#facts.head || undefined) ^ checksumTerm('HEAD', head.new);
       this.#facts.head = effect.head = head.new;
     }
-    if (name !== undefined && name !== this.#facts.name) this.#facts.name = effect.name = name;
-    if (subtransaction.delete) this.#facts.deleted = effect.delete = true;
+    for (const key of SETTINGS) {
+      const value = subtransaction[key];
+      if (value === undefined || JSON.stringify(value) === JSON.stringify(this.#facts[key])) continue;
+      for (const target of [this.#facts, effect]) Object.assign(target, { [key]: value });
+    }
     return { effect };
   }
 
@@ -104,6 +131,21 @@ export class Judge {
       return refuse('forbidden', 'default_branch', ref, 'is the default branch, which a push may not delete');
     }
     return { old: actual, new: oid, kind };
+  }
+
+  /** As in Git, any change of a tag counts as forced. */
+  #breach(ref: RefName, change: { old: string; new: string }, isAncestor: Ancestry): ErrorBody | undefined {
+    if (change.old === this.#zero) return undefined;
+    const deletes = change.new === this.#zero;
+    const pattern = this.#ruleAgainst(deletes ? 'allowDelete' : 'allowForce', ref);
+    if (!pattern || (!deletes && !ref.startsWith('refs/tags/') && isAncestor(change.old, change.new))) return undefined;
+    const what = `is protected by the rule ${pattern}, and may not be ${deletes ? 'deleted' : 'forced'}`;
+    return refuse('protected', deletes ? 'deletion' : 'force', ref, what, { pattern });
+  }
+
+  /** The strictest matching rule wins. */
+  #ruleAgainst(act: 'allowForce' | 'allowDelete', ref: RefName): string | undefined {
+    return this.#facts.protections.find((rule) => !rule[act] && matchesGlob(refFromText(rule.pattern), ref))?.pattern;
   }
 
   /** Names are checked once all updates are in, so one subtransaction may replace `a` with `a/b`. */

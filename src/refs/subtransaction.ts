@@ -1,3 +1,4 @@
+import type { Protection } from '../api/types.js';
 import type { ErrorBody } from '../common/errors.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
@@ -10,17 +11,26 @@ export interface RefUpdate {
   old?: string;
 }
 
+/** What a repository has beside its refs and HEAD. */
+export interface Settings {
+  name: string;
+  deleted: boolean;
+  protections: Protection[];
+  /** The names of the nodes that are assigned a replica. */
+  replicas: string[];
+}
+
+export const SETTINGS = ['name', 'deleted', 'protections', 'replicas'] as const;
+
 /** One all-or-nothing group of changes. */
-export interface Subtransaction {
+export interface Subtransaction extends Partial<Settings> {
   updates: RefUpdate[];
   /** The quarantine that holds its new objects. */
   quarantine?: string;
   /** A push may not delete the default branch. */
   push?: boolean;
   head?: { new: RefName; old?: RefName };
-  name?: string;
   create?: ObjectFormat;
-  delete?: boolean;
 }
 
 export interface AppliedUpdate {
@@ -30,26 +40,24 @@ export interface AppliedUpdate {
 }
 
 /** What an accepted subtransaction really changes. It leaves out whatever already had the value asked for. */
-export interface Effect {
+export interface Effect extends Partial<Settings> {
   updates: AppliedUpdate[];
   head?: RefName;
-  name?: string;
-  delete?: boolean;
 }
 
 export type Verdict = { effect: Effect; refusal?: undefined } | { refusal: ErrorBody; effect?: undefined };
 
-/** All that a replica knows of its repository, beside the refs. */
-export interface Facts {
+/** All that a replica knows of its repository, beside the refs. It is enough to rebuild the store's row. */
+export interface Facts extends Settings {
   generation: number;
+  /** The ID of the round that decided `generation`. */
+  round: string;
   checksum: string;
   objectFormat: ObjectFormat;
-  name: string;
   head: RefName;
-  deleted: boolean;
 }
 
 export function changesSomething(effect: Effect | undefined): effect is Effect {
   if (!effect) return false;
-  return effect.updates.length > 0 || effect.head !== undefined || effect.name !== undefined || effect.delete === true;
+  return effect.updates.length > 0 || effect.head !== undefined || SETTINGS.some((key) => key in effect);
 }

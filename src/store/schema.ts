@@ -1,24 +1,32 @@
+import type { Migration } from '../database/migrate.js';
 import type { ObjectFormat } from '../git/object-id.js';
-import type { Migration } from '../sqlite/migrate.js';
+import type { NodeState } from './members.js';
 import type { RepositoryRecord } from './store.js';
 
-/** Times are milliseconds since 1970. `replicas`, `entry`, `outcome` and `reply` are JSON. */
+/** Times are milliseconds since 1970. `replicas`, `protections`, `entry`, `outcome` and `reply` are JSON. */
 export interface Schema {
-  cluster: { id: string };
-  nodes: { name: string; host: string; port: number };
+  cluster: { one: 1; id: string };
+  nodes: { name: string; host: string; port: number; state: NodeState };
+  coordinators: { address: string; seen: number };
   repositories: {
     id: string;
     name: string;
     object_format: ObjectFormat;
     head: string;
     replicas: string;
+    protections: string;
     epoch: number;
+    writer: string | null;
     generation: number;
     checksum: string;
     round: string;
     log_floor: number;
     created_at: number;
     deleted_at: number | null;
+    purged: number;
+    forked_at: number;
+    verified_at: number;
+    fault: string | null;
   };
   log: {
     repo: string;
@@ -34,14 +42,20 @@ export interface Schema {
 
 export const MIGRATIONS: Migration[] = [
   [
-    'create table cluster (id text not null)',
-    'create table nodes (name text primary key, host text not null, port integer not null)',
+    'create table cluster (one integer primary key, id text not null)',
+    'create table nodes (name text primary key, host text not null, port integer not null, state text not null)',
+    'create table coordinators (address text primary key, seen bigint not null)',
     `create table repositories (
        id text primary key, name text not null, object_format text not null, head text not null,
-       replicas text not null, epoch bigint not null, generation bigint not null, checksum text not null,
-       round text not null, log_floor bigint not null, created_at bigint not null, deleted_at bigint)`,
+       replicas text not null, protections text not null, epoch bigint not null, writer text,
+       generation bigint not null, checksum text not null, round text not null, log_floor bigint not null,
+       created_at bigint not null, deleted_at bigint, purged integer not null, forked_at bigint not null,
+       verified_at bigint not null, fault text)`,
     'create unique index live_names on repositories (name) where generation > 0 and deleted_at is null',
     'create index names on repositories (name, id)',
+    'create index deletions on repositories (deleted_at) where purged = 0 and deleted_at is not null',
+    'create index reservations on repositories (created_at) where purged = 0 and generation = 0',
+    'create index verifications on repositories (verified_at) where purged = 0',
     `create table log (
        repo text not null, generation bigint not null, position integer not null, round text not null,
        checksum text not null, time bigint not null, entry text not null, primary key (repo, generation, position))`,
@@ -52,25 +66,40 @@ export const MIGRATIONS: Migration[] = [
 ];
 
 export function toRecord(row: Schema['repositories']): RepositoryRecord {
-  const { object_format, replicas, log_floor, created_at, deleted_at, ...same } = row;
   return {
-    ...same,
-    objectFormat: object_format,
-    replicas: JSON.parse(replicas),
-    logFloor: log_floor,
-    createdAt: created_at,
-    deletedAt: deleted_at,
+    id: row.id,
+    name: row.name,
+    objectFormat: row.object_format,
+    head: row.head,
+    replicas: JSON.parse(row.replicas),
+    protections: JSON.parse(row.protections),
+    epoch: row.epoch,
+    writer: row.writer,
+    generation: row.generation,
+    checksum: row.checksum,
+    round: row.round,
+    logFloor: row.log_floor,
+    createdAt: row.created_at,
+    deletedAt: row.deleted_at,
+    purged: row.purged === 1,
+    forkedAt: row.forked_at,
+    verifiedAt: row.verified_at,
+    fault: row.fault,
   };
 }
 
 export function toRow(record: RepositoryRecord): Schema['repositories'] {
-  const { objectFormat, replicas, logFloor, createdAt, deletedAt, ...same } = record;
+  const { objectFormat, logFloor, createdAt, deletedAt, forkedAt, verifiedAt, ...same } = record;
   return {
     ...same,
     object_format: objectFormat,
-    replicas: JSON.stringify(replicas),
+    replicas: JSON.stringify(record.replicas),
+    protections: JSON.stringify(record.protections),
     log_floor: logFloor,
     created_at: createdAt,
     deleted_at: deletedAt,
+    purged: Number(record.purged),
+    forked_at: forkedAt,
+    verified_at: verifiedAt,
   };
 }

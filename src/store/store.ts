@@ -1,13 +1,10 @@
-import type { Actor, WriteType } from '../api/types.js';
+import type { Actor, Protection, WriteType } from '../api/types.js';
 import type { ErrorBody } from '../common/errors.js';
-import type { Address } from '../common/network.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
-
-export interface NodeRecord {
-  name: string;
-  address: Address;
-}
+import { NO_CHECKSUM } from '../refs/ref-table.js';
+import type { Chores } from './chores.js';
+import type { Members } from './members.js';
 
 /** At generation 0 a repository is invisible: its row exists only so that there is an epoch to fence. */
 export interface RepositoryRecord {
@@ -17,7 +14,10 @@ export interface RepositoryRecord {
   head: RefName;
   /** The names of the nodes that are assigned a replica. */
   replicas: string[];
+  protections: Protection[];
   epoch: number;
+  /** The address of the coordinator that raised the epoch, if others can reach it. */
+  writer: string | null;
   generation: number;
   checksum: string;
   /** The ID of the round that decided `generation`. */
@@ -26,6 +26,24 @@ export interface RepositoryRecord {
   logFloor: number;
   createdAt: number;
   deletedAt: number | null;
+  /** Nothing but the ID is left. */
+  purged: boolean;
+  /** The generation at which an operator last accepted a loss. A copy from before it belongs to another history. */
+  forkedAt: number;
+  verifiedAt: number;
+  /** What the last verification found and could not mend. */
+  fault: string | null;
+}
+
+/** The row of a repository that no decision has created yet. */
+export function reservation(
+  chosen: Pick<RepositoryRecord, 'id' | 'name' | 'objectFormat' | 'head' | 'replicas'>,
+): RepositoryRecord {
+  const now = Date.now();
+  return {
+    ...{ ...chosen, protections: [], epoch: 0, writer: null, generation: 0, checksum: NO_CHECKSUM, round: '' },
+    ...{ logFloor: 0, createdAt: now, deletedAt: null, purged: false, forkedAt: 0, verifiedAt: now, fault: null },
+  };
 }
 
 export interface LogEntry {
@@ -35,6 +53,10 @@ export interface LogEntry {
   head?: RefName;
   name?: string;
   pushOptions?: string[];
+  protections?: Protection[];
+  replicas?: string[];
+  /** For a write that came from another coordinator: what that one needs if it never hears the answer. */
+  forwarded?: { id: string; transaction: string; refusals: [subtransaction: number, ErrorBody][] };
 }
 
 export interface StoredLogEntry extends LogEntry {
@@ -59,7 +81,8 @@ export interface Answer extends Claim {
 }
 
 export interface Decision {
-  /** The repository as it will be. Its epoch, and the generation before its own, are the decision's condition. */
+  /** Its epoch and generation are the decision's condition. */
+  previous: RepositoryRecord;
   next: RepositoryRecord;
   entries: LogEntry[];
   answers: Answer[];
@@ -77,11 +100,16 @@ export interface RepositoryQuery {
 /** The cluster's one authority. A store that cannot answer throws `unavailable`. */
 export interface Store {
   readonly clusterId: string;
+  /** Changes whenever the store may have gone back in time. */
+  readonly era: number;
+  /** Whether other coordinators can use it too. */
+  readonly isShared: boolean;
+  readonly members: Members;
+  readonly chores: Chores;
   ping(): Promise<void>;
-  /** Adds the nodes that are new, updates the addresses of the others, and returns all that it knows. */
-  registerNodes(nodes: NodeRecord[]): Promise<NodeRecord[]>;
 
   byId(id: string): Promise<RepositoryRecord | undefined>;
+  byIds(ids: string[]): Promise<RepositoryRecord[]>;
   /** Only a live repository has a name. */
   byName(name: string): Promise<RepositoryRecord | undefined>;
   /** In the order of name and ID. */
@@ -89,8 +117,8 @@ export interface Store {
   /** Live and deleted repositories, in the order of their IDs. */
   scan(afterId: string, limit: number): Promise<RepositoryRecord[]>;
   reserve(record: RepositoryRecord): Promise<void>;
-  /** Fences every earlier writer: no round of theirs can be decided after this. The epoch ends up over `above`. */
-  raiseEpoch(id: string, above: number): Promise<RepositoryRecord>;
+  /** Fences the writer of the epoch `from`: none of its rounds can be decided after this. Nothing if that epoch is over. */
+  raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined>;
   /** The commit point. Throws `outcome_unknown` if it may have committed, and `unavailable` only if it has not. */
   decide(decision: Decision): Promise<DecisionResult>;
 
@@ -102,7 +130,5 @@ export interface Store {
   answer(id: string): Promise<Answer | undefined>;
   /** Records the reply unless the key has another one, or another outcome. Returns what the key has afterwards. */
   remember(answer: Answer): Promise<Answer>;
-  /** Drops log entries and answers from before the given times. */
-  prune(before: { log: number; answers: number }): Promise<void>;
   close(): Promise<void>;
 }

@@ -174,7 +174,7 @@ describe('a server refuses to start, with exit status 2', () => {
       secret,
       /name a is given twice/,
     ],
-    ['with PostgreSQL', [...coordinator, '--store', 'postgres://me:hunter2@db.invalid/x'], secret, /only SQLite/],
+    ['with MySQL', [...coordinator, '--store', 'mysql://me:hunter2@db.invalid/x'], secret, /or a postgres:\/\/ URL/],
   ])('%s', async (_, args, env, message) => {
     const { status, stderr } = await box.comitia(args, { env });
     expect(stderr).toMatch(message);

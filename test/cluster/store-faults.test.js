@@ -56,63 +56,6 @@ test('a store that cannot be written refuses writes as not applied, and still se
   await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1] });
 });
 
-describe('two coordinators on one store', () => {
-  let second;
-  beforeAll(async () => {
-    second = await cluster.startCoordinator();
-  });
-  afterAll(() => second.kill());
-
-  test('one that pauses before its decision is fenced, and its write is judged again', async () => {
-    const { name, path, client, commits } = await cluster.seed();
-    const third = await client.commit('three');
-    await client.git('push', 'origin', 'main:spare');
-    const { sprung } = await cluster.coordinator.trap('before', DECIDE, 'freeze');
-    const paused = swap(path, commits[1], commits[0]);
-    await sprung;
-    expect((await swap(path, commits[1], third, {}, second)).status).toBe(200);
-    cluster.coordinator.signal('SIGCONT');
-    expect((await paused).body.error).toMatchObject({ code: 'conflict', actual: third });
-    await expectOnEveryDisk(cluster, name, { 'refs/heads/main': third, 'refs/heads/spare': third });
-  });
-
-  test('one that pauses after its decision has the write read, and finished, through the other', async () => {
-    const { name, path, commits } = await cluster.seed();
-    const { sprung, release } = await cluster.coordinator.trap('after', DECIDE, 'hold');
-    const paused = swap(path, commits[1], commits[0]);
-    await sprung;
-    expect((await cluster.ok('GET', `${path}/refs`, undefined, {}, second)).refs).toEqual([
-      { ref: 'refs/heads/main', oid: commits[0] },
-    ]);
-    release();
-    expect((await paused).status).toBe(200);
-    await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[0] });
-  });
-
-  test('a refusal from a state that has been overtaken is not given', async () => {
-    const { path, commits } = await cluster.seed();
-    const { sprung, release } = await cluster.coordinator.trap('after', 'coordinator/round:Round.vote', 'hold');
-    const paused = swap(path, commits[0], commits[1]);
-    await sprung;
-    expect((await swap(path, commits[1], commits[0], {}, second)).status).toBe(200);
-    release();
-    expect((await paused).status).toBe(200);
-  });
-
-  test('one key sent to both applies once, and both give the same answer', async () => {
-    const { path, commits } = await cluster.seed();
-    const key = { 'idempotency-key': 'both' };
-    const { sprung, release } = await cluster.coordinator.trap('before', DECIDE, 'hold');
-    const paused = swap(path, commits[1], commits[0], key);
-    await sprung;
-    const { status, body } = await swap(path, commits[1], commits[0], key, second);
-    release();
-    expect(status).toBe(200);
-    expect((await paused).body).toEqual(body);
-    expect((await cluster.ok('GET', `${path}/log?after=2`)).entries).toHaveLength(1);
-  });
-});
-
 test('a store restored from an old backup rolls no replica back, and serves no old state', async () => {
   const [stale, untouched] = [await cluster.seed(), await cluster.seed()];
   const replicas = await cluster.settled(stale.name);
@@ -151,6 +94,10 @@ describe('a process in the wrong place refuses to start', () => {
     await expect(cluster.startCoordinator([], join(cluster.dir, 'empty.db'))).rejects.toThrow(/belongs to the cluster/);
   });
 
+  test('a second coordinator on one SQLite file', async () => {
+    await expect(cluster.startCoordinator()).rejects.toThrow(/another coordinator is using it/);
+  });
+
   test('a coordinator that has two names for one node', async () => {
     const args = [
       'coordinator',
@@ -176,6 +123,7 @@ describe('a process in the wrong place refuses to start', () => {
 test('nodes answer nobody who lacks the cluster secret', async () => {
   const { path } = await cluster.seed();
   const { args, env } = cluster.coordinator;
+  await cluster.coordinator.kill();
   const stranger = new Server('coordinator', args, { ...env, COMITIA_CLUSTER_SECRET: 'another-secret-0123456789' });
   await stranger.start();
   const { status, body } = await cluster

@@ -17,9 +17,13 @@ export class Cluster {
   store = join(this.dir, 'store.db');
   #coordinators = [];
 
-  /** `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment. */
-  static async start({ nodes = 3, args = [], nodeArgs = [], nodeEnv = () => ({}) } = {}) {
+  /**
+   * `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment.
+   * `store` is a PostgreSQL URL to use in place of an SQLite file.
+   */
+  static async start({ store, nodes = 3, args = [], nodeArgs = [], nodeEnv = () => ({}) } = {}) {
     const cluster = new Cluster();
+    if (store) cluster.store = store;
     cluster.nodes = Array.from({ length: nodes }, (_, index) => {
       const name = `node-${index + 1}`;
       const dir = join(cluster.dir, name);

@@ -1,21 +1,7 @@
-import { accessSync, constants, statSync } from 'node:fs';
-import { delimiter, resolve } from 'node:path';
 import { test } from 'vitest';
+import { findProgram } from './find-program.js';
 
-function isProgram(path) {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
-}
-
-/** The program's path, if it is on PATH. */
-export function findProgram(name) {
-  const folders = (process.env.PATH ?? '').split(delimiter).filter(Boolean);
-  return folders.map((folder) => resolve(folder, name)).find(isProgram);
-}
+export { findProgram };
 
 /**
  * Vitest's `test`, if all these programs are on PATH. Otherwise a `test` that skips and says why, or that fails when

@@ -64,6 +64,7 @@ test('rounds are judged as a naive model judges them', () => {
       name: 'r',
       head: HEAD,
       deleted: false,
+      protections: [],
     };
     for (const round of rounds) {
       const before = model;
@@ -81,7 +82,7 @@ test('rounds are judged as a naive model judges them', () => {
         expect(judge.checksum).toBe(naiveChecksum(model));
       }
       expect(table.values).toEqual(before);
-      const result = judge.result();
+      const result = judge.result('round');
       table.apply(result.changes);
       facts = result.facts;
       expect(table.values).toEqual(model);

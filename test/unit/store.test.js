@@ -2,65 +2,154 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Database from 'libsql';
-import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { migrate } from '../../dist/database/migrate.js';
+import { Postgres as PostgresDatabase } from '../../dist/database/postgres.js';
+import { Sqlite } from '../../dist/database/sqlite.js';
 import { Journal } from '../../dist/node/journal.js';
-import { migrate } from '../../dist/sqlite/migrate.js';
-import { openSqlite } from '../../dist/sqlite/open.js';
-import { openSqliteStore } from '../../dist/store/sql-store.js';
+import { openStore } from '../../dist/store/open.js';
+import { reservation } from '../../dist/store/store.js';
+import { Postgres } from '../helpers/postgres.js';
+import { testNeeding } from '../helpers/programs.js';
+import { until } from '../helpers/wait.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'comitia-store-'));
-afterAll(() => rmSync(dir, { recursive: true }));
+const postgres = await Postgres.start();
+afterAll(async () => {
+  rmSync(dir, { recursive: true });
+  await postgres?.stop();
+});
 
 let files = 0;
 const newPath = () => join(dir, `${++files}.db`);
+const withPostgres = testNeeding('postgres');
 
-async function open(path = newPath()) {
-  const store = await openSqliteStore(path);
+async function open(location) {
+  const store = await openStore(await location);
   onTestFinished(() => store.close());
   return store;
 }
 
-const planned = (id, name) => ({
-  ...{ id, name, objectFormat: 'sha1', head: 'refs/heads/\xff', replicas: ['a'], epoch: 0, generation: 0 },
-  ...{ checksum: '', round: '', logFloor: 0, createdAt: 1, deletedAt: null },
-});
-const decide = (store, record, generation, answers = []) =>
-  store.decide({
-    next: { ...record, generation, round: `round-${generation}` },
-    entries: [{ type: 'create', actor: {}, updates: [], name: record.name }],
-    answers,
+const planned = (id, name) => reservation({ id, name, objectFormat: 'sha1', head: 'refs/heads/\xff', replicas: ['a'] });
+const entry = (name) => ({ type: 'create', actor: {}, updates: [], name });
+const decide = (store, previous, { answers = [], entries = [entry(previous.name)], ...changes } = {}) => {
+  const generation = previous.generation + 1;
+  const next = { ...previous, generation, round: `round-${generation}`, ...changes };
+  return store.decide({ previous, next, entries, answers });
+};
+async function create(store, id, name) {
+  const record = planned(id, name);
+  await store.reserve(record);
+  await decide(store, record);
+  return store.byId(id);
+}
+
+describe.each([
+  ['SQLite', test, newPath, (path) => new Sqlite({ path, exclusive: false })],
+  ['PostgreSQL', withPostgres, () => postgres.database(), (url) => new PostgresDatabase(url)],
+])('on %s', (_, test, newLocation, connect) => {
+  test('a decision holds only for the newest epoch and the next generation', async () => {
+    const store = await open(newLocation());
+    await store.reserve(planned('1', 'r'));
+    const old = await store.raiseEpoch('1', 0, 1, null);
+    expect(await store.raiseEpoch('1', 0, 2, null)).toBeUndefined();
+    const current = await store.raiseEpoch('1', 1, 2 ** 40, 'host:1');
+    expect([old.epoch, current.epoch, current.writer]).toEqual([1, 2 ** 40, 'host:1']);
+    expect(await decide(store, old)).toEqual({ kind: 'fenced' });
+    expect(await decide(store, { ...current, generation: 1 })).toEqual({ kind: 'fenced' });
+    expect(await store.byName('r')).toBeUndefined();
+    expect(await decide(store, current)).toEqual({ kind: 'decided' });
+    expect(await decide(store, current)).toEqual({ kind: 'fenced' });
+    expect(await store.byName('r')).toEqual({ ...current, generation: 1, round: 'round-1' });
+    expect(await store.log('1', 0, 10)).toHaveLength(1);
   });
 
-test('a decision holds only for the newest epoch and the next generation', async () => {
-  const store = await open();
-  await store.reserve(planned('1', 'r'));
-  const old = await store.raiseEpoch('1', 0);
-  const current = await store.raiseEpoch('1', 7);
-  expect([old.epoch, current.epoch]).toEqual([1, 8]);
-  expect(await decide(store, old, 1)).toEqual({ kind: 'fenced' });
-  expect(await decide(store, current, 2)).toEqual({ kind: 'fenced' });
-  expect(await store.byName('r')).toBeUndefined();
-  expect(await decide(store, current, 1)).toEqual({ kind: 'decided' });
-  expect(await decide(store, current, 1)).toEqual({ kind: 'fenced' });
-  expect(await store.byName('r')).toEqual({ ...current, generation: 1, round: 'round-1' });
-  expect(await store.log('1', 0, 10)).toHaveLength(1);
+  test('of decisions that race for one generation, exactly one is taken', async () => {
+    const store = await open(newLocation());
+    const record = await create(store, '1', 'r');
+    const results = await Promise.all(Array.from({ length: 20 }, (_, at) => decide(store, record, { round: `${at}` })));
+    const winners = results.flatMap(({ kind }, at) => (kind === 'decided' ? `${at}` : []));
+    expect(winners).toEqual([(await store.roundAt('1', 2)).round]);
+  });
+
+  test('a name, and an idempotency key, go to the first decision that claims them', async () => {
+    const store = await open(newLocation());
+    const [first, second] = [planned('1', 'r'), planned('2', 'r')];
+    for (const record of [first, second]) await store.reserve(record);
+    const answer = { id: 'key', fingerprint: 'f', outcome: { generation: 1, text: '\0' } };
+    const answers = [answer];
+    expect(await decide(store, first, { answers })).toEqual({ kind: 'decided' });
+    expect(await decide(store, second)).toEqual({ kind: 'name_taken' });
+    expect(await decide(store, await store.byId('1'), { answers })).toEqual({ kind: 'duplicate', id: 'key' });
+    expect((await store.byId('1')).generation).toBe(1);
+    expect(await store.remember({ id: 'key', fingerprint: 'f', reply: { error: { code: 'conflict' } } })).toEqual(
+      answer,
+    );
+
+    await store.chores.prune({ log: 0, answers: 0 });
+    expect(await store.answer('key')).toEqual(answer);
+    await store.chores.prune({ log: 0, answers: Date.now() + 1 });
+    expect(await store.answer('key')).toBeUndefined();
+  });
+
+  test('names are listed in byte order, and by prefix', async () => {
+    const store = await open(newLocation());
+    for (const [at, name] of ['b', 'a_c', 'B', 'a/b', 'abc'].entries()) await create(store, `${at}`, name);
+    const names = async (prefix) => (await store.list({ prefix, deleted: false, limit: 9 })).map(({ name }) => name);
+    expect(await names('')).toEqual(['B', 'a/b', 'a_c', 'abc', 'b']);
+    expect(await names('a_')).toEqual(['a_c']);
+    expect(await names('\0')).toEqual([]);
+  });
+
+  test('a page of the log never splits a generation, and pruning raises the floor', async () => {
+    const store = await open(newLocation());
+    await decide(store, await create(store, '1', 'r'), { entries: ['x', 'y', 'z'].map(entry) });
+    expect((await store.log('1', 0, 2)).map(({ name }) => name)).toEqual(['r', 'x', 'y', 'z']);
+    await store.chores.prune({ log: Date.now() + 1, answers: 0 });
+    expect([await store.log('1', 0, 2), (await store.byId('1')).logFloor]).toEqual([[], 2]);
+  });
+
+  test('a removed node stays removed when it is registered again', async () => {
+    const { members } = await open(newLocation());
+    await members.register({ name: 'n', address: { host: 'h', port: 1 } });
+    await members.setState('n', 'removed');
+    await members.register({ name: 'n', address: { host: 'h', port: 2 } });
+    expect(await members.nodes()).toEqual([{ name: 'n', address: { host: 'h', port: 2 }, state: 'removed' }]);
+  });
+
+  test('migrations run once each, in order, and not at all if one fails', async () => {
+    const database = connect(await newLocation());
+    onTestFinished(() => database.db.destroy());
+    const first = ['create table t (v integer)', 'insert into t values (1)'];
+    const second = ['update t set v = v + 1'];
+    await migrate(database, [first]);
+    await expect(migrate(database, [first, second, ['not sql']])).rejects.toThrow('syntax');
+    await migrate(database, [first, second]);
+    await migrate(database, [first, second]);
+    expect(await database.db.selectFrom('t').selectAll().execute()).toEqual([{ v: 2 }]);
+    await expect(migrate(database, [first])).rejects.toThrow('its format is version 2');
+  });
 });
 
-test('a name, and an idempotency key, go to the first decision that claims them', async () => {
-  const store = await open();
-  const [first, second] = [planned('1', 'r'), planned('2', 'r')];
-  for (const record of [first, second]) await store.reserve(record);
-  const answer = { id: 'key', fingerprint: 'f', outcome: { generation: 1 } };
-  expect(await decide(store, first, 1, [answer])).toEqual({ kind: 'decided' });
-  expect(await decide(store, second, 1)).toEqual({ kind: 'name_taken' });
-  expect(await decide(store, first, 2, [answer])).toEqual({ kind: 'duplicate', id: 'key' });
-  expect((await store.byId('1')).generation).toBe(1);
-  expect(await store.remember({ id: 'key', fingerprint: 'f', reply: { error: { code: 'conflict' } } })).toEqual(answer);
+withPostgres('coordinators that create one store at the same moment agree on its cluster', async () => {
+  const url = await postgres.database();
+  const stores = await Promise.all([open(url), open(url), open(url)]);
+  expect(new Set(stores.map((store) => store.clusterId)).size).toBe(1);
+});
 
-  await store.prune({ log: 0, answers: 0 });
-  expect(await store.answer('key')).toEqual(answer);
-  await store.prune({ log: 0, answers: Date.now() + 1 });
-  expect(await store.answer('key')).toBeUndefined();
+withPostgres('a store goes on after its server has restarted, and knows that it did', async () => {
+  const store = await open(postgres.database());
+  const record = await create(store, '1', 'r');
+  await postgres.kill();
+  await expect(store.byId('1')).rejects.toMatchObject({ code: 'unavailable' });
+  await postgres.start();
+  expect(await until('the store answers', () => store.byId('1'))).toEqual(record);
+  expect(store.era).toBe(1);
+});
+
+withPostgres('a message about the store leaves its password out', async () => {
+  const url = postgres.url('absent').replace('comitia@', 'comitia:hunter2@');
+  await expect(openStore(url)).rejects.toThrow(`cannot open the store postgres://127.0.0.1:${postgres.port}/absent: `);
 });
 
 test('a write that found the store locked does not keep later ones from committing', async () => {
@@ -70,33 +159,13 @@ test('a write that found the store locked does not keep later ones from committi
   rival.exec('begin immediate');
   await expect(store.reserve(planned('1', 'r'))).rejects.toMatchObject({ code: 'unavailable' });
   rival.exec('rollback');
-  await store.registerNodes([{ name: 'n', address: { host: 'h', port: 1 } }]);
+  await store.members.register({ name: 'n', address: { host: 'h', port: 1 } });
   expect(rival.prepare('select name from nodes').all()).toEqual([{ name: 'n' }]);
   rival.close();
 });
 
-test('coordinators that create one store at the same moment agree on its cluster', async () => {
-  for (let attempt = 0; attempt < 10; attempt++) {
-    const path = newPath();
-    const stores = await Promise.all([open(path), open(path), open(path)]);
-    expect(new Set(stores.map((store) => store.clusterId)).size).toBe(1);
-  }
-});
-
-test('migrations run once each, in order, and not at all if one fails', async () => {
-  const db = openSqlite({ path: newPath(), exclusive: false });
-  onTestFinished(() => db.destroy());
-  const first = ['create table t (v integer)', 'insert into t values (1)'];
-  const second = ['update t set v = v + 1'];
-  await migrate(db, [first]);
-  await expect(migrate(db, [first, second, ['not sql']])).rejects.toThrow('syntax');
-  await migrate(db, [first, second]);
-  await migrate(db, [first, second]);
-  expect(await db.selectFrom('t').selectAll().execute()).toEqual([{ v: 2 }]);
-});
-
 test.each([
-  ['store', (path) => openSqliteStore(path)],
+  ['store', (path) => openStore(path)],
   ['journal', (path) => Journal.open(path, 'node')],
 ])('a %s from a newer release, or a file that is none, is refused by name', async (kind, openFile) => {
   const newer = newPath();

@@ -73,6 +73,15 @@ export const COORDINATOR_TUNING = {
   },
 } as const satisfies Settings;
 
+export const STORE = {
+  ...folder,
+  argument: 'path|url',
+  help: 'an SQLite file, or a postgres:// URL',
+  parse: value.storeLocation,
+  required: true,
+  sensitive: true,
+} as const;
+
 export const NODE = {
   name: { argument: 'name', help: "the node's name in the cluster", parse: value.name, required: true },
   dir: { ...folder, help: 'an existing folder for its replicas', required: true },
@@ -85,7 +94,7 @@ export const NODE = {
 
 export const COORDINATOR = {
   listen: { ...address, help: 'where to serve Git and the HTTP API', required: true },
-  store: { ...folder, help: 'the SQLite file', parse: value.storePath, required: true, sensitive: true },
+  store: STORE,
   node: {
     argument: 'name=host:port',
     help: 'a storage node; give one for each',

@@ -4,6 +4,7 @@ import { messageOf } from '../../common/errors.js';
 import { UsageError } from '../exit.js';
 import { findSecret } from './secrets.js';
 import type { Parser } from './values.js';
+import { isUrl } from './values.js';
 
 /** One option, which a flag, a variable or a key of the configuration file may set. */
 export interface Setting<T = unknown> {
@@ -105,7 +106,10 @@ export async function configure<S extends Settings>(
     if (texts.length > 1 && !setting.repeatable) throw new UsageError(`${origin} takes one value, not several`);
 
     let parsed = texts.map((text) => parseGiven(setting.parse, text, origin, setting.sensitive));
-    if (setting.path) parsed = parsed.map((path) => resolve(override || !file ? '' : dirname(file), String(path)));
+    if (setting.path)
+      parsed = parsed
+        .map(String)
+        .map((path) => (isUrl(path) ? path : resolve(override || !file ? '' : dirname(file), path)));
     chosen.set(key, setting.argument && !setting.path ? texts : parsed.map(String));
     if (parsed.length === 0 && setting.default !== undefined) parsed = [setting.parse(setting.default)];
     values[key] = setting.repeatable ? parsed : parsed[0];

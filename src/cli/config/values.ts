@@ -101,7 +101,14 @@ export function baseUrl(text: string): string {
   return `${url.origin}${url.pathname}`.replace(/\/+$/, '');
 }
 
-export function storePath(text: string): string {
-  if (/:\/\//.test(text)) throw new Error('only SQLite files are supported as the store; give the path of one');
-  return path(text);
+export function isUrl(text: string): boolean {
+  return /^[a-z][a-z0-9+.-]*:\/\//i.test(text);
+}
+
+/** The message leaves the text out, since a URL may hold a password. */
+export function storeLocation(text: string): string {
+  if (!isUrl(text)) return path(text);
+  if (!/^postgres(ql)?:/.test(text)) throw new Error('expected the path of an SQLite file, or a postgres:// URL');
+  if (!URL.canParse(text)) throw new Error('it is not a valid URL: percent-encode special characters in the password');
+  return text;
 }

@@ -1,0 +1,29 @@
+import type { Kysely, UpdateQueryBuilder, UpdateResult } from 'kysely';
+
+export interface Rows {
+  table: string;
+  /** All with the same columns. */
+  rows: Record<string, unknown>[];
+}
+
+/** A write that broke a unique constraint, and so changed nothing. */
+export class Taken extends Error {}
+
+/** A write that the database may have committed, although it did not say so. */
+export class Unconfirmed extends Error {}
+
+/** What differs between SQLite and PostgreSQL. Every commit is synced. */
+export interface Database<Schema> {
+  readonly db: Kysely<Schema>;
+  readonly dialect: 'sqlite' | 'postgres';
+  /** Changes whenever the database may have gone back in time: after a restart, or a failover. */
+  readonly era: number;
+  /**
+   * Runs the update and, if that changes a row, the inserts. It is all one message, so a process that freezes holds no
+   * lock. Returns whether it changed a row. After any error but `Unconfirmed`, nothing has changed.
+   */
+  gated(
+    update: UpdateQueryBuilder<Schema, keyof Schema, keyof Schema, UpdateResult>,
+    inserts: Rows[],
+  ): Promise<boolean>;
+}

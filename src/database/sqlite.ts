@@ -1,0 +1,120 @@
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+import {
+  type Compilable,
+  type CompiledQuery,
+  type DatabaseConnection,
+  type Driver,
+  Kysely,
+  type QueryResult,
+  SqliteAdapter,
+  SqliteIntrospector,
+  SqliteQueryCompiler,
+} from 'kysely';
+import { type Deferred, deferred, Semaphore } from '../common/async.js';
+import { type Database, type Rows, Taken, Unconfirmed } from './database.js';
+import type { Result, Script, WorkerOptions, WorkerReply } from './sqlite-worker.js';
+
+/**
+ * One connection, in a thread of its own. libsql blocks while it syncs, and a process that a busy disk keeps from
+ * answering its health checks would be taken for dead. With `exclusive`, no other process can open the file.
+ */
+export class Sqlite<Schema> implements Database<Schema> {
+  readonly dialect = 'sqlite';
+  readonly era = 0;
+  readonly db: Kysely<Schema>;
+  /** Held by a transaction of several messages. */
+  readonly #lock = new Semaphore();
+  readonly #worker: Worker;
+  readonly #waiting = new Map<number, Deferred<Result>>();
+  #sent = 0;
+  #closed = false;
+
+  constructor(workerData: WorkerOptions) {
+    this.#worker = new Worker(new URL('./sqlite-worker.js', import.meta.url), { workerData, execArgv: [] });
+    this.#worker.on('message', (replies: WorkerReply[]) => {
+      for (const reply of replies) this.#settle(reply);
+    });
+    this.db = new Kysely<Schema>({
+      dialect: {
+        createDriver: () => this.#driver(),
+        createAdapter: () => new SqliteAdapter(),
+        createIntrospector: (db) => new SqliteIntrospector(db),
+        createQueryCompiler: () => new SqliteQueryCompiler(),
+      },
+    });
+  }
+
+  /** Runs the statements as one atomic step. Steps that wait together share a sync. */
+  async run(statements: Script['statements'], gated = false): Promise<Result> {
+    await this.#lock.acquire();
+    const result = this.#send(statements, gated);
+    this.#lock.release();
+    return result;
+  }
+
+  async gated(update: Compilable, inserts: Rows[]): Promise<boolean> {
+    const { sql, parameters } = update.compile();
+    const rest = inserts.flatMap(({ table, rows }) => {
+      const columns = Object.keys(rows[0] ?? {});
+      const insert = `insert into ${table} (${columns}) values (${columns.map(() => '?')})`;
+      return rows.map((row) => ({ sql: insert, parameters: columns.map((column) => row[column] ?? null) }));
+    });
+    return (await this.run([{ sql, parameters }, ...rest], true)).changes > 0;
+  }
+
+  #send(statements: Script['statements'], gated = false): Promise<Result> {
+    if (this.#closed) return Promise.reject(new Error('the database is closed'));
+    const result = deferred<Result>();
+    this.#waiting.set(++this.#sent, result);
+    this.#worker.postMessage({ id: this.#sent, statements, gated } satisfies Script);
+    return result.promise;
+  }
+
+  #settle(reply: WorkerReply): void {
+    const waiting = this.#waiting.get(reply.id);
+    this.#waiting.delete(reply.id);
+    if ('result' in reply) waiting?.resolve(reply.result);
+    else if (reply.committing) waiting?.reject(new Unconfirmed(reply.error));
+    else waiting?.reject(reply.error.includes('UNIQUE constraint') ? new Taken(reply.error) : new Error(reply.error));
+  }
+
+  #driver(): Driver {
+    const holders = new Set<DatabaseConnection>();
+    const say = async (sql: string): Promise<void> => void (await this.#send([{ sql, parameters: [] }]));
+    const connect = (): DatabaseConnection => {
+      const executeQuery = async <Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> => {
+        const statements = [{ sql, parameters }];
+        const { rows, changes } = await (holders.has(connection) ? this.#send(statements) : this.run(statements));
+        return { rows: rows as Row[], numAffectedRows: BigInt(changes) };
+      };
+      const connection: DatabaseConnection = {
+        executeQuery,
+        async *streamQuery(query) {
+          yield await executeQuery(query);
+        },
+      };
+      return connection;
+    };
+    return {
+      init: async () => {},
+      acquireConnection: async () => connect(),
+      releaseConnection: async (connection) => {
+        if (holders.delete(connection)) this.#lock.release();
+      },
+      beginTransaction: async (connection) => {
+        await this.#lock.acquire();
+        holders.add(connection);
+        await say('begin immediate');
+      },
+      commitTransaction: () => say('commit'),
+      rollbackTransaction: () => say('rollback'),
+      destroy: () =>
+        this.#lock.run(async () => {
+          this.#closed = true;
+          this.#worker.postMessage('close');
+          await once(this.#worker, 'exit');
+        }),
+    };
+  }
+}

@@ -1,0 +1,86 @@
+import { sql } from 'kysely';
+import { ask, type Db } from './query.js';
+import { toRecord } from './schema.js';
+import type { RepositoryRecord } from './store.js';
+
+/** Pruning holds the store for this many rows at a time. */
+const AT_ONCE = 500;
+
+/** What the background work keeps in the store. Any number of coordinators may do it at once. */
+export class Chores {
+  constructor(readonly db: Db) {}
+
+  /** Drops log entries and answers from before the given times. */
+  async prune(before: { log: number; answers: number }): Promise<void> {
+    const oldAnswers = this.db.selectFrom('answers').select('id').where('time', '<', before.answers).limit(AT_ONCE);
+    const dropAnswers = this.db.deleteFrom('answers').where('id', 'in', oldAnswers);
+    while ((await ask(dropAnswers.executeTakeFirst())).numDeletedRows > 0);
+    while (await this.#pruneLog(before.log));
+  }
+
+  /** Some repositories that were deleted, or whose creation was begun and never decided, before the given times. */
+  async expired(before: { deleted: number; reserved: number }): Promise<RepositoryRecord[]> {
+    const unpurged = this.db.selectFrom('repositories').selectAll().where('purged', '=', sql.lit(0)).limit(AT_ONCE);
+    const deleted = unpurged.where('deleted_at', '<', before.deleted);
+    const reserved = unpurged.where('generation', '=', sql.lit(0)).where('created_at', '<', before.reserved);
+    return [...(await ask(deleted.execute())), ...(await ask(reserved.execute()))].map(toRecord);
+  }
+
+  /**
+   * Forgets a repository, unless it has changed since `record`. Its ID stays, so that a copy which turns up later is
+   * removed, and not taken for one that the store has lost. Returns what is left.
+   */
+  async purge({ id, generation, deletedAt }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
+    const row = await ask(
+      this.db
+        .updateTable('repositories')
+        .set((column) => ({
+          ...{ purged: 1, name: '', head: '', protections: '[]', writer: null, log_floor: generation },
+          ...{ deleted_at: deletedAt ?? Date.now(), epoch: column('epoch', '+', 1) },
+        }))
+        .where('id', '=', id)
+        .where('generation', '=', generation)
+        .returningAll()
+        .executeTakeFirst(),
+    );
+    if (row) await ask(this.db.deleteFrom('log').where('repo', '=', id).execute());
+    return row && toRecord(row);
+  }
+
+  /** Takes the repository that has waited longest for its verification, if that began before `before`. */
+  async claimVerification(before: number): Promise<RepositoryRecord | undefined> {
+    const due = await ask(
+      this.db
+        .selectFrom('repositories')
+        .selectAll()
+        .where('purged', '=', sql.lit(0))
+        .where('verified_at', '<', before)
+        .orderBy('verified_at')
+        .limit(1)
+        .executeTakeFirst(),
+    );
+    if (!due) return undefined;
+    const claim = this.db.updateTable('repositories').set({ verified_at: Date.now() }).where('id', '=', due.id);
+    const { numUpdatedRows } = await ask(claim.where('verified_at', '=', due.verified_at).executeTakeFirst());
+    return numUpdatedRows > 0 ? toRecord(due) : undefined;
+  }
+
+  async noteVerification(id: string, time: number, fault: string | null): Promise<void> {
+    await ask(this.db.updateTable('repositories').set({ verified_at: time, fault }).where('id', '=', id).execute());
+  }
+
+  /** Drops whole generations, the floor first, so that no reader takes a gap for the log. Returns whether it did. */
+  async #pruneLog(before: number): Promise<boolean> {
+    const old = this.db.selectFrom('log').select(['repo', 'generation']).where('time', '<', before);
+    const floors = new Map<string, number>();
+    for (const { repo, generation } of await ask(old.orderBy('time').limit(AT_ONCE).execute())) {
+      floors.set(repo, Math.max(generation, floors.get(repo) ?? 0));
+    }
+    for (const [repo, floor] of floors) {
+      const raise = this.db.updateTable('repositories').set({ log_floor: floor }).where('id', '=', repo);
+      await ask(raise.where('log_floor', '<', floor).execute());
+      await ask(this.db.deleteFrom('log').where('repo', '=', repo).where('generation', '<=', floor).execute());
+    }
+    return floors.size > 0;
+  }
+}

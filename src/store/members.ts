@@ -1,0 +1,48 @@
+import type { Address } from '../common/network.js';
+import { ask, type Db } from './query.js';
+
+/** A draining node gets no new replicas. A removed one stays removed, whatever `--node` says. */
+export type NodeState = 'active' | 'draining' | 'removed';
+
+export interface NodeRecord {
+  name: string;
+  address: Address;
+  state: NodeState;
+}
+
+/** A coordinator that has not been heard of for this long is no longer listed. Nothing but the list depends on it. */
+const LISTED_MS = 60_000;
+
+/** The processes of the cluster. */
+export class Members {
+  constructor(readonly db: Db) {}
+
+  async nodes(): Promise<NodeRecord[]> {
+    const rows = await ask(this.db.selectFrom('nodes').selectAll().orderBy('name').execute());
+    return rows.map(({ name, state, ...address }) => ({ name, state, address }));
+  }
+
+  /** Adds a node that is new, and updates the address of a known one. */
+  async register({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
+    const insert = this.db.insertInto('nodes').values({ name, ...address, state: 'active' });
+    await ask(insert.onConflict((conflict) => conflict.column('name').doUpdateSet(address)).execute());
+  }
+
+  async setState(name: string, state: NodeState): Promise<void> {
+    await ask(this.db.updateTable('nodes').set({ state }).where('name', '=', name).execute());
+  }
+
+  /** Says that the coordinator at `address` runs. Returns the addresses of all that do. */
+  async heartbeat(address: string): Promise<string[]> {
+    const seen = Date.now();
+    const insert = this.db.insertInto('coordinators').values({ address, seen });
+    await ask(insert.onConflict((conflict) => conflict.column('address').doUpdateSet({ seen })).execute());
+    const rows = await ask(this.db.selectFrom('coordinators').selectAll().orderBy('address').execute());
+    for (const row of rows) if (row.seen < seen - LISTED_MS) await this.leave(row.address);
+    return rows.filter((row) => row.seen >= seen - LISTED_MS).map((row) => row.address);
+  }
+
+  async leave(address: string): Promise<void> {
+    await ask(this.db.deleteFrom('coordinators').where('address', '=', address).execute());
+  }
+}
