@@ -55,6 +55,11 @@ export interface KeyView extends TokenView {
   key: string;
 }
 
+export interface AddedKey extends KeyView {
+  /** The `authorized_keys` options on its line, such as `from`. They have no effect here. */
+  ignoredOptions: string[];
+}
+
 export interface KeyList extends Page {
   keys: KeyView[];
 }

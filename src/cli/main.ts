@@ -2,6 +2,7 @@
 import { Command, CommanderError } from 'commander';
 import { ComitiaError } from '../common/errors.js';
 import { VERSION } from '../common/version.js';
+import { addKeyCommands, addTokenCommands } from './client/access.js';
 import { addGitCommand } from './client/git.js';
 import { addRefCommands } from './client/ref.js';
 import { addRepoCommands } from './client/repo.js';
@@ -22,6 +23,8 @@ addStatusCommand(program);
 addRepoCommands(program);
 addRefCommands(program);
 addGitCommand(program);
+addTokenCommands(program);
+addKeyCommands(program);
 
 // Read from the raw arguments, because a usage error must honour it too.
 const args = process.argv.slice(2);

@@ -1,65 +1,79 @@
 import type {
+  AddedKey,
+  CreatedToken,
+  HostKeyView,
+  KeyList,
+  KeyView,
+  NewKey,
+  NewToken,
+  TokenList,
+  TokenView,
+} from '../api/access.js';
+import type {
+  ArchiveFormat,
+  CommitAnswer,
+  CommitPage,
+  DiffPage,
+  MergeAnswer,
+  NewCommit,
+  NewMerge,
+  TreePage,
+} from '../api/content.js';
+import type {
   ClusterView,
   CommandAnswer,
+  LogEntryView,
   LogPage,
   MirrorAnswer,
   MirrorLine,
   Page,
-  RefField,
   RefList,
   RepositoryList,
   RepositoryView,
   TransactionView,
   WriteAnswer,
 } from '../api/types.js';
-import { type Call, type Connection, Exchange } from './transport.js';
+import { Download } from './download.js';
+import { Listing, type PageOptions } from './listing.js';
+import type { MirrorSource, NewRepository, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
+import { type Call, type Connection, type ReadOptions, Transport, type WriteOptions } from './transport.js';
 
-export interface WriteOptions {
-  idempotencyKey?: string;
-}
+/** Below the idle timeout of common proxies. */
+const WAIT_SECONDS = 25;
 
-export interface NewRepository {
-  name: string;
-  defaultBranch?: string;
-  objectFormat?: RepositoryView['objectFormat'];
-  replicationFactor?: number;
-}
-
-export type RefUpdate = RefField & { new: string; old?: string };
-
-export interface MirrorSource {
-  url: string;
-  username?: string;
-  password?: string;
-}
+type ListOptions = PageOptions & ReadOptions;
 
 function repoPath(repo: string, below = ''): string {
   return `/repos/${encodeURIComponent(repo)}${below}`;
 }
 
-/** The HTTP API. `repo` is a repository's name, or `id:ID`. Lists come whole. */
+/** The HTTP API, with a method named after each route. `repo` is a repository's name, or `id:ID`. */
 export class Client {
-  readonly #connection: Connection;
+  readonly #transport: Transport;
 
   constructor(connection: Connection) {
-    this.#connection = connection;
+    this.#transport = new Transport(connection);
   }
 
-  cluster(): Promise<ClusterView> {
-    return this.#get('/cluster');
+  /** Any call that is answered with JSON. */
+  request<T>(call: Call): Promise<T> {
+    return this.#transport.run(call, (exchange) => exchange.json());
   }
 
-  transaction(id: string): Promise<TransactionView> {
-    return this.#get(`/transactions/${encodeURIComponent(id)}`);
+  cluster(options?: ReadOptions): Promise<ClusterView> {
+    return this.#get('/cluster', options);
   }
 
-  async repositories(query: { prefix?: string; deleted?: boolean } = {}): Promise<RepositoryList> {
-    const pages = await this.#pages<RepositoryList>('/repos', query);
-    return { repos: pages.flatMap((page) => page.repos) };
+  transaction(id: string, options?: ReadOptions): Promise<TransactionView> {
+    return this.#get(`/transactions/${encodeURIComponent(id)}`, options);
   }
 
-  repository(repo: string): Promise<RepositoryView> {
-    return this.#get(repoPath(repo));
+  repositories(query?: { prefix?: string; deleted?: boolean } & ListOptions): Listing<RepositoryList, 'repos'> {
+    return this.#list('/repos', 'repos', query);
+  }
+
+  repository(repo: string, options?: ReadOptions): Promise<RepositoryView> {
+    return this.#get(repoPath(repo), options);
   }
 
   createRepository(repository: NewRepository, options?: WriteOptions): Promise<RepositoryView> {
@@ -79,8 +93,8 @@ export class Client {
   }
 
   /** Without a `limit` the answer is one snapshot, which pages could not be. */
-  refs(repo: string, query: { prefix?: string } = {}): Promise<RefList> {
-    return this.#get(repoPath(repo, '/refs'), query);
+  refs(repo: string, query?: { prefix?: string } & ListOptions): Listing<RefList, 'refs'> {
+    return this.#list(repoPath(repo, '/refs'), 'refs', query);
   }
 
   writeRefs(repo: string, updates: RefUpdate[], options?: WriteOptions): Promise<WriteAnswer> {
@@ -88,50 +102,129 @@ export class Client {
   }
 
   /** `wait` is how many seconds the coordinator may wait for a first entry. */
-  async log(repo: string, query: { after?: number; wait?: number } = {}): Promise<LogPage> {
-    const pages = await this.#pages<LogPage>(repoPath(repo, '/log'), query);
-    return { entries: pages.flatMap((page) => page.entries) };
+  log(repo: string, query?: { after?: number; wait?: number } & ListOptions): Listing<LogPage, 'entries'> {
+    return this.#list(repoPath(repo, '/log'), 'entries', query);
+  }
+
+  /** The writes after a generation (by default the present one) as they happen, until the repository is deleted. */
+  async *follow(repo: string, { after, signal }: { after?: number } & ReadOptions = {}): AsyncGenerator<LogEntryView> {
+    // By ID, so that a rename neither ends it nor switches it to the name's next owner.
+    let view = await this.repository(repo, { signal });
+    const target = `id:${view.id}`;
+    for (let seen = after ?? view.generation; !view.deletedAt || seen < view.generation; ) {
+      const before = seen;
+      for await (const entry of this.log(target, { after: seen, wait: WAIT_SECONDS, signal })) {
+        seen = entry.generation;
+        yield entry;
+      }
+      if (seen === before) view = await this.repository(target, { signal });
+    }
+  }
+
+  raw(repo: string, query: RevisionQuery & ReadOptions): Promise<Download> {
+    return this.#download(repoPath(repo, '/raw'), query);
+  }
+
+  tree(repo: string, query?: RevisionQuery & { recursive?: boolean } & ListOptions): Listing<TreePage, 'entries'> {
+    return this.#list(repoPath(repo, '/tree'), 'entries', query);
+  }
+
+  /** `from` leaves out that commit and its ancestors. */
+  commits(repo: string, query?: RevisionQuery & { from?: string } & ListOptions): Listing<CommitPage, 'commits'> {
+    return this.#list(repoPath(repo, '/commits'), 'commits', query);
+  }
+
+  diff(repo: string, query?: SpanQuery & ListOptions): Listing<DiffPage, 'files'> {
+    return this.#list(repoPath(repo, '/diff'), 'files', query);
+  }
+
+  patch(repo: string, query?: SpanQuery & ReadOptions): Promise<Download> {
+    return this.#download(repoPath(repo, '/patch'), query);
+  }
+
+  archive(repo: string, query?: RevisionQuery & { format?: ArchiveFormat } & ReadOptions): Promise<Download> {
+    return this.#download(repoPath(repo, '/archive'), query);
+  }
+
+  commit(repo: string, commit: NewCommit, options?: WriteOptions): Promise<CommitAnswer> {
+    return this.#write('POST', repoPath(repo, '/commits'), commit, options);
+  }
+
+  merge(repo: string, merge: NewMerge, options?: WriteOptions): Promise<MergeAnswer> {
+    return this.#write('POST', repoPath(repo, '/merges'), merge, options);
   }
 
   git(repo: string, command: { args: string[]; stdin?: string }, options?: WriteOptions): Promise<CommandAnswer> {
-    return this.#write('POST', repoPath(repo, '/git'), command, options);
+    return this.#write('POST', repoPath(repo, '/git'), command, { ...options, patient: true });
   }
 
-  async mirror(
+  mirror(
     repo: string,
     source: MirrorSource,
-    { idempotencyKey, onProgress }: WriteOptions & { onProgress?: (text: string) => void } = {},
+    { onProgress, idempotencyKey, signal }: WriteOptions & { onProgress?: (text: string) => void } = {},
   ): Promise<MirrorAnswer> {
-    const exchange = new Exchange(this.#connection, {
-      method: 'POST',
-      path: repoPath(repo, '/mirror'),
-      body: source,
-      accept: 'application/x-ndjson',
-      idempotencyKey,
+    const call = { path: repoPath(repo, '/mirror'), body: source, accept: 'application/x-ndjson', patient: true };
+    return this.#transport.run({ ...call, method: 'POST', idempotencyKey, signal }, async (exchange) => {
+      for await (const line of exchange.lines<MirrorLine>()) {
+        if ('result' in line) return line.result;
+        if ('progress' in line && line.progress) onProgress?.(line.progress);
+      }
+      throw exchange.unanswered('the progress ended without a result');
     });
-    for await (const line of exchange.lines<MirrorLine>()) {
-      if ('result' in line) return line.result;
-      if ('progress' in line && line.progress) onProgress?.(line.progress);
-    }
-    throw exchange.unanswered('the progress ended without a result');
   }
 
-  #get<T>(path: string, query?: Call['query']): Promise<T> {
-    return new Exchange(this.#connection, { method: 'GET', path, query }).json();
+  createToken(token: NewToken, options?: ReadOptions): Promise<CreatedToken> {
+    return this.request({ method: 'POST', path: '/tokens', body: token, signal: options?.signal, unkeyed: true });
   }
 
-  #write<T>(method: Call['method'], path: string, body?: object, { idempotencyKey }: WriteOptions = {}): Promise<T> {
-    return new Exchange(this.#connection, { method, path, body, idempotencyKey }).json();
+  tokens(query?: ListOptions): Listing<TokenList, 'tokens'> {
+    return this.#list('/tokens', 'tokens', query);
   }
 
-  async #pages<T extends Page>(path: string, query: Call['query']): Promise<T[]> {
-    const pages: T[] = [];
-    let cursor: string | undefined;
-    do {
-      const page = await this.#get<T>(path, { ...query, cursor });
-      pages.push(page);
-      cursor = page.next;
-    } while (cursor);
-    return pages;
+  revokeToken(id: string, options?: WriteOptions): Promise<TokenView> {
+    return this.#write('DELETE', `/tokens/${encodeURIComponent(id)}`, undefined, options);
+  }
+
+  addKey(key: NewKey, options?: WriteOptions): Promise<AddedKey> {
+    return this.#write('POST', '/keys', key, options);
+  }
+
+  keys(query?: ListOptions): Listing<KeyList, 'keys'> {
+    return this.#list('/keys', 'keys', query);
+  }
+
+  removeKey(id: string, options?: WriteOptions): Promise<KeyView> {
+    return this.#write('DELETE', `/keys/${encodeURIComponent(id)}`, undefined, options);
+  }
+
+  hostKey(options?: ReadOptions): Promise<HostKeyView> {
+    return this.#get('/host-key', options);
+  }
+
+  #get<T>(path: string, { signal, ...query }: ReadOptions = {}): Promise<T> {
+    return this.request({ method: 'GET', path, query, signal });
+  }
+
+  #write<T>(
+    method: Call['method'],
+    path: string,
+    body?: object,
+    options: WriteOptions & { patient?: boolean } = {},
+  ): Promise<T> {
+    const { idempotencyKey, signal, patient } = options;
+    return this.request({ method, path, body, idempotencyKey, signal, patient });
+  }
+
+  #list<Body extends Page, Field extends keyof Body>(
+    path: string,
+    field: Field,
+    query: ListOptions = {},
+  ): Listing<Body, Field> {
+    return new Listing(field, (cursor = query.cursor) => this.#get<Body>(path, { ...query, cursor } as ListOptions));
+  }
+
+  #download(path: string, { signal, ...query }: ReadOptions = {}): Promise<Download> {
+    const call: Call = { method: 'GET', path, query, signal, accept: '*/*' };
+    return this.#transport.run(call, async (exchange) => new Download(exchange));
   }
 }

@@ -1,132 +1,140 @@
-import { request as httpRequest, type IncomingMessage } from 'node:http';
-import type { ConnectionOptions } from 'node:tls';
-import { ComitiaError, type ErrorBody, messageOf } from '../common/errors.js';
+import { ComitiaError, type ErrorCode } from '../common/errors.js';
+import { Exchange, type Fetch } from './exchange.js';
 
 export interface Connection {
-  /** The coordinator's URL, without a trailing slash. */
-  url: string;
+  /** A coordinator's URL, or those of several coordinators of one cluster. */
+  url: string | readonly string[];
   token: string;
-  tls?: ConnectionOptions;
-  /** Ends every request. There is no timeout otherwise, since a mirror may take hours. */
+  /** How often a request that failed for a passing reason is sent again: by default 4, or one for each other URL. */
+  retries?: number;
+  /** How long a coordinator may take to begin its answer: 60 s by default, no limit if 0. Long operations have none. */
+  timeoutMs?: number;
+  /** Ends every request. */
+  signal?: AbortSignal;
+  fetch?: Fetch;
+}
+
+export interface ReadOptions {
   signal?: AbortSignal;
 }
 
-export interface Call {
-  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
-  /** Below `/api/v1`, already percent-encoded. */
-  path: string;
-  query?: Record<string, string | number | boolean | undefined>;
-  body?: object;
+export interface WriteOptions extends ReadOptions {
+  /** By default a random one, which covers the client's own retries. */
   idempotencyKey?: string;
-  accept?: string;
 }
 
-/** Lets the kernel notice a peer that vanished while a long answer was awaited. */
-const KEEPALIVE_MS = 30_000;
+export interface Call extends WriteOptions {
+  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  /** Below `/api/v1` unless `atRoot`, and already percent-encoded. */
+  path: string;
+  atRoot?: boolean;
+  query?: object;
+  body?: object;
+  accept?: string;
+  /** The answer may take any time. */
+  patient?: boolean;
+  /** The route ignores idempotency keys, so the request is sent again only if it was surely not applied. */
+  unkeyed?: boolean;
+}
 
-/** One request and its answer. Every failure is a `ComitiaError`, whose code says whether a write may have landed. */
-export class Exchange {
+const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown']);
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 5000;
+
+/** Sends calls to whichever coordinator answers, and keeps to that one. */
+export class Transport {
   readonly #connection: Connection;
-  readonly #call: Call;
+  readonly #urls: string[];
+  #preferred = 0;
 
-  constructor(connection: Connection, call: Call) {
+  constructor(connection: Connection) {
     this.#connection = connection;
-    this.#call = call;
+    this.#urls = [connection.url].flat().map((url) => url.replace(/\/+$/, ''));
+    // The complaints of fetch itself would quote the secret.
+    if (
+      this.#urls.length === 0 ||
+      !this.#urls.every((url) => /^https?:\/\/[^@/]+(\/|$)/i.test(url) && URL.canParse(url))
+    )
+      throw new ComitiaError('invalid', 'url must be an http:// or https:// URL without credentials, or several');
+    if (!/^[!-~]+$/.test(connection.token ?? ''))
+      throw new ComitiaError('invalid', 'token must be ASCII characters without blanks or line ends');
   }
 
-  async json<T>(): Promise<T> {
-    const response = await this.#send();
-    return this.#parse(response, await this.#read(response));
-  }
+  /** `read` takes a successful answer. If it fails for a passing reason, the call is repeated too. */
+  async run<T>(call: Call, read: (exchange: Exchange) => Promise<T>): Promise<T> {
+    const urls = this.#urls;
+    const { retries = Math.max(4, urls.length - 1) } = this.#connection;
+    const signal = AbortSignal.any([this.#connection.signal, call.signal].filter((each) => each !== undefined));
+    const isWrite = call.method !== 'GET';
+    const idempotencyKey =
+      call.idempotencyKey ?? (isWrite && !call.unkeyed && retries > 0 ? crypto.randomUUID() : undefined);
+    if (idempotencyKey !== undefined && !/^[ -~]+$/.test(idempotencyKey))
+      throw new ComitiaError('invalid', 'idempotencyKey must be printable ASCII characters');
+    // A URL drops such a segment, and would then name another route.
+    if (/\/\.{0,2}(\/|$)/.test(call.path))
+      throw new ComitiaError('invalid', 'a name or an ID cannot be empty, . or ..');
+    signal.throwIfAborted();
 
-  /** The objects of an answer that has one a line. */
-  async *lines<T>(): AsyncGenerator<T> {
-    const response = await this.#send();
-    if (response.statusCode !== 200) yield this.#parse(response, await this.#read(response));
-    let rest = '';
-    for await (const chunk of this.#chunks(response)) {
-      const lines = (rest + chunk).split('\n');
-      rest = lines.pop() ?? '';
-      for (const line of lines) if (line) yield this.#parse(response, line);
+    const first = this.#preferred;
+    let doubt: ComitiaError | undefined;
+    for (let attempt = 0; ; attempt++) {
+      const index = (first + attempt) % urls.length;
+      const exchange = new Exchange(urls[index] as string, isWrite);
+      try {
+        await this.#send(exchange, { ...call, idempotencyKey }, signal);
+        return await read(exchange);
+      } catch (error) {
+        if (!(error instanceof ComitiaError)) throw error;
+        if (error.code === 'outcome_unknown')
+          doubt = new ComitiaError(error.code, error.message, { ...error.details, idempotencyKey });
+        // These refusals come before the key is looked at, so they say nothing of an earlier attempt.
+        if (!PASSING.has(error.code)) throw (['unauthenticated', 'internal'].includes(error.code) && doubt) || error;
+        if (!signal.aborted) this.#preferred = (index + 1) % urls.length;
+        if (attempt >= retries || (doubt && call.unkeyed)) throw doubt ?? (signal.aborted ? signal.reason : error);
+        const rounds = (attempt + 1) / urls.length;
+        const backoffMs = Number.isInteger(rounds) ? FIRST_PAUSE_MS * 2 ** (rounds - 1) * (0.5 + Math.random()) : 0;
+        const askedMs = Number(exchange.header('retry-after')) * 1000 || 0;
+        await pause(Math.min(Math.max(backoffMs, askedMs), LONGEST_PAUSE_MS), signal);
+        if (signal.aborted) throw doubt ?? signal.reason;
+      }
     }
-    if (rest) yield this.#parse(response, rest);
   }
 
-  /** The request may have arrived, but no answer of Comitia's came back. */
-  unanswered(why: string): ComitiaError {
-    const code = this.#call.method === 'GET' ? 'unavailable' : 'outcome_unknown';
-    return new ComitiaError(code, `no answer from ${this.#connection.url}: ${why}`);
-  }
-
-  async #send(): Promise<IncomingMessage> {
-    const { url, token, tls, signal } = this.#connection;
-    const { method, path, query = {}, body, idempotencyKey, accept = 'application/json' } = this.#call;
-    const base = new URL(url);
-    const secure = base.protocol === 'https:';
-    const request = secure ? (await import('node:https')).request : httpRequest;
+  async #send(exchange: Exchange, call: Call, signal: AbortSignal): Promise<void> {
+    const { token, timeoutMs = 60_000, fetch = globalThis.fetch } = this.#connection;
+    const { method, path, query = {}, body, idempotencyKey, accept = 'application/json' } = call;
     const search = Object.entries(query)
       .flatMap(([key, value]) => (value === undefined ? [] : `${key}=${encodeURIComponent(value)}`))
       .join('&');
-    const payload = body && Buffer.from(JSON.stringify(body));
     const headers = {
       accept,
       authorization: `Bearer ${token}`,
-      ...(payload && { 'content-type': 'application/json', 'content-length': payload.length }),
+      ...(body && { 'content-type': 'application/json' }),
       ...(idempotencyKey !== undefined && { 'idempotency-key': idempotencyKey }),
     };
-    const target = `${base.pathname.replace(/\/$/, '')}/api/v1${path}${search && `?${search}`}`;
-
-    return new Promise((resolve, reject) => {
-      // A connection of its own: on a reused one, "closed while idle" and "broke after the write" look the same.
-      const outgoing = request(base, { ...tls, method, path: target, headers, signal, agent: false }, resolve);
-      let connected = false;
-      outgoing.on('socket', (socket) => {
-        socket.once(secure ? 'secureConnect' : 'connect', () => {
-          connected = true;
-          socket.setKeepAlive(true, KEEPALIVE_MS);
-        });
-      });
-      outgoing.on('error', (error: NodeJS.ErrnoException) => {
-        const why = error.message.trim() || String(error.code);
-        reject(connected ? this.unanswered(why) : new ComitiaError('unavailable', `cannot reach ${url}: ${why}`));
-      });
-      outgoing.end(payload);
-    });
-  }
-
-  async *#chunks(response: IncomingMessage): AsyncGenerator<string> {
+    const deadline = new AbortController();
+    const limitMs = timeoutMs + ('wait' in query ? Number(query.wait ?? 0) * 1000 : 0);
+    const giveUp = (): void => deadline.abort(exchange.unanswered(`it was silent for ${limitMs / 1000} s`));
+    const timer = timeoutMs > 0 && !call.patient ? setTimeout(giveUp, Math.min(limitMs, 2 ** 31 - 1)) : undefined;
     try {
-      yield* response.setEncoding('utf8');
-    } catch (error) {
-      throw this.unanswered(`the connection broke (${messageOf(error)})`);
+      await exchange.send(fetch, `${call.atRoot ? '' : '/api/v1'}${path}${search && `?${search}`}`, {
+        ...{ method, headers, body: body && JSON.stringify(body), redirect: 'manual' },
+        signal: AbortSignal.any([signal, deadline.signal]),
+      });
+    } finally {
+      clearTimeout(timer);
     }
-  }
-
-  async #read(response: IncomingMessage): Promise<string> {
-    let text = '';
-    for await (const chunk of this.#chunks(response)) text += chunk;
-    return text;
-  }
-
-  #parse<T>({ statusCode: status = 0 }: IncomingMessage, text: string): T {
-    const body = parseObject(text);
-    const error = body?.error as Partial<ErrorBody> | undefined;
-    if (typeof error?.code === 'string' && typeof error.message === 'string') {
-      throw ComitiaError.fromBody(error as ErrorBody);
-    }
-    if (body && status < 300) return body as T;
-    const why = `HTTP status ${status}, with a body that is not Comitia's`;
-    // A proxy that redirects or refuses has passed nothing on. One that fails may have.
-    if (status >= 300 && status < 500) throw new ComitiaError('unavailable', `${this.#connection.url} answered ${why}`);
-    throw this.unanswered(why);
   }
 }
 
-function parseObject(text: string): Record<string, unknown> | undefined {
-  try {
-    const value = JSON.parse(text);
-    return value && typeof value === 'object' ? value : undefined;
-  } catch {
-    return undefined;
-  }
+function pause(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const end = (): void => {
+      clearTimeout(timer);
+      signal.removeEventListener('abort', end);
+      resolve();
+    };
+    const timer = setTimeout(end, signal.aborted ? 0 : ms);
+    signal.addEventListener('abort', end);
+  });
 }

@@ -5,7 +5,7 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import { claimFor } from '../coordinator/idempotency.js';
 import { reachRepository, type Target } from '../operations/names.js';
 import { signalOf } from './exchange.js';
-import { type Route, urlOf } from './route.js';
+import { isKeyed, type Route, urlOf } from './route.js';
 import { ROUTES } from './routes/index.js';
 import { idempotencyKey, noQuery } from './schemas.js';
 
@@ -44,8 +44,7 @@ async function serve(
   // The request has arrived whole, and the idle limit is for transfers alone.
   request.raw.setTimeout(0);
   const { principal, params, headers } = request;
-  const isKeyed = route.method !== 'GET' && !route.unkeyed;
-  const key = isKeyed ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
+  const key = isKeyed(route) ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
   const repo = await admit(coordinator, route, request, key);
 
   // Probes and scrapers add parameters of their own.

@@ -4,7 +4,7 @@ import { ComitiaError, type ErrorCode } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { requestTooLarge } from '../git/upload-pack.js';
 
-const STATUS: Record<ErrorCode, number> = {
+export const STATUS: Record<ErrorCode, number> = {
   invalid: 400,
   unauthenticated: 401,
   forbidden: 403,

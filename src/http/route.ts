@@ -73,3 +73,7 @@ export function route<Answer extends z.ZodType | Media, Query = undefined, Body 
 export function urlOf({ path, atRoot }: Route): string {
   return atRoot ? path : API_PREFIX + path;
 }
+
+export function isKeyed({ method, unkeyed }: Route): boolean {
+  return method !== 'GET' && !unkeyed;
+}

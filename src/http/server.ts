@@ -3,11 +3,12 @@ import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { type FastifyBaseLogger, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
 import type { Logger } from 'pino';
+import { authenticateToken } from '../access/authenticate.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { apiRoutes } from './api-routes.js';
-import { authenticate } from './auth.js';
+import { tokenOf } from './auth.js';
 import { sendError, toComitiaError } from './errors.js';
 import { gitRoutes } from './git-routes.js';
 import { API_PREFIX } from './route.js';
@@ -62,7 +63,8 @@ export async function startHttp({
   app.decorateRequest('principal');
   app.addHook('onRequest', async (request, reply) => {
     reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
-    if (!request.routeOptions.config.open) request.principal = authenticate(request.headers.authorization, adminTokens);
+    if (request.routeOptions.config.open) return;
+    request.principal = await authenticateToken(coordinator.store, adminTokens, tokenOf(request.headers.authorization));
   });
 
   app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl));

@@ -10,11 +10,14 @@ const AT_ONCE = 500;
 export class Chores {
   constructor(readonly db: Db) {}
 
-  /** Drops log entries and answers from before the given times. */
+  /** Drops log entries and answers from before the given times. An expired token or key goes as an answer does. */
   async prune(before: { log: number; answers: number }): Promise<void> {
     const oldAnswers = this.db.selectFrom('answers').select('id').where('time', '<', before.answers).limit(AT_ONCE);
     const dropAnswers = this.db.deleteFrom('answers').where('id', 'in', oldAnswers);
     while ((await ask(dropAnswers.executeTakeFirst())).numDeletedRows > 0);
+    const expired = this.db.selectFrom('credentials').select('id').where('expires_at', '<', before.answers);
+    const dropExpired = this.db.deleteFrom('credentials').where('id', 'in', expired.limit(AT_ONCE));
+    while ((await ask(dropExpired.executeTakeFirst())).numDeletedRows > 0);
     while (await this.#pruneLog(before.log));
   }
 

@@ -3,7 +3,7 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { NodeState } from './members.js';
 import type { RepositoryRecord } from './store.js';
 
-/** Times are milliseconds since 1970. `replicas`, `protections`, `entry`, `outcome` and `reply` are JSON. */
+/** Times are milliseconds since 1970. `replicas`, `protections`, `entry`, `scope`, `outcome` and `reply` are JSON. */
 export interface Schema {
   cluster: { one: 1; id: string };
   nodes: { name: string; host: string; port: number; state: NodeState };
@@ -37,6 +37,18 @@ export interface Schema {
     time: number;
     entry: string;
   };
+  credentials: {
+    id: string;
+    kind: 'token' | 'key';
+    digest: string;
+    name: string;
+    scope: string;
+    public_key: string | null;
+    created_at: number;
+    created_by: string;
+    expires_at: number | null;
+  };
+  host_keys: { type: string; private_key: string };
   answers: { id: string; fingerprint: string; time: number; outcome: string | null; reply: string | null };
 }
 
@@ -62,6 +74,11 @@ export const MIGRATIONS: Migration[] = [
     'create index log_times on log (time)',
     'create table answers (id text primary key, fingerprint text not null, time bigint not null, outcome text, reply text)',
     'create index answer_times on answers (time)',
+    `create table credentials (
+       id text primary key, kind text not null, digest text not null, name text not null, scope text not null,
+       public_key text, created_at bigint not null, created_by text not null, expires_at bigint, unique (kind, digest))`,
+    'create index credential_expiries on credentials (expires_at)',
+    'create table host_keys (type text primary key, private_key text not null)',
   ],
 ];
 

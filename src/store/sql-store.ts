@@ -3,6 +3,7 @@ import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { type Database, Taken, Unconfirmed } from '../database/database.js';
 import { Chores } from './chores.js';
+import { Credentials, HostKeys } from './credentials.js';
 import { Members } from './members.js';
 import { ask, type Db, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
@@ -22,6 +23,9 @@ type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositor
 export class SqlStore implements Store {
   readonly members: Members;
   readonly chores: Chores;
+  readonly tokens: Credentials;
+  readonly keys: Credentials;
+  readonly hostKeys: HostKeys;
   readonly #db: Db;
   readonly #byId = new FreshReads(async (id) => (await this.byIds([id]))[0]);
   readonly #byName = new FreshReads(async (name) => {
@@ -36,6 +40,9 @@ export class SqlStore implements Store {
     this.#db = database.db;
     this.members = new Members(this.#db);
     this.chores = new Chores(this.#db);
+    this.tokens = new Credentials(this.#db, 'token');
+    this.keys = new Credentials(this.#db, 'key');
+    this.hostKeys = new HostKeys(this.#db);
   }
 
   get era(): number {

@@ -4,6 +4,7 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import { NO_CHECKSUM } from '../refs/ref-table.js';
 import type { Chores } from './chores.js';
+import type { Credentials, HostKeys } from './credentials.js';
 import type { Members } from './members.js';
 
 /** At generation 0 a repository is invisible: its row exists only so that there is an epoch to fence. */
@@ -106,6 +107,9 @@ export interface Store {
   readonly isShared: boolean;
   readonly members: Members;
   readonly chores: Chores;
+  readonly tokens: Credentials;
+  readonly keys: Credentials;
+  readonly hostKeys: HostKeys;
   ping(): Promise<void>;
 
   byId(id: string): Promise<RepositoryRecord | undefined>;

@@ -41,7 +41,11 @@ export function readCommand(parent: Command, name: string, description: string):
     .command(name)
     .description(description)
     .option('--json', "print the API's answer, errors included")
-    .addOption(new Option('--url <url>', 'the coordinator (COMITIA_URL)').conflicts('dir').helpGroup(CONNECTION))
+    .addOption(
+      new Option('--url <url>', 'the coordinator, or several with commas (COMITIA_URL)')
+        .conflicts('dir')
+        .helpGroup(CONNECTION),
+    )
     .addOption(new Option('--dir <path>', 'the folder of a running comitia up (COMITIA_DIR)').helpGroup(CONNECTION))
     .addOption(new Option('--tls-ca <file>', 'certificates to trust (COMITIA_TLS_CA)').helpGroup(CONNECTION))
     .hook('preAction', endQuietlyOnClosedPipe);

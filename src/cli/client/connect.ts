@@ -6,6 +6,7 @@ import { parseGiven } from '../config/settings.js';
 import { baseUrl } from '../config/values.js';
 import { UsageError } from '../exit.js';
 import { CLUSTER_FILE, findLocalCluster, type LocalCluster, readLocalCluster } from '../local-cluster.js';
+import { nodeFetch } from './node-fetch.js';
 
 export interface ConnectionFlags {
   url?: string;
@@ -28,14 +29,18 @@ function adminTokenOf({ tokenFile }: LocalCluster): Secret | undefined {
   return tokenFile ? checkTokens(readSecretFile(tokenFile, "the cluster's admin token")) : findTokens(ADMIN_TOKEN);
 }
 
+function urlsOf(text: string, origin: string): string[] {
+  return text.split(',').map((url) => parseGiven(baseUrl, url, origin));
+}
+
 /** A local cluster's token goes to that cluster only, never to a URL that was named some other way. */
-function locate(flags: ConnectionFlags): { url: string; secret: Secret | undefined } {
+function locate(flags: ConnectionFlags): { url: string[]; secret: Secret | undefined } {
   const { env } = process;
   const secret = findTokens('COMITIA_TOKEN');
-  if (flags.url !== undefined) return { url: parseGiven(baseUrl, flags.url, '--url'), secret };
-  if (!flags.dir && env.COMITIA_URL) return { url: parseGiven(baseUrl, env.COMITIA_URL, 'COMITIA_URL'), secret };
+  if (flags.url !== undefined) return { url: urlsOf(flags.url, '--url'), secret };
+  if (!flags.dir && env.COMITIA_URL) return { url: urlsOf(env.COMITIA_URL, 'COMITIA_URL'), secret };
   const cluster = localCluster(flags.dir ?? env.COMITIA_DIR);
-  return { url: cluster.url, secret: secret ?? adminTokenOf(cluster) };
+  return { url: [cluster.url], secret: secret ?? adminTokenOf(cluster) };
 }
 
 export async function connect(flags: ConnectionFlags): Promise<Client> {
@@ -43,5 +48,7 @@ export async function connect(flags: ConnectionFlags): Promise<Client> {
   if (!secret) throw new UsageError(`set COMITIA_TOKEN or COMITIA_TOKEN_FILE to a token for ${url}`);
   const caFile = flags.tlsCa ?? process.env.COMITIA_TLS_CA;
   const tls = caFile ? { ca: (await import('../config/tls.js')).readCa(caFile) } : undefined;
-  return new Client({ url, token: secret.lines[0], tls });
+  // Each coordinator is tried once. With only one, there is nothing to gain by giving up on it.
+  const patience = { retries: url.length - 1, timeoutMs: url.length > 1 ? undefined : 0 };
+  return new Client({ url, token: secret.lines[0], ...patience, fetch: nodeFetch(tls) });
 }

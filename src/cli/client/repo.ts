@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { RepositoryList, RepositoryView } from '../../api/types.js';
-import type { NewRepository } from '../../client/client.js';
+import type { NewRepository } from '../../client/requests.js';
 import { integer, oneOf } from '../config/values.js';
 import { printLine, printTable } from '../output.js';
 import {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from '../../client/client.js';
 import { messageOf } from '../../common/errors.js';
 import { formatAddress, type Tls } from '../../common/network.js';
+import { nodeFetch } from '../client/node-fetch.js';
 import { address } from '../config/values.js';
 
 const PATIENCE_MS = 60_000;
@@ -26,7 +27,7 @@ export async function untilHealthy(
   // Trusts exactly the certificates that the coordinator was given, whichever names they are for.
   const tls = identity && { ca: identity.cert, allowPartialTrustChain: true, checkServerIdentity: () => undefined };
   const deadline = AbortSignal.timeout(PATIENCE_MS);
-  const client = new Client({ url, token, tls, signal: deadline });
+  const client = new Client({ url, token, retries: 0, signal: deadline, fetch: nodeFetch(tls) });
   let problem = 'the coordinator does not answer';
   while (!deadline.aborted) {
     try {

@@ -1,6 +1,8 @@
 import type { Route } from '../route.js';
+import { accessRoutes } from './access.js';
 import { clusterRoutes } from './cluster.js';
 import { commandRoutes } from './commands.js';
+import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
 import { refRoutes } from './refs.js';
 import { repositoryRoutes } from './repositories.js';
@@ -10,8 +12,10 @@ export const TOPICS: Record<string, Route[]> = {
   Repositories: repositoryRoutes,
   Refs: refRoutes,
   Commands: commandRoutes,
+  Access: accessRoutes,
   Cluster: clusterRoutes,
   Health: healthRoutes,
+  Description: descriptionRoutes(() => TOPICS),
 };
 
 export const ROUTES: Route[] = Object.values(TOPICS).flat();

@@ -1,0 +1,122 @@
+import { buffer } from 'node:stream/consumers';
+import { type Command, Option } from 'commander';
+import type { Role, Scope, TokenView } from '../../api/access.js';
+import { decodeText, readText } from '../config/text-file.js';
+import { duration, oneOf } from '../config/values.js';
+import { UsageError } from '../exit.js';
+import { printLine, printNotice, printTable, type Row } from '../output.js';
+import { checkedOption, type ReadFlags, readCommand, show, type WriteFlags, writeCommand } from './command.js';
+import { connect } from './connect.js';
+
+interface ScopeFlags {
+  role: Role;
+  repo?: string[];
+  ref?: string[];
+  create?: boolean;
+  expiresIn?: number | 'never';
+}
+
+const HEADER = ['ID', 'NAME', 'ROLE', 'REPOSITORIES', 'REFS', 'EXPIRES', 'CREATED BY'];
+
+function rowOf({ id, name, role, create, repos, refs, expiresAt, createdBy }: TokenView): Row {
+  const listed = (globs: string[]): string => globs.join(' ') || '(none)';
+  return [
+    id,
+    name,
+    create ? `${role}+create` : role,
+    listed(repos),
+    refs ? listed(refs) : '(any)',
+    expiresAt ?? 'never',
+    createdBy,
+  ];
+}
+
+function lifetime(text: string): number | 'never' {
+  return text === 'never' ? text : Math.ceil(duration(text) / 1000);
+}
+
+function withScope(command: Command): Command {
+  const repeated = (flags: string, help: string): Option =>
+    new Option(flags, `${help} (repeatable)`).argParser((glob, earlier: string[] = []) => [...earlier, glob]);
+  return command
+    .addOption(
+      checkedOption('--role <read|write|admin>', 'what it may do', oneOf('read', 'write', 'admin')).default('read'),
+    )
+    .addOption(repeated('--repo <glob>', "where: a name, a glob such as 'team/**', or id:ID"))
+    .addOption(repeated('--ref <glob>', "the only refs that it may change, such as 'refs/heads/ci/*'"))
+    .option('--create', 'let it create repositories there');
+}
+
+function scopeOf({ role, repo = [], ref, create }: ScopeFlags): Scope {
+  if (repo.length === 0) printNotice('Without --repo, this gives access to no repository.');
+  return { role, repos: repo, refs: ref, create };
+}
+
+export function addTokenCommands(program: Command): void {
+  const group = program.command('token').description('create, list and revoke tokens');
+
+  withScope(readCommand(group, 'create', 'mint a token, and print its secret this once'))
+    .argument('<name>', 'what the log calls its holder')
+    .addOption(checkedOption('--expires-in <duration|never>', 'such as 15m or 90d', lifetime).makeOptionMandatory())
+    .action(async (name: string, flags: ReadFlags & Required<ScopeFlags>) => {
+      const client = await connect(flags);
+      const expiresIn = flags.expiresIn === 'never' ? null : flags.expiresIn;
+      show(flags, await client.createToken({ name, ...scopeOf(flags), expiresIn }), ({ id, token, expiresAt }) => {
+        printNotice(`Created the token ${id}, which ${expiresAt ? `expires at ${expiresAt}` : 'never expires'}.`);
+        // Alone on standard output, for $(comitia token create ...).
+        printLine(token);
+      });
+    });
+
+  readCommand(group, 'list', 'list the tokens that have not expired').action(async (flags: ReadFlags) => {
+    const client = await connect(flags);
+    show(flags, await client.tokens(), ({ tokens }) => printTable([HEADER, ...tokens.map(rowOf)]));
+  });
+
+  writeCommand(group, 'revoke', 'revoke a token, from its next request on')
+    .argument('<id>')
+    .action(async (id: string, flags: WriteFlags) => {
+      const client = await connect(flags);
+      show(flags, await client.revokeToken(id, flags), ({ name }) => printLine(`Revoked ${name} (${id}).`));
+    });
+}
+
+export function addKeyCommands(program: Command): void {
+  const group = program.command('key').description('add, list and remove SSH keys');
+
+  withScope(writeCommand(group, 'add', 'let an SSH key in'))
+    .argument('<file>', 'a .pub file, or an authorized_keys file of one key; - for standard input')
+    .option('--name <name>', "what the log calls its holder (default: the key's comment)")
+    .addOption(checkedOption('--expires-in <duration|never>', 'default: when your own token does', lifetime))
+    .action(async (file: string, flags: WriteFlags & ScopeFlags & { name?: string }) => {
+      const key = file === '-' ? decodeText(await buffer(process.stdin), 'standard input') : readText(file, 'the key');
+      if (/PRIVATE KEY|PuTTY-User-Key-File/.test(key))
+        throw new UsageError('that is a private key, and it was not sent: give the .pub file');
+      const client = await connect(flags);
+      const expiresIn = flags.expiresIn === 'never' ? null : flags.expiresIn;
+      const added = await client.addKey({ key, name: flags.name, ...scopeOf(flags), expiresIn }, flags);
+      show(flags, added, ({ id, name, fingerprint, ignoredOptions }) => {
+        if (ignoredOptions.length > 0) printNotice(`These options have no effect here: ${ignoredOptions.join(', ')}.`);
+        printLine(`Added ${fingerprint} as ${name} (${id}).`);
+      });
+    });
+
+  readCommand(group, 'list', 'list the keys that have not expired').action(async (flags: ReadFlags) => {
+    const client = await connect(flags);
+    show(flags, await client.keys(), ({ keys }) =>
+      printTable([[...HEADER, 'FINGERPRINT'], ...keys.map((key) => [...rowOf(key), key.fingerprint])]),
+    );
+  });
+
+  writeCommand(group, 'remove', 'remove a key, from its next command on')
+    .argument('<id>')
+    .action(async (id: string, flags: WriteFlags) => {
+      const client = await connect(flags);
+      show(flags, await client.removeKey(id, flags), ({ name }) => printLine(`Removed ${name} (${id}).`));
+    });
+
+  readCommand(group, 'host', "print the cluster's host key, for known_hosts").action(async (flags: ReadFlags) => {
+    const client = await connect(flags);
+    show(flags, await client.hostKey(), ({ key }) => printLine(key));
+  });
+}

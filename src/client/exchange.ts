@@ -1,0 +1,107 @@
+import { ComitiaError, type ErrorBody, messageOf } from '../common/errors.js';
+
+/** As much of the standard `fetch` as the client uses. */
+export type Fetch = (
+  url: string,
+  init: { method: string; headers: Record<string, string>; body?: string; redirect: 'manual'; signal: AbortSignal },
+) => Promise<FetchResponse>;
+
+export interface FetchResponse {
+  status: number;
+  headers: { get(name: string): string | null };
+  body: unknown;
+}
+
+/** Failures before there was a connection to send the request on. */
+const NEVER_SENT = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$|CERT|^UNABLE_TO_VERIFY/;
+
+/** One request to one coordinator. Every failure is a `ComitiaError`, whose code says whether a write may have landed. */
+export class Exchange {
+  #response?: FetchResponse;
+
+  constructor(
+    readonly url: string,
+    readonly isWrite: boolean,
+  ) {}
+
+  /** Throws unless the answer is a success. */
+  async send(fetch: Fetch, path: string, init: Parameters<Fetch>[1]): Promise<void> {
+    try {
+      this.#response = await fetch(this.url + path, init);
+    } catch (error) {
+      if (error instanceof ComitiaError) throw error;
+      const cause = (error as Error | undefined)?.cause ?? error;
+      const code = String(Object(cause).code);
+      const why = messageOf(cause).trim() || code;
+      throw NEVER_SENT.test(code) ? unreachable(this.url, why) : this.unanswered(why);
+    }
+    if (this.#response.status >= 300) await this.json();
+  }
+
+  header(name: string): string | undefined {
+    return this.#response?.headers.get(name) ?? undefined;
+  }
+
+  async *chunks(): AsyncGenerator<Uint8Array> {
+    try {
+      yield* (this.#response?.body ?? []) as AsyncIterable<Uint8Array>;
+    } catch (error) {
+      throw this.unanswered(`the connection broke (${messageOf(error)})`);
+    }
+  }
+
+  async text(): Promise<string> {
+    const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
+    let text = '';
+    for await (const chunk of this.chunks()) text += decoder.decode(chunk, { stream: true });
+    return text + decoder.decode();
+  }
+
+  async json<T>(): Promise<T> {
+    return this.#parse(await this.text());
+  }
+
+  /** The objects of an answer that has one a line. */
+  async *lines<T>(): AsyncGenerator<T> {
+    const decoder = new TextDecoder();
+    let rest = '';
+    for await (const chunk of this.chunks()) {
+      const lines = (rest + decoder.decode(chunk, { stream: true })).split('\n');
+      rest = lines.pop() ?? '';
+      for (const line of lines) if (line) yield this.#parse(line);
+    }
+    if (rest) yield this.#parse(rest);
+  }
+
+  /** The request may have arrived, but no answer of Comitia's came back. */
+  unanswered(why: string): ComitiaError {
+    return new ComitiaError(this.isWrite ? 'outcome_unknown' : 'unavailable', `no answer from ${this.url}: ${why}`);
+  }
+
+  #parse<T>(text: string): T {
+    const status = this.#response?.status ?? 0;
+    const body = parseObject(text);
+    const error = body?.error as Partial<ErrorBody> | undefined;
+    if (typeof error?.code === 'string' && typeof error.message === 'string') {
+      throw ComitiaError.fromBody(error as ErrorBody);
+    }
+    if (body && status < 300) return body as T;
+    const why = `HTTP status ${status}, with a body that is not Comitia's`;
+    // A proxy that redirects or refuses has passed nothing on. One that fails may have.
+    if (status >= 300 && status < 500) throw new ComitiaError('unavailable', `${this.url} answered ${why}`);
+    throw this.unanswered(why);
+  }
+}
+
+export function unreachable(url: string, why: string): ComitiaError {
+  return new ComitiaError('unavailable', `cannot reach ${url}: ${why}`);
+}
+
+function parseObject(text: string): Record<string, unknown> | undefined {
+  try {
+    const value = JSON.parse(text);
+    return value && typeof value === 'object' ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,13 @@
+/** `comitia/client`. Nothing that it imports needs Node. */
+
+export type * from '../api/access.js';
+export type * from '../api/content.js';
+export type * from '../api/types.js';
+export { ComitiaError, type ErrorCode, type ErrorDetails } from '../common/errors.js';
+export { Client } from './client.js';
+export type { Download } from './download.js';
+export { type ComitiaErrorOf, isComitiaError } from './errors.js';
+export type { Fetch, FetchResponse } from './exchange.js';
+export type { Listing, PageOptions } from './listing.js';
+export type * from './requests.js';
+export type { Connection, ReadOptions, WriteOptions } from './transport.js';

@@ -1,0 +1,35 @@
+/** The arguments of the client's methods. */
+
+import type { RefField, RepositoryView } from '../api/types.js';
+
+export interface NewRepository {
+  name: string;
+  defaultBranch?: string;
+  objectFormat?: RepositoryView['objectFormat'];
+  replicationFactor?: number;
+}
+
+export type RefUpdate = RefField & { new: string; old?: string };
+
+export interface MirrorSource {
+  url: string;
+  username?: string;
+  password?: string;
+}
+
+export interface PathQuery {
+  path?: string;
+  /** In place of `path`, for one that is not UTF-8. */
+  pathBase64?: string;
+}
+
+export interface RevisionQuery extends PathQuery {
+  /** A full object ID, HEAD (the default), a full ref name or a branch name. */
+  rev?: string;
+}
+
+export interface SpanQuery extends PathQuery {
+  /** By default the first parent of `to`. */
+  from?: string;
+  to?: string;
+}

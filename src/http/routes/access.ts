@@ -1,0 +1,137 @@
+import { z } from 'zod';
+import { describeHostKey } from '../../access/host-key.js';
+import {
+  addKey,
+  createToken,
+  keyView,
+  listCredentials,
+  MAX_NAME_LENGTH,
+  removeCredential,
+  tokenView,
+} from '../../operations/credentials.js';
+import { route } from '../route.js';
+import { next, page, text, time } from '../schemas.js';
+
+/** Matching takes time in proportion to this. */
+const MAX_SCOPE_CHARACTERS = 4096;
+const CENTURY_SECONDS = 100 * 365 * 86_400;
+
+function globs(shape: RegExp, expected: string): z.ZodType<string[]> {
+  const glob = text.max(255).regex(shape, expected);
+  return z
+    .array(glob.refine((value) => !value.includes('***'), 'use * or **'))
+    .max(256)
+    .refine(
+      (list) => list.join('').length <= MAX_SCOPE_CHARACTERS,
+      `is over ${MAX_SCOPE_CHARACTERS} characters in all`,
+    );
+}
+
+const role = z.enum(['read', 'write', 'admin']);
+const name = text.max(MAX_NAME_LENGTH).regex(/^\P{Cc}+$/u, 'must be one line of text');
+const expiresIn = z.int().min(1).max(CENTURY_SECONDS).nullable().describe('Seconds, or null for never.');
+
+const scope = {
+  role,
+  repos: globs(
+    /^(id:[0-9a-f]+|(?!.*\.git$)[\w.@+*-]+(\/[\w.@+*-]+)*)$/,
+    'must be id:ID, or a name without .git in which * and ** may stand',
+  ),
+  refs: globs(/^(refs\/|\*\*)[^\0- ]*$/, 'must be a glob of full ref names, such as refs/heads/*').optional(),
+  create: z.boolean().optional(),
+};
+
+const token = z.object({
+  id: z.string(),
+  name: z.string(),
+  role,
+  repos: z.array(z.string()),
+  refs: z.array(z.string()).optional(),
+  create: z.boolean(),
+  createdAt: time,
+  createdBy: z.string(),
+  expiresAt: time.nullable(),
+});
+
+const publicKey = { key: z.string(), fingerprint: z.string() };
+const key = token.extend(publicKey);
+
+export const accessRoutes = [
+  route({
+    name: 'createToken',
+    method: 'POST',
+    path: '/tokens',
+    summary: 'Mint a token that is no wider and no longer-lived than the one in use',
+    access: 'admin',
+    body: z.strictObject({ name, ...scope, expiresIn }),
+    unkeyed: true,
+    status: 201,
+    answer: token.extend({ token: z.string().describe('The secret. It is shown only this once.') }),
+    handle: ({ coordinator, body, caller }) => createToken(coordinator, body, caller),
+  }),
+  route({
+    name: 'tokens',
+    method: 'GET',
+    path: '/tokens',
+    summary: 'List tokens',
+    access: 'admin',
+    query: z.strictObject(page),
+    answer: z.object({ tokens: z.array(token), next }),
+    async handle({ coordinator, query, caller }) {
+      const list = await listCredentials(coordinator.store.tokens, query, caller);
+      return { tokens: list.page.map(tokenView), next: list.next };
+    },
+  }),
+  route({
+    name: 'revokeToken',
+    method: 'DELETE',
+    path: '/tokens/:id',
+    summary: 'Revoke a token, from its next request on',
+    access: 'admin',
+    answer: token,
+    handle: ({ coordinator, id, caller }) =>
+      removeCredential(coordinator, coordinator.store.tokens, id, caller, tokenView),
+  }),
+  route({
+    name: 'addKey',
+    method: 'POST',
+    path: '/keys',
+    summary: 'Add an SSH public key, with a scope as a token has',
+    access: 'admin',
+    body: z.strictObject({ key: text.max(16_384), name: name.optional(), ...scope, expiresIn: expiresIn.optional() }),
+    status: 201,
+    answer: key.extend({ ignoredOptions: z.array(z.string()) }),
+    handle: ({ coordinator, body, caller }) => addKey(coordinator, body, caller),
+  }),
+  route({
+    name: 'keys',
+    method: 'GET',
+    path: '/keys',
+    summary: 'List SSH keys',
+    access: 'admin',
+    query: z.strictObject(page),
+    answer: z.object({ keys: z.array(key), next }),
+    async handle({ coordinator, query, caller }) {
+      const list = await listCredentials(coordinator.store.keys, query, caller);
+      return { keys: list.page.map(keyView), next: list.next };
+    },
+  }),
+  route({
+    name: 'removeKey',
+    method: 'DELETE',
+    path: '/keys/:id',
+    summary: 'Remove an SSH key, from its next command on',
+    access: 'admin',
+    answer: key,
+    handle: ({ coordinator, id, caller }) => removeCredential(coordinator, coordinator.store.keys, id, caller, keyView),
+  }),
+  route({
+    name: 'hostKey',
+    method: 'GET',
+    path: '/host-key',
+    summary: 'Show the SSH host key that every coordinator presents',
+    access: 'token',
+    answer: z.object(publicKey),
+    handle: ({ coordinator }) => describeHostKey(coordinator.store),
+  }),
+];

@@ -1,0 +1,126 @@
+/** Tokens and SSH keys. Every caller here has the admin role. */
+
+import { randomBytes } from 'node:crypto';
+import { digestOf, hasExpired, newToken } from '../access/authenticate.js';
+import { covers, isClusterAdmin, isId } from '../access/authorize.js';
+import { excessOver, widerRepo } from '../access/containment.js';
+import type { Grant, Principal } from '../access/grant.js';
+import { parsePublicKey } from '../access/public-key.js';
+import type { AddedKey, CreatedToken, KeyView, NewKey, NewToken, Scope, TokenView } from '../api/access.js';
+import { ComitiaError } from '../common/errors.js';
+import { matchesGlob } from '../common/glob.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { Credential, Credentials } from '../store/credentials.js';
+import type { Store } from '../store/store.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+
+export const MAX_NAME_LENGTH = 100;
+const DEFAULT_LIMIT = 100;
+const MAX_LIMIT = 1000;
+const ID = /^[0-9a-f]{24}$/;
+
+export async function createToken({ store }: Coordinator, wanted: NewToken, caller: Principal): Promise<CreatedToken> {
+  const token = newToken();
+  const grant = await delegate(store, caller.grant, wanted);
+  const credential = { ...birth(caller), digest: digestOf(token), name: wanted.name, grant, publicKey: null };
+  await store.tokens.add(credential);
+  return { ...tokenView(credential), token };
+}
+
+export function addKey({ store, idempotency }: Coordinator, wanted: NewKey, caller: Caller): Promise<AddedKey> {
+  const run = async (): Promise<AddedKey> => {
+    const { key, fingerprint, comment, options } = parsePublicKey(wanted.key);
+    // The name becomes that of the author in the log.
+    const label = [...comment.replace(/\p{Cc}/gu, ' ')].slice(0, MAX_NAME_LENGTH).join('');
+    const grant = await delegate(store, caller.grant, wanted);
+    const name = wanted.name ?? (label || fingerprint);
+    const credential = { ...birth(caller), digest: fingerprint, name, grant, publicKey: key };
+    const earlier = await store.keys.byDigest(fingerprint);
+    if (earlier && hasExpired(earlier)) await store.keys.remove(earlier.id);
+    if (!(await store.keys.add(credential)))
+      throw new ComitiaError('exists', `the key ${fingerprint} has been added already; remove it to change its scope`);
+    return { ...keyView(credential), ignoredOptions: options };
+  };
+  return idempotency.once(caller, run, (view) => view);
+}
+
+function birth({ actor }: Principal): Pick<Credential, 'id' | 'createdAt' | 'createdBy'> {
+  const createdAt = Date.now();
+  const id = createdAt.toString(16).padStart(12, '0') + randomBytes(6).toString('hex');
+  return { id, createdAt, createdBy: actor.tokenId };
+}
+
+/** The grant that was asked for. It throws if that is wider or longer-lived than the minter's own. */
+async function delegate(store: Store, minter: Grant, wanted: Scope & { expiresIn?: number | null }): Promise<Grant> {
+  const { role, repos, refs, create = false, expiresIn } = wanted;
+  const expiresAt = expiresIn === undefined ? minter.expiresAt : expiresIn && Date.now() + expiresIn * 1000;
+  const bounds: Record<string, string[]> = {};
+  for (const entry of isClusterAdmin(minter) ? [] : repos.filter(isId)) {
+    if (minter.repos.includes(entry) && !minter.bounds?.[entry]) continue;
+    const record = await store.byId(entry.slice('id:'.length));
+    // Left without a bound, it is refused below in the same words whether or not it exists.
+    if (!record || !covers(minter, record)) continue;
+    const globs = [...(minter.bounds?.[entry] ?? []), ...minter.repos];
+    bounds[entry] = [...new Set(globs)].filter((glob) => matchesGlob(glob, record.name));
+  }
+  const grant = { role, repos, refs, create, bounds, expiresAt };
+  const excess = excessOver(minter, grant);
+  if (excess) throw new ComitiaError('forbidden', `this token cannot grant more than it has: ${excess}`);
+  return grant;
+}
+
+/** One that names no repository, such as a token for metrics, is not every admin's to see. */
+function isManagedBy({ actor, grant }: Principal, credential: Credential): boolean {
+  if (isClusterAdmin(grant) || credential.createdBy === actor.tokenId) return true;
+  return credential.grant.repos.length > 0 && widerRepo(grant, credential.grant) === undefined;
+}
+
+/** Those that the caller manages and that have not expired, oldest first. */
+export async function listCredentials(
+  table: Credentials,
+  { limit: asked = DEFAULT_LIMIT, cursor }: PageQuery,
+  caller: Principal,
+): Promise<{ page: Credential[]; next?: string }> {
+  const limit = Math.min(asked, MAX_LIMIT);
+  const found: Credential[] = [];
+  let after: string | undefined = cursor === undefined ? '' : fromCursor(cursor, ID);
+  while (after !== undefined && found.length <= limit) {
+    const batch = await table.list(after, MAX_LIMIT);
+    found.push(...batch.filter((credential) => isManagedBy(caller, credential)));
+    after = batch[MAX_LIMIT - 1]?.id;
+  }
+  const last = found.length > limit ? found[limit - 1] : undefined;
+  return { page: found.slice(0, limit), next: last && toCursor(last.id) };
+}
+
+export function removeCredential<View>(
+  { idempotency }: Coordinator,
+  table: Credentials,
+  id: string,
+  caller: Caller,
+  viewOf: (credential: Credential) => View,
+): Promise<View> {
+  const run = async (): Promise<View> => {
+    const credential = ID.test(id) ? await table.byId(id) : undefined;
+    // The message does not repeat the ID, in whose place someone may have put the token itself.
+    if (!credential || !isManagedBy(caller, credential))
+      throw new ComitiaError('not_found', `there is no ${table.kind} with this ID`);
+    await table.remove(id);
+    return viewOf(credential);
+  };
+  return idempotency.once(caller, run, (view) => view);
+}
+
+export function tokenView({ id, name, grant, createdAt, createdBy }: Credential): TokenView {
+  const { role, repos, refs, create, expiresAt } = grant;
+  return {
+    ...{ id, name, role, repos, refs, create, createdBy },
+    createdAt: new Date(createdAt).toISOString(),
+    expiresAt: expiresAt === null ? null : new Date(expiresAt).toISOString(),
+  };
+}
+
+export function keyView(credential: Credential): KeyView {
+  return { ...tokenView(credential), fingerprint: credential.digest, key: credential.publicKey ?? '' };
+}
