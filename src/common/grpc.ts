@@ -3,11 +3,21 @@ import { type Server, ServerCredentials } from '@grpc/grpc-js';
 import { messageOf } from './errors.js';
 import { type Address, formatAddress, type Tls } from './network.js';
 
+/** `createSsl` would keep to its first certificate. */
+class RenewedCredentials extends ServerCredentials {
+  constructor({ identity, onRenewal }: Tls) {
+    super({}, identity);
+    onRenewal?.((renewed) => this.updateSecureContextOptions(renewed));
+  }
+
+  override _equals(other: ServerCredentials): boolean {
+    return other === this;
+  }
+}
+
 /** Returns the address that was really bound. */
-export async function bindGrpc(server: Server, listen: Address, { identity }: Tls): Promise<Address> {
-  const credentials = identity
-    ? ServerCredentials.createSsl(null, [{ cert_chain: identity.cert, private_key: identity.key }])
-    : ServerCredentials.createInsecure();
+export async function bindGrpc(server: Server, listen: Address, tls: Tls): Promise<Address> {
+  const credentials = tls.identity ? new RenewedCredentials(tls) : ServerCredentials.createInsecure();
   try {
     return {
       host: listen.host,

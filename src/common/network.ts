@@ -5,10 +5,19 @@ export interface Address {
   port: number;
 }
 
-/** PEM text. A process listens with TLS when it has `identity`, and dials nodes with TLS when it has `ca`. */
+export interface Identity {
+  cert: Buffer;
+  key: Buffer;
+}
+
+/**
+ * PEM text. A process listens with TLS when it has `identity`, and dials nodes with TLS when it has `ca`. Both are
+ * replaced when their files change.
+ */
 export interface Tls {
-  identity?: { cert: Buffer; key: Buffer };
+  identity?: Identity;
   ca?: Buffer;
+  onRenewal?(listener: (identity: Identity) => void): void;
 }
 
 export interface Listener {

@@ -60,7 +60,7 @@ export class Coordinator {
     nodes: Peer[],
   ) {
     const { logger, tls, secrets, quorum, nodeTimeoutMs, replicationFactor = Math.min(3, nodes.length) } = options;
-    const membership = { clusterId: store.clusterId, secret: secrets[0] ?? '', tls };
+    const membership = { clusterId: store.clusterId, secrets, tls };
     const links = nodes.map((node) => new NodeLink(node, membership, nodeTimeoutMs, this.upkeep, logger));
     this.logger = logger;
     this.routines = new Routines(logger);

@@ -46,9 +46,9 @@ export async function startHttp({
     serverFactory: (handler) => {
       // A transfer has no time limit while its bytes move.
       const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS };
-      const server = tls.identity
-        ? createTlsServer({ ...timeouts, ...tls.identity }, handler)
-        : createServer(timeouts, handler);
+      const secure = tls.identity && createTlsServer({ ...timeouts, ...tls.identity }, handler);
+      tls.onRenewal?.((identity) => secure?.setSecureContext(identity));
+      const server = secure ?? createServer(timeouts, handler);
       return server.setTimeout(limits.idleMs);
     },
     bodyLimit: limits.bodyBytes,

@@ -61,7 +61,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const quarantines = new Quarantines();
   const upkeep = new Upkeep(replicas, scratch, logger);
   const transactions = new TransactionManager(replicas, journal, quarantines, upkeep, await journal.unresolved());
-  const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secret: secrets[0] ?? '', tls });
+  const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secrets, tls });
   const node: Services = { dir, journal, replicas, transactions, quarantines, scratch, upkeep, membership, logger };
   await scratch.clear();
 

@@ -8,7 +8,8 @@ import { credentialOf, decode, END_OF_INPUT, encode, Header, methodPath, TRANSPO
 
 export interface Membership {
   clusterId: string;
-  secret: string;
+  /** The first is sent. It may change between two calls. */
+  secrets: readonly string[];
   tls: Tls;
 }
 
@@ -20,13 +21,14 @@ const LEFT = new ComitiaError('unavailable', 'the call has ended');
 /** A connection to one node. A failure of the connection itself has the reason `unreachable`. */
 export class RpcClient {
   readonly #client: Client;
-  readonly #metadata = new Metadata();
+  readonly #headers = new Metadata();
+  readonly #secrets: readonly string[];
   readonly #underWay = new Set<{ cancel(): void }>();
   #closedBecause?: string;
 
   constructor(
     readonly peer: Peer,
-    { clusterId, secret, tls }: Membership,
+    { clusterId, secrets, tls }: Membership,
   ) {
     const security = tls.ca ? credentials.createSsl(tls.ca) : credentials.createInsecure();
     this.#client = new Client(`dns:${formatAddress(peer.address)}`, security, {
@@ -36,9 +38,9 @@ export class RpcClient {
       'grpc.service_config_disable_resolution': 1,
       'grpc.use_local_subchannel_pool': 1,
     });
-    this.#metadata.set(Header.credential, credentialOf(secret));
-    this.#metadata.set(Header.cluster, clusterId);
-    this.#metadata.set(Header.node, encodeURIComponent(peer.name));
+    this.#secrets = secrets;
+    this.#headers.set(Header.cluster, clusterId);
+    this.#headers.set(Header.node, encodeURIComponent(peer.name));
   }
 
   call<M extends keyof Calls>(
@@ -132,6 +134,11 @@ export class RpcClient {
     while ((await messages.next().catch(ignore))?.done === false);
     clearTimeout(timer);
     this.#underWay.delete(call);
+  }
+
+  get #metadata(): Metadata {
+    this.#headers.set(Header.credential, credentialOf(this.#secrets[0] ?? ''));
+    return this.#headers;
   }
 
   #checkOpen(signal: AbortSignal | undefined): void {

@@ -107,13 +107,12 @@ function header(metadata: Metadata, name: string): string {
 
 /** Refuses a stranger before any of its messages is read. */
 function authenticate(secrets: readonly string[]): ServerInterceptor {
-  const credentials = secrets.map(credentialOf);
   return (_method, call) =>
     new ServerInterceptingCall(call, {
       start: (listen) =>
         listen({
           onReceiveMetadata: (metadata, next) => {
-            if (isAccepted(header(metadata, Header.credential), credentials)) next(metadata);
+            if (isAccepted(header(metadata, Header.credential), secrets.map(credentialOf))) next(metadata);
             else call.sendStatus({ code: status.UNAUTHENTICATED, details: 'it has another cluster secret' });
           },
         }),

@@ -29,7 +29,7 @@ beforeAll(async () => {
   const calls = { same: async (request) => request, fail: () => Promise.reject(refusal) };
   server = createRpcServer({ calls, streams, secrets: ['new ключ', 'old'], admit: async () => {}, logger: console });
   const address = await bindGrpc(server, { host: '127.0.0.1', port: 0 }, {});
-  connect = (secret) => new RpcClient({ name: 'node', address }, { clusterId: 'cluster', secret, tls: {} });
+  connect = (secret) => new RpcClient({ name: 'node', address }, { clusterId: 'cluster', secrets: [secret], tls: {} });
   client = connect('new ключ');
 });
 afterAll(() => {

@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import { UsageError } from '../exit.js';
+import { renewFrom } from './renewal.js';
 import { linesOf, readText } from './text-file.js';
 
 export const CLUSTER_SECRET = 'COMITIA_CLUSTER_SECRET';
@@ -46,8 +47,11 @@ export function findTokens(variable: string): Secret | undefined {
   return secret && checkTokens(secret);
 }
 
+/** The list changes in place when its file does, so whoever holds it must read it at each use. */
 export function requireTokens(variable: string, purpose: string): string[] {
   const secret = findTokens(variable);
   if (!secret) throw new UsageError(`set ${variable} or ${variable}_FILE: ${purpose}`);
-  return secret.lines;
+  const { lines, file } = secret;
+  renewFrom(file, () => lines.splice(0, lines.length, ...(findTokens(variable) ?? secret).lines));
+  return lines;
 }

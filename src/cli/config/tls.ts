@@ -1,8 +1,11 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { BlockList, isIPv6 } from 'node:net';
-import { type Address, formatAddress, type Tls } from '../../common/network.js';
+import { createSecureContext } from 'node:tls';
+import { messageOf } from '../../common/errors.js';
+import { type Address, formatAddress, type Identity, type Tls } from '../../common/network.js';
 import { UsageError } from '../exit.js';
 import type { SECURITY } from './options.js';
+import { renewFrom } from './renewal.js';
 import type { Values } from './settings.js';
 import { linesOf, readText } from './text-file.js';
 
@@ -43,6 +46,12 @@ function readIdentity(certFile: string | undefined, keyFile: string | undefined)
   if (!certificate.checkPrivateKey(privateKey)) {
     throw new UsageError(`--tls-key: ${keyFile} is not the key of the first certificate in ${certFile}`);
   }
+  try {
+    // This also reads the rest of the chain, and refuses a key that is too weak.
+    createSecureContext({ cert, key });
+  } catch (error) {
+    throw new UsageError(`--tls-cert: ${certFile} cannot be used: ${messageOf(error)}`);
+  }
   return { cert, key };
 }
 
@@ -58,5 +67,16 @@ export function loadTls(
       `listening on ${formatAddress(exposed)}, beyond loopback, needs TLS (--tls-cert and --tls-key) or --insecure`,
     );
   }
-  return { identity, ca: readCa(values['tls-ca']) };
+  const listeners: ((identity: Identity) => void)[] = [];
+  const tls: Tls = { identity, ca: readCa(values['tls-ca']), onRenewal: (listener) => listeners.push(listener) };
+  const renewIdentity = (): void => {
+    tls.identity = readIdentity(values['tls-cert'], values['tls-key']);
+    for (const listener of listeners) listener(tls.identity as Identity);
+  };
+  renewFrom(values['tls-cert'], renewIdentity);
+  renewFrom(values['tls-key'], renewIdentity);
+  renewFrom(values['tls-ca'], () => {
+    tls.ca = readCa(values['tls-ca']);
+  });
+  return tls;
 }

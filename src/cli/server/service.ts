@@ -1,6 +1,7 @@
 import { destination, type Logger, pino } from 'pino';
 import { messageOf } from '../../common/errors.js';
 import type { PROCESS } from '../config/options.js';
+import { startRenewing } from '../config/renewal.js';
 import type { Values } from '../config/settings.js';
 import { EXIT } from '../exit.js';
 import { printNotice } from '../output.js';
@@ -33,6 +34,7 @@ export async function runService(
     process.exit(EXIT.failed);
   };
   process.on('uncaughtException', die);
+  startRenewing(logger);
 
   const orphaned = parentGone().then(() => {
     setTimeout(cutShort, ORPHAN_DRAIN_MS, 'the parent process is gone');
