@@ -75,7 +75,7 @@ export function uploadPack(
     // The ref that a client saw may have moved since, or been listed by another replica.
     `uploadpack.allowAnySHA1InWant=${options.allowAnySha1InWant ?? true}`,
     `uploadpack.allowFilter=${options.allowFilter ?? true}`,
-    ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${rule}`),
+    ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${refToText(rule)}`),
   ];
   const serve = (gitDir: string): Promise<void> =>
     node.scratch.jobs.run(async () => {

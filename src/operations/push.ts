@@ -47,8 +47,13 @@ export async function advertiseForPush(coordinator: Coordinator, push: Push): Pr
 /**
  * Reads the commands and the pack, and sends the report. It throws if the push ends without a report; where the
  * client has a side band and the request was well-formed, it has been sent the reason by then.
+ * If the report refuses every ref because the cluster could not take the write, it returns that error.
  */
-export async function receivePush(coordinator: Coordinator, push: Push, client: PushClient): Promise<void> {
+export async function receivePush(
+  coordinator: Coordinator,
+  push: Push,
+  client: PushClient,
+): Promise<ComitiaError | undefined> {
   const { limits } = coordinator.options;
   const request = new PushRequest();
   const reader = new PacketReader(client.input);
@@ -76,6 +81,7 @@ export async function receivePush(coordinator: Coordinator, push: Push, client: 
     );
 
     let report: string;
+    let failure: ComitiaError | undefined;
     try {
       report = request.report(
         await applyPush(coordinator, push, record, request, spool, (text) => chat(request.progress(text))),
@@ -90,9 +96,11 @@ export async function receivePush(coordinator: Coordinator, push: Push, client: 
         badPack ? error.message : undefined,
       );
       if (!request.wantsReport) throw error;
+      if (error.code !== 'invalid') failure = error;
     }
     if (!client.duplex) await spool?.filled.catch(ignore);
     send(report);
+    return failure;
   } catch (caught) {
     const error = ComitiaError.from(caught);
     const prefix = error.code === 'outcome_unknown' ? 'the outcome is unknown, so fetch to see it: ' : '';
@@ -103,6 +111,17 @@ export async function receivePush(coordinator: Coordinator, push: Push, client: 
     clearInterval(keepAlive);
     spool?.shared.release();
   }
+}
+
+/** Serves a whole connection, as over SSH. It throws if the command should fail; a refused ref is no such case. */
+export async function servePushSession(
+  coordinator: Coordinator,
+  push: Push,
+  client: Omit<PushClient, 'duplex'>,
+): Promise<void> {
+  client.send(await advertiseForPush(coordinator, push));
+  const failure = await receivePush(coordinator, push, { ...client, duplex: true });
+  if (failure) throw failure;
 }
 
 function findTarget(coordinator: Coordinator, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {

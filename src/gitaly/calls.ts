@@ -1,0 +1,101 @@
+/** Runs async functions as gRPC methods of any kind, with cancellation, back-pressure and a limit on idleness. */
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
+import type { Logger } from 'pino';
+import { abortable, ignore } from '../common/async.js';
+import { ComitiaError } from '../common/errors.js';
+import { sendOn } from '../common/streams.js';
+import { GitalyError, toStatus } from './errors.js';
+import { serviceDefinition } from './protos.js';
+
+export interface Call<Request = unknown> {
+  /** Aborts when the client leaves, when a stream has been idle for too long, and when the call ends. */
+  signal: AbortSignal;
+  /** The requests after the first. It ends only if the client has finished sending, and throws if it broke off. */
+  rest: AsyncIterable<Request>;
+  /** Waits while the client is not keeping up. */
+  send(response: object): Promise<void>;
+  /** Does not wait, so it is only for output of bounded size. */
+  post(response: object): void;
+}
+
+/** Gets the first request. It returns the response, unless the method has a stream of them. */
+// biome-ignore lint/suspicious/noExplicitAny: the .proto files decide the type, and each handler declares it
+export type Handler = (request: any, call: Call<any>) => Promise<unknown>;
+
+export type Service = Record<string, Handler>;
+
+/** Each kind of gRPC call has the part of this that its kind needs. */
+type Stream = ServerDuplexStream<object, object> & { request?: object };
+
+const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
+
+/** Without `idleMs`, a stream may be silent for any time. */
+export function addService(server: Server, name: string, service: Service, logger: Logger, idleMs?: number): void {
+  const definition = serviceDefinition(name);
+  for (const [method, { path, requestStream, responseStream }] of Object.entries(definition)) {
+    const handler = service[method];
+    if (!handler) throw new Error(`${path} has no handler`);
+    const serve = async (stream: Stream, reply?: sendUnaryData<unknown>): Promise<void> => {
+      const stop = new AbortController();
+      stream.on('cancelled', () => stop.abort(CLIENT_LEFT)).on('error', ignore);
+      const idle =
+        idleMs && (requestStream || responseStream) ? setTimeout(() => stop.abort(idleFor(idleMs)), idleMs) : undefined;
+      const call = callOn(stream, stop.signal, () => idle?.refresh());
+      try {
+        const request = requestStream ? await firstOf(call.rest) : stream.request;
+        const response = await handler(request, call);
+        if (responseStream) stream.end();
+        else reply?.(null, response);
+      } catch (error) {
+        const failure = toStatus(error);
+        if (failure.code === status.INTERNAL && !(error instanceof GitalyError) && !stop.signal.aborted)
+          logger.error({ err: error, method: path }, 'call failed');
+        // This is how a stream is given its status. It goes out after the messages that are still waiting.
+        if (responseStream) stream.emit('error', failure);
+        else reply?.(failure);
+      } finally {
+        clearTimeout(idle);
+        stop.abort(CLIENT_LEFT);
+      }
+    };
+    server.addService({ [method]: definition[method] as never }, { [method]: serve });
+  }
+}
+
+function idleFor(ms: number): ComitiaError {
+  return new ComitiaError('unavailable', `no bytes have moved for ${ms / 1000} s (--idle-timeout)`, { reason: 'idle' });
+}
+
+function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Call<object> {
+  const withReason = (error: unknown): never => {
+    throw signal.aborted ? signal.reason : error;
+  };
+  let requests: AsyncIterator<object> | undefined;
+  const next = async (): Promise<IteratorResult<object>> => {
+    requests ??= stream.iterator({ destroyOnReturn: false });
+    const result = await abortable(requests.next(), signal).catch(withReason);
+    moved();
+    // Node reports a broken connection as the end of the requests first, and only then as a cancellation.
+    if (result.done) await nextTurn();
+    signal.throwIfAborted();
+    return result;
+  };
+  return {
+    signal,
+    rest: { [Symbol.asyncIterator]: () => ({ next }) },
+    async send(response) {
+      await sendOn(stream, response, signal).catch(withReason);
+      moved();
+    },
+    post(response) {
+      if (stream.writable) stream.write(response, moved);
+    },
+  };
+}
+
+async function firstOf(requests: AsyncIterable<object>): Promise<object> {
+  for await (const request of requests) return request;
+  throw new ComitiaError('invalid', 'the stream has no request');
+}

@@ -1,0 +1,17 @@
+import { hash } from 'node:crypto';
+import type { ListedRef } from '../git/advertisement.js';
+import { zeroOid } from '../git/object-id.js';
+
+/** Anywhere in the name, as in Gitaly. */
+const COUNTED = /HEAD|refs\/(heads|tags|keep-around|merge-requests|environments|notes)\//;
+
+/** Gitaly's checksum of a listing that includes HEAD. It is SHA-1 whatever the repository's object format. */
+export function gitalyChecksum(refs: readonly ListedRef[]): string {
+  let sum = 0n;
+  for (const [name, oid] of refs) {
+    if (COUNTED.test(name)) sum ^= BigInt(`0x${hash('sha1', Buffer.from(`${oid} ${name}`, 'latin1'))}`);
+  }
+  if (sum === 0n) return zeroOid('sha1');
+  const hex = sum.toString(16);
+  return hex.length % 2 === 0 ? hex : `0${hex}`;
+}

@@ -1,0 +1,56 @@
+import { refFromText } from '../git/ref-name.js';
+import { invalid } from './requests.js';
+
+export interface GitConfig {
+  hideRefs: string[];
+  maxPackBytes?: number;
+  allowFilter?: boolean;
+  allowAnySha1InWant?: boolean;
+}
+
+/** The rules become arguments of Git, and the system bounds those. */
+const MAX_RULES = 256;
+const MAX_RULE_BYTES = 1024;
+
+/** Reads the four settings that are honoured, written as for `git -c`. Any other is dropped, and never reaches Git. */
+export function parseGitConfig(options: string[]): GitConfig {
+  const config: GitConfig = { hideRefs: [] };
+  for (const option of options) {
+    const [, key = '', value] = /^([^=]*)(?:=(.*))?$/s.exec(option) ?? [];
+    switch (key.toLowerCase()) {
+      case 'transfer.hiderefs':
+        if (config.hideRefs.push(toRule(key, value)) > MAX_RULES) throw invalid(`${key} has over ${MAX_RULES} values`);
+        break;
+      case 'receive.maxinputsize':
+        // To Git, zero means no limit.
+        config.maxPackBytes = toSize(key, value) || undefined;
+        break;
+      case 'uploadpack.allowfilter':
+        config.allowFilter = toBoolean(key, value);
+        break;
+      case 'uploadpack.allowanysha1inwant':
+        config.allowAnySha1InWant = toBoolean(key, value);
+        break;
+    }
+  }
+  return config;
+}
+
+function toRule(key: string, value = ''): string {
+  const rule = refFromText(value);
+  if (rule === '' || rule.length > MAX_RULE_BYTES || /\p{Cc}/u.test(value))
+    throw invalid(`${key} needs the start of a ref name`);
+  return rule;
+}
+
+function toSize(key: string, value = ''): number {
+  const [, digits, unit = ''] = /^(\d+)([kmg]?)$/.exec(value.toLowerCase()) ?? [];
+  if (!digits) throw invalid(`${key} needs a number of bytes, which may end in k, m or g`);
+  return Number(digits) * 1024 ** ['', 'k', 'm', 'g'].indexOf(unit);
+}
+
+function toBoolean(key: string, value = 'true'): boolean {
+  if (/^(true|yes|on|0*[1-9]\d*)$/i.test(value)) return true;
+  if (/^(false|no|off|0*)$/i.test(value)) return false;
+  throw invalid(`${key} needs true or false`);
+}

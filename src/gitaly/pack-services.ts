@@ -1,0 +1,123 @@
+/** The two services that carry the bytes of Git's own protocols. */
+
+import type { Actor } from '../api/types.js';
+import { messageOf } from '../common/errors.js';
+import { servicePreamble } from '../git/advertisement.js';
+import { messageLine, toBytes } from '../git/pkt-line.js';
+import { wantsV2 } from '../git/upload-pack.js';
+import { advertiseFetch, type Fetch, serveFetchSession } from '../operations/fetch.js';
+import { advertiseForPush, type Push, type PushClient, receivePush, servePushSession } from '../operations/push.js';
+import type { Call, Service } from './calls.js';
+import { parseGitConfig } from './git-config.js';
+import { actorOf, CALLER, checkSameRepo, invalid, type RepositoryRequest, repoOf, type Storage } from './requests.js';
+
+interface PackRequest extends RepositoryRequest {
+  git_config_options: string[];
+  git_protocol: string;
+}
+
+type PostRequest = PackRequest & { data: Buffer; gl_id: string };
+type SshRequest = PackRequest & { stdin: Buffer };
+
+const MAX_CHUNK_BYTES = 128 * 1024;
+
+/** What Git exits with when it dies. */
+const FAILED = 128;
+
+export function smartHttpService(storage: Storage): Service {
+  const { coordinator } = storage;
+  return {
+    async InfoRefsUploadPack(request: PackRequest, call: Call) {
+      const fetch = fetchOf(storage, request, call);
+      const body = await advertiseFetch(coordinator, fetch);
+      // Gitaly sends the preamble in protocol v2 too, where Git's own server leaves it out.
+      if (wantsV2(fetch.options)) await call.send({ data: toBytes(servicePreamble('git-upload-pack')) });
+      for (const data of chunksOf(body)) await call.send({ data });
+    },
+
+    async InfoRefsReceivePack(request: PackRequest, call: Call) {
+      const body = await advertiseForPush(coordinator, pushOf(storage, request, CALLER.actor, call));
+      await call.send({ data: toBytes(servicePreamble('git-receive-pack')) });
+      for (const data of chunksOf(body)) await call.send({ data });
+    },
+
+    async PostReceivePack(first: PostRequest, call: Call<PostRequest>) {
+      const push = pushOf(storage, first, actorOf(first), call);
+      const input = inputOf(storage, first, call, 'data');
+      const failure = await receivePush(coordinator, push, { input, send: poster(call, 'data'), duplex: false });
+      if (failure) throw failure;
+    },
+  };
+}
+
+export function sshService(storage: Storage): Service {
+  const { coordinator } = storage;
+  return {
+    async SSHUploadPack(first: SshRequest, call: Call<SshRequest>) {
+      const session = serveFetchSession(
+        coordinator,
+        fetchOf(storage, first, call),
+        inputOf(storage, first, call, 'stdin'),
+      );
+      await asCommand(call, async () => {
+        for await (const bytes of session) for (const stdout of chunksOf(bytes)) await call.send({ stdout });
+      });
+    },
+
+    async SSHReceivePack(first: SshRequest & { gl_id: string }, call: Call<SshRequest>) {
+      const push = pushOf(storage, first, actorOf(first), call);
+      const client = { input: inputOf(storage, first, call, 'stdin'), send: poster(call, 'stdout') };
+      await asCommand(call, () => servePushSession(coordinator, push, client));
+    },
+  };
+}
+
+function fetchOf(storage: Storage, request: PackRequest, { signal }: Call): Fetch {
+  const { hideRefs, allowFilter, allowAnySha1InWant } = parseGitConfig(request.git_config_options);
+  const options = { protocol: request.git_protocol, hideRefs, allowFilter, allowAnySha1InWant };
+  return { repo: repoOf(storage, request), options, signal };
+}
+
+function pushOf(storage: Storage, request: PackRequest, actor: Actor, { signal }: Call): Push {
+  const { hideRefs, maxPackBytes } = parseGitConfig(request.git_config_options);
+  return { repo: repoOf(storage, request), actor, mayCreate: false, hideRefs, maxPackBytes, signal };
+}
+
+function inputOf<Field extends 'data' | 'stdin', Request extends RepositoryRequest & Record<Field, Buffer>>(
+  storage: Storage,
+  first: Request,
+  { rest }: Call<Request>,
+  field: Field,
+): AsyncIterable<Buffer> {
+  if (first[field].length > 0) throw invalid(`the first message must have no ${field}`);
+  const repo = repoOf(storage, first);
+  return (async function* () {
+    for await (const request of rest) {
+      checkSameRepo(storage, repo, request);
+      if (request[field].length > 0) yield request[field];
+    }
+  })();
+}
+
+function* chunksOf(bytes: Buffer): Generator<Buffer> {
+  for (let start = 0; start < bytes.length; start += MAX_CHUNK_BYTES)
+    yield bytes.subarray(start, start + MAX_CHUNK_BYTES);
+}
+
+/** A push never waits for its client to read. What it says is in memory already: a listing, progress, a report. */
+function poster(call: Call, field: 'data' | 'stdout'): PushClient['send'] {
+  return (bytes) => {
+    for (const chunk of chunksOf(bytes)) call.post({ [field]: chunk });
+  };
+}
+
+/** A failure reaches the person behind the client as a command's would, and the client itself as a status. */
+async function asCommand(call: Call, command: () => Promise<void>): Promise<void> {
+  try {
+    await command();
+  } catch (error) {
+    call.post({ stderr: toBytes(messageLine(`fatal: ${messageOf(error)}`)) });
+    call.post({ exit_status: { value: FAILED } });
+    throw error;
+  }
+}

@@ -1,0 +1,89 @@
+import { status } from '@grpc/grpc-js';
+import { hasReason } from '../common/errors.js';
+import type { ObjectFormat } from '../git/object-id.js';
+import { BRANCH_PREFIX } from '../git/ref-name.js';
+import { findRepository, lookUpRepository } from '../operations/names.js';
+import { writeRefByRevision } from '../operations/ref-edits.js';
+import { snapshotRefs } from '../operations/refs.js';
+import { createRepository, deleteRepository, updateRepository } from '../operations/repositories.js';
+import type { Call, Service } from './calls.js';
+import { gitalyChecksum } from './checksum.js';
+import { GitalyError } from './errors.js';
+import { CALLER, fromBytes, fromEnum, invalid, type RepositoryRequest, repoOf, type Storage } from './requests.js';
+
+interface WriteRefRequest extends RepositoryRequest {
+  ref: Buffer;
+  revision: Buffer;
+  old_revision: Buffer;
+}
+
+interface CreateRepositoryRequest extends RepositoryRequest {
+  default_branch: Buffer;
+  object_format: string | number;
+}
+
+const OBJECT_FORMATS: Record<string, ObjectFormat> = {
+  OBJECT_FORMAT_UNSPECIFIED: 'sha1',
+  OBJECT_FORMAT_SHA1: 'sha1',
+  OBJECT_FORMAT_SHA256: 'sha256',
+};
+
+export function repositoryService(storage: Storage): Service {
+  const { coordinator } = storage;
+  const { limits } = coordinator.options;
+
+  function revisionIn(request: WriteRefRequest, field: 'ref' | 'revision' | 'old_revision'): string {
+    const value = fromBytes(request[field]);
+    if (value === '') throw invalid(`${field} is empty`);
+    if (value.length > limits.refNameBytes)
+      throw invalid(`${field} is over the limit of ${limits.refNameBytes} bytes (--max-ref-name)`);
+    // Not \s, which also matches a byte that is part of UTF-8 characters.
+    if (/^-|[ \t-\r\0:\\]/.test(value))
+      throw invalid(`${field} may not start with -, or hold white space, NUL, a colon or a backslash`);
+    return value;
+  }
+
+  return {
+    async WriteRef(request: WriteRefRequest, { signal }: Call) {
+      const repo = repoOf(storage, request);
+      const ref = revisionIn(request, 'ref');
+      const revision = revisionIn(request, 'revision');
+      const old = request.old_revision.length > 0 ? revisionIn(request, 'old_revision') : undefined;
+      try {
+        if (ref === 'HEAD') await updateRepository(coordinator, repo, { head: revision }, CALLER);
+        else await writeRefByRevision(coordinator, repo, { ref, new: revision, old }, CALLER, signal);
+      } catch (error) {
+        if (hasReason(error, 'stale')) throw new GitalyError(status.INTERNAL, error.message);
+        if (!hasReason(error, 'unresolved')) throw error;
+        throw new GitalyError(status.NOT_FOUND, error.message, {
+          type: 'gitaly.ReferenceNotFoundError',
+          value: { reference_name: error.details.which === 'old' ? request.old_revision : request.revision },
+        });
+      }
+      return {};
+    },
+
+    async CreateRepository(request: CreateRepositoryRequest) {
+      const name = repoOf(storage, request);
+      const head = request.default_branch.length > 0 ? BRANCH_PREFIX + fromBytes(request.default_branch) : undefined;
+      const objectFormat = fromEnum('object_format', OBJECT_FORMATS, request.object_format);
+      await createRepository(coordinator, { name, head, objectFormat }, CALLER);
+      return {};
+    },
+
+    async RemoveRepository(request: RepositoryRequest) {
+      await deleteRepository(coordinator, repoOf(storage, request), CALLER);
+      return {};
+    },
+
+    async RepositoryExists(request: RepositoryRequest) {
+      return { exists: (await lookUpRepository(coordinator, repoOf(storage, request))) !== undefined };
+    },
+
+    async CalculateChecksum(request: RepositoryRequest, { signal }: Call) {
+      const record = await findRepository(coordinator, repoOf(storage, request));
+      const { refs } = await snapshotRefs(coordinator, record, { withHead: true }, signal);
+      return { checksum: gitalyChecksum(refs) };
+    },
+  };
+}

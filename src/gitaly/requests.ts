@@ -1,0 +1,61 @@
+/** What the requests of several services have in common. */
+
+import type { Actor } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import { parseName } from '../operations/names.js';
+
+/** The cluster, as Gitaly's clients know it. */
+export interface Storage {
+  name: string;
+  coordinator: Coordinator;
+}
+
+export interface RepositoryRequest {
+  repository: {
+    storage_name: string;
+    relative_path: string;
+    git_object_directory: string;
+    git_alternate_object_directories: string[];
+  } | null;
+}
+
+/** For the methods that do not say on whose behalf they write. */
+export const CALLER: Caller = { actor: { tokenId: 'gitaly', name: 'gitaly' } };
+
+export function invalid(message: string): ComitiaError {
+  return new ComitiaError('invalid', message);
+}
+
+/** Bytes in the form that ref names have: one code point for each. */
+export function fromBytes(bytes: Buffer): string {
+  return bytes.toString('latin1');
+}
+
+export function repoOf(storage: Storage, { repository }: RepositoryRequest): string {
+  if (!repository) throw invalid('repository is not set');
+  if (repository.storage_name !== storage.name)
+    throw invalid(`storage_name must be "${storage.name}", not ${JSON.stringify(repository.storage_name)}`);
+  if (repository.git_object_directory !== '' || repository.git_alternate_object_directories.length > 0)
+    throw invalid('git_object_directory and git_alternate_object_directories must be empty');
+  return parseName(repository.relative_path);
+}
+
+/** A later message of a stream may repeat the repository, but what is meant for another must not land in this one. */
+export function checkSameRepo(storage: Storage, repo: string, later: RepositoryRequest): void {
+  if (later.repository && repoOf(storage, later) !== repo)
+    throw invalid('only the first message of a stream names the repository');
+}
+
+export function actorOf({ gl_id }: { gl_id: string }): Actor {
+  if (!/^\P{Cc}{1,255}$/u.test(gl_id)) throw invalid('gl_id must have 1 to 255 characters, and no control character');
+  return { ...CALLER.actor, name: gl_id };
+}
+
+/** Proto3 lets a client send a number that the enum does not have. */
+export function fromEnum<T>(field: string, meanings: Record<string, T>, value: string | number): T {
+  const meaning = meanings[value];
+  if (meaning === undefined) throw invalid(`${field} has no value ${value}`);
+  return meaning;
+}

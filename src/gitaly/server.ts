@@ -1,0 +1,66 @@
+import { Server } from '@grpc/grpc-js';
+import { ReflectionService } from '@grpc/reflection';
+import type { Logger } from 'pino';
+import { bindGrpc } from '../common/grpc.js';
+import type { Address, Listener, Tls } from '../common/network.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { authenticate } from './auth.js';
+import { addService } from './calls.js';
+import { smartHttpService, sshService } from './pack-services.js';
+import { SERVED } from './protos.js';
+import { refService } from './ref-service.js';
+import { repositoryService } from './repository-service.js';
+import { healthService, serverService } from './status-services.js';
+
+export interface GitalyOptions {
+  coordinator: Coordinator;
+  listen: Address;
+  tls: Tls;
+  /** A request may be signed with any of them. */
+  tokens: string[];
+  /** The `storage_name` that requests must give. */
+  storageName: string;
+  logger: Logger;
+}
+
+export async function startGitaly({
+  coordinator,
+  listen,
+  tls,
+  tokens,
+  storageName,
+  logger,
+}: GitalyOptions): Promise<Listener> {
+  const { bodyBytes, idleMs } = coordinator.options.limits;
+  const server = new Server({
+    interceptors: [authenticate(tokens)],
+    'grpc.max_receive_message_length': bodyBytes,
+    'grpc.max_concurrent_streams': 1024,
+    'grpc-node.flow_control_window': 2 ** 20,
+    'grpc.enable_channelz': 0,
+    // Finds clients that have vanished without closing their connection.
+    'grpc.keepalive_time_ms': 60_000,
+    'grpc.keepalive_timeout_ms': 60_000,
+  });
+
+  const storage = { name: storageName, coordinator };
+  const services = {
+    'gitaly.RepositoryService': repositoryService(storage),
+    'gitaly.RefService': refService(storage),
+    'gitaly.SmartHTTPService': smartHttpService(storage),
+    'gitaly.SSHService': sshService(storage),
+    'gitaly.ServerService': serverService(storage),
+  };
+  for (const [name, service] of Object.entries(services)) addService(server, name, service, logger, idleMs);
+  const closing = new AbortController();
+  const health = healthService(coordinator, Object.keys(services), closing.signal);
+  addService(server, 'grpc.health.v1.Health', health, logger);
+  new ReflectionService(SERVED).addToServer(server);
+
+  const address = await bindGrpc(server, listen, tls);
+  const close = (): Promise<void> => {
+    closing.abort();
+    return new Promise((resolve) => server.tryShutdown(() => resolve()));
+  };
+  return { address, close };
+}

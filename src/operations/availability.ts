@@ -1,0 +1,28 @@
+import type { Coordinator } from '../coordinator/coordinator.js';
+
+export interface Availability {
+  /** The store answers, and so does a node. */
+  readable: boolean;
+  /** The store answers, and enough nodes do for a new repository. */
+  writable: boolean;
+  /** The oldest among the nodes that have ever answered. */
+  gitVersion: string | undefined;
+}
+
+/** Unlike `describeCluster`, it looks at no repository, and so is cheap enough to poll. */
+export async function checkAvailability({ cluster, store }: Coordinator): Promise<Availability> {
+  const [hasStore] = await Promise.all([
+    store.ping().then(
+      () => true,
+      () => false,
+    ),
+    cluster.lookAgain(cluster.nodes.map((node) => node.name)),
+  ]);
+  const healthy = cluster.nodes.filter((node) => node.healthy).length;
+  const versions = cluster.nodes.flatMap((node) => node.status?.gitVersion ?? []);
+  return {
+    readable: hasStore && healthy > 0,
+    writable: hasStore && healthy >= cluster.threshold(cluster.replicationFactor),
+    gitVersion: versions.sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))[0],
+  };
+}

@@ -1,0 +1,110 @@
+/** Ways to say which refs to change, beside the list of updates that `writeRefs` takes. Each is one atomic write. */
+
+import { ComitiaError, hasReason } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import { isOid, isZeroOid, zeroOid } from '../git/object-id.js';
+import { tooManyRefs } from '../git/receive-pack.js';
+import { type RefName, refField, refToText } from '../git/ref-name.js';
+import type { RefUpdate } from '../refs/subtransaction.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { findRepository } from './names.js';
+import { checkNames, resolveRevisions, snapshotRefs } from './refs.js';
+import { submitAtomic } from './submit.js';
+
+/**
+ * Both values are any revisions, as bytes, and are resolved before the write is queued. One that names no object is
+ * refused with the reason `unresolved`, and `which` says whether it was `new` or `old`.
+ */
+export async function writeRefByRevision(
+  coordinator: Coordinator,
+  repo: string,
+  update: RefUpdate,
+  caller: Caller,
+  signal?: AbortSignal,
+): Promise<void> {
+  checkNames([update], coordinator.options.limits);
+  const record = await findRepository(coordinator, repo);
+  const unresolved = (which: 'new' | 'old', revision: string): ComitiaError =>
+    new ComitiaError('not_found', `the revision ${refToText(revision)} names no object`, {
+      reason: 'unresolved',
+      which,
+    });
+  const lookUp = async (which: 'new' | 'old', revision: string): Promise<string> => {
+    const [oid] = await resolveRevisions(coordinator, record, [revision], signal);
+    if (!oid) throw unresolved(which, revision);
+    return oid;
+  };
+  // A full ID costs no Git process here: the replicas check it when they vote.
+  const resolve = async (which: 'new' | 'old', revision: string): Promise<string> => {
+    if (isZeroOid(revision)) return zeroOid(record.objectFormat);
+    return isOid(revision, record.objectFormat) ? revision : lookUp(which, revision);
+  };
+
+  const next = await resolve('new', update.new);
+  const old = update.old === undefined ? undefined : await resolve('old', update.old);
+  signal?.throwIfAborted();
+  try {
+    await submit(coordinator, record, [{ ref: update.ref, new: next, old }], caller);
+  } catch (error) {
+    if (hasReason(error, 'missing_object')) throw unresolved('new', update.new);
+    if (hasReason(error, 'stale') && old !== undefined && old === update.old && !isZeroOid(old))
+      await lookUp('old', old);
+    throw error;
+  }
+}
+
+/** Every value must be a full object ID in the repository's format, so that none is ever taken for a branch name. */
+export async function writeRefsById(
+  coordinator: Coordinator,
+  repo: string,
+  updates: RefUpdate[],
+  caller: Caller,
+): Promise<void> {
+  if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
+  checkNames(updates, coordinator.options.limits);
+  const record = await findRepository(coordinator, repo);
+  const checked = (ref: RefName, which: string, value: string): string => {
+    const oid = value.toLowerCase();
+    if (isOid(oid, record.objectFormat)) return oid;
+    const message = `${refToText(ref)}: the ${which} value must be a full ${record.objectFormat} object ID`;
+    throw new ComitiaError('invalid', message, refField(ref));
+  };
+  const exact = updates.map(({ ref, old, new: next }) => ({
+    ref,
+    old: old === undefined ? undefined : checked(ref, 'old', old),
+    new: checked(ref, 'new', next),
+  }));
+  await submit(coordinator, record, exact, caller);
+}
+
+/** A ref that is absent is no error. With `exceptPrefixes`, it deletes the other refs that exist when it begins. */
+export async function deleteRefs(
+  coordinator: Coordinator,
+  repo: string,
+  which: { refs: RefName[] } | { exceptPrefixes: string[] },
+  caller: Caller,
+  signal?: AbortSignal,
+): Promise<void> {
+  const record = await findRepository(coordinator, repo);
+  const others = async (prefixes: string[]): Promise<RefName[]> => {
+    const { refs } = await snapshotRefs(coordinator, record, {}, signal);
+    return refs.map(([ref]) => ref).filter((ref) => !prefixes.some((prefix) => ref.startsWith(prefix)));
+  };
+  const refs = 'refs' in which ? [...new Set(which.refs)] : await others(which.exceptPrefixes);
+  const updates = refs.map((ref) => ({ ref, new: zeroOid(record.objectFormat) }));
+  if ('refs' in which) checkNames(updates, coordinator.options.limits);
+  signal?.throwIfAborted();
+  if (updates.length > 0) await submit(coordinator, record, updates, caller);
+}
+
+async function submit(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  updates: RefUpdate[],
+  caller: Caller,
+): Promise<void> {
+  const { limits } = coordinator.options;
+  if (updates.length > limits.refs) throw tooManyRefs(limits);
+  await submitAtomic(coordinator, record, { updates }, { ...caller, type: 'refs' });
+}
