@@ -32,6 +32,12 @@ export const NODE_TUNING = {
 
 export const COORDINATOR_TUNING = {
   'public-url': { argument: 'url', help: 'the URL at which clients reach the cluster', parse: value.baseUrl },
+  'gitaly-storage': {
+    argument: 'name',
+    help: 'the storage name that Gitaly clients must give',
+    parse: value.name,
+    default: 'default',
+  },
   'replication-factor': { ...count, help: 'replicas of a new repository (default: 3, or every node if fewer)' },
   quorum: {
     argument: 'majority|all',
@@ -95,6 +101,7 @@ export const NODE = {
 export const COORDINATOR = {
   listen: { ...address, help: 'where to serve Git and the HTTP API', required: true },
   store: STORE,
+  'grpc-listen': { ...address, help: "where to serve Gitaly's gRPC protocol" },
   node: {
     argument: 'name=host:port',
     help: 'a storage node; give one for each',
@@ -113,6 +120,7 @@ export const DEFAULT_DIR = '.comitia';
 export const UP = {
   dir: { ...folder, help: "folder for the cluster's data, secrets and logs", default: DEFAULT_DIR },
   listen: { ...address, help: 'where to serve Git and the HTTP API', default: '127.0.0.1:7400' },
+  'grpc-listen': { ...address, help: "where to serve Gitaly's gRPC protocol (default: the next port, if free)" },
   nodes: { ...count, parse: value.integer(1, 32), help: 'storage nodes (default: as many as last time, or 3)' },
   ...COORDINATOR_TUNING,
   ...NODE_TUNING,

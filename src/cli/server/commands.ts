@@ -15,7 +15,10 @@ Secrets, each also as NAME_FILE:
 export function addServerCommands(program: Command): void {
   addSettings(program.command('up'), UP)
     .description('run a whole cluster on this machine')
-    .addHelpText('after', epilogue('COMITIA_CLUSTER_SECRET, COMITIA_ADMIN_TOKEN (generated unless set)'))
+    .addHelpText(
+      'after',
+      epilogue('COMITIA_CLUSTER_SECRET, COMITIA_ADMIN_TOKEN, COMITIA_GITALY_TOKEN (generated unless set)'),
+    )
     .action(async (flags) => {
       const configuration = await configure(UP, flags);
       await (await import('../up/up.js')).runUp(configuration);
@@ -31,7 +34,10 @@ export function addServerCommands(program: Command): void {
 
   addSettings(program.command('coordinator'), COORDINATOR)
     .description('run a coordinator, which clients talk to')
-    .addHelpText('after', epilogue('COMITIA_CLUSTER_SECRET, COMITIA_ADMIN_TOKEN'))
+    .addHelpText(
+      'after',
+      epilogue('COMITIA_CLUSTER_SECRET, COMITIA_ADMIN_TOKEN, COMITIA_GITALY_TOKEN (for --grpc-listen)'),
+    )
     .action(async (flags) => {
       const { values } = await configure(COORDINATOR, flags);
       await (await import('./coordinator.js')).runCoordinator(values);

@@ -1,7 +1,7 @@
 import type { Limits } from '../../common/limits.js';
 import { formatAddress } from '../../common/network.js';
 import type { COORDINATOR } from '../config/options.js';
-import { ADMIN_TOKEN, CLUSTER_SECRET, requireTokens } from '../config/secrets.js';
+import { ADMIN_TOKEN, CLUSTER_SECRET, GITALY_TOKEN, requireTokens } from '../config/secrets.js';
 import type { Values } from '../config/settings.js';
 import { loadTls } from '../config/tls.js';
 import { UsageError } from '../exit.js';
@@ -27,14 +27,19 @@ function refuseRepeats(what: string, items: string[]): void {
 }
 
 export function runCoordinator(values: Options): Promise<never> {
-  const { listen, node: nodes } = values;
+  const { listen, 'grpc-listen': grpcListen, node: nodes } = values;
   const names = nodes.map((node) => node.name);
   const addresses = nodes.map((node) => formatAddress(node.address));
   refuseRepeats('name', names);
   refuseRepeats('address', addresses);
-  const tls = loadTls(values, [listen]);
+  const tls = loadTls(values, [listen, grpcListen]);
   const secrets = requireTokens(CLUSTER_SECRET, 'the processes of a cluster know each other by it');
   const adminTokens = requireTokens(ADMIN_TOKEN, 'clients authenticate with it');
+  const gitalyOptions = grpcListen && {
+    listen: grpcListen,
+    tokens: requireTokens(GITALY_TOKEN, '--grpc-listen needs it'),
+    storageName: values['gitaly-storage'],
+  };
 
   return runService('coordinator', values, async (logger) => {
     const { Coordinator } = await import('../../coordinator/coordinator.js');
@@ -53,11 +58,14 @@ export function runCoordinator(values: Options): Promise<never> {
       logger,
     });
     const http = await startHttp({ coordinator, listen, tls, adminTokens, publicUrl: values['public-url'], logger });
+    const gitaly =
+      gitalyOptions &&
+      (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, logger }));
     return {
-      addresses: { address: formatAddress(http.address) },
+      addresses: { address: formatAddress(http.address), grpcAddress: gitaly && formatAddress(gitaly.address) },
       async stop() {
         coordinator.drain();
-        await http.close();
+        await Promise.all([http.close(), gitaly?.close()]);
         await coordinator.stop();
       },
     };

@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { formatAddress, type Tls } from '../../common/network.js';
 import type { UP } from '../config/options.js';
-import { ADMIN_TOKEN, CLUSTER_SECRET } from '../config/secrets.js';
+import { ADMIN_TOKEN, CLUSTER_SECRET, GITALY_TOKEN } from '../config/secrets.js';
 import type { Configuration } from '../config/settings.js';
 import { loadTls } from '../config/tls.js';
 import { UsageError } from '../exit.js';
@@ -12,6 +12,7 @@ import { type Announcement, announce } from './announce.js';
 import { banner } from './banner.js';
 import { Child } from './child.js';
 import { ClusterFolder } from './folder.js';
+import { defaultGrpcAddress } from './grpc-address.js';
 import { coordinatorSpec, nodeSpec, type Plan } from './processes.js';
 import { reachable, untilHealthy } from './readiness.js';
 
@@ -40,8 +41,11 @@ class Supervisor {
     }
     const shared = { [CLUSTER_SECRET]: folder.secret(CLUSTER_SECRET, 'cluster-secret') };
     const adminToken = folder.secret(ADMIN_TOKEN, 'admin-token');
-    const secrets = { ...shared, [ADMIN_TOKEN]: adminToken };
-    const listen = { address: formatAddress(values.listen) };
+    const secrets = {
+      ...shared,
+      [ADMIN_TOKEN]: adminToken,
+      [GITALY_TOKEN]: folder.secret(GITALY_TOKEN, 'gitaly-token'),
+    };
 
     const nodes = await Promise.all(
       Array.from({ length: count }, async (_, index) => {
@@ -51,6 +55,8 @@ class Supervisor {
         return `${name}=${(await node.start()).address}`;
       }),
     );
+    const grpcListen = values['grpc-listen'] ?? (await defaultGrpcAddress(values.listen));
+    const listen = { address: formatAddress(values.listen), grpcAddress: formatAddress(grpcListen) };
     signal.throwIfAborted();
     folder.recordNodeCount(count);
     this.#coordinator = new Child(coordinatorSpec(this.#plan, listen, nodes, secrets), folder);
@@ -62,6 +68,7 @@ class Supervisor {
     const cluster: LocalCluster = {
       // A certificate is for the public name, and clients check that.
       url: (tls.identity && values['public-url']) || direct,
+      grpcAddress: bound.grpcAddress && reachable(bound.grpcAddress),
       dir: folder.dir,
       pid: process.pid,
       tokenFile: adminToken.file,
@@ -86,7 +93,7 @@ class Supervisor {
 
 export async function runUp(configuration: Configuration<typeof UP>): Promise<void> {
   const { values } = configuration;
-  const tls = loadTls(values, [values.listen]);
+  const tls = loadTls(values, [values.listen, values['grpc-listen']]);
   // The terminal may close, or a pipe's reader leave, while there are still children to stop.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
 
