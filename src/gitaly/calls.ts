@@ -40,8 +40,11 @@ export function addService(server: Server, name: string, service: Service, logge
     const serve = async (stream: Stream, reply?: sendUnaryData<unknown>): Promise<void> => {
       const stop = new AbortController();
       stream.on('cancelled', () => stop.abort(CLIENT_LEFT)).on('error', ignore);
-      const idle =
-        idleMs && (requestStream || responseStream) ? setTimeout(() => stop.abort(idleFor(idleMs)), idleMs) : undefined;
+      const giveUp = (ms: number): void => {
+        logger.info({ method: path, peer: stream.getPeer() }, 'stream is idle');
+        stop.abort(idleFor(ms));
+      };
+      const idle = idleMs && (requestStream || responseStream) ? setTimeout(giveUp, idleMs, idleMs) : undefined;
       const call = callOn(stream, stop.signal, () => idle?.refresh());
       try {
         const request = requestStream ? await firstOf(call.rest) : stream.request;
