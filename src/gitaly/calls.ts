@@ -1,5 +1,6 @@
 /** Runs async functions as gRPC methods of any kind, with cancellation, back-pressure and a limit on idleness. */
 
+import { PassThrough } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
 import type { Logger } from 'pino';
@@ -77,7 +78,8 @@ function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Call<ob
   };
   let requests: AsyncIterator<object> | undefined;
   const next = async (): Promise<IteratorResult<object>> => {
-    requests ??= stream.iterator({ destroyOnReturn: false });
+    // An iterator on the stream itself would destroy it when it is given an error status, before that has gone out.
+    requests ??= stream.pipe(new PassThrough({ objectMode: true, highWaterMark: 1 }))[Symbol.asyncIterator]();
     const result = await abortable(requests.next(), signal).catch(withReason);
     moved();
     // Node reports a broken connection as the end of the requests first, and only then as a cancellation.

@@ -11,6 +11,7 @@ const STATUS: Record<ErrorCode, status> = {
   not_found: status.NOT_FOUND,
   conflict: status.FAILED_PRECONDITION,
   exists: status.ALREADY_EXISTS,
+  merge_conflict: status.FAILED_PRECONDITION,
   log_gap: status.OUT_OF_RANGE,
   too_large: status.RESOURCE_EXHAUSTED,
   idempotency_mismatch: status.INVALID_ARGUMENT,

@@ -80,7 +80,7 @@ function fetchOf(storage: Storage, request: PackRequest, { signal }: Call): Fetc
 
 function pushOf(storage: Storage, request: PackRequest, actor: Actor, { signal }: Call): Push {
   const { hideRefs, maxPackBytes } = parseGitConfig(request.git_config_options);
-  return { repo: repoOf(storage, request), actor, mayCreate: false, hideRefs, maxPackBytes, signal };
+  return { repo: repoOf(storage, request), ...CALLER, actor, mayCreate: false, hideRefs, maxPackBytes, signal };
 }
 
 function inputOf<Field extends 'data' | 'stdin', Request extends RepositoryRequest & Record<Field, Buffer>>(

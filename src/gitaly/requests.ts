@@ -1,5 +1,6 @@
 /** What the requests of several services have in common. */
 
+import { FULL_GRANT } from '../access/grant.js';
 import type { Actor } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -22,7 +23,7 @@ export interface RepositoryRequest {
 }
 
 /** For the methods that do not say on whose behalf they write. */
-export const CALLER: Caller = { actor: { tokenId: 'gitaly', name: 'gitaly' } };
+export const CALLER: Caller = { actor: { tokenId: 'gitaly', name: 'gitaly' }, grant: FULL_GRANT };
 
 export function invalid(message: string): ComitiaError {
   return new ComitiaError('invalid', message);
