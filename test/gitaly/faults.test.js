@@ -126,7 +126,9 @@ describe('a coordinator with its own storage name, and little patience', () => {
   let coordinator;
   let impatient;
   beforeAll(async () => {
+    await cluster.coordinator.kill();
     coordinator = await cluster.startCoordinator([...WITH_GRPC, '--gitaly-storage', 'east', '--idle-timeout', '2s']);
+    cluster.coordinator = coordinator;
     impatient = new Gitaly(coordinator.grpcAddress);
   });
   afterAll(() => impatient?.close());
@@ -164,6 +166,8 @@ describe('a coordinator with its own storage name, and little patience', () => {
     const stream = impatient.open('SSHUploadPack');
     stream.write({ repository: repositoryOf(name, 'east') });
     stream.write({ stdin: bytes(`${packet(`want ${commit} side-band-64k\n`)}0000${packet('done\n')}`) });
+    // This library holds a stream back only once it has begun to read it.
+    await once(stream, 'readable');
     await until('the server has given up', () =>
       coordinator.logs.slice(seen).some(({ msg }) => msg === 'stream is idle'),
     );
@@ -187,6 +191,7 @@ describe('a coordinator with its own storage name, and little patience', () => {
     release();
     expect(await write).toBe('OK');
     expect(await exited).toEqual([0, null]);
+    await revive(cluster);
     expect(await cluster.refs(name)).toEqual({});
   });
 });
