@@ -2,6 +2,8 @@ import type { Route } from '../route.js';
 import { accessRoutes } from './access.js';
 import { clusterRoutes } from './cluster.js';
 import { commandRoutes } from './commands.js';
+import { commitRoutes } from './commits.js';
+import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
 import { refRoutes } from './refs.js';
@@ -11,6 +13,7 @@ import { repositoryRoutes } from './repositories.js';
 export const TOPICS: Record<string, Route[]> = {
   Repositories: repositoryRoutes,
   Refs: refRoutes,
+  Content: [...contentRoutes, ...commitRoutes],
   Commands: commandRoutes,
   Access: accessRoutes,
   Cluster: clusterRoutes,

@@ -12,7 +12,7 @@ import type { View } from './view.js';
 type Send = (output: BytesHeader | Buffer) => Promise<void>;
 
 /** These outrank the tree's own attributes. A placeholder of `export-subst` can start gpg, or `git describe`. */
-const ARCHIVE_ATTRIBUTES = '* -export-subst -filter -diff -working-tree-encoding\n';
+const ARCHIVE_ATTRIBUTES = '* -export-subst -filter !diff -working-tree-encoding\n';
 
 export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery, send: Send): Promise<void> {
   if (query.kind === 'patch') {

@@ -8,7 +8,7 @@ import { readFrom } from '../../coordinator/reads.js';
 import { checkPath } from '../../git/path.js';
 import type { BytesHeader, BytesQuery, ContentCalls, Refused, Span } from '../../rpc/content.js';
 import type { Calls } from '../../rpc/contract.js';
-import { findRepository } from '../names.js';
+import { findRepository, type Repo } from '../names.js';
 import { fromCursor, type PageQuery, toCursor } from '../paging.js';
 import { type Opened, openStream } from './stream.js';
 
@@ -24,7 +24,7 @@ const CURSOR = /^\d{1,9}( [0-9a-f]{40,64}){1,2}$/;
 
 export async function readTree(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   { recursive = false, ...query }: ContentQuery & { recursive?: boolean },
   signal?: AbortSignal,
 ): Promise<TreePage> {
@@ -34,7 +34,7 @@ export async function readTree(
 
 export async function readHistory(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   query: ContentQuery,
   signal?: AbortSignal,
 ): Promise<CommitPage> {
@@ -44,7 +44,7 @@ export async function readHistory(
 
 export async function readDiff(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   query: ContentQuery,
   signal?: AbortSignal,
 ): Promise<DiffPage> {
@@ -56,7 +56,7 @@ export async function readDiff(
 /** A file, a patch or an archive, as a stream. */
 export async function readBytes(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   query: BytesQuery,
   signal?: AbortSignal,
 ): Promise<Opened<BytesHeader>> {
@@ -84,7 +84,7 @@ function spanOf({ rev = 'HEAD', from, path: given = '' }: Partial<Span>, limits:
 
 async function readPage<M extends keyof ContentCalls>(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   method: M,
   { cursor, limit = PAGE_SIZES[method].usual, ...query }: ContentQuery & { recursive?: boolean },
   signal: AbortSignal | undefined,

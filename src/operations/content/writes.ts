@@ -1,5 +1,6 @@
 /** Commits and merges: what is checked before a node sees them. */
 
+import { authorizeRefs } from '../../access/authorize.js';
 import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { Coordinator } from '../../coordinator/coordinator.js';
@@ -7,7 +8,7 @@ import type { Caller } from '../../coordinator/idempotency.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
 import { checkNewPath, checkPath, pathError } from '../../git/path.js';
 import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
-import { findRepository } from '../names.js';
+import { findRepository, type Repo } from '../names.js';
 import { enqueue } from './branch-queue.js';
 import type { Landed } from './land.js';
 import { checkRevision } from './reads.js';
@@ -39,12 +40,13 @@ export function tooManyFiles(): ComitiaError {
 
 export function commitFiles(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   request: CommitRequest,
   caller: Caller,
 ): Promise<CommitAnswer> {
   const run = async (): Promise<Landed> => {
     const { branch, from, files, message } = request;
+    authorizeRefs(caller.grant, [{ ref: branch }]);
     if (from !== undefined) checkRevision(from, coordinator.options.limits);
     checkFiles(files);
     const { id, objectFormat } = await findRepository(coordinator, repo);
@@ -61,12 +63,13 @@ export function commitFiles(
 
 export function mergeBranch(
   coordinator: Coordinator,
-  repo: string,
+  repo: Repo,
   request: MergeRequest,
   caller: Caller,
 ): Promise<MergeAnswer> {
   const run = async (): Promise<Landed> => {
     const { branch, from, message = `Merge ${refToText(from)} into ${shortBranchName(branch)}` } = request;
+    authorizeRefs(caller.grant, [{ ref: branch }]);
     checkRevision(from, coordinator.options.limits);
     const { id, objectFormat } = await findRepository(coordinator, repo);
     const plan = { ...authored(request, message, objectFormat), from };
@@ -101,13 +104,14 @@ function checkText(what: string, text: string, maxBytes: number, forbidden: RegE
 /** The order of the files makes no difference to a commit that passes. */
 function checkFiles(files: FileEdit[]): void {
   if (files.length > MAX_FILES) throw tooManyFiles();
-  const writes = new Map<string, boolean>();
+  const [written, deleted] = [new Set<string>(), new Set<string>()];
   for (const { path, content, mode } of files) {
     const isSymlink = mode === '120000';
     if (content) checkNewPath(path, isSymlink);
     else checkPath(path);
-    if (writes.has(path)) throw pathError('invalid', path, 'is given twice');
-    writes.set(path, content !== undefined);
+    const paths = content ? written : deleted;
+    if (paths.has(path)) throw pathError('invalid', path, 'is given twice');
+    paths.add(path);
     if (isSymlink && content && (content.length === 0 || content.length > MAX_TARGET_BYTES || content.includes(0)))
       throw pathError(
         'invalid',
@@ -115,10 +119,9 @@ function checkFiles(files: FileEdit[]): void {
         `is a symbolic link, whose target is 1 to ${MAX_TARGET_BYTES} bytes without NUL`,
       );
   }
-  for (const [path, isWritten] of writes) {
-    for (const folder of foldersOf(path)) {
-      if (writes.get(folder) !== isWritten) continue;
-      throw pathError('invalid', path, `is inside one that the commit ${isWritten ? 'writes as a file' : 'deletes'}`);
-    }
+  for (const paths of [written, deleted]) {
+    const inner = [...paths].find((path) => [...foldersOf(path)].some((folder) => paths.has(folder)));
+    const what = paths === written ? 'writes as a file' : 'deletes';
+    if (inner) throw pathError('invalid', inner, `is inside one that the commit ${what}`);
   }
 }
