@@ -26,7 +26,10 @@ export function isId(repo: string): boolean {
 }
 
 /** Whether the repository is within the grant's `repos`. */
-export function covers({ repos, bounds }: Grant, { name, id }: Omit<Subject, 'asked'>): boolean {
+export function covers(
+  { repos, bounds }: Pick<Grant, 'repos' | 'bounds'>,
+  { name, id }: Omit<Subject, 'asked'>,
+): boolean {
   const matches = (glob: string): boolean => glob === '**' || (name !== undefined && matchesGlob(glob, name));
   return repos.some((entry) =>
     isId(entry) ? id !== undefined && entry === `id:${id}` && (bounds?.[entry]?.some(matches) ?? true) : matches(entry),

@@ -33,6 +33,7 @@ import type {
   TransactionView,
   WriteAnswer,
 } from '../api/types.js';
+import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
 import { Download } from './download.js';
 import { Listing, type PageOptions } from './listing.js';
 import type { MirrorSource, NewRepository, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
@@ -199,6 +200,18 @@ export class Client {
 
   hostKey(options?: ReadOptions): Promise<HostKeyView> {
     return this.#get('/host-key', options);
+  }
+
+  addWebhook(webhook: NewWebhook, options?: WriteOptions): Promise<CreatedWebhook> {
+    return this.#write('POST', '/webhooks', webhook, options);
+  }
+
+  webhooks(query?: ListOptions): Listing<WebhookList, 'webhooks'> {
+    return this.#list('/webhooks', 'webhooks', query);
+  }
+
+  removeWebhook(id: string, options?: WriteOptions): Promise<WebhookView> {
+    return this.#write('DELETE', `/webhooks/${encodeURIComponent(id)}`, undefined, options);
   }
 
   #get<T>(path: string, { signal, ...query }: ReadOptions = {}): Promise<T> {

@@ -3,6 +3,7 @@
 export type * from '../api/access.js';
 export type * from '../api/content.js';
 export type * from '../api/types.js';
+export type * from '../api/webhooks.js';
 export { ComitiaError, type ErrorCode, type ErrorDetails } from '../common/errors.js';
 export { Client } from './client.js';
 export type { Download } from './download.js';

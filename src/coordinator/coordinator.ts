@@ -8,6 +8,7 @@ import type { Peer } from '../rpc/contract.js';
 import { openStore } from '../store/open.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 import { Cluster, type Quorum } from './cluster.js';
+import { Events } from './events/events.js';
 import { Idempotency } from './idempotency.js';
 import { NodeLink } from './node-link.js';
 import { Traces } from './trace.js';
@@ -47,10 +48,11 @@ export class Coordinator {
   readonly idempotency: Idempotency;
   readonly fsckIgnore: string[];
   readonly upkeep = new Upkeep(this);
+  readonly events = new Events(this);
   readonly traces = new Traces();
   readonly writers = new Map<string, Writer>();
   readonly repairs = { running: 0, completed: 0, slots: new Semaphore(COPIES_AT_ONCE) };
-  /** Notified when any repository's log may have grown, and when draining begins. */
+  /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
   draining = false;
 
@@ -90,6 +92,7 @@ export class Coordinator {
       throw error;
     }
     coordinator.upkeep.start();
+    coordinator.events.start();
     return coordinator;
   }
 
@@ -114,7 +117,7 @@ export class Coordinator {
 
   drain(): void {
     this.draining = true;
-    this.decisions.notify();
+    this.events.watch.wakeAll();
   }
 
   /** Lets trailing replicas finish first, so that they need no repair. */

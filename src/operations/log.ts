@@ -1,20 +1,14 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { LogEntryView, LogPage } from '../api/types.js';
+import type { LogPage } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import { entryView } from '../coordinator/events/entry-view.js';
 import { noSuchRepository } from '../coordinator/writer.js';
-import { refField, shortBranchName } from '../git/ref-name.js';
-import type { StoredLogEntry } from '../store/store.js';
 import { askedAs, lookUpRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 const DEFAULT_LIMIT = 100;
 const MAX_LIMIT = 1000;
 const MAX_WAIT_SECONDS = 300;
-/** Another coordinator's decisions are not announced here. */
-const POLL_MS = 1000;
-/** Any repository's decision wakes every waiting reader, so each rests this long between reads. */
-const REST_MS = 20;
 
 /** With `wait`, an empty page is held back until there is an entry or the seconds have passed. */
 export async function readLog(
@@ -23,7 +17,7 @@ export async function readLog(
   query: PageQuery & { after?: number; wait?: number },
   signal: AbortSignal,
 ): Promise<LogPage> {
-  const { store, decisions } = coordinator;
+  const { store, events } = coordinator;
   const found = await lookUpRepository(coordinator, repo);
   if (!found) throw noSuchRepository(askedAs(repo));
   const { id } = found;
@@ -47,20 +41,10 @@ export async function readLog(
     const left = deadline - performance.now();
     if (entries.length > 0 || left <= 0 || deletedAt !== null || coordinator.draining || signal.aborted) {
       return {
-        entries: entries.map((entry) => viewOf(id, entry)),
+        entries: entries.map((entry) => entryView(id, entry)),
         next: last < generation ? toCursor(String(last)) : undefined,
       };
     }
-    if (last >= generation) await Promise.all([decisions.wait(Math.min(left, POLL_MS), signal), sleep(REST_MS)]);
+    if (last >= generation) await events.watch.wait(id, generation, left, signal);
   }
-}
-
-function viewOf(repoId: string, { time, updates, head, forwarded: _, ...same }: StoredLogEntry): LogEntryView {
-  return {
-    repoId,
-    ...same,
-    time: new Date(time).toISOString(),
-    updates: updates.map(({ ref, ...values }) => ({ ...refField(ref), ...values })),
-    defaultBranch: head === undefined ? undefined : shortBranchName(head),
-  };
 }

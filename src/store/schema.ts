@@ -27,6 +27,9 @@ export interface Schema {
     forked_at: number;
     verified_at: number;
     fault: string | null;
+    /** These two are the webhooks' mark, which no decision sets. */
+    announced?: number;
+    announced_name?: string | null;
   };
   log: {
     repo: string;
@@ -48,6 +51,26 @@ export interface Schema {
     created_by: string;
     expires_at: number | null;
   };
+  webhooks: {
+    id: string;
+    url: string;
+    repos: string;
+    secret: string;
+    created_at: number;
+    holder: string;
+    held_until: number;
+  };
+  deliveries: {
+    webhook: string;
+    repo: string;
+    generation: number;
+    position: number;
+    name: string;
+    time: number;
+    due: number;
+    attempts: number;
+    failure: string | null;
+  };
   host_keys: { type: string; private_key: string };
   answers: { id: string; fingerprint: string; time: number; outcome: string | null; reply: string | null };
 }
@@ -62,7 +85,7 @@ export const MIGRATIONS: Migration[] = [
        replicas text not null, protections text not null, epoch bigint not null, writer text,
        generation bigint not null, checksum text not null, round text not null, log_floor bigint not null,
        created_at bigint not null, deleted_at bigint, purged integer not null, forked_at bigint not null,
-       verified_at bigint not null, fault text)`,
+       verified_at bigint not null, fault text, announced bigint not null default 0, announced_name text)`,
     'create unique index live_names on repositories (name) where generation > 0 and deleted_at is null',
     'create index names on repositories (name, id)',
     'create index deletions on repositories (deleted_at) where purged = 0 and deleted_at is not null',
@@ -78,6 +101,16 @@ export const MIGRATIONS: Migration[] = [
        id text primary key, kind text not null, digest text not null, name text not null, scope text not null,
        public_key text, created_at bigint not null, created_by text not null, expires_at bigint, unique (kind, digest))`,
     'create index credential_expiries on credentials (expires_at)',
+    'create index unannounced on repositories (id) where announced < generation',
+    `create table webhooks (
+       id text primary key, url text not null, repos text not null, secret text not null, created_at bigint not null,
+       holder text not null, held_until bigint not null)`,
+    `create table deliveries (
+       webhook text not null, repo text not null, generation bigint not null, position integer not null,
+       name text not null, time bigint not null, due bigint not null, attempts integer not null, failure text,
+       primary key (webhook, repo, generation, position))`,
+    'create index due_deliveries on deliveries (webhook, due, time)',
+    'create index delivery_times on deliveries (time)',
     'create table host_keys (type text primary key, private_key text not null)',
   ],
 ];

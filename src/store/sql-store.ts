@@ -4,6 +4,7 @@ import { FreshReads } from '../common/fresh-reads.js';
 import { type Database, Taken, Unconfirmed } from '../database/database.js';
 import { Chores } from './chores.js';
 import { Credentials, HostKeys } from './credentials.js';
+import { Deliveries } from './deliveries.js';
 import { Members } from './members.js';
 import { ask, type Db, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
@@ -16,6 +17,7 @@ import type {
   Store,
   StoredLogEntry,
 } from './store.js';
+import { Webhooks } from './webhooks.js';
 
 type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositories']>;
 
@@ -23,6 +25,8 @@ type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositor
 export class SqlStore implements Store {
   readonly members: Members;
   readonly chores: Chores;
+  readonly webhooks: Webhooks;
+  readonly deliveries: Deliveries;
   readonly tokens: Credentials;
   readonly keys: Credentials;
   readonly hostKeys: HostKeys;
@@ -39,6 +43,8 @@ export class SqlStore implements Store {
   ) {
     this.#db = database.db;
     this.members = new Members(this.#db);
+    this.webhooks = new Webhooks(this.#db);
+    this.deliveries = new Deliveries(database);
     this.chores = new Chores(this.#db);
     this.tokens = new Credentials(this.#db, 'token');
     this.keys = new Credentials(this.#db, 'key');

@@ -5,7 +5,9 @@ import type { RefName } from '../git/ref-name.js';
 import { NO_CHECKSUM } from '../refs/ref-table.js';
 import type { Chores } from './chores.js';
 import type { Credentials, HostKeys } from './credentials.js';
+import type { Deliveries } from './deliveries.js';
 import type { Members } from './members.js';
+import type { Webhooks } from './webhooks.js';
 
 /** At generation 0 a repository is invisible: its row exists only so that there is an epoch to fence. */
 export interface RepositoryRecord {
@@ -107,6 +109,8 @@ export interface Store {
   readonly isShared: boolean;
   readonly members: Members;
   readonly chores: Chores;
+  readonly webhooks: Webhooks;
+  readonly deliveries: Deliveries;
   readonly tokens: Credentials;
   readonly keys: Credentials;
   readonly hostKeys: HostKeys;

@@ -31,12 +31,14 @@ const role = z.enum(['read', 'write', 'admin']);
 const name = text.max(MAX_NAME_LENGTH).regex(/^\P{Cc}+$/u, 'must be one line of text');
 const expiresIn = z.int().min(1).max(CENTURY_SECONDS).nullable().describe('Seconds, or null for never.');
 
+export const repoGlobs = globs(
+  /^(id:[0-9a-f]+|(?!.*\.git$)[\w.@+*-]+(\/[\w.@+*-]+)*)$/,
+  'must be id:ID, or a name without .git in which * and ** may stand',
+);
+
 const scope = {
   role,
-  repos: globs(
-    /^(id:[0-9a-f]+|(?!.*\.git$)[\w.@+*-]+(\/[\w.@+*-]+)*)$/,
-    'must be id:ID, or a name without .git in which * and ** may stand',
-  ),
+  repos: repoGlobs,
   refs: globs(/^(refs\/|\*\*)[^\0- ]*$/, 'must be a glob of full ref names, such as refs/heads/*').optional(),
   create: z.boolean().optional(),
 };

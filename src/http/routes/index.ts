@@ -8,6 +8,7 @@ import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
 import { refRoutes } from './refs.js';
 import { repositoryRoutes } from './repositories.js';
+import { webhookRoutes } from './webhooks.js';
 
 /** Every route but those of Git's own protocol, by topic. */
 export const TOPICS: Record<string, Route[]> = {
@@ -16,6 +17,7 @@ export const TOPICS: Record<string, Route[]> = {
   Content: [...contentRoutes, ...commitRoutes],
   Commands: commandRoutes,
   Access: accessRoutes,
+  Webhooks: webhookRoutes,
   Cluster: clusterRoutes,
   Health: healthRoutes,
   Description: descriptionRoutes(() => TOPICS),

@@ -1,0 +1,39 @@
+/** The JSON bodies for webhooks, and of what they deliver. */
+
+import type { LogEntryView, Page } from './types.js';
+
+export interface NewWebhook {
+  url: string;
+  /** Globs of repository names, and `id:ID`. */
+  repos: string[];
+  /** `whsec_` and a key in base64, or any other text, whose bytes are the key. By default one is generated. */
+  secret?: string;
+}
+
+export interface WebhookView {
+  id: string;
+  url: string;
+  repos: string[];
+  createdAt: string;
+  /** How many entries wait to be delivered. */
+  pending: number;
+  /** The time of the oldest of them. */
+  pendingSince?: string;
+  /** Why one of them was last not delivered. */
+  failure?: string;
+}
+
+export interface CreatedWebhook extends WebhookView {
+  /** Only if it was generated, and only this once. */
+  secret?: string;
+}
+
+export interface WebhookList extends Page {
+  webhooks: WebhookView[];
+}
+
+/** The body of a delivery. */
+export interface WebhookEvent extends LogEntryView {
+  /** The repository's name just after this write. */
+  repo: string;
+}

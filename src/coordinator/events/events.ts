@@ -1,0 +1,101 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Condition } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Coordinator } from '../coordinator.js';
+import { announceAll } from './announce.js';
+import { LogWatch } from './log-watch.js';
+import { Sender } from './sender.js';
+
+/** Other coordinators' decisions are found by looking this often. */
+const POLL_MS = 250;
+const LEAST_REST_MS = 20;
+const CHORES_MS = 60_000;
+
+/** Tells the world of new log entries: wakes long polls, and queues and sends the webhooks' deliveries. */
+export class Events {
+  readonly watch = new LogWatch();
+  readonly #holder = randomUUID();
+  readonly #senders = new Map<string, Sender>();
+  readonly #work = new Condition();
+  readonly #never = new Condition();
+  #hasWebhooks = false;
+
+  constructor(readonly coordinator: Coordinator) {}
+
+  start(): void {
+    const { routines, store, decisions, options } = this.coordinator;
+    this.#loop(
+      () => decisions,
+      () => this.watch.look(store),
+    );
+    // Without webhooks, a write causes no work here.
+    this.#loop(
+      () => (this.#hasWebhooks ? decisions : this.#never),
+      () => this.#announce(),
+    );
+    this.#loop(
+      () => this.#work,
+      () => this.#dispatch(),
+    );
+    const pauseMs = Math.min(CHORES_MS, options.retentionMs);
+    routines.repeat(
+      'pruning deliveries',
+      () => pauseMs,
+      () => this.#chores(),
+    );
+  }
+
+  /** Runs the task after each notice and each poll. A notice that comes while it runs counts. */
+  #loop(wake: () => Condition, task: () => Promise<void>): void {
+    const { routines } = this.coordinator;
+    const run = async (): Promise<void> => {
+      while (!routines.signal.aborted) {
+        const woken = wake().wait(POLL_MS, routines.signal);
+        const began = performance.now();
+        await task().catch(this.#report);
+        // However many writes there are, this takes no more than half of the time.
+        const restMs = Math.min(POLL_MS, Math.max(LEAST_REST_MS, performance.now() - began));
+        await Promise.all([woken, sleep(restMs)]);
+      }
+    };
+    routines.start('events', run());
+  }
+
+  /** An outage of the store is reported by the requests that it fails. */
+  readonly #report = (error: unknown): void => {
+    const { logger, routines } = this.coordinator;
+    const isExpected = routines.signal.aborted || (error instanceof ComitiaError && error.code === 'unavailable');
+    logger[isExpected ? 'debug' : 'error']({ err: error }, 'could not pass events on');
+  };
+
+  async #announce(): Promise<void> {
+    const { store, routines } = this.coordinator;
+    this.#hasWebhooks = await store.webhooks.any();
+    if (this.#hasWebhooks && (await announceAll(store, routines.signal))) this.#work.notify();
+  }
+
+  async #dispatch(): Promise<void> {
+    const { store, routines } = this.coordinator;
+    for (const [id, sender] of this.#senders) if (sender.isIdle) this.#senders.delete(id);
+    if (!this.#hasWebhooks) return;
+    const start = (turn: Promise<void>): void =>
+      routines.start(
+        'delivering',
+        turn.then(() => this.#work.notify(), this.#report),
+      );
+    for (const webhook of await store.webhooks.due(this.#holder)) {
+      const sender = this.#senders.get(webhook.id) ?? new Sender(this.coordinator, webhook, this.#holder, start);
+      this.#senders.set(webhook.id, sender);
+      await sender.fill();
+    }
+  }
+
+  async #chores(): Promise<void> {
+    const { store, routines, options, logger } = this.coordinator;
+    // Also without webhooks, so that adding the first has little to catch up on.
+    await announceAll(store, routines.signal);
+    const count = await store.deliveries.prune(Date.now() - options.retentionMs);
+    if (count > 0) logger.warn({ count }, 'log entries have expired before they were delivered');
+  }
+}

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { WebhookEvent } from '../../api/webhooks.js';
+import type { Delivery } from '../../store/deliveries.js';
+import type { Webhook } from '../../store/webhooks.js';
+import type { Coordinator } from '../coordinator.js';
+import { entryView } from './entry-view.js';
+import { post } from './post.js';
+
+const REPOSITORIES_AT_ONCE = 8;
+/** Then a repository makes way for others. */
+const ENTRIES_PER_TURN = 100;
+const HOLD_MS = 6000;
+const RENEW_MS = 2000;
+const FIRST_RETRY_MS = 1000;
+const LONGEST_RETRY_MS = 300_000;
+
+/** Sends one webhook's deliveries. A repository's next entry goes only once the one before it has been taken. */
+export class Sender {
+  readonly #busy = new Set<string>();
+  #heldAt = Number.NEGATIVE_INFINITY;
+
+  constructor(
+    readonly coordinator: Coordinator,
+    readonly webhook: Webhook,
+    readonly holder: string,
+    /** Runs a repository's turn in the background. */
+    readonly start: (turn: Promise<void>) => void,
+  ) {}
+
+  get isIdle(): boolean {
+    return this.#busy.size === 0 && !this.#holds;
+  }
+
+  get #holds(): boolean {
+    return performance.now() - this.#heldAt < HOLD_MS;
+  }
+
+  /** Starts on the repositories that are due, unless another coordinator sends for this webhook. */
+  async fill(): Promise<void> {
+    const { webhooks, deliveries } = this.coordinator.store;
+    const now = performance.now();
+    if (now - this.#heldAt > RENEW_MS) {
+      if (!(await webhooks.hold(this.webhook.id, this.holder, HOLD_MS))) return;
+      this.#heldAt = now;
+    }
+    while (this.#busy.size < REPOSITORIES_AT_ONCE) {
+      const repo = await deliveries.nextRepository(this.webhook.id, [...this.#busy]);
+      if (repo === undefined || !this.#holds) return;
+      this.#busy.add(repo);
+      this.start(this.#turn(repo).finally(() => this.#busy.delete(repo)));
+    }
+  }
+
+  async #turn(repo: string): Promise<void> {
+    const { deliveries } = this.coordinator.store;
+    for (let count = 0; count < ENTRIES_PER_TURN && this.#holds; count++) {
+      const delivery = await deliveries.first(this.webhook.id, repo);
+      if (!delivery) return;
+      if (delivery.due > Date.now()) return deliveries.holdBack(delivery);
+      await this.#attempt(delivery);
+    }
+  }
+
+  async #attempt(delivery: Delivery): Promise<void> {
+    const { store, routines, logger } = this.coordinator;
+    const { webhook, repo, generation, position, attempts } = delivery;
+    const entry = await store.deliveries.entryOf(delivery);
+    if (!entry) {
+      logger.warn({ webhook, repo, generation }, 'a log entry has expired before it was delivered');
+      return store.deliveries.finish(delivery);
+    }
+    const event: WebhookEvent = { ...entryView(repo, entry), repo: delivery.name };
+    // With the time, since a repository that is restored from a backup counts its generations anew.
+    const id = `msg_${webhook}_${repo}_${generation}_${position}_${entry.time}`;
+    const why = await post(this.webhook, id, JSON.stringify(event), routines.signal);
+    if (why === undefined) return store.deliveries.finish(delivery);
+    logger[attempts === 0 ? 'warn' : 'debug']({ webhook, repo, generation, why }, 'a webhook delivery has failed');
+    const pauseMs = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** attempts * (1 + Math.random() / 4));
+    await store.deliveries.fail(delivery, why, Date.now() + Math.round(pauseMs));
+    // Keeping the slot bounds what a receiver that is down is sent, however many repositories wait for it.
+    await sleep(FIRST_RETRY_MS, undefined, { signal: routines.signal });
+  }
+}

@@ -1,0 +1,84 @@
+import { hash, randomBytes } from 'node:crypto';
+import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { announceAll } from '../coordinator/events/announce.js';
+import { keyOf, SECRET_PREFIX } from '../coordinator/events/post.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { Backlog } from '../store/deliveries.js';
+import type { Webhook } from '../store/webhooks.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+
+const MAX_WEBHOOKS = 256;
+
+export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
+  const run = async (): Promise<CreatedWebhook> => {
+    const { secret = SECRET_PREFIX + randomBytes(32).toString('base64') } = wanted;
+    checkSecret(secret);
+    // With a key, an attempt that is repeated after a crash finds the webhook that the first one made.
+    const id = hash('sha256', caller.claim ? JSON.stringify(caller.claim) : randomBytes(16)).slice(0, 24);
+    const webhook = { id, url: parseUrl(wanted.url), repos: wanted.repos, secret, createdAt: Date.now() };
+    const stored = await storeWebhook(coordinator, webhook);
+    return { ...viewOf(stored), secret: wanted.secret === undefined ? stored.secret : undefined };
+  };
+  return coordinator.idempotency.once(caller, run, (view) => view);
+}
+
+/** It is sent the writes that follow. Returns what the store has under its ID. */
+export async function storeWebhook({ store, routines }: Coordinator, webhook: Webhook): Promise<Webhook> {
+  if ((await store.webhooks.all()).filter(({ id }) => id !== webhook.id).length >= MAX_WEBHOOKS)
+    throw new ComitiaError('too_large', `the cluster has reached the limit of ${MAX_WEBHOOKS} webhooks`);
+  await announceAll(store, routines.signal);
+  await store.webhooks.add(webhook);
+  return (await store.webhooks.all()).find(({ id }) => id === webhook.id) ?? webhook;
+}
+
+/** No message repeats the URL, which may hold a secret. */
+function parseUrl(text: string): string {
+  const url = URL.parse(text);
+  if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
+    throw new ComitiaError('invalid', 'the URL must be an HTTP or HTTPS one');
+  if (url.username || url.password)
+    throw new ComitiaError('invalid', 'the URL may hold no credentials: the signature authenticates a delivery');
+  return url.href;
+}
+
+function checkSecret(secret: string): void {
+  if (!secret.startsWith(SECRET_PREFIX)) return;
+  const key = keyOf(secret);
+  const unpadded = (text: string): string => text.replace(/={1,2}$/, '');
+  if (key.length === 0 || unpadded(SECRET_PREFIX + key.toString('base64')) !== unpadded(secret))
+    throw new ComitiaError('invalid', `a secret that starts with ${SECRET_PREFIX} must go on in base64`);
+}
+
+export async function listWebhooks({ store }: Coordinator, { limit, cursor }: PageQuery): Promise<WebhookList> {
+  const positionOf = ({ createdAt, id }: Webhook): string => `${String(createdAt).padStart(15, '0')} ${id}`;
+  const after = cursor === undefined ? '' : fromCursor(cursor, /^\d{15} \w+$/);
+  const rest = (await store.webhooks.all()).filter((webhook) => positionOf(webhook) > after);
+  const page = rest.slice(0, limit);
+  const last = page.at(-1);
+  const backlogs = await store.deliveries.backlogs();
+  return {
+    webhooks: page.map((webhook) => viewOf(webhook, backlogs.get(webhook.id))),
+    next: last && rest.length > page.length ? toCursor(positionOf(last)) : undefined,
+  };
+}
+
+export function removeWebhook({ store, idempotency }: Coordinator, id: string, caller: Caller): Promise<WebhookView> {
+  const run = async (): Promise<WebhookView> => {
+    const webhook = (await store.webhooks.all()).find((each) => each.id === id);
+    if (!webhook) throw new ComitiaError('not_found', 'there is no webhook with this ID');
+    await store.webhooks.remove(id);
+    return viewOf(webhook);
+  };
+  return idempotency.once(caller, run, (view) => view);
+}
+
+function viewOf({ id, url, repos, createdAt }: Webhook, backlog?: Backlog): WebhookView {
+  return {
+    ...{ id, url, repos, createdAt: new Date(createdAt).toISOString() },
+    pending: backlog?.pending ?? 0,
+    pendingSince: backlog && new Date(backlog.oldest).toISOString(),
+    failure: backlog?.failure ?? undefined,
+  };
+}

@@ -1,0 +1,119 @@
+import { sql } from 'kysely';
+import type { Database } from '../database/database.js';
+import { ask, type Db } from './query.js';
+import type { Schema } from './schema.js';
+import type { StoredLogEntry } from './store.js';
+
+/** A log entry that a webhook is yet to be sent. `name` is the repository's, just after that write. */
+export type Delivery = Schema['deliveries'];
+
+/** How far a repository's log has been turned into deliveries, and what it was called at that generation. */
+export interface Mark {
+  announced: number;
+  announced_name: string | null;
+}
+
+export interface Unannounced extends Mark {
+  id: string;
+  name: string;
+  generation: number;
+}
+
+export interface Backlog {
+  pending: number;
+  oldest: number;
+  failure: string | null;
+}
+
+const AT_ONCE = 200;
+
+/**
+ * The webhooks' queue. A decision does nothing for it: raising the generation is what puts a repository into the
+ * partial index `unannounced`, so a look for news costs the same however many repositories have none.
+ */
+export class Deliveries {
+  readonly #db: Db;
+
+  constructor(readonly database: Database<Schema>) {
+    this.#db = database.db;
+  }
+
+  /** Some repositories with news, in the order of their IDs. */
+  unannounced(afterId: string): Promise<Unannounced[]> {
+    return ask(this.#unannounced().where('id', '>', afterId).orderBy('id').limit(AT_ONCE).execute());
+  }
+
+  unannouncedOf(id: string): Promise<Unannounced | undefined> {
+    return ask(this.#unannounced().where('id', '=', id).executeTakeFirst());
+  }
+
+  /** Moves the mark and queues the deliveries in one step. Does neither, and says so, if the mark is not at `from`. */
+  announce(id: string, from: number, to: Mark, rows: Delivery[]): Promise<boolean> {
+    const move = this.#db.updateTable('repositories').set(to).where('id', '=', id).where('announced', '=', from);
+    return ask(this.database.gated(move as never, [{ table: 'deliveries', rows }]));
+  }
+
+  /** The repository whose turn it is, of those that are not `busy`. */
+  async nextRepository(webhook: string, busy: string[]): Promise<string | undefined> {
+    const due = this.#db.selectFrom('deliveries').where('webhook', '=', webhook).where('due', '<=', Date.now());
+    const oldest = due
+      .where('repo', 'not in', ['', ...busy])
+      .orderBy('due')
+      .orderBy('time');
+    return (await ask(oldest.select('repo').limit(1).executeTakeFirst()))?.repo;
+  }
+
+  first(webhook: string, repo: string): Promise<Delivery | undefined> {
+    const queue = this.#db.selectFrom('deliveries').selectAll().where('webhook', '=', webhook).where('repo', '=', repo);
+    return ask(queue.orderBy('generation').orderBy('position').limit(1).executeTakeFirst());
+  }
+
+  /** Nothing once the entry has expired. */
+  async entryOf({ repo, generation, position }: Delivery): Promise<StoredLogEntry | undefined> {
+    const entries = this.#db.selectFrom('log').select(['time', 'entry']);
+    const row = await ask(entries.where((each) => each.and({ repo, generation, position })).executeTakeFirst());
+    return row && { generation, index: position, time: row.time, ...JSON.parse(row.entry) };
+  }
+
+  async finish({ webhook, repo, generation, position }: Delivery): Promise<void> {
+    const all = this.#db.deleteFrom('deliveries');
+    await ask(all.where((row) => row.and({ webhook, repo, generation, position })).execute());
+  }
+
+  async fail({ webhook, repo, generation, position, attempts }: Delivery, failure: string, due: number): Promise<void> {
+    const note = this.#db.updateTable('deliveries').set({ attempts: attempts + 1, failure, due });
+    await ask(note.where((row) => row.and({ webhook, repo, generation, position })).execute());
+  }
+
+  /** Makes those that follow a delivery wait as long as it does. */
+  async holdBack({ webhook, repo, due }: Delivery): Promise<void> {
+    const delay = this.#db.updateTable('deliveries').set({ due }).where('due', '<', due);
+    await ask(delay.where((row) => row.and({ webhook, repo })).execute());
+  }
+
+  async backlogs(): Promise<Map<string, Backlog>> {
+    const sums = this.#db
+      .selectFrom('deliveries')
+      .select(({ fn }) => [
+        'webhook',
+        fn.countAll<number>().as('pending'),
+        fn.min('time').as('oldest'),
+        fn.max('failure').as('failure'),
+      ]);
+    return new Map((await ask(sums.groupBy('webhook').execute())).map((row) => [row.webhook, row]));
+  }
+
+  /** Gives up on the entries from before this time. Returns how many deliveries that were. */
+  async prune(before: number): Promise<number> {
+    const old = this.#db.deleteFrom('deliveries').where('time', '<', before);
+    return Number((await ask(old.executeTakeFirst())).numDeletedRows);
+  }
+
+  #unannounced() {
+    return this.#db
+      .selectFrom('repositories')
+      .select(['id', 'name', 'generation', 'announced', 'announced_name'])
+      .where(sql<boolean>`announced < generation`)
+      .$castTo<Unannounced>();
+  }
+}

@@ -1,0 +1,63 @@
+import { sql } from 'kysely';
+import { ask, type Db } from './query.js';
+import type { Schema } from './schema.js';
+
+export interface Webhook {
+  id: string;
+  url: string;
+  repos: string[];
+  secret: string;
+  createdAt: number;
+}
+
+export class Webhooks {
+  constructor(readonly db: Db) {}
+
+  /** One whose ID is taken is left as it is. */
+  async add({ repos, createdAt, ...same }: Webhook): Promise<void> {
+    const row = { ...same, repos: JSON.stringify(repos), created_at: createdAt, holder: '', held_until: 0 };
+    const insert = this.db.insertInto('webhooks').values(row);
+    await ask(insert.onConflict((conflict) => conflict.doNothing()).execute());
+  }
+
+  async any(): Promise<boolean> {
+    return (await ask(this.db.selectFrom('webhooks').select('id').limit(1).execute())).length > 0;
+  }
+
+  /** Oldest first. */
+  async all(): Promise<Webhook[]> {
+    const all = this.db.selectFrom('webhooks').selectAll().orderBy('created_at').orderBy('id');
+    return (await ask(all.execute())).map(toWebhook);
+  }
+
+  async remove(id: string): Promise<void> {
+    await ask(this.db.deleteFrom('webhooks').where('id', '=', id).execute());
+    await ask(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute());
+  }
+
+  /** Those with a delivery that is due, and that no other coordinator holds. */
+  async due(holder: string): Promise<Webhook[]> {
+    const now = Date.now();
+    const waiting = sql<boolean>`exists (select 1 from deliveries where webhook = webhooks.id and due <= ${now})`;
+    const free = this.db
+      .selectFrom('webhooks')
+      .selectAll()
+      .where((row) => row.or([row('holder', '=', holder), row('held_until', '<', now)]));
+    return (await ask(free.where(waiting).execute())).map(toWebhook);
+  }
+
+  /** Takes or renews the turn to send. It only saves duplicates: the order holds with two senders as well. */
+  async hold(id: string, holder: string, ms: number): Promise<boolean> {
+    const now = Date.now();
+    const take = this.db
+      .updateTable('webhooks')
+      .set({ holder, held_until: now + ms })
+      .where('id', '=', id)
+      .where((row) => row.or([row('holder', '=', holder), row('held_until', '<', now)]));
+    return (await ask(take.executeTakeFirst())).numUpdatedRows > 0;
+  }
+}
+
+function toWebhook({ id, url, repos, secret, created_at }: Schema['webhooks']): Webhook {
+  return { id, url, repos: JSON.parse(repos), secret, createdAt: created_at };
+}
