@@ -12,6 +12,7 @@ export const ELSEWHERE_FILE = 'elsewhere.json';
 export interface LocalCluster {
   url: string;
   grpcAddress?: string;
+  sshAddress?: string;
   dir: string;
   /** Of `up` itself. */
   pid: number;

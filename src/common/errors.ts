@@ -64,3 +64,7 @@ export function messageOf(error: unknown): string {
 export function hasReason(error: unknown, reason: string): error is ComitiaError {
   return error instanceof ComitiaError && error.details.reason === reason;
 }
+
+export function idleFor(ms: number): ComitiaError {
+  return new ComitiaError('unavailable', `no bytes have moved for ${ms / 1000} s (--idle-timeout)`, { reason: 'idle' });
+}

@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
 import type { Logger } from 'pino';
 import { abortable, ignore } from '../common/async.js';
-import { ComitiaError } from '../common/errors.js';
+import { ComitiaError, idleFor } from '../common/errors.js';
 import { sendOn } from '../common/streams.js';
 import { GitalyError, toStatus } from './errors.js';
 import { serviceDefinition } from './protos.js';
@@ -66,10 +66,6 @@ export function addService(server: Server, name: string, service: Service, logge
     };
     server.addService({ [method]: definition[method] as never }, { [method]: serve });
   }
-}
-
-function idleFor(ms: number): ComitiaError {
-  return new ComitiaError('unavailable', `no bytes have moved for ${ms / 1000} s (--idle-timeout)`, { reason: 'idle' });
 }
 
 function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Call<object> {

@@ -25,6 +25,8 @@ export interface Fetch {
   repo: Repo;
   options: FetchOptions;
   signal: AbortSignal;
+  /** Authorizes each further request of a session, given the repository's `id:ID`. */
+  readmit?(id: string): Promise<Repo>;
 }
 
 /** The body of smart HTTP's `info/refs`. */
@@ -65,7 +67,8 @@ export async function* serveFetchSession(
   for (;;) {
     const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
     if (!request) return;
-    yield* serveV2(coordinator, await findRepository(coordinator, `id:${record.id}`), fetch, request);
+    const id = `id:${record.id}`;
+    yield* serveV2(coordinator, await findRepository(coordinator, (await fetch.readmit?.(id)) ?? id), fetch, request);
   }
 }
 

@@ -102,8 +102,8 @@ testNeeding('openssl')('a private CA and its certificates are replaced on every 
   for (const [from, to] of Object.entries({ 'first.pem': 'cert', 'first.key': 'key', 'first-ca.pem': 'ca' }))
     copyFileSync(box.path(from), box.path(to));
   const flags = ['--tls-cert', 'cert', '--tls-key', 'key', '--tls-ca', 'ca'];
-  const coordinator = await startCluster(['a', 'b', 'c'], flags, []);
-  const listeners = [...servers.map(({ address }) => address)];
+  const coordinator = await startCluster(['a', 'b', 'c'], flags, ['--grpc-listen', '127.0.0.1:0']);
+  const listeners = [...servers.map(({ address }) => address), coordinator.grpcAddress];
   const remote = `https://x:old-admin@${coordinator.address}/demo.git`;
   const trusting = (name) => ({ env: { GIT_SSL_CAINFO: box.path(`${name}-ca.pem`) } });
   await box.commit('one');

@@ -55,6 +55,7 @@ export class Server {
     });
     this.address = listening.address;
     this.grpcAddress = listening.grpcAddress;
+    this.sshAddress = listening.sshAddress;
   }
 
   signal(name) {

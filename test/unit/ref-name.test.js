@@ -18,3 +18,12 @@ test('a ref name is valid exactly when Git says so', async () => {
   }
   expect(verdicts.size).toBe(2);
 });
+
+test('each byte is allowed in a ref name exactly when Git allows it', async () => {
+  // An argument cannot carry a byte that is not UTF-8, so the shell makes it.
+  const script = 'while read -r code; do git check-ref-format "$(printf "refs/a\\\\$code""b")"; echo $?; done';
+  const codes = Array.from({ length: 255 }, (_, index) => index + 1);
+  const { stdout } = await run('sh', ['-c', script], { input: codes.map((code) => `${code.toString(8)}\n`).join('') });
+  const ours = codes.map((code) => (refNameError(`refs/a${String.fromCharCode(code)}b`, DEFAULT_LIMITS) ? '1' : '0'));
+  expect(stdout.trim().split('\n')).toEqual(ours);
+});

@@ -102,6 +102,7 @@ export const COORDINATOR = {
   listen: { ...address, help: 'where to serve Git and the HTTP API', required: true },
   store: STORE,
   'grpc-listen': { ...address, help: "where to serve Gitaly's gRPC protocol" },
+  'ssh-listen': { ...address, help: 'where to serve Git over SSH' },
   node: {
     argument: 'name=host:port',
     help: 'a storage node; give one for each',
@@ -121,6 +122,7 @@ export const UP = {
   dir: { ...folder, help: "folder for the cluster's data, secrets and logs", default: DEFAULT_DIR },
   listen: { ...address, help: 'where to serve Git and the HTTP API', default: '127.0.0.1:7400' },
   'grpc-listen': { ...address, help: "where to serve Gitaly's gRPC protocol (default: the next port, if free)" },
+  'ssh-listen': { ...address, help: 'where to serve Git over SSH (default: the port after that, if free)' },
   nodes: { ...count, parse: value.integer(1, 32), help: 'storage nodes (default: as many as last time, or 3)' },
   ...COORDINATOR_TUNING,
   ...NODE_TUNING,

@@ -27,7 +27,7 @@ function refuseRepeats(what: string, items: string[]): void {
 }
 
 export function runCoordinator(values: Options): Promise<never> {
-  const { listen, 'grpc-listen': grpcListen, node: nodes } = values;
+  const { listen, 'grpc-listen': grpcListen, 'ssh-listen': sshListen, node: nodes } = values;
   const names = nodes.map((node) => node.name);
   const addresses = nodes.map((node) => formatAddress(node.address));
   refuseRepeats('name', names);
@@ -61,11 +61,16 @@ export function runCoordinator(values: Options): Promise<never> {
     const gitaly =
       gitalyOptions &&
       (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, logger }));
+    const ssh = sshListen && (await (await import('../../ssh/server.js')).startSsh(coordinator, sshListen));
     return {
-      addresses: { address: formatAddress(http.address), grpcAddress: gitaly && formatAddress(gitaly.address) },
+      addresses: {
+        address: formatAddress(http.address),
+        grpcAddress: gitaly && formatAddress(gitaly.address),
+        sshAddress: ssh && formatAddress(ssh.address),
+      },
       async stop() {
         coordinator.drain();
-        await Promise.all([http.close(), gitaly?.close()]);
+        await Promise.all([http.close(), gitaly?.close(), ssh?.close()]);
         await coordinator.stop();
       },
     };

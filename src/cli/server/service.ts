@@ -9,7 +9,7 @@ import { firstSignal, parentGone } from './signals.js';
 
 export interface Service {
   /** The fields of the "listening" line. */
-  addresses: { address: string; grpcAddress?: string };
+  addresses: { address: string; grpcAddress?: string; sshAddress?: string };
   /** Resolves if the service cannot go on. */
   failed?: Promise<Error>;
   stop(): Promise<void>;

@@ -31,12 +31,12 @@ function tokenExpression({ file, lines }: Secret): string {
 }
 
 export function banner(cluster: LocalCluster, nodes: number, adminToken: Secret, found: boolean): string {
-  const { url, grpcAddress, dir } = cluster;
+  const { url, grpcAddress, sshAddress, dir } = cluster;
   const comitia = invocation();
   const where = found && !process.env.COMITIA_URL && !process.env.COMITIA_DIR ? '' : ` --dir ${typed(dir)}`;
   const remote = `${url.replace('://', () => `://x:${tokenExpression(adminToken)}@`)}/demo.git`;
   return `Comitia is ready at ${url}, with ${counted(nodes, 'node')}.
-It serves Gitaly's gRPC protocol at ${grpcAddress}.
+It serves Gitaly's gRPC protocol at ${grpcAddress}, and Git over SSH at ssh://${sshAddress}.
 Its data, secrets and logs are in ${typed(dir)}. Ctrl-C stops it.
 
 In another terminal, in this folder, push a Git repository and look at its replicas:

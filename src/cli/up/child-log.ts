@@ -9,6 +9,7 @@ const logLine = z.looseObject({
   level: z.number(),
   msg: z.string().default(''),
   address: z.string().optional().catch(undefined),
+  sshAddress: z.string().optional().catch(undefined),
   grpcAddress: z.string().optional().catch(undefined),
 });
 

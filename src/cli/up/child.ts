@@ -20,6 +20,7 @@ const LAST_WORDS = 20;
 export interface Addresses {
   address: string;
   grpcAddress?: string;
+  sshAddress?: string;
 }
 
 export interface ChildSpec {
@@ -90,11 +91,15 @@ export class Child {
   }
 
   /** Runs the process once, and says how it ended. */
-  async #run({ address, grpcAddress }: Addresses, onListening: (addresses: Addresses) => void): Promise<string> {
+  async #run(
+    { address, grpcAddress, sshAddress }: Addresses,
+    onListening: (addresses: Addresses) => void,
+  ): Promise<string> {
     const { name, args, env, prepare } = this.#spec;
     const pidFile = this.#folder.path(`${name}.pid`);
     const logFile = this.#folder.path('logs', `${name}.log`);
     const listen = [`--listen=${address}`, ...(grpcAddress ? [`--grpc-listen=${grpcAddress}`] : [])];
+    if (sshAddress) listen.push(`--ssh-listen=${sshAddress}`);
     prepare();
     // In a process group of its own, so that Ctrl-C reaches only `up`, which stops the coordinator before the nodes.
     // The IPC channel carries nothing: it closes when `up` dies, and the child then stops.
@@ -116,7 +121,7 @@ export class Child {
       const line = parseLogLine(text);
       if (line.msg === 'listening' && line.address) {
         lastWords.length = 0;
-        onListening({ address: line.address, grpcAddress: line.grpcAddress });
+        onListening({ address: line.address, grpcAddress: line.grpcAddress, sshAddress: line.sshAddress });
       } else if (line.level >= FATAL_LEVEL) {
         if (line.msg && lastWords.length < LAST_WORDS) lastWords.push(line.msg);
       } else if (line.level >= WARN_LEVEL) {

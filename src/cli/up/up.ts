@@ -12,7 +12,7 @@ import { type Announcement, announce } from './announce.js';
 import { banner } from './banner.js';
 import { Child } from './child.js';
 import { ClusterFolder } from './folder.js';
-import { defaultGrpcAddress } from './grpc-address.js';
+import { nearbyAddress } from './nearby-address.js';
 import { coordinatorSpec, nodeSpec, type Plan } from './processes.js';
 import { reachable, untilHealthy } from './readiness.js';
 
@@ -55,8 +55,11 @@ class Supervisor {
         return `${name}=${(await node.start()).address}`;
       }),
     );
-    const grpcListen = values['grpc-listen'] ?? (await defaultGrpcAddress(values.listen));
-    const listen = { address: formatAddress(values.listen), grpcAddress: formatAddress(grpcListen) };
+    const listen = {
+      address: formatAddress(values.listen),
+      grpcAddress: formatAddress(values['grpc-listen'] ?? (await nearbyAddress(values.listen, 1))),
+      sshAddress: formatAddress(values['ssh-listen'] ?? (await nearbyAddress(values.listen, 2))),
+    };
     signal.throwIfAborted();
     folder.recordNodeCount(count);
     this.#coordinator = new Child(coordinatorSpec(this.#plan, listen, nodes, secrets), folder);
@@ -69,6 +72,7 @@ class Supervisor {
       // A certificate is for the public name, and clients check that.
       url: (tls.identity && values['public-url']) || direct,
       grpcAddress: bound.grpcAddress && reachable(bound.grpcAddress),
+      sshAddress: bound.sshAddress && reachable(bound.sshAddress),
       dir: folder.dir,
       pid: process.pid,
       tokenFile: adminToken.file,

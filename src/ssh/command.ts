@@ -1,0 +1,23 @@
+import { ComitiaError } from '../common/errors.js';
+import type { Service } from '../git/advertisement.js';
+
+export interface SshCommand {
+  service: Service;
+  /** A name or `id:ID`, not yet checked. */
+  repo: string;
+}
+
+/** No name has a character that Git would escape, so a path is one word, bare or in one pair of quotes. */
+const COMMAND = /^git[- ](upload-pack|receive-pack) +(?:'([^']*)'|"([^"]*)"|([^\s'"]+)) *$/;
+
+/** The text is only ever matched. No shell sees it. */
+export function parseCommand(text: string): SshCommand {
+  const [, program, single, double, bare] = COMMAND.exec(text) ?? [];
+  if (!program) {
+    const why = text.startsWith('git-lfs-')
+      ? 'Git LFS is not served'
+      : "the only commands here are git-upload-pack 'NAME' and git-receive-pack 'NAME'";
+    throw new ComitiaError('invalid', why);
+  }
+  return { service: `git-${program}` as Service, repo: (single ?? double ?? bare ?? '').replace(/^\/|\/$/g, '') };
+}

@@ -1,0 +1,130 @@
+import type { Socket } from 'node:net';
+import type { AuthContext, Connection, ServerChannel, Session } from 'ssh2';
+import { ignore } from '../common/async.js';
+import { ComitiaError, idleFor } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { checkLogin } from './login.js';
+import { type Request, serveCommand } from './serve.js';
+import { Terminal } from './terminal.js';
+
+/** An agent offers each of its keys in turn. */
+const MAX_ATTEMPTS = 64;
+const MAX_SESSIONS = 32;
+/** How long a client that has been told to leave may take to. */
+const LINGER_MS = 2000;
+
+const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
+
+/** One client. It may log in and run Git's two commands; the library refuses whatever has no listener here. */
+export class SshConnection {
+  readonly #coordinator: Coordinator;
+  readonly #socket: Socket;
+  readonly #sessions = new Set<AbortController>();
+  /** Ends a connection that has had no session for that long, whether or not it has logged in. */
+  readonly #unused: NodeJS.Timeout;
+  #client?: Connection;
+  #attempts = 0;
+  #draining = false;
+
+  constructor(coordinator: Coordinator, socket: Socket) {
+    this.#coordinator = coordinator;
+    this.#socket = socket;
+    this.#unused = setTimeout(() => this.#endIfUnused(), coordinator.options.limits.idleMs);
+    socket.on('error', ignore).once('close', () => {
+      clearTimeout(this.#unused);
+      for (const session of this.#sessions) session.abort(CLIENT_LEFT);
+    });
+  }
+
+  /** For when the client has shown that it speaks SSH. */
+  greet(client: Connection): void {
+    this.#client = client;
+    client.on('error', (error) => {
+      this.#coordinator.logger.debug({ why: error.message }, 'SSH connection failed');
+      this.#end();
+    });
+    client.on('authentication', (attempt) => void this.#logIn(client, attempt).catch(() => this.#end()));
+  }
+
+  drain(): void {
+    this.#draining = true;
+    this.#endIfUnused();
+  }
+
+  async #logIn(client: Connection, attempt: AuthContext): Promise<void> {
+    if (++this.#attempts > MAX_ATTEMPTS) return this.#end();
+    const fingerprint = await checkLogin(this.#coordinator.store, attempt);
+    if (fingerprint === undefined) return attempt.reject(['publickey']);
+    // The library drops a decision that another attempt has overtaken, so the key counts only if this one logs in.
+    const admit = (): void => {
+      client.on('session', (accept, reject) => {
+        if (this.#draining || this.#sessions.size >= MAX_SESSIONS) reject();
+        else this.#open(accept(), fingerprint);
+      });
+    };
+    client.once('ready', admit);
+    attempt.accept();
+    client.off('ready', admit);
+  }
+
+  #open(session: Session, fingerprint: string): void {
+    const { idleMs } = this.#coordinator.options.limits;
+    const stop = new AbortController();
+    let protocol: string | undefined;
+    let started = false;
+    const idle = setTimeout(() => {
+      stop.abort(idleFor(idleMs));
+      setTimeout(leave, LINGER_MS);
+    }, idleMs);
+    // Only the client's own close shows that it has read everything.
+    const leave = (): void => {
+      if (!this.#sessions.delete(stop)) return;
+      stop.abort(CLIENT_LEFT);
+      if (this.#draining) this.#endIfUnused();
+      else this.#unused.refresh();
+    };
+    const start = (accept: () => ServerChannel | undefined, command?: string): void => {
+      const channel = started || stop.signal.aborted ? undefined : accept();
+      if (!channel) return;
+      started = true;
+      const terminal = new Terminal(channel, this.#socket, stop.signal, () => idle.refresh());
+      this.#run({ fingerprint, command, protocol }, terminal).catch(() => this.#end());
+    };
+    this.#sessions.add(stop);
+    stop.signal.addEventListener('abort', () => clearTimeout(idle));
+    session.on('close', leave);
+    session.on('env', (accept, reject, { key, val }) => {
+      if (key === 'GIT_PROTOCOL') protocol = val;
+      // Neither is given unless the client wants an answer.
+      (key === 'GIT_PROTOCOL' ? accept : reject)?.();
+    });
+    session.on('exec', (accept, _reject, { command }) => start(accept, command));
+    session.on('shell', (accept) => start(accept));
+  }
+
+  async #run(request: Request, terminal: Terminal): Promise<void> {
+    try {
+      await serveCommand(this.#coordinator, request, terminal);
+    } catch (caught) {
+      const error = ComitiaError.from(terminal.signal.aborted ? terminal.signal.reason : caught);
+      if (error.code === 'internal') this.#coordinator.logger.error({ err: caught }, 'SSH command failed');
+      return terminal.fail(error.message);
+    }
+    await terminal.succeed();
+  }
+
+  #endIfUnused(): void {
+    if (this.#sessions.size === 0) this.#end();
+  }
+
+  #end(): void {
+    const destroy = (): void => void this.#socket.destroy();
+    setTimeout(destroy, this.#client ? LINGER_MS : 0).unref();
+    try {
+      this.#client?.end();
+    } catch {
+      // The library throws if its protocol has failed already.
+      destroy();
+    }
+  }
+}

@@ -1,0 +1,72 @@
+import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import type { ServerChannel } from 'ssh2';
+import { abortable, ignore } from '../common/async.js';
+import { messageLine, toBytes } from '../git/pkt-line.js';
+
+/** A write reports progress only once all of it has left. */
+const MAX_WRITE_BYTES = 128 * 1024;
+/** What Git exits with when it dies. */
+const FAILED = 128;
+
+/** The standard streams of one command. `moved` is called whenever bytes have. */
+export class Terminal {
+  /** Everything that has been written so far is on its way. */
+  #flushed: Promise<unknown> = Promise.resolve();
+  readonly #chunks: AsyncIterator<Buffer>;
+
+  constructor(
+    readonly channel: ServerChannel,
+    readonly socket: Socket,
+    readonly signal: AbortSignal,
+    readonly moved: () => void,
+  ) {
+    this.#chunks = channel.iterator({ destroyOnReturn: false });
+    channel.on('error', ignore).stderr.on('error', ignore);
+  }
+
+  async *input(): AsyncGenerator<Buffer> {
+    for (;;) {
+      const { done, value } = await abortable(this.#chunks.next(), this.signal);
+      // A channel that breaks off ends in the same way as one whose client has finished.
+      this.signal.throwIfAborted();
+      if (done) return;
+      this.moved();
+      yield value;
+    }
+  }
+
+  /** Does not wait, so it is only for output of bounded size. */
+  post(bytes: Buffer): void {
+    for (let start = 0; start < bytes.length; start += MAX_WRITE_BYTES) {
+      const part = bytes.subarray(start, start + MAX_WRITE_BYTES);
+      this.#flushed = new Promise((resolve) => this.channel.write(part, resolve)).then(this.moved);
+    }
+  }
+
+  /** The library heeds the window that the client names, which may be gigabytes, but not the socket. */
+  async send(bytes: Buffer): Promise<void> {
+    this.post(bytes);
+    await abortable(this.#flushed, this.signal);
+    if (this.socket.writableNeedDrain) await once(this.socket, 'drain', { signal: this.signal });
+  }
+
+  /** A push may be answered before its pack is in. Git reads that answer only if it could send the rest. */
+  async succeed(): Promise<void> {
+    const { channel, signal } = this;
+    await abortable(this.#flushed, signal).catch(ignore);
+    channel.exit(0);
+    channel.eof();
+    while ((await abortable(this.#chunks.next(), signal).catch(ignore))?.done === false);
+    channel.close();
+  }
+
+  async fail(message: string): Promise<void> {
+    const { channel, signal } = this;
+    await abortable(this.#flushed, signal).catch(ignore);
+    const written = new Promise((resolve) => channel.stderr.write(toBytes(messageLine(`fatal: ${message}`)), resolve));
+    await abortable(written, signal).catch(ignore);
+    channel.exit(FAILED);
+    channel.close();
+  }
+}

@@ -1,0 +1,59 @@
+import { randomBytes } from 'node:crypto';
+
+const unique = () => randomBytes(6).toString('hex');
+const author = { name: 'Test', email: 'test@example.com' };
+const scope = { role: 'read', repos: ['in/app'] };
+
+function publicKey() {
+  const blob = Buffer.concat([Buffer.from('\0\0\0\x0bssh-ed25519\0\0\0\x20'), randomBytes(32)]);
+  return `ssh-ed25519 ${blob.toString('base64')}`;
+}
+
+const newToken = () => ({ name: 'new', ...scope, expiresIn: 60 });
+const newKey = () => ({ key: publicKey(), ...scope });
+const newRepo = () => ({ name: `in/${unique()}` });
+
+/**
+ * A line for each route, under the route's name: `[who may, request]`.
+ *
+ * Who may is `anyone`, `token`, `read`, `write`, `admin`, `create` or `cluster`. It is stated again here on purpose.
+ * The request is a function that is given the cluster, and makes one that succeeds. It may be left out, and so may
+ * each of its fields: `body`, `query`, `repo` (by default `in/app`, which has `file` on `main`), and the path's other
+ * parameters such as `id`. `status` is for a request that gets past the guard and then fails. `outsider` is what an
+ * admin of other repositories gets, where the path names none.
+ */
+export const ROWS = {
+  health: ['anyone'],
+  ready: ['anyone'],
+  openApi: ['anyone'],
+  repositories: ['token'],
+  createRepository: ['create', () => ({ body: newRepo() })],
+  repository: ['read'],
+  updateRepository: ['admin', () => ({ body: { defaultBranch: 'main' } })],
+  deleteRepository: ['admin', async (c) => ({ repo: (await c.ok('POST', '/repos', newRepo())).name })],
+  refs: ['read'],
+  writeRefs: ['write', () => ({ body: { updates: [{ ref: `refs/tags/${unique()}`, new: 'main' }] } })],
+  log: ['read'],
+  raw: ['read', () => ({ query: { path: 'file' } })],
+  tree: ['read'],
+  commits: ['read'],
+  diff: ['read'],
+  patch: ['read'],
+  archive: ['read'],
+  commit: [
+    'write',
+    () => ({ body: { branch: 'main', message: 'm', author, files: [{ path: 'f', content: unique() }] } }),
+  ],
+  merge: ['write', () => ({ body: { branch: 'main', from: 'main', author } })],
+  git: ['cluster', () => ({ body: { args: ['tag', unique()] } })],
+  mirror: ['cluster', (c) => ({ body: { url: c.gitUrl('in/app') } })],
+  createToken: ['admin', () => ({ body: newToken(), outsider: 403 })],
+  tokens: ['admin'],
+  revokeToken: ['admin', async (c) => ({ id: (await c.ok('POST', '/tokens', newToken())).id, outsider: 404 })],
+  addKey: ['admin', () => ({ body: newKey(), outsider: 403 })],
+  keys: ['admin'],
+  removeKey: ['admin', async (c) => ({ id: (await c.ok('POST', '/keys', newKey())).id, outsider: 404 })],
+  hostKey: ['token'],
+  cluster: ['cluster'],
+  transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
+};
