@@ -40,7 +40,8 @@ export function parsePublicKey(text: string): PublicKey {
     .split(/[\r\n]/)
     .map((line) => line.trim())
     .filter((line) => line !== '' && !line.startsWith('#'));
-  if (lines.length !== 1) throw refuse(`must be one line, and there are ${lines.length}: add one key at a time`);
+  if (lines.length === 0) throw refuse('is empty');
+  if (lines.length > 1) throw refuse(`must be one line, and there are ${lines.length}: add one key at a time`);
   const { options = '', type, data, comment = '' } = LINE.exec(lines[0] ?? '')?.groups ?? {};
   if (!type) throw refuse('is not a line of a .pub or authorized_keys file, such as "ssh-ed25519 AAAA... name"');
   if (!TYPES.includes(type)) throw refuse(`is not of one of the types ${TYPES.join(', ')}`);

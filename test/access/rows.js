@@ -11,6 +11,7 @@ function publicKey() {
 
 const newToken = () => ({ name: 'new', ...scope, expiresIn: 60 });
 const newKey = () => ({ key: publicKey(), ...scope });
+const newWebhook = ({ url }) => ({ url, repos: ['none'] });
 const newRepo = () => ({ name: `in/${unique()}` });
 
 /**
@@ -54,6 +55,9 @@ export const ROWS = {
   keys: ['admin'],
   removeKey: ['admin', async (c) => ({ id: (await c.ok('POST', '/keys', newKey())).id, outsider: 404 })],
   hostKey: ['token'],
+  addWebhook: ['cluster', (c) => ({ body: newWebhook(c) })],
+  webhooks: ['cluster'],
+  removeWebhook: ['cluster', async (c) => ({ id: (await c.ok('POST', '/webhooks', newWebhook(c))).id })],
   cluster: ['cluster'],
   transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
 };

@@ -1,15 +1,16 @@
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import ssh2 from 'ssh2';
 import { afterAll, beforeAll, expect } from 'vitest';
 import { Sandbox } from '../cli/harness.js';
+import { pushBody } from '../gitaly/client.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
-import { Repo, run } from '../helpers/git.js';
+import { Repo, run, ZERO } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
 import { SshUser } from '../helpers/ssh.js';
 import { until } from '../helpers/wait.js';
@@ -68,6 +69,24 @@ test.each([0, 2])('pushes, clones and fetches in protocol v%i', async (version) 
   await expectOnEveryDisk(cluster, name, { 'refs/heads/main': second });
   const { entries } = await cluster.ok('GET', `/repos/${encodeURIComponent(name)}/log`);
   expect(entries.at(-1).actor).toEqual({ tokenId: user.id, name: user.name });
+});
+
+test('a transfer outlives changes of the session key, and a push that breaks off leaves nothing', async () => {
+  const { name, client, commits } = await cluster.seed();
+  const user = await member();
+  const env = { GIT_SSH_COMMAND: `${user.env.GIT_SSH_COMMAND} -o RekeyLimit=256K` };
+  const commit = await client.commit(randomBytes(4 * 2 ** 20), 'large');
+  const body = await pushBody(client, 'refs/heads/broken', ZERO);
+  const broken = start(user, `git-receive-pack '${name}'`);
+  broken.child.stdin.write(body.subarray(0, -1000));
+  await until('the pack is being staged', () => readdirSync(join(cluster.nodes[0].dir, 'quarantine')).length > 0);
+  broken.child.kill('SIGKILL');
+  await cluster.tidy();
+  expect(await cluster.refs(name)).toEqual({ 'refs/heads/main': commits[1] });
+
+  await client.git('push', urlOf(name), 'main', { env });
+  await client.git('clone', urlOf(name), 'again', { env });
+  expect(await client.git('-C', 'again', 'rev-parse', 'HEAD')).toBe(commit);
 });
 
 test.each(['rsa 2048', 'ecdsa 256', 'ecdsa 521'])('takes a key of the type %s', async (kind) => {

@@ -34,6 +34,8 @@ const logEntry = z.object({
   name: z.string().optional(),
   defaultBranch: z.string().optional(),
   pushOptions: z.array(z.string()).optional(),
+  protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })).optional(),
+  replicas: z.array(z.string()).optional(),
 });
 
 export const refRoutes = [
