@@ -68,7 +68,8 @@ export function loadTls(
     );
   }
   const listeners: ((identity: Identity) => void)[] = [];
-  const tls: Tls = { identity, ca: readCa(values['tls-ca']), onRenewal: (listener) => listeners.push(listener) };
+  const tls: Tls = { identity, ca: readCa(values['tls-ca']) };
+  if (identity) tls.onRenewal = (listener) => listeners.push(listener);
   const renewIdentity = (): void => {
     tls.identity = readIdentity(values['tls-cert'], values['tls-key']);
     for (const listener of listeners) listener(tls.identity as Identity);
