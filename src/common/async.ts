@@ -146,3 +146,23 @@ export class Shared {
     if (--this.#holders === 0) this.dispose();
   }
 }
+
+/** Runs `task` for each item, in order, and for no more than `atOnce` at a time. It stops at the first failure. */
+export async function forEachAtOnce<T>(
+  items: readonly T[],
+  atOnce: number,
+  task: (item: T) => Promise<unknown>,
+  signal?: AbortSignal,
+): Promise<void> {
+  let next = 0;
+  const work = async (): Promise<void> => {
+    while (next < items.length) {
+      signal?.throwIfAborted();
+      await task(items[next++] as T).catch((error: unknown) => {
+        next = items.length;
+        throw error;
+      });
+    }
+  };
+  await Promise.all(Array.from({ length: Math.min(atOnce, items.length) }, work));
+}

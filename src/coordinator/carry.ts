@@ -1,23 +1,13 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import type { Facts } from '../refs/subtransaction.js';
-import type { Base } from '../rpc/contract.js';
-import type { Decision, DecisionResult, RepositoryRecord, Store } from '../store/store.js';
+import type { RepositoryRecord } from '../store/store.js';
 import { describeProblems } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
 import type { Lane } from './lane.js';
+import { contested, type Term } from './leadership.js';
 import { Round } from './round.js';
+import { decide } from './settlement.js';
 import type { Batch, Waiting } from './write-queue.js';
-
-/** How often a decision whose answer was lost is looked up, before its writes are answered as unknown. */
-const LOOK_UPS = 5;
-const LOOK_UP_PAUSE_MS = 200;
-
-/** What a writer knows while its epoch lasts. */
-export interface Term {
-  record: RepositoryRecord;
-  base: Base;
-}
 
 export interface Carried {
   /** The repository after the round. Absent if the writer must raise its epoch and read the store again. */
@@ -34,13 +24,18 @@ export function nameTaken(name: string): ComitiaError {
 export async function carry(
   coordinator: Coordinator,
   { record, base }: Term,
-  lanes: Lane[],
+  { lanes, threshold }: { lanes: Lane[]; threshold: number },
   batch: Batch,
 ): Promise<Carried> {
-  const { store, cluster, traces } = coordinator;
-  const trace = traces.begin(record.id, record.replicas, cluster.threshold(lanes.length));
-  const { subtransactions, attachments } = batch;
-  const round = new Round({ repo: record.id, base, lanes, subtransactions, attachments, trace });
+  const { store, cluster, traces, fsckIgnore } = coordinator;
+  const trace = traces.begin(
+    record.id,
+    lanes.map((lane) => lane.node.name),
+    threshold,
+  );
+  const { subtransactions, attachments, packs } = batch;
+  const inline = packs.length > 0 ? { packs, fsckIgnore } : undefined;
+  const round = new Round({ repo: record.id, base, lanes, subtransactions, inline, attachments, trace });
   const abort = (carried: Carried): Carried => {
     trace.outcome = 'aborted';
     round.giveUp('abort');
@@ -52,10 +47,7 @@ export async function carry(
     error.details.transaction = round.id;
     return abort({ record, again: culprit ? batch.without(culprit.index, error) : batch.again(error) });
   };
-  const fenced = (): Carried =>
-    abort({
-      again: batch.again(new ComitiaError('unavailable', 'other coordinators keep taking the repository over')),
-    });
+  const fenced = (): Carried => abort({ again: batch.again(contested()) });
 
   try {
     const ballot = await round.vote();
@@ -65,7 +57,8 @@ export async function carry(
 
     if (!facts) {
       // A refusal is a read, so it stands only if the base is still the newest state.
-      if ((await store.byId(record.id))?.round !== base.round) return fenced();
+      const newest = await store.byId(record.id);
+      if (newest?.round !== base.round || newest.purged) return fenced();
       Object.assign(trace, { outcome: 'unchanged', generation: base.generation });
       round.giveUp('abort');
       batch.answer(verdicts, outcome, [], trace);
@@ -73,7 +66,7 @@ export async function carry(
     }
 
     if (!(await round.precommit())) return stalled();
-    const next = recordAfter(record, facts, round.id);
+    const next = recordAfter(record, facts, batch);
     const { result, keptEpoch } = await decide(store, { previous: record, next, ...batch.records(verdicts, outcome) });
     trace.endPhase('decide');
     if (result.kind === 'fenced') return fenced();
@@ -103,31 +96,12 @@ export async function carry(
   }
 }
 
-function recordAfter(
-  record: RepositoryRecord,
-  { generation, checksum, name, head, deleted }: Facts,
-  round: string,
-): RepositoryRecord {
-  return { ...record, generation, checksum, name, head, round, deletedAt: deleted ? Date.now() : null };
-}
-
-/** If the store's answer is lost, raises the epoch, so that the round can no longer be decided, and reads the log. */
-async function decide(store: Store, decision: Decision): Promise<{ result: DecisionResult; keptEpoch: boolean }> {
-  try {
-    return { result: await store.decide(decision), keptEpoch: true };
-  } catch (error) {
-    if (!(error instanceof ComitiaError) || error.code !== 'outcome_unknown') throw error;
-    const { id, epoch, generation, round } = decision.next;
-    for (let attempt = 0; attempt < LOOK_UPS; attempt++) {
-      try {
-        const now = (await store.raiseEpoch(id, epoch, epoch + 1, null)) ?? (await store.byId(id));
-        if (!now || now.generation < generation) return { result: { kind: 'fenced' }, keptEpoch: false };
-        const decided = await store.roundAt(id, generation);
-        if (decided) return { result: { kind: decided.round === round ? 'decided' : 'fenced' }, keptEpoch: false };
-      } catch {
-        await sleep(LOOK_UP_PAUSE_MS);
-      }
-    }
-    throw error;
-  }
+/** After a recovery the replicas may know another name than the store does, so only a write that names one sets it. */
+function recordAfter(record: RepositoryRecord, facts: Facts, { subtransactions }: Batch): RepositoryRecord {
+  const { generation, checksum, round, head, protections, replicas } = facts;
+  return {
+    ...{ ...record, generation, checksum, round, head, protections, replicas },
+    name: subtransactions.some(({ name }) => name !== undefined) ? facts.name : record.name,
+    deletedAt: facts.deleted ? (record.deletedAt ?? Date.now()) : null,
+  };
 }

@@ -1,6 +1,8 @@
 import { atMost } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
-import type { NodeLink } from './node-link.js';
+import { formatAddress } from '../common/network.js';
+import type { NodeRecord } from '../store/members.js';
+import { type LinkOptions, NodeLink } from './node-link.js';
 
 /** A node that has just come back answers well within this. */
 const SECOND_LOOK_MS = 400;
@@ -27,20 +29,40 @@ export function majorityOf(count: number): number {
 
 /** The nodes, and the rules for how many of them a write needs. */
 export class Cluster {
-  readonly #nodes: Map<string, NodeLink>;
+  /** Those that are active or draining, by name. */
+  nodes: NodeLink[] = [];
+  readonly #links = new Map<string, NodeLink>();
 
   constructor(
-    readonly nodes: NodeLink[],
+    readonly linkOptions: LinkOptions,
     readonly quorum: Quorum,
-    readonly replicationFactor: number,
-  ) {
-    this.#nodes = new Map(nodes.map((node) => [node.name, node]));
+    readonly chosenFactor: number | undefined,
+  ) {}
+
+  get replicationFactor(): number {
+    return this.chosenFactor ?? Math.max(1, Math.min(3, this.nodes.filter((node) => node.state === 'active').length));
   }
 
+  /** A node that is not known counts as down, until the list of nodes has been read again. */
   node(name: string): NodeLink {
-    const node = this.#nodes.get(name);
-    if (!node) throw new ComitiaError('unavailable', `this coordinator does not know the node ${name}: restart it`);
+    const node = this.#links.get(name) ?? new NodeLink({ name, address: { host: '', port: 0 } }, this.linkOptions);
+    this.#links.set(name, node);
     return node;
+  }
+
+  /** Takes the store's list of nodes. */
+  update(records: NodeRecord[]): void {
+    for (const { name, address, state } of records) {
+      const node = this.node(name);
+      const hasMoved = node.isMember && formatAddress(address) !== formatAddress(node.peer.address);
+      node.peer = { name, address };
+      node.state = state;
+      if (hasMoved || !node.isMember) {
+        const why = node.isMember ? 'its address has changed' : 'it has been removed';
+        node.disconnect(new ComitiaError('unavailable', why, { reason: 'unreachable' }));
+      }
+    }
+    this.nodes = [...this.#links.values()].filter((node) => node.isMember).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
   /** Of the assigned replicas, healthy or not. */
@@ -48,20 +70,35 @@ export class Cluster {
     return this.quorum === 'all' ? replicas : majorityOf(replicas);
   }
 
-  /** Chooses nodes for a new repository: healthy ones first, and otherwise at random. */
+  /** Chooses the nodes for a new repository. */
   place(factor = this.replicationFactor): string[] {
-    if (factor > this.nodes.length) {
-      throw new ComitiaError(
-        'invalid',
-        `a replication factor of ${factor} needs more than the ${this.nodes.length} nodes there are`,
-      );
+    const chosen: string[] = [];
+    while (chosen.length < factor) {
+      const next = this.nextPlace(chosen);
+      if (!next) {
+        const why = `a replication factor of ${factor} needs more than the ${chosen.length} nodes there are`;
+        throw new ComitiaError('invalid', why);
+      }
+      chosen.push(next.name);
     }
-    return this.nodes
-      .map((node) => ({ name: node.name, rank: Math.random() + (node.healthy ? 0 : 1) }))
-      .sort((a, b) => a.rank - b.rank)
-      .slice(0, factor)
-      .map((node) => node.name)
-      .sort();
+    return chosen.sort();
+  }
+
+  /**
+   * The node for one more replica beside those on `holders`: one that can write, then one in the zone that has the
+   * fewest, and among those at random, in proportion to free space.
+   */
+  nextPlace(holders: string[], except: string[] = []): NodeLink | undefined {
+    const zones = holders.map((name) => this.node(name).status?.zone);
+    const ranked = this.nodes
+      .filter(({ name, state }) => state === 'active' && !holders.includes(name) && !except.includes(name))
+      .map((node) => ({
+        node,
+        down: Number(node.writeProblem !== undefined),
+        crowd: zones.filter((zone) => zone !== undefined && zone === node.status?.zone).length,
+        lot: -Math.log(1 - Math.random()) / ((node.status?.disk.freeBytes ?? 0) + 1),
+      }));
+    return ranked.sort((a, b) => a.down - b.down || a.crowd - b.crowd || a.lot - b.lot)[0]?.node;
   }
 
   /** Checks these nodes again, without waiting for one that hangs. */
@@ -71,10 +108,10 @@ export class Cluster {
 
   /** Throws unless enough of these nodes are up for a write. */
   async requireQuorum(replicas: string[]): Promise<void> {
-    const down = (): string[] => replicas.filter((name) => !this.node(name).healthy);
+    const down = (): string[] => replicas.filter((name) => this.node(name).writeProblem);
     const isShort = (): boolean => replicas.length - down().length < this.threshold(replicas.length);
     if (isShort()) await this.lookAgain(down());
-    if (isShort()) throw this.noQuorum(replicas, new Map(down().map((name) => [name, this.node(name).problem])));
+    if (isShort()) throw this.noQuorum(replicas, new Map(down().map((name) => [name, this.node(name).writeProblem])));
   }
 
   /** Why too few nodes did their part. A node's refusal of the request itself says more than the count does. */

@@ -55,7 +55,7 @@ export class CommandRun implements Attachment {
       run.then(agreed.resolve, (error: unknown) => {
         this.#transaction.withdraw(node.name);
         problems.set(node.name, error instanceof VotingError ? 'its vote has no quorum' : error);
-        if (error instanceof VotingError) void upkeep.check(request.repo, node);
+        if (error instanceof VotingError) void upkeep.check(request.repo, node.name);
         if (lanes.length - problems.size < trace.threshold) agreed.reject(cluster.failure(trace.voters, problems));
       });
     }

@@ -1,24 +1,36 @@
 import type { Logger } from 'pino';
-import { atMost, Condition, Semaphore } from '../common/async.js';
-import { ComitiaError, hasReason } from '../common/errors.js';
+import { atMost, Condition, ignore, Semaphore } from '../common/async.js';
+import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { formatAddress, type Tls } from '../common/network.js';
 import { Routines } from '../common/routines.js';
+import type { Connection } from '../rpc/client.js';
 import type { Peer } from '../rpc/contract.js';
-import { openStore } from '../store/open.js';
+import type { Wire } from '../rpc/tunnel.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 import { Cluster, type Quorum } from './cluster.js';
 import { Events } from './events/events.js';
 import { Idempotency } from './idempotency.js';
-import { NodeLink } from './node-link.js';
+import { contested, Redirect } from './leadership.js';
+import { Peers } from './peers.js';
+import { confirmCommitted } from './reads.js';
 import { Traces } from './trace.js';
 import { Upkeep } from './upkeep.js';
 import { Vetting } from './vetting.js';
+import type { Write, WriteResult } from './write.js';
 import { Writer } from './writer.js';
+
+/** All that a coordinator sees of the outside, beside the clock. */
+export interface World {
+  store: Store;
+  connect(node: Peer): Connection;
+  dial(coordinator: string, signal: AbortSignal): Promise<Wire>;
+}
 
 export interface CoordinatorOptions {
   /** The path of an SQLite file, or a PostgreSQL URL. */
   store: string;
+  /** Registered in the store. For this coordinator, these addresses win over the store's. */
   nodes: Peer[];
   /** The first is sent to the nodes. */
   secrets: string[];
@@ -27,6 +39,7 @@ export interface CoordinatorOptions {
   replicationFactor: number | undefined;
   quorum: Quorum;
   retentionMs: number;
+  verifyMs: number;
   nodeTimeoutMs: number;
   /** Git's fsck message IDs to allow, beside those that real old histories need. */
   fsckIgnore: string[];
@@ -36,17 +49,20 @@ export interface CoordinatorOptions {
 
 const OLD_HISTORY_FAULTS = ['badTimezone', 'missingSpaceBeforeDate', 'zeroPaddedFilemode'];
 const COPIES_AT_ONCE = 4;
-const WRITER_IDLE_MS = 300_000;
+const WRITER_IDLE_MS = 60_000;
+const MAX_HOPS = 16;
 const TRAILING_GRACE_MS = 5000;
 
 /** The parts of a running coordinator. It holds nothing that a crash could lose. */
 export class Coordinator {
   readonly logger: Logger;
   readonly routines: Routines;
+  readonly store: Store;
   readonly cluster: Cluster;
-  readonly vetting: Vetting;
+  readonly peers: Peers;
   readonly idempotency: Idempotency;
   readonly fsckIgnore: string[];
+  readonly vetting = new Vetting(this);
   readonly upkeep = new Upkeep(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
@@ -55,51 +71,87 @@ export class Coordinator {
   /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
   draining = false;
+  #storeIsAway = false;
 
-  private constructor(
+  constructor(
     readonly options: CoordinatorOptions,
-    readonly store: Store,
-    nodes: Peer[],
+    { store, connect, dial }: World,
   ) {
-    const { logger, tls, secrets, quorum, nodeTimeoutMs, replicationFactor = Math.min(3, nodes.length) } = options;
-    const membership = { clusterId: store.clusterId, secrets, tls };
-    const links = nodes.map((node) => new NodeLink(node, membership, nodeTimeoutMs, this.upkeep, logger));
+    const { logger, quorum, nodeTimeoutMs: timeoutMs, replicationFactor } = options;
     this.logger = logger;
+    this.store = store;
     this.routines = new Routines(logger);
-    this.cluster = new Cluster(links, quorum, replicationFactor);
-    this.vetting = new Vetting(store, this.cluster, logger);
-    this.idempotency = new Idempotency(store);
+    this.cluster = new Cluster({ connect, timeoutMs, events: this.upkeep, logger }, quorum, replicationFactor);
+    this.peers = new Peers(this, dial);
+    this.idempotency = new Idempotency(store, async (repo) => {
+      const record = await store.byId(repo);
+      return record && !record.purged && confirmCommitted(this, record);
+    });
     this.fsckIgnore = [...OLD_HISTORY_FAULTS, ...options.fsckIgnore];
   }
 
-  static async start(options: CoordinatorOptions): Promise<Coordinator> {
-    const store = await openStore(options.store);
+  /** Meets the nodes, and starts the background work. */
+  async begin(): Promise<void> {
+    const { cluster, store, options } = this;
     for (const node of options.nodes) await store.members.register(node);
-    const coordinator = new Coordinator(options, store, await store.members.nodes());
-    const { cluster } = coordinator;
-    try {
-      if (cluster.nodes.length === 0) throw new Error('there are no nodes: name them with --node');
-      cluster.place();
-      await Promise.all(cluster.nodes.map((node) => node.probe()));
-      for (const { name, peer, problem } of cluster.nodes) {
-        if (!problem) continue;
-        const message = `the node ${name} at ${formatAddress(peer.address)} cannot be used: ${problem.message}`;
-        if (hasReason(problem, 'foreign')) throw new Error(message);
-        options.logger.warn(message);
-      }
-    } catch (error) {
-      await coordinator.stop();
-      throw error;
+    await this.readMembers();
+    if (cluster.nodes.length === 0) throw new Error('there are no nodes: name them with --node');
+    await Promise.all(cluster.nodes.map((node) => node.probe()));
+    for (const { name, peer, problem } of cluster.nodes) {
+      if (!problem) continue;
+      const message = `the node ${name} at ${formatAddress(peer.address)} cannot be used: ${problem.message}`;
+      if (hasReason(problem, 'foreign')) throw new Error(message);
+      this.logger.warn(message);
     }
-    coordinator.upkeep.start();
-    coordinator.events.start();
-    return coordinator;
+    this.upkeep.start();
+  }
+
+  /** From now on, other coordinators forward writes to this one. */
+  async advertise(address: string): Promise<void> {
+    if (!this.store.isShared) return;
+    this.peers.address = address;
+    await this.peers.heartbeat().catch(ignore);
+  }
+
+  async readMembers(): Promise<void> {
+    const records = await this.store.members.nodes().catch((error: unknown) => {
+      if (!this.#storeIsAway) this.logger.error(messageOf(error));
+      this.#storeIsAway = true;
+      throw error;
+    });
+    if (this.#storeIsAway) this.logger.info('the store answers again');
+    this.#storeIsAway = false;
+    // A store that has gone back in time may have forgotten some.
+    const forgotten = this.cluster.nodes.filter((node) => !records.some(({ name }) => name === node.name));
+    for (const { peer } of forgotten) await this.store.members.register(peer);
+    const given = new Map(this.options.nodes.map((node) => [node.name, node]));
+    this.cluster.update(records.map((record) => ({ ...record, ...given.get(record.name) })));
+  }
+
+  /** Has a write carried by the repository's writer: this coordinator, or another that is alive. */
+  async submit(found: RepositoryRecord, write: Write): Promise<WriteResult> {
+    for (let hops = 0, record = found; hops < MAX_HOPS; hops++) {
+      if (await this.writerOf(record).leadership.defersTo(record)) {
+        const result = await this.peers.forwarding.send(record, write);
+        if (result) return result;
+        this.writerOf(record).leadership.overrule(record.epoch);
+      }
+      try {
+        return await this.writerOf(record).submit(write);
+      } catch (error) {
+        if (!(error instanceof Redirect)) throw error;
+        record = error.record;
+      }
+    }
+    throw contested();
   }
 
   /** Do not keep the result across a wait: an idle writer is dropped. */
   writerOf(record: RepositoryRecord): Writer {
     const writer = this.writers.get(record.id) ?? new Writer(this, record);
     this.writers.set(record.id, writer);
+    writer.leadership.observe(record.epoch);
+    writer.lastUsed = performance.now();
     return writer;
   }
 
@@ -120,8 +172,19 @@ export class Coordinator {
     this.events.watch.wakeAll();
   }
 
+  /** Hangs up on the other coordinators, once their writes are answered. They then take over. */
+  async #leavePeers(): Promise<void> {
+    const { peers, store } = this;
+    await peers.forwarding.drained();
+    await new Promise((sent) => setImmediate(sent));
+    peers.close();
+    if (peers.address !== null) await atMost(TRAILING_GRACE_MS, store.members.leave(peers.address));
+  }
+
   /** Lets trailing replicas finish first, so that they need no repair. */
   async stop(): Promise<void> {
+    this.drain();
+    await this.#leavePeers();
     const lanes = [...this.writers.values()].flatMap((writer) => writer.lanes);
     await atMost(TRAILING_GRACE_MS, Promise.all(lanes.map((lane) => lane.drained())));
     const stopped = this.routines.stop();

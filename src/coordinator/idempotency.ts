@@ -4,6 +4,7 @@ import type { Actor } from '../api/types.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError, type ErrorCode, messageOf } from '../common/errors.js';
 import type { Answer, Claim, Store } from '../store/store.js';
+import type { Outcome } from './write.js';
 
 export interface Caller extends Principal {
   /** Present when the request has an idempotency key. */
@@ -28,7 +29,11 @@ const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'o
 export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
 
-  constructor(readonly store: Store) {}
+  /** `confirm` resolves once a majority of a repository's replicas have committed all that is decided. */
+  constructor(
+    readonly store: Store,
+    readonly confirm: (repo: string) => Promise<unknown>,
+  ) {}
 
   /** `run` must hand the claim to its write. `present` makes the answer from the outcome. */
   once<Outcome, Body>(
@@ -60,7 +65,7 @@ export class Idempotency {
     run: () => Promise<Outcome>,
     show: (outcome: Outcome) => Promise<Body>,
   ): Promise<Body> {
-    let answer = (await this.store.answer(claim.id)) ?? (await this.#run(claim, run));
+    let answer = (await this.#earlier(claim)) ?? (await this.#run(claim, run));
     for (;;) {
       const { fingerprint, reply, outcome } = answer;
       if (fingerprint !== claim.fingerprint) {
@@ -74,14 +79,30 @@ export class Idempotency {
     }
   }
 
+  async #earlier({ id }: Claim): Promise<Answer | undefined> {
+    const answer = await this.store.answer(id);
+    return answer && this.#confirmed(answer);
+  }
+
+  /** A write that was decided and never answered may not have been committed on a majority yet. */
+  async #confirmed(answer: Answer): Promise<Answer> {
+    if (answer.reply) return answer;
+    await this.confirm((answer.outcome as Outcome).repoId).catch((error: unknown) => {
+      throw new ComitiaError('outcome_unknown', `the write was decided, but ${messageOf(error)}`);
+    });
+    return answer;
+  }
+
   async #run(claim: Claim, run: () => Promise<unknown>): Promise<Answer> {
     try {
       return { ...claim, outcome: await run() };
     } catch (caught) {
       const error = ComitiaError.from(caught);
-      if (!PASSING.has(error.code)) return this.store.remember({ ...claim, reply: { error: error.toBody() } });
+      if (!PASSING.has(error.code)) {
+        return this.#confirmed(await this.store.remember({ ...claim, reply: { error: error.toBody() } }));
+      }
       // An earlier attempt, through a coordinator that is fenced by now, may have been decided meanwhile.
-      const earlier = error.code === 'outcome_unknown' ? undefined : await this.store.answer(claim.id);
+      const earlier = error.code === 'outcome_unknown' ? undefined : await this.#earlier(claim);
       if (earlier) return earlier;
       throw error;
     }

@@ -10,6 +10,8 @@ const MAX_TRAILING = 1000;
  * the later ones build on it. Repair opens it again.
  */
 export class Lane {
+  /** A copy has taken the replica to this generation, so it passes over the rounds that led there. */
+  reached = 0;
   #closer = new AbortController();
   #tail: Promise<void> = Promise.resolve();
   #depth = 0;
@@ -29,7 +31,11 @@ export class Lane {
 
   /** Why the replica cannot take part in a round, if it cannot. */
   get problem(): unknown {
-    return this.node.problem ?? this.#closer.signal.reason;
+    return this.node.writeProblem ?? this.closedBecause;
+  }
+
+  get closedBecause(): unknown {
+    return this.#closer.signal.reason;
   }
 
   /** Resolves when the steps that it has now have ended. */
@@ -63,8 +69,9 @@ export class Lane {
     this.onClose(this, why);
   }
 
-  /** Only between rounds, and only for a replica that is current. */
+  /** Only between rounds. The node itself checks that its replica is where the next round needs it. */
   reopen(): void {
+    this.reached = 0;
     if (!this.isOpen) this.#closer = new AbortController();
   }
 }

@@ -1,14 +1,25 @@
 import type { Logger } from 'pino';
+import { onAbort } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
-import { type Membership, RpcClient, type StreamInput } from '../rpc/client.js';
+import type { Connection, StreamInput } from '../rpc/client.js';
 import type { Calls, NodeStatus, Peer, Streams } from '../rpc/contract.js';
+import type { NodeState } from '../store/members.js';
 
-const TICKS = 10;
+const TICK_MS = 100;
+/** After this long without an answer, reads move on to other replicas. */
+const SILENT_MS = 400;
 
 export interface NodeEvents {
-  /** The node has come back, or has restarted. */
+  /** The node has come back, has restarted, or can write again. */
   returned(node: NodeLink): void;
   unresolved(node: NodeLink, repos: string[]): void;
+}
+
+export interface LinkOptions {
+  connect(peer: Peer): Connection;
+  timeoutMs: number;
+  events: NodeEvents;
+  logger: Logger;
 }
 
 /** A coordinator's view of one node. When a health check fails, every call under way fails with it. */
@@ -18,22 +29,34 @@ export class NodeLink {
   problem: ComitiaError | undefined = new ComitiaError('unavailable', 'not heard from yet');
   /** As last heard. */
   status?: NodeStatus;
-  #client?: RpcClient;
+  /** A repository may name a node that this coordinator has not read of yet. */
+  state: NodeState | 'unknown' = 'unknown';
+  /** A health check has had no answer for a while, although it has not failed yet. */
+  isSilent = false;
+  readonly #onSilence = new Set<() => void>();
+  #client?: Connection;
   #probing?: Promise<void>;
   #closed = false;
 
   constructor(
-    readonly peer: Peer,
-    readonly membership: Membership,
-    readonly timeoutMs: number,
-    readonly events: NodeEvents,
-    readonly logger: Logger,
+    public peer: Peer,
+    readonly options: LinkOptions,
   ) {
     this.name = peer.name;
   }
 
   get healthy(): boolean {
     return this.problem === undefined;
+  }
+
+  get isMember(): boolean {
+    return this.state === 'active' || this.state === 'draining';
+  }
+
+  /** Why it cannot take part in a write. */
+  get writeProblem(): ComitiaError | undefined {
+    const why = this.status?.writeProblem;
+    return this.problem ?? (why ? new ComitiaError('unavailable', why, { reason: 'unreachable' }) : undefined);
   }
 
   async call<M extends keyof Calls>(
@@ -61,13 +84,35 @@ export class NodeLink {
     }
   }
 
+  /** For a call that another node could answer as well. It is given up if this one falls silent. */
+  async impatiently<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
+    const stop = new AbortController();
+    const giveUp = (): void => stop.abort(new ComitiaError('unavailable', 'it is silent', { reason: 'unreachable' }));
+    const forget = onAbort(signal, () => stop.abort(signal?.reason));
+    this.#onSilence.add(giveUp);
+    try {
+      if (this.isSilent) giveUp();
+      return await attempt(stop.signal);
+    } finally {
+      this.#onSilence.delete(giveUp);
+      forget();
+    }
+  }
+
   /** Checks the node's health now, or joins the check under way. */
   probe(): Promise<void> {
-    if (this.#closed) return Promise.resolve();
+    if (this.#closed || !this.isMember) return Promise.resolve();
     this.#probing ??= this.#ping().finally(() => {
       this.#probing = undefined;
     });
     return this.#probing;
+  }
+
+  /** Fails the calls under way. A member is connected again by the next health check. */
+  disconnect(why: ComitiaError): void {
+    this.problem = why;
+    this.#client?.close(why.message);
+    this.#client = undefined;
   }
 
   close(): void {
@@ -75,7 +120,7 @@ export class NodeLink {
     this.#client?.close('the coordinator is stopping');
   }
 
-  #connection(): RpcClient {
+  #connection(): Connection {
     if (this.problem || !this.#client) throw this.problem;
     return this.#client;
   }
@@ -86,31 +131,46 @@ export class NodeLink {
   }
 
   async #ping(): Promise<void> {
+    const { connect, timeoutMs, logger } = this.options;
     // A new connection has no back-off to sit out, so a node that returns is used at once.
-    this.#client ??= new RpcClient(this.peer, this.membership);
+    this.#client ??= connect(this.peer);
     const client = this.#client;
     // Counting ticks, not time, keeps a pause of this process from being blamed on the node.
-    let ticks = 0;
+    let waitedMs = 0;
     const timer = setInterval(() => {
-      if (++ticks === TICKS) client.close(`no answer for ${this.timeoutMs / 1000} s`);
-    }, this.timeoutMs / TICKS);
+      waitedMs += TICK_MS;
+      if (waitedMs >= timeoutMs) client.close(`no answer for ${timeoutMs / 1000} s`);
+      if (waitedMs < SILENT_MS) return;
+      this.isSilent = true;
+      for (const giveUp of this.#onSilence) giveUp();
+    }, TICK_MS);
     try {
       const status = await client.call('ping', {});
-      const returned = !this.healthy || status.incarnation !== this.status?.incarnation;
-      this.problem = undefined;
-      this.status = status;
-      if (returned) {
-        this.logger.info({ node: this.name }, 'node is up');
-        this.events.returned(this);
-      }
-      if (status.unresolved.length > 0) this.events.unresolved(this, status.unresolved);
+      if (client === this.#client) this.#hear(status);
     } catch (error) {
-      if (this.healthy && !this.#closed) this.logger.warn({ node: this.name, why: messageOf(error) }, 'node is down');
-      this.problem = ComitiaError.from(error);
-      client.close(this.problem.message);
-      this.#client = undefined;
+      if (this.healthy && !this.#closed) logger.warn({ node: this.name, why: messageOf(error) }, 'node is down');
+      if (client === this.#client) this.disconnect(ComitiaError.from(error));
     } finally {
       clearInterval(timer);
+      this.isSilent = false;
     }
+  }
+
+  #hear(status: NodeStatus): void {
+    const { events, logger } = this.options;
+    const before = this.status;
+    const returned =
+      !this.healthy || status.incarnation !== before?.incarnation || (before.writeProblem && !status.writeProblem);
+    this.status = status;
+    // The connection stays, for the transfers that the node is ending.
+    this.problem = status.stopping
+      ? new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' })
+      : undefined;
+    if (status.stopping) return;
+    if (returned) {
+      logger.info({ node: this.name }, 'node is up');
+      events.returned(this);
+    }
+    if (status.unresolved.length > 0) events.unresolved(this, status.unresolved);
   }
 }

@@ -1,11 +1,11 @@
-import { randomInt } from 'node:crypto';
 import { deferred, onAbort } from '../common/async.js';
-import { ComitiaError, hasReason } from '../common/errors.js';
+import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import type { Read, State, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { describeProblems, type Problems, refusalAmong } from './cluster.js';
+import { describeProblems, majorityOf, type Problems, refusalAmong } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
 import type { NodeLink } from './node-link.js';
+import { suspectDamage } from './verification.js';
 
 /** How long a replica may take to catch up, once none was current at the first try. */
 const CATCH_UP_MS = 2000;
@@ -21,12 +21,13 @@ export function stateOf({ generation, checksum, round }: State): State {
  * the store after the read began: the node itself checks that it has reached that state.
  */
 export async function readFrom<T>(
-  { cluster, upkeep }: Coordinator,
+  coordinator: Coordinator,
   record: RepositoryRecord,
   signal: AbortSignal | undefined,
   attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const start = randomInt(record.replicas.length);
+  const { cluster, upkeep } = coordinator;
+  const start = Math.floor(Math.random() * record.replicas.length);
   let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
   const problems: Problems = new Map();
   for (const waitMs of [0, CATCH_UP_MS]) {
@@ -35,11 +36,14 @@ export async function readFrom<T>(
       const timer = setTimeout(() => stop.abort(new Error(`no answer for ${FIRST_BYTE_MS / 1000} s`)), FIRST_BYTE_MS);
       const forget = onAbort(signal, () => stop.abort(signal?.reason));
       try {
-        return await attempt(node, { repo: record.id, state: stateOf(record), waitMs }, stop.signal);
+        const read = (halt: AbortSignal): Promise<T> =>
+          attempt(node, { repo: record.id, state: stateOf(record), waitMs }, halt);
+        return await (waitMs === 0 && names.length > 1 ? node.impatiently(read, stop.signal) : read(stop.signal));
       } catch (error) {
         signal?.throwIfAborted();
         problems.set(node.name, error);
-        if (hasReason(error, 'behind') || hasReason(error, 'git')) void upkeep.check(record.id, node);
+        if (hasReason(error, 'behind') || hasReason(error, 'git')) void upkeep.check(record.id, node.name);
+        suspectDamage(coordinator, record, messageOf(error));
       } finally {
         clearTimeout(timer);
         forget();
@@ -48,13 +52,33 @@ export async function readFrom<T>(
     const refusal = refusalAmong(problems);
     if (refusal) throw refusal;
     if (waitMs === 0) await cluster.lookAgain(names.filter((name) => !cluster.node(name).healthy));
-    names = names.filter(
-      (name) => hasReason(problems.get(name), 'behind') || hasReason(problems.get(name), 'unreachable'),
-    );
+    names = names
+      .filter((name) => hasReason(problems.get(name), 'behind') || hasReason(problems.get(name), 'unreachable'))
+      .sort((a, b) => Number(cluster.node(a).isSilent) - Number(cluster.node(b).isSilent));
   }
   throw new ComitiaError('unavailable', `no current replica can be read: ${describeProblems(problems)}`, {
     nodes: record.replicas,
   });
+}
+
+/** Resolves to a majority of the replicas that have committed the record's state. A node that is asked does so. */
+export function confirmCommitted({ cluster }: Coordinator, record: RepositoryRecord): Promise<string[]> {
+  const request = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS, prefixes: [] };
+  const result = deferred<string[]>();
+  const confirmed: string[] = [];
+  const problems: Problems = new Map();
+  const ask = async (name: string): Promise<void> => {
+    try {
+      await cluster.node(name).call('listRefs', request);
+      if (confirmed.push(name) === majorityOf(record.replicas.length)) result.resolve(confirmed.toSorted());
+    } catch (error) {
+      problems.set(name, error);
+    }
+  };
+  void Promise.all(record.replicas.map(ask)).then(() => {
+    result.reject(new ComitiaError('unavailable', `these have not confirmed it: ${describeProblems(problems)}`));
+  });
+  return result.promise;
 }
 
 /** Git's `upload-pack` on some replica. `input` is one whole request, or the client's side of a session. */
@@ -90,6 +114,9 @@ export async function* uploadPackFrom(
   try {
     if (!first.done) yield first.value;
     yield* rest;
+  } catch (error) {
+    suspectDamage(coordinator, record, messageOf(error));
+    throw error;
   } finally {
     await rest.return(undefined);
   }

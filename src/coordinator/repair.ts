@@ -1,49 +1,63 @@
-import { ComitiaError } from '../common/errors.js';
+import { ComitiaError, hasReason } from '../common/errors.js';
 import { isZeroOid } from '../git/object-id.js';
 import type { Report } from '../rpc/contract.js';
 import type { Store } from '../store/store.js';
-import type { Term } from './carry.js';
 import { describeProblems, type Problems } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
 import type { Lane } from './lane.js';
+import type { Term } from './leadership.js';
 import type { NodeLink } from './node-link.js';
 import { classify } from './replica-state.js';
 import type { Writer } from './writer.js';
 
-/** Copies are repeated outside the write queue until one is this quick, since writes wait for the last. */
+/** Copies are repeated outside the lane until one is this quick, so that few rounds pile up behind the last. */
 const QUICK_COPY_MS = 1000;
 const MAX_PASSES = 5;
 /** Past this many, it is simpler to copy every object. */
 const MAX_KEPT_OBJECTS = 200_000;
 
-/** Brings the replica of a closed lane up to date, and opens the lane. */
-export async function repair(coordinator: Coordinator, writer: Writer, lane: Lane): Promise<void> {
+/**
+ * Brings the replica of a closed lane up to date, and opens the lane. The last copy is the lane's first step, so the
+ * rounds that go on meanwhile wait behind it. `andThen` runs before any of them.
+ */
+export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) => Promise<void>): Promise<void> {
+  const { coordinator } = writer;
+  const { repairs, logger, vetting } = coordinator;
   const { node } = lane;
-  const { repairs, logger } = coordinator;
+  const force = andThen !== undefined;
   let copied = false;
-  const catchUp = async (term: Term, copies: Coordinator['repairs']['slots'] | undefined): Promise<number> => {
-    const report = await node.call('settle', { repo: writer.id, base: term.base });
+  const catchUp = async (term: Term, inLane?: AbortSignal): Promise<number> => {
+    const report = await node.call('settle', { repo: writer.id, base: term.base }, inLane);
     const state = await classify(coordinator, term.record, node.name, report);
     if (state === 'current') return report.generation;
-    // Throws if the replica is ahead of the store, which must never be undone.
-    await coordinator.vetting.check(writer.id, term.record.replicas);
+    // A replica that is ahead of the store must never be rolled back.
+    if (vetting.suspects(writer.id)) {
+      writer.leadership.observe((await vetting.check(term.record)).epoch);
+      throw new ComitiaError('unavailable', 'the store was behind the replicas');
+    }
     if (!copied) repairs.running++;
     copied = true;
-    const replace = (): Promise<Report> => copyFromPeer(coordinator, term, node, report, state === 'diverged');
-    return (await (copies ? copies.run(replace) : replace())).generation;
+    const replace = (): Promise<Report> => copyFromPeer(coordinator, term, node, report, state === 'diverged', inLane);
+    return (await (inLane ? replace() : repairs.slots.run(replace))).generation;
   };
 
   try {
     let reached = 0;
     for (let pass = 0, took = QUICK_COPY_MS; pass < MAX_PASSES && took >= QUICK_COPY_MS; pass++) {
       const started = performance.now();
-      reached = await catchUp(await writer.betweenRounds((term) => term), repairs.slots);
+      reached = await catchUp(await writer.betweenRounds((term) => term, force));
       took = performance.now() - started;
     }
-    await writer.betweenRounds(async (term) => {
-      if (reached !== term.base.generation) await catchUp(term, undefined);
+    const { last } = await writer.betweenRounds(async (term) => {
       lane.reopen();
-    });
+      const last = lane.run(async (signal) => {
+        if (reached !== term.base.generation) lane.reached = await catchUp(term, signal);
+      });
+      await andThen?.(term);
+      return { last };
+    }, force);
+    writer.news.notify();
+    await last;
     if (!copied) return;
     repairs.completed++;
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
@@ -58,6 +72,7 @@ async function copyFromPeer(
   node: NodeLink,
   report: Report,
   diverged: boolean,
+  signal: AbortSignal | undefined,
 ): Promise<Report> {
   const repo = record.id;
   const problems: Problems = new Map();
@@ -65,12 +80,12 @@ async function copyFromPeer(
   for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
     try {
       // A copy is set aside only when there is a good one to replace it with.
-      await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 });
+      await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
       if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
       const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
-      return await node.call('copy', { repo, base, expected, peer: peer.peer, keep });
+      return await node.call('copy', { repo, base, expected, peer: peer.peer, keep }, signal);
     } catch (error) {
-      if (!node.healthy) throw error;
+      if (!node.healthy || signal?.aborted || hasReason(error, 'fenced')) throw error;
       problems.set(peer.name, error);
     }
   }

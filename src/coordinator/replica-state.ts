@@ -26,9 +26,10 @@ export async function classify(
   report: Report | undefined,
 ): Promise<ReplicaState> {
   if (!report) return 'offline';
-  if (await vetting.findsAhead(record, node, report)) return 'diverged';
+  if (await vetting.findsAhead(record, node, report.generation)) return 'diverged';
   if (matches(report, record)) return 'current';
   if (report.condition !== 'intact') return report.condition === 'missing' ? 'missing' : 'diverged';
+  if (report.generation < record.forkedAt) return 'diverged';
   const decided = report.generation === record.generation ? record : await store.roundAt(record.id, report.generation);
   if (decided && decided.checksum !== report.checksum) return 'diverged';
   return report.generation > record.generation ? 'current' : 'behind';

@@ -3,7 +3,7 @@ import { abortable, deferred } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import { refToText } from '../git/ref-name.js';
 import type { Subtransaction, Verdict } from '../refs/subtransaction.js';
-import type { Ballot, Base } from '../rpc/contract.js';
+import type { Ballot, Base, Proposal } from '../rpc/contract.js';
 import { type Transaction, VotingError } from '../voting/index.js';
 import { describeProblems, type Problems } from './cluster.js';
 import type { Lane } from './lane.js';
@@ -19,8 +19,15 @@ export interface RoundPlan {
   base: Base;
   lanes: Lane[];
   subtransactions: Subtransaction[];
+  inline: Proposal['inline'];
   attachments: Attachment[];
   trace: Trace;
+}
+
+/** Where a replica is in the round, and since when. */
+interface Position {
+  phase: PhaseName;
+  since: number;
 }
 
 /**
@@ -48,18 +55,17 @@ export class Round {
 
   /** Phase 1. Returns the ballot that a quorum agrees on, if there is one. */
   vote(): Promise<Ballot | undefined> {
-    const { lanes, attachments, trace } = this.plan;
+    const { base, lanes, attachments, trace } = this.plan;
     const walks = lanes.map(async (lane) => {
-      const at = { phase: 'vote' as PhaseName, since: performance.now() };
+      const at: Position = { phase: 'vote', since: performance.now() };
       for (const attachment of attachments) attachment.retain();
       try {
-        await lane.run((signal) => this.#walk(lane.node, at, signal));
+        await lane.run(async (signal) => {
+          if (lane.reached <= base.generation) return this.#walk(lane.node, at, signal);
+          this.#withdraw(lane.node, at, 'a copy has taken it past this round');
+        });
       } catch (error) {
-        const result = error instanceof VotingError ? 'outvoted' : 'withdrawn';
-        trace.noteNode(at.phase, lane.node.name, at.since, result, messageOf(error));
-        this.problems.set(lane.node.name, error);
-        this.#transaction.withdraw(lane.node.name);
-        if (lanes.length - this.problems.size < trace.threshold) this.#stalled.resolve(undefined);
+        this.#withdraw(lane.node, at, error);
       } finally {
         for (const attachment of attachments) attachment.release();
       }
@@ -106,6 +112,15 @@ export class Round {
     return undefined;
   }
 
+  #withdraw({ name }: NodeLink, at: Position, why: unknown): void {
+    const { lanes, trace } = this.plan;
+    if (this.problems.has(name)) return;
+    trace.noteNode(at.phase, name, at.since, why instanceof VotingError ? 'outvoted' : 'withdrawn', messageOf(why));
+    this.problems.set(name, why);
+    this.#transaction.withdraw(name);
+    if (lanes.length - this.problems.size < trace.threshold) this.#stalled.resolve(undefined);
+  }
+
   async #await<T>(phase: PhaseName, reached: Promise<T>): Promise<T | undefined> {
     const result = await Promise.race([reached, this.#stalled.promise]);
     this.plan.trace.endPhase(phase);
@@ -113,8 +128,8 @@ export class Round {
   }
 
   /** One replica's way through the round. It throws if the replica can no longer be taken for current. */
-  async #walk(node: NodeLink, at: { phase: PhaseName; since: number }, signal: AbortSignal): Promise<void> {
-    const { repo, base, subtransactions, attachments, trace } = this.plan;
+  async #walk(node: NodeLink, at: Position, signal: AbortSignal): Promise<void> {
+    const { repo, base, subtransactions, inline, attachments, trace } = this.plan;
     const round = { repo, round: this.id };
     const givenUp = this.#givenUp.signal;
     const begin = (phase: PhaseName): void => void Object.assign(at, { phase, since: performance.now() });
@@ -129,9 +144,13 @@ export class Round {
       );
     } catch (error) {
       if (givenUp.aborted) return note('skipped');
+      if (!attachments.some((attachment) => attachment.lost)) throw error;
+      // The write is at fault, so the replica is still current unless the others get the round through.
+      this.#withdraw(node, at, error);
+      if ((await abortable(this.#fate.promise, signal)) === 'abort') return;
       throw error;
     }
-    const ballot = await node.call('vote', { ...round, base, subtransactions }, signal);
+    const ballot = await node.call('vote', { ...round, base, subtransactions, inline }, signal);
     if (ballot.digests.length !== subtransactions.length) throw new Error('it did not vote on every subtransaction');
     for (const [index, digest] of ballot.digests.entries())
       trace.explain(index, digest, () => summarize(ballot.verdicts[index]));

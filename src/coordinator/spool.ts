@@ -37,6 +37,12 @@ export class Spool {
     return this.#ended;
   }
 
+  /** All of it, if it has ended within `ms` and is small enough to be in memory. */
+  async whole(ms: number): Promise<Buffer | undefined> {
+    if (!(await this.#grew.until(() => this.#ended || this.#file !== undefined, ms)) || this.#file) return undefined;
+    return this.filled.then(() => this.#start, ignore) as Promise<Buffer | undefined>;
+  }
+
   /** Throws what the source threw. */
   async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {

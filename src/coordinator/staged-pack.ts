@@ -63,7 +63,7 @@ export class StagedPack implements Attachment {
       try {
         const answer = await this.#start(node, this.record, 0).catch((error: unknown) => {
           if (!hasReason(error, 'behind')) throw error;
-          void upkeep.check(id, node);
+          void upkeep.check(id, node.name);
           return this.#start(node, this.record, CATCH_UP_MS);
         });
         if (++staged === threshold) result.resolve(answer);

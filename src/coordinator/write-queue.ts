@@ -1,5 +1,5 @@
 import { type Deferred, deferred } from '../common/async.js';
-import { ComitiaError } from '../common/errors.js';
+import { ComitiaError, type ErrorBody } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { changesSomething, type Effect, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
 import type { Answer, LogEntry } from '../store/store.js';
@@ -9,11 +9,13 @@ import type { Attachment, Outcome, Write, WriteResult } from './write.js';
 const WRITES_PER_ROUND = 1000;
 /** A write joins a round only while the round stays under this. A larger write goes alone. */
 const UPDATES_PER_ROUND = 20_000;
+/** Of inline packs, in base64. */
+const PACK_CHARACTERS_PER_ROUND = 4 * 2 ** 20;
 /** Each failure costs a whole round, so a write that keeps failing is given up. */
 const MAX_SETBACKS = 8;
 
 /** These need no other write's verdict to rest on, or need particular replicas. */
-const ALONE = new Set<Write['type']>(['create', 'rename', 'head', 'delete', 'git', 'mirror']);
+const ALONE = new Set<Write['type']>(['create', 'rename', 'head', 'delete', 'restore', 'protect', 'git', 'mirror']);
 
 export interface Waiting {
   write: Write;
@@ -23,6 +25,10 @@ export interface Waiting {
   setbacks: number;
   /** Since when it has been waiting for replicas to catch up. */
   blockedSince?: number;
+}
+
+export function waitingFor(write: Write): Waiting {
+  return { write, result: deferred(), failed: new Map(), setbacks: 0 };
 }
 
 /** A repository's waiting writes, in order of arrival. */
@@ -43,18 +49,21 @@ export class WriteQueue {
         `the repository has reached the limit of ${limit} waiting writes (--max-waiting-writes)`,
       );
     }
-    const result = deferred<WriteResult>();
-    this.#waiting.push({ write, result, failed: new Map(), setbacks: 0 });
-    return result.promise;
+    const waiting = waitingFor(write);
+    this.#waiting.push(waiting);
+    return waiting.result.promise;
   }
 
   /** The writes that go together in the next round. */
   take(): Batch {
     let count = 0;
     let updates = 0;
+    let packed = 0;
     for (const { write } of this.#waiting) {
       for (const subtransaction of write.subtransactions) updates += subtransaction.updates.length;
-      if (count > 0 && (ALONE.has(write.type) || updates > UPDATES_PER_ROUND)) break;
+      packed += write.pack?.length ?? 0;
+      if (count > 0 && (ALONE.has(write.type) || updates > UPDATES_PER_ROUND || packed > PACK_CHARACTERS_PER_ROUND))
+        break;
       if (++count === WRITES_PER_ROUND || ALONE.has(write.type)) break;
     }
     return new Batch(this.#waiting.splice(0, count));
@@ -63,6 +72,15 @@ export class WriteQueue {
   /** For another round, ahead of the writes that came later. */
   putBack(writes: Waiting[]): void {
     this.#waiting.unshift(...writes);
+  }
+
+  /** Fails each write for which `objection` has an error. */
+  dismiss(objection: (write: Write) => Error | undefined): void {
+    for (const waiting of this.#waiting.splice(0)) {
+      const error = objection(waiting.write);
+      if (error) waiting.result.reject(error);
+      else this.#waiting.push(waiting);
+    }
   }
 
   /** Fails the writes that have been blocked for `patienceMs`. */
@@ -80,10 +98,12 @@ export class WriteQueue {
 export class Batch {
   readonly subtransactions: Subtransaction[] = [];
   readonly attachments: Attachment[];
+  readonly packs: string[];
   readonly #origins: { waiting: Waiting; index: number }[] = [];
 
   constructor(readonly writes: Waiting[]) {
     this.attachments = writes.flatMap(({ write }) => write.attachment ?? []);
+    this.packs = writes.flatMap(({ write }) => write.pack ?? []);
     for (const waiting of writes) {
       for (const [index, subtransaction] of waiting.write.subtransactions.entries()) {
         if (waiting.failed.has(index)) continue;
@@ -103,7 +123,13 @@ export class Batch {
       if (!first) continue;
       const { type, actor, pushOptions, claim, known } = write;
       const updates = effects.flatMap((effect) => effect.updates);
-      entries.push({ type, actor, updates, head: first.head, name: first.name, pushOptions });
+      const { head, name, protections, replicas } = first;
+      const forwarded = write.forwarded && {
+        id: write.forwarded.id,
+        transaction: outcome.transaction,
+        refusals: own.flatMap(({ refusal }, index): [number, ErrorBody][] => (refusal ? [[index, refusal]] : [])),
+      };
+      entries.push({ type, actor, updates, head, name, protections, replicas, pushOptions, forwarded });
       if (claim) answers.push({ ...claim, outcome: { ...outcome, ...known } });
     }
     return { entries, answers };
@@ -111,7 +137,13 @@ export class Batch {
 
   answer(verdicts: Verdict[], outcome: Outcome, committedOn: string[], trace: Trace): void {
     for (const [{ write, result }, own] of this.#split(verdicts)) {
-      result.resolve({ outcome: { ...outcome, ...write.known }, verdicts: own, committedOn, trace });
+      const changed = own.some(({ effect }) => changesSomething(effect));
+      result.resolve({
+        outcome: { ...outcome, ...write.known },
+        verdicts: own,
+        committedOn: changed ? committedOn : [],
+        trace,
+      });
     }
   }
 

@@ -1,4 +1,5 @@
 import type { Actor, WriteType } from '../api/types.js';
+import type { ComitiaError } from '../common/errors.js';
 import type { Subtransaction, Verdict } from '../refs/subtransaction.js';
 import type { State } from '../rpc/contract.js';
 import type { Claim } from '../store/store.js';
@@ -9,9 +10,14 @@ import type { Trace } from './trace.js';
 export interface Attachment {
   /** Resolves once the node, which is at `state`, has them. */
   ready(node: NodeLink, state: State): Promise<unknown>;
+  /** Why no node will get them any more. */
+  readonly lost?: ComitiaError;
   retain(): void;
   release(): void;
 }
+
+/** The actor of what the cluster does by itself. */
+export const SYSTEM: Actor = { tokenId: 'system', name: 'comitia' };
 
 /** One request's changes. */
 export interface Write {
@@ -19,6 +25,10 @@ export interface Write {
   actor: Actor;
   subtransactions: Subtransaction[];
   attachment?: Attachment;
+  /** A small pack, in base64, that travels with the round. Its subtransactions name the quarantine `INLINE`. */
+  pack?: string;
+  /** From another coordinator. It may be applied in this epoch only. */
+  forwarded?: { id: string; epoch: number };
   pushOptions?: string[];
   claim?: Claim;
   /** Fields of the outcome that are known before the round. */

@@ -19,7 +19,7 @@ export interface GitCommand {
 }
 
 /** A string is sent as latin1, like the ref names in it. */
-export type GitInput = string | AsyncIterable<Buffer>;
+export type GitInput = string | Buffer | AsyncIterable<Buffer>;
 
 export interface GitExit {
   /** Null if a signal ended it. */
@@ -124,7 +124,7 @@ export function startGit({ args, gitDir, config = [], env, channel, onStderr, si
 export async function* streamGit(command: GitCommand, input: GitInput = ''): AsyncGenerator<Buffer> {
   const git = startGit(command);
   // Input that breaks off reaches Git as an early end, which Git reports.
-  if (typeof input === 'string') git.stdin.end(input, 'latin1');
+  if (typeof input === 'string' || Buffer.isBuffer(input)) git.stdin.end(input, 'latin1');
   else pipeline(input, git.stdin).catch(ignore);
   try {
     yield* git.stdout;

@@ -1,12 +1,13 @@
 import { createServer } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import { type FastifyBaseLogger, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
 import type { Logger } from 'pino';
 import { authenticateToken } from '../access/authenticate.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import { acceptTunnel } from '../rpc/tunnel.js';
 import { apiRoutes } from './api-routes.js';
 import { tokenOf } from './auth.js';
 import { sendError, toComitiaError } from './errors.js';
@@ -70,6 +71,17 @@ export async function startHttp({
   app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl));
   app.register(async (scope) => gitRoutes(scope, coordinator));
 
+  const tunnels = new Set<Socket>();
+  app.server.on('connect', (request, socket: Socket, head) => {
+    const wire = acceptTunnel(request, socket, head, {
+      id: coordinator.store.clusterId,
+      secrets: coordinator.options.secrets,
+    });
+    if (!wire) return;
+    tunnels.add(socket.on('close', () => tunnels.delete(socket)));
+    coordinator.peers.attend(wire);
+  });
+
   try {
     await app.listen(listen);
   } catch (error) {
@@ -78,7 +90,10 @@ export async function startHttp({
   const close = async (): Promise<void> => {
     // A connection that is busy now would otherwise stay open until its keep-alive ends.
     const timer = setInterval(() => app.server.closeIdleConnections(), 50);
-    await app.close();
+    const closed = app.close();
+    await coordinator.peers.forwarding.drained();
+    for (const socket of tunnels) setImmediate(() => socket.end());
+    await closed;
     clearInterval(timer);
   };
   return { address: { host: listen.host, port: (app.server.address() as AddressInfo).port }, close };

@@ -2,7 +2,7 @@ import { createReadStream } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
-import { asLines, type GitCommand, isGitRefusal, runGit, streamGit } from '../git/run.js';
+import { asLines, type GitCommand, type GitError, isGitRefusal, runGit, streamGit } from '../git/run.js';
 import type { Quarantine } from './quarantine.js';
 
 type Git = Omit<GitCommand, 'args'>;
@@ -11,18 +11,25 @@ const HEADER_BYTES = 12;
 /** Enough for a checksum of either hash. */
 const TAIL_BYTES = 32;
 const HAS_DUPLICATE = /appears twice in the pack|duplicate base/;
-const IS_OUR_FAULT = /No space left|Disk quota|Input\/output error|Out of memory/;
+const IS_OUR_FAULT = /No space left|Disk quota|Input\/output error|Out of memory|Read-only file system/;
 
 /** `--strict` checks every object, and that everything it refers to is in the pack or in the replica. */
+export function strictBut(fsckIgnore: string[]): string {
+  return `--strict=${fsckIgnore.map((id) => `${id}=ignore`).join(',')}`;
+}
+
+export function blamesThePack(error: unknown): error is GitError {
+  return isGitRefusal(error) && !IS_OUR_FAULT.test(error.exit.stderr);
+}
+
 export async function indexPack(
   quarantine: Quarantine,
   git: Git,
   fsckIgnore: string[],
   input: AsyncIterable<Buffer>,
 ): Promise<void> {
-  const strict = `--strict=${fsckIgnore.map((id) => `${id}=ignore`).join(',')}`;
   const index = async (pack: ReceivedPack): Promise<void> => {
-    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', strict];
+    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', strictBut(fsckIgnore)];
     await runGit({ ...git, args }, pack.read());
     if (pack.objectCount > 0) quarantine.content = 'closed';
   };
@@ -38,7 +45,7 @@ export async function indexPack(
       await index(new ReceivedPack(streamGit({ ...git, args: ['pack-objects', '--stdout', '-q'] }, objects)));
     });
   } catch (error) {
-    if (!isGitRefusal(error) || IS_OUR_FAULT.test(error.exit.stderr)) throw error;
+    if (!blamesThePack(error)) throw error;
     const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.slice(0, 5) ?? [error.message];
     throw new ComitiaError('invalid', `the pack is refused: ${said.join('; ')}`, { reason: 'bad_pack' });
   }

@@ -6,7 +6,6 @@ import type { Facts } from '../refs/subtransaction.js';
 
 /** All that is needed to finish a round after a crash. */
 export interface JournalRecord {
-  round: string;
   epoch: number;
   sequence: number;
   facts: Facts;
@@ -125,9 +124,10 @@ export class Journal {
   }
 
   /** The repositories that have a committed round, in order. */
-  async holdings(after: string, limit: number): Promise<string[]> {
-    const held = this.#db.selectFrom('records').select('repo').distinct().where('committed', '=', 1);
-    return (await held.where('repo', '>', after).orderBy('repo').limit(limit).execute()).map((row) => row.repo);
+  holdings(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
+    const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');
+    const columns = held.select(({ fn }) => ['repo' as const, fn.max('generation').as('generation')]);
+    return columns.orderBy('repo').limit(limit).execute();
   }
 
   async fence(repo: string, epoch: number): Promise<void> {

@@ -1,11 +1,12 @@
 import { mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { untilAborted } from '../common/async.js';
+import { Semaphore, untilAborted } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { asLines, runGit } from '../git/run.js';
 import type { ObjectKind } from '../refs/judge.js';
 import { LOOK_UP, parseFound, typesOf } from './objects.js';
 import type { Replica } from './replica.js';
+import { borrowing } from './scratch.js';
 
 /** A write's new objects, kept out of the replica until a quorum has accepted the write. */
 export class Quarantine {
@@ -16,6 +17,8 @@ export class Quarantine {
    * accepted refs reach are known to be complete.
    */
   content: 'nothing' | 'closed' | 'mixed' = 'nothing';
+  /** Held while objects move in, since a folder that is being removed would pass for one with fewer objects. */
+  readonly inUse = new Semaphore();
   /** The links were checked against this copy of the repository, and mean nothing for another. */
   readonly #stamp: string | undefined;
 
@@ -48,16 +51,20 @@ export class Quarantine {
   }
 
   /** Moves in, synced, the objects of the accepted values. Those that only refused refs reach stay behind. */
-  async moveIn(accepted: ReadonlySet<string>): Promise<void> {
+  moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
+    return this.inUse.run(() => this.#moveIn(accepted, noneRefused));
+  }
+
+  async #moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
     if (this.content === 'nothing' || accepted.size === 0) return;
-    if (this.content === 'closed' && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
+    if (this.content === 'closed' && noneRefused && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
       await this.replica.objects.admit(this.packFolder);
       return;
     }
     const folder = join(this.gitDir, 'accepted');
     await mkdir(folder, { recursive: true });
     const present = Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
-    const env = { GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(this.replica.path, 'objects')) };
+    const env = borrowing([this.replica.path]);
     const args = [
       'pack-objects',
       '--revs',
@@ -84,6 +91,7 @@ export class Quarantines {
       await untilAborted(signal);
     } finally {
       if (this.#offered.get(id) === quarantine) this.#offered.delete(id);
+      await quarantine.inUse.run(async () => {});
     }
   }
 

@@ -1,17 +1,14 @@
-import { statSync } from 'node:fs';
-import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { Condition, Semaphore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { RefName } from '../git/ref-name.js';
-import { isGitRefusal } from '../git/run.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../refs/ref-table.js';
 import type { Facts } from '../refs/subtransaction.js';
 import type { Report, State } from '../rpc/contract.js';
+import type { Folder } from './folder.js';
 import type { Journal, JournalRecord } from './journal.js';
-import { clearLocks, layOutReplica, readHead, readRefs } from './layout.js';
-import { Objects } from './objects.js';
-import { RefFiles } from './ref-files.js';
+import type { Objects } from './objects.js';
+import type { RefFiles } from './ref-files.js';
 
 /** The round that has the repository's lock. Only a voted one may be given up without word of its fate. */
 export type HeldRound =
@@ -21,18 +18,13 @@ export type HeldRound =
       record: JournalRecord;
       moveObjectsIn(): Promise<void>;
       blame(gitSaid: string): number;
+      release(): void;
     }
   | { phase: 'precommitted'; since: number; record: JournalRecord };
 
 export function reportOf(condition: Report['condition'], facts: Facts | undefined, precommitted?: number): Report {
   const { generation = 0, checksum = NO_CHECKSUM } = (condition !== 'missing' && facts) || {};
   return { condition, generation, checksum, precommitted };
-}
-
-/** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */
-export function stampOf(path: string): string | undefined {
-  const stats = statSync(join(path, 'config'), { throwIfNoEntry: false });
-  return stats && `${stats.ino}:${stats.ctimeMs}`;
 }
 
 /**
@@ -46,11 +38,15 @@ export class Replica {
   /** The highest that this node has seen. */
   epoch = 0;
   round?: HeldRound;
-  lastCommitted?: string;
+  /** The reads and stages under way. */
+  readers = 0;
   /** Of the folder that was loaded. */
   stamp?: string;
   hasUnsyncedRefs = false;
   readonly advanced = new Condition();
+  /** Held by whatever rewrites packs, and by whatever must not see them change. */
+  readonly housekeeping = new Semaphore();
+  readonly path: string;
   readonly files: RefFiles;
   readonly objects: Objects;
   readonly #lock = new Semaphore();
@@ -58,16 +54,17 @@ export class Replica {
 
   constructor(
     readonly id: string,
-    readonly path: string,
+    readonly folder: Folder,
     readonly journal: Journal,
     readonly logger: Logger,
   ) {
-    this.files = new RefFiles(path);
-    this.objects = new Objects(path);
+    this.path = folder.path;
+    this.files = folder.files;
+    this.objects = folder.objects;
   }
 
   get isLoaded(): boolean {
-    return this.#loaded && this.stamp === stampOf(this.path);
+    return this.#loaded && this.stamp === this.folder.stamp();
   }
 
   /** A failure that nobody foresaw may have left memory and disk apart, so the replica is then loaded again. */
@@ -113,23 +110,23 @@ export class Replica {
   /** Recovers from whatever a crash left, and takes the state from the disk alone. */
   async load(): Promise<void> {
     this.#loaded = false;
-    await this.close();
+    await this.folder.close();
     const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
-    const stamp = stampOf(this.path);
+    const stamp = this.folder.stamp();
     let found: { refs: Map<RefName, string>; checksum: string } | undefined;
     if (stamp) {
-      await clearLocks(this.path);
+      await this.folder.clearLocks();
       if (facts && unsynced.length > 0) await this.#replay(unsynced, facts);
       found = await this.#readDisk();
     }
-    const intact = facts !== undefined && found?.checksum === facts.checksum;
+    const intact = facts !== undefined && found?.checksum === facts.checksum && !(await this.folder.isCondemned());
     if (intact && unsynced.length > 0) await this.journal.checkpoint(this.id, facts.generation);
 
     this.condition = intact ? 'intact' : !stamp || (!facts && found?.refs.size === 0) ? 'missing' : 'damaged';
     this.facts = facts;
     this.refs = new RefTable(intact ? found?.refs : []);
     this.epoch = epoch;
-    this.round = precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted };
+    this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted });
     this.stamp = stamp;
     this.hasUnsyncedRefs = false;
     this.#loaded = true;
@@ -139,9 +136,15 @@ export class Replica {
   }
 
   /** Makes the empty repository of a replica that is missing. */
-  async layOut({ objectFormat, head }: Facts): Promise<void> {
-    await layOutReplica(this.path, this.id, objectFormat, head);
-    this.stamp = stampOf(this.path);
+  async layOut(facts: Facts): Promise<void> {
+    await this.folder.layOut(facts);
+    this.stamp = this.folder.stamp();
+  }
+
+  /** Ends the round that is held, and holds `next` in its place. */
+  hold(next: HeldRound | undefined): void {
+    if (this.round?.phase === 'voted') this.round.release();
+    this.round = next;
   }
 
   /** Notices refs that were changed behind the node's back. */
@@ -151,8 +154,8 @@ export class Replica {
   }
 
   /** Writes the refs of a record that the journal has as committed, and then shows them to readers. */
-  async apply({ round, facts, changes }: JournalRecord): Promise<void> {
-    this.round = undefined;
+  async apply({ facts, changes }: JournalRecord): Promise<void> {
+    this.hold(undefined);
     try {
       await this.files.commit(this.refs, changes);
       if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
@@ -166,7 +169,6 @@ export class Replica {
       await this.load();
       this.intactFacts();
     }
-    this.lastCommitted = round;
   }
 
   /** Syncs the refs, so that the journal can drop their records. */
@@ -175,11 +177,6 @@ export class Replica {
     await this.files.sync(this.refs);
     await this.journal.checkpoint(this.id, this.facts.generation);
     this.hasUnsyncedRefs = false;
-  }
-
-  /** Ends the replica's Git processes. They start again when needed. */
-  async close(): Promise<void> {
-    await Promise.all([this.files.close(), this.objects.close()]);
   }
 
   /** Sets the records' values, whatever the files hold. */
@@ -191,15 +188,8 @@ export class Replica {
     if (found) await this.files.rewrite(applyChanges(found.refs, changes));
   }
 
-  /** Nothing, if Git finds the repository broken. */
   async #readDisk(): Promise<{ refs: Map<RefName, string>; checksum: string } | undefined> {
-    try {
-      const refs = await readRefs({ gitDir: this.path });
-      return { refs, checksum: checksumOf(refs, (await readHead(this.path)) ?? '') };
-    } catch (error) {
-      if (!isGitRefusal(error)) throw error;
-      this.logger.warn({ repo: this.id }, error.message);
-      return undefined;
-    }
+    const found = await this.folder.read();
+    return found && { refs: found.refs, checksum: checksumOf(found.refs, found.head) };
   }
 }

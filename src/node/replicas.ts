@@ -1,9 +1,9 @@
-import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { ComitiaError } from '../common/errors.js';
-import { type Report, replicaPath } from '../rpc/contract.js';
+import type { Report } from '../rpc/contract.js';
+import type { Folder } from './folder.js';
 import type { Journal } from './journal.js';
-import { Replica, reportOf, stampOf } from './replica.js';
+import { Replica, reportOf } from './replica.js';
 
 /** Each open replica holds its refs in memory, and up to three Git processes. */
 const OPEN_REPLICAS = 128;
@@ -21,7 +21,7 @@ export class Replicas {
   readonly #open = new Map<string, Entry>();
 
   constructor(
-    readonly dir: string,
+    readonly folderOf: (repo: string) => Folder,
     readonly journal: Journal,
     readonly logger: Logger,
   ) {}
@@ -29,7 +29,7 @@ export class Replicas {
   /** The replica stays open while `task` runs. */
   async use<T>(repo: string, task: (replica: Replica) => Promise<T>): Promise<T> {
     const entry = this.#open.get(repo) ?? {
-      replica: new Replica(repo, this.#pathOf(repo), this.journal, this.logger),
+      replica: new Replica(repo, this.#folder(repo), this.journal, this.logger),
       users: 0,
       lastUsed: 0,
     };
@@ -58,7 +58,7 @@ export class Replicas {
       const { facts, precommitted } = summaries.get(repo) ?? {};
       const isDamaged = this.#open.get(repo)?.replica.condition === 'damaged';
       return reportOf(
-        isDamaged ? 'damaged' : facts && stampOf(this.#pathOf(repo)) ? 'intact' : 'missing',
+        isDamaged ? 'damaged' : facts && this.#folder(repo).stamp() ? 'intact' : 'missing',
         facts,
         precommitted,
       );
@@ -71,12 +71,12 @@ export class Replicas {
       if (users > 0 || replica.round || replica.hasUnsyncedRefs) continue;
       if (this.#open.size <= OPEN_REPLICAS && performance.now() - lastUsed < IDLE_MS) continue;
       this.#open.delete(repo);
-      await replica.close();
+      await replica.folder.close();
     }
   }
 
-  #pathOf(repo: string): string {
+  #folder(repo: string): Folder {
     if (!/^[0-9a-f]{32}$/.test(repo)) throw new ComitiaError('invalid', 'not a repository ID');
-    return join(this.dir, replicaPath(repo));
+    return this.folderOf(repo);
   }
 }

@@ -56,23 +56,9 @@ export class Scratch {
     }
   }
 
-  withRepository<T>(
-    { objectFormat, borrows, head, refs }: ScratchOptions,
-    task: (gitDir: string) => Promise<T>,
-  ): Promise<T> {
+  withRepository<T>(options: ScratchOptions, task: (gitDir: string) => Promise<T>): Promise<T> {
     return this.withPath(async (gitDir) => {
-      await mkdir(join(gitDir, 'objects/info'), { recursive: true });
-      await all([
-        mkdir(join(gitDir, 'objects/pack')),
-        mkdir(join(gitDir, 'refs')),
-        writeFile(join(gitDir, 'config'), configText(objectFormat)),
-        writeFile(join(gitDir, 'HEAD'), headText(head ?? 'refs/heads/main'), 'latin1'),
-        writeFile(
-          join(gitDir, 'objects/info/alternates'),
-          borrows.map((other) => `${join(other, 'objects')}\n`).join(''),
-        ),
-        refs && writeFile(join(gitDir, 'packed-refs'), packedRefsText(refs), 'latin1'),
-      ]);
+      await layOutScratch(gitDir, options);
       return task(gitDir);
     });
   }
@@ -82,6 +68,28 @@ export class Scratch {
       this.logger.warn({ err: error, path }, 'could not remove a quarantine');
     });
   }
+}
+
+export async function layOutScratch(
+  gitDir: string,
+  { objectFormat, borrows, head, refs }: ScratchOptions,
+): Promise<void> {
+  await mkdir(join(gitDir, 'objects/info'), { recursive: true });
+  await all([
+    mkdir(join(gitDir, 'objects/pack')),
+    mkdir(join(gitDir, 'refs')),
+    writeFile(join(gitDir, 'config'), configText(objectFormat)),
+    writeFile(join(gitDir, 'HEAD'), headText(head ?? 'refs/heads/main'), 'latin1'),
+    writeFile(join(gitDir, 'objects/info/alternates'), borrows.map((other) => `${join(other, 'objects')}\n`).join('')),
+    refs && writeFile(join(gitDir, 'packed-refs'), packedRefsText(refs), 'latin1'),
+  ]);
+}
+
+/** The variable that lets Git see these repositories' objects too. */
+export function borrowing(gitDirs: string[]): { GIT_ALTERNATE_OBJECT_DIRECTORIES: string } {
+  return {
+    GIT_ALTERNATE_OBJECT_DIRECTORIES: gitDirs.map((gitDir) => JSON.stringify(join(gitDir, 'objects'))).join(':'),
+  };
 }
 
 /** Fails only once every step has ended, so that none is still writing while the folder is removed. */

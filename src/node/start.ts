@@ -11,20 +11,28 @@ import { VERSION } from '../common/version.js';
 import { checkGitVersion } from '../git/run.js';
 import type { CallHandlers, StreamHandlers } from '../rpc/contract.js';
 import { createRpcServer } from '../rpc/server.js';
+import { PROTOCOL_VERSION } from '../rpc/wire.js';
+import { Arrivals } from './arrivals.js';
 import { command } from './command.js';
 import { contentCalls, contentStreams } from './content/handlers.js';
+import { DiskWatch } from './disk-watch.js';
 import { download } from './download.js';
 import { ifAbsent } from './files.js';
+import { Folder } from './folder.js';
 import { Journal } from './journal.js';
+import { protocolCalls } from './protocol-calls.js';
 import { Quarantines } from './quarantine.js';
 import { listRefs, resolve, searchRefs, uploadPack } from './reads.js';
-import { copy, setAside, snapshot } from './repair.js';
+import { Replacements } from './replacements.js';
 import { Replicas } from './replicas.js';
 import { Scratch } from './scratch.js';
 import type { Services } from './services.js';
 import { stage } from './stage.js';
 import { TransactionManager } from './transaction-manager.js';
+import { snapshot, Transfers } from './transfers.js';
+import { Trays } from './trays.js';
 import { Upkeep } from './upkeep.js';
+import { verify } from './verify.js';
 
 export interface NodeOptions {
   name: string;
@@ -35,6 +43,10 @@ export interface NodeOptions {
   tls: Tls;
   gitProcesses: number;
   gitQueue: number;
+  /** Nodes that can fail together name the same zone. */
+  zone: string | undefined;
+  /** With less free space, the node takes part in no write. */
+  minFreeBytes: number;
   logger: Logger;
 }
 
@@ -46,7 +58,7 @@ export interface RunningNode extends Listener {
 const UPKEEP_MS = 1000;
 
 export async function startNode(options: NodeOptions): Promise<RunningNode> {
-  const { name, secrets, tls, logger } = options;
+  const { name, zone, secrets, tls, logger } = options;
   const dir = resolvePath(options.dir);
   const gitVersion = await checkGitVersion();
   if (!(await stat(dir).catch(ifAbsent))?.isDirectory()) {
@@ -56,28 +68,45 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const journal = await Journal.open(journalPath, name);
   const journalInode = (await stat(journalPath)).ino;
 
-  const replicas = new Replicas(dir, journal, logger);
+  const replicas = new Replicas((repo) => new Folder(dir, repo, logger), journal, logger);
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
   const upkeep = new Upkeep(replicas, scratch, logger);
-  const transactions = new TransactionManager(replicas, journal, quarantines, upkeep, await journal.unresolved());
+  const intake = { quarantines, trays: new Trays(dir), upkeep, logger };
+  const disk = new DiskWatch(dir, options.minFreeBytes, logger);
+  const transactions = new TransactionManager(
+    replicas,
+    journal,
+    (...round) => new Arrivals(intake, ...round),
+    await journal.unresolved(),
+  );
   const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secrets, tls });
   const node: Services = { dir, journal, replicas, transactions, quarantines, scratch, upkeep, membership, logger };
-  await scratch.clear();
+  await Promise.all([scratch.clear(), intake.trays.clear(), disk.check()]);
+
+  let stopping = false;
+  const constants = { version: VERSION, protocol: PROTOCOL_VERSION, gitVersion, incarnation: randomUUID(), zone };
+  const ping: CallHandlers['ping'] = async () => ({
+    ...{ ...constants, ...disk.status, stopping },
+    ...{ clusterId: journal.clusterId, unresolved: transactions.unresolved() },
+  });
 
   const admit = async (cluster: string, meant: string): Promise<void> => {
     if (meant !== encodeURIComponent(name))
       throw new ComitiaError('unavailable', `it is the node ${name}`, { reason: 'foreign' });
-    await journal.join(cluster);
+    if (cluster !== '') await journal.join(cluster);
   };
   const server = createRpcServer({
-    calls: callsOf(node, gitVersion),
+    calls: { ...callsOf(node), ping },
     streams: streamsOf(node),
     secrets,
     admit,
-    logger,
+    onFailure(method, error) {
+      logger.error({ err: error, method }, 'call failed');
+      disk.doubt();
+    },
   });
-  const address = await bindGrpc(server, options.listen, tls).catch(async (error: unknown) => {
+  const address = await bindGrpc(server.grpc, options.listen, tls).catch(async (error: unknown) => {
     await journal.close();
     throw error;
   });
@@ -90,6 +119,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   everySecond('merging packs', () => upkeep.mergePacks(routines.signal));
   everySecond('closing replicas', () => replicas.trim());
   everySecond('expiring votes', () => transactions.expireVotes());
+  everySecond('watching the disk', () => disk.check());
   everySecond('watching the journal', async () => {
     // SQLite would go on writing to a file that has been deleted.
     if ((await stat(journalPath).catch(ifAbsent))?.ino === journalInode) return;
@@ -97,34 +127,25 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   });
 
   const close = async (): Promise<void> => {
-    await new Promise((done) => server.tryShutdown(done));
+    stopping = true;
+    await server.close();
     await routines.stop();
     await upkeep.checkpoint();
-    await Promise.all(replicas.open().map((replica) => replica.close()));
+    await Promise.all(replicas.open().map((replica) => replica.folder.close()));
     await journal.close();
   };
   return { address, close, failed: failed.promise };
 }
 
-function callsOf(node: Services, gitVersion: string): CallHandlers {
-  const { transactions } = node;
-  const incarnation = randomUUID();
-  const done = (): null => null;
+function callsOf(node: Services): Omit<CallHandlers, 'ping'> {
+  const { transactions, logger } = node;
   return {
+    ...protocolCalls(transactions, new Replacements(transactions, new Transfers(node), logger)),
     ...contentCalls(node),
-    ping: async () => ({ version: VERSION, gitVersion, incarnation, unresolved: transactions.unresolved() }),
-    inventory: ({ repos }) => node.replicas.inventory(repos),
-    inspect: ({ repo, state }) => transactions.inspect(repo, state),
-    settle: ({ repo, base }) => transactions.settle(repo, base),
-    vote: (request) => transactions.vote(request),
-    precommit: ({ repo, round }) => transactions.precommit(repo, round).then(done),
-    commit: ({ repo, round }) => transactions.commit(repo, round).then(done),
-    abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
     listRefs: (request, signal) => listRefs(node, request, signal),
     searchRefs: (request, signal) => searchRefs(node, request, signal),
     resolve: (request, signal) => resolve(node, request, signal),
-    setAside: (request) => setAside(node, request),
-    copy: (request, signal) => copy(node, request, signal),
+    verify: (request, signal) => verify(node, request, signal),
   };
 }
 

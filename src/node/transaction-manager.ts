@@ -1,25 +1,19 @@
-import { hash } from 'node:crypto';
-import { setImmediate as breathe } from 'node:timers/promises';
 import { ComitiaError } from '../common/errors.js';
-import { isZeroOid } from '../git/object-id.js';
 import { refToText } from '../git/ref-name.js';
 import { isGitRefusal } from '../git/run.js';
-import { factsBeforeCreation, Judge, type ObjectLookup } from '../refs/judge.js';
-import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
-import type { Ballot, Base, Calls, Read, Report, State } from '../rpc/contract.js';
+import { factsBeforeCreation, Judge } from '../refs/judge.js';
+import { changesSomething } from '../refs/subtransaction.js';
+import type { Ballot, Base, Proposal, Read, Report, State } from '../rpc/contract.js';
+import type { Arrivals } from './arrivals.js';
+import { fillBallot } from './ballot.js';
 import type { Journal } from './journal.js';
-import { typesOf } from './objects.js';
-import type { Quarantines } from './quarantine.js';
 import type { Replica } from './replica.js';
 import type { Replicas } from './replicas.js';
-import type { Upkeep } from './upkeep.js';
 
 /** A voted round has promised nothing, so giving it up is always safe. */
 const VOTE_TIMEOUT_MS = 60_000;
 const REPORT_AFTER_MS = 1000;
 const MAX_REPORTED = 100;
-/** A long round lets health checks through after this many subtransactions. */
-const JUDGED_AT_ONCE = 2000;
 
 /**
  * A node's side of the three phases. A round locks its repository from the vote until it is committed or aborted.
@@ -32,46 +26,41 @@ export class TransactionManager {
   constructor(
     readonly replicas: Replicas,
     readonly journal: Journal,
-    readonly quarantines: Quarantines,
-    readonly upkeep: Upkeep,
+    readonly arrivalsOf: (replica: Replica, proposal: Proposal) => Arrivals,
     inherited: string[],
   ) {
     this.#inherited = new Set(inherited);
   }
 
   /** Phase 1. Judges the subtransactions and locks the repository. It writes nothing of the round. */
-  vote({ repo, round, base, subtransactions }: Calls['vote']['request']): Promise<Ballot> {
+  vote(proposal: Proposal): Promise<Ballot> {
+    const { repo, round, base, subtransactions } = proposal;
     return this.replicas.locked(repo, async (replica) => {
       await this.#follow(replica, base);
       if (!replica.isAt(base)) throw replica.behind(base);
       if (replica.round) throw fenced(replica);
       const created = subtransactions[0]?.create;
       const judge = new Judge(replica.refs, created ? factsBeforeCreation(created) : replica.intactFacts());
-      const lookUp = await this.#lookUpObjects(replica, judge, subtransactions);
-      const verdicts: Verdict[] = [];
-      const digests: string[] = [];
-      for (const subtransaction of subtransactions) {
-        const verdict = judge.judge(subtransaction, lookUp);
-        verdicts.push(verdict);
-        // A refusal's wording may differ between releases, and its meaning may not.
-        const meaning = verdict.refusal ? { ...verdict.refusal, message: undefined } : verdict.effect;
-        digests.push(hash('sha256', JSON.stringify([meaning, judge.checksum])).slice(0, 32));
-        if (verdicts.length % JUDGED_AT_ONCE === 0) await breathe();
+      const arrivals = this.arrivalsOf(replica, proposal);
+      try {
+        const { verdicts, digests } = await fillBallot(judge, subtransactions, arrivals);
+        if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
+        const record = { epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
+        replica.hold({
+          phase: 'voted',
+          since: performance.now(),
+          record,
+          moveObjectsIn: () => arrivals.moveIn(verdicts),
+          release: () => arrivals.release(),
+          blame: (gitSaid) =>
+            verdicts.findIndex(({ effect }) =>
+              effect?.updates.some(({ ref }) => gitSaid.includes(`'${refToText(ref)}'`)),
+            ),
+        });
+        return { verdicts, digests, facts: record.facts };
+      } finally {
+        if (!replica.round) arrivals.release();
       }
-      if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
-
-      const record = { round, epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
-      replica.round = {
-        phase: 'voted',
-        since: performance.now(),
-        record,
-        moveObjectsIn: () => this.#moveObjectsIn(replica, subtransactions, verdicts),
-        blame: (gitSaid) =>
-          verdicts.findIndex(({ effect }) =>
-            effect?.updates.some(({ ref }) => gitSaid.includes(`'${refToText(ref)}'`)),
-          ),
-      };
-      return { verdicts, digests, facts: record.facts };
     });
   }
 
@@ -79,7 +68,7 @@ export class TransactionManager {
   precommit(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       const { round } = replica;
-      if (round?.record.round !== id) throw notHeld();
+      if (round?.record.facts.round !== id) throw notHeld();
       if (round.phase === 'precommitted') return;
       const { facts, changes } = round.record;
       if (facts.generation === 1) await replica.layOut(facts);
@@ -91,7 +80,7 @@ export class TransactionManager {
         throw new ComitiaError('unavailable', (error as Error).message, { reason: 'objection', subtransaction });
       });
       await this.journal.precommit(repo, round.record);
-      replica.round = { phase: 'precommitted', since: performance.now(), record: round.record };
+      replica.hold({ phase: 'precommitted', since: performance.now(), record: round.record });
     });
   }
 
@@ -99,14 +88,14 @@ export class TransactionManager {
   commit(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       await this.#commitIfHeld(replica, id);
-      if (replica.lastCommitted !== id) throw notHeld();
+      if (replica.condition !== 'intact' || replica.facts?.round !== id) throw notHeld();
     });
   }
 
   /** Only for a round that can never be decided. */
   abort(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
-      if (replica.round?.record.round === id) await this.#abort(replica);
+      if (replica.round?.record.facts.round === id) await this.#abort(replica);
     });
   }
 
@@ -130,12 +119,17 @@ export class TransactionManager {
   read<T>({ repo, state, waitMs }: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
     return this.replicas.use(repo, async (replica) => {
       if (state.generation === 0) return task(replica);
-      if (!replica.isLoaded || replica.round?.record.round === state.round) {
+      if (!replica.isLoaded || replica.round?.record.facts.round === state.round) {
         await replica.locked(() => this.#learn(replica, state));
       }
       await replica.advanced.until(() => replica.intactFacts().generation >= state.generation, waitMs, signal);
       if (replica.intactFacts().generation <= state.generation && !replica.isAt(state)) throw replica.behind(state);
-      return task(replica);
+      replica.readers++;
+      try {
+        return await task(replica);
+      } finally {
+        replica.readers--;
+      }
     });
   }
 
@@ -169,7 +163,7 @@ export class TransactionManager {
     this.#inherited.delete(replica.id);
     await this.#commitIfHeld(replica, state.round);
     const held = replica.round?.record;
-    if (held?.facts.generation === state.generation && held.round !== state.round) await this.#abort(replica);
+    if (held?.facts.generation === state.generation && held.facts.round !== state.round) await this.#abort(replica);
   }
 
   /** A round from before the base's generation stays: it may have been decided, and a copy will supersede it. */
@@ -183,7 +177,7 @@ export class TransactionManager {
 
   /** The journal hears first, so Git's files never hold a value that was not decided. */
   async #commitIfHeld(replica: Replica, id: string): Promise<void> {
-    if (replica.round?.phase !== 'precommitted' || replica.round.record.round !== id) return;
+    if (replica.round?.phase !== 'precommitted' || replica.round.record.facts.round !== id) return;
     const { record } = replica.round;
     const isCreation = record.facts.generation === 1 && replica.stamp !== undefined;
     if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
@@ -196,31 +190,7 @@ export class TransactionManager {
       await replica.files.close();
       await this.journal.abort(replica.id);
     }
-    replica.round = undefined;
-  }
-
-  async #lookUpObjects(replica: Replica, judge: Judge, subtransactions: Subtransaction[]): Promise<ObjectLookup> {
-    const staged: ObjectLookup = (oid, id) => (id ? this.quarantines.get(id, replica).kinds.get(oid) : undefined);
-    const wanted = new Set<string>();
-    for (const { updates, quarantine } of subtransactions) {
-      for (const update of updates) {
-        for (const oid of judge.candidates(update.new)) if (!staged(oid, quarantine)) wanted.add(oid);
-      }
-    }
-    const present = typesOf(await replica.objects.find([...wanted]));
-    return (oid, id) => present.get(oid) ?? staged(oid, id);
-  }
-
-  async #moveObjectsIn(replica: Replica, subtransactions: Subtransaction[], verdicts: Verdict[]): Promise<void> {
-    const accepted = new Map<string, Set<string>>();
-    for (const [index, { quarantine }] of subtransactions.entries()) {
-      if (!quarantine) continue;
-      const tips = accepted.get(quarantine) ?? new Set();
-      for (const update of verdicts[index]?.effect?.updates ?? []) if (!isZeroOid(update.new)) tips.add(update.new);
-      accepted.set(quarantine, tips);
-    }
-    for (const [id, tips] of accepted) await this.quarantines.get(id, replica).moveIn(tips);
-    if (accepted.size > 0) this.upkeep.notePacks(replica.id);
+    replica.hold(undefined);
   }
 }
 

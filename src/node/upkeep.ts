@@ -33,7 +33,9 @@ export class Upkeep {
     for (const repo of [...this.#grown]) {
       if (signal.aborted) return;
       this.#grown.delete(repo);
-      await this.replicas.use(repo, (replica) => this.#merge(replica, signal)).catch(this.#warn(repo, signal));
+      await this.replicas
+        .use(repo, (replica) => replica.housekeeping.run(() => this.#merge(replica, signal), signal))
+        .catch(this.#warn(repo, signal));
     }
   }
 

@@ -4,18 +4,23 @@ import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Spool } from '../coordinator/spool.js';
 import { StagedPack } from '../coordinator/staged-pack.js';
+import type { Write } from '../coordinator/write.js';
 import { isZeroOid } from '../git/object-id.js';
+import { isWholePack } from '../git/pack.js';
 import type { PushCommand, PushRequest } from '../git/receive-pack.js';
 import { BRANCH_PREFIX, isHidden, type RefName, refNameError } from '../git/ref-name.js';
 import { factsBeforeCreation, Judge } from '../refs/judge.js';
 import { RefTable } from '../refs/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
-import type { Staged } from '../rpc/contract.js';
+import { INLINE, type Staged } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { askedAs, findRepository } from './names.js';
 import type { Push } from './push.js';
 import { checkNames } from './refs.js';
 import { createPlanned, planRepository } from './repositories.js';
+
+/** A pack that is slower to arrive is staged while it does. Not every client ends its input after the pack. */
+const SMALL_PACK_WAIT_MS = 50;
 
 /** For each command: why it was not applied, or nothing if it was. */
 type Refusals = (string | undefined)[];
@@ -46,13 +51,33 @@ export async function applyPush(
     return faults.map((fault) => fault ?? verdicts[atomic ? 0 : position++]?.refusal?.message);
   };
 
+  const groups = atomic ? [valid] : valid.map((command) => [command]);
+  const subtransactionsIn = (quarantine: string | undefined): Subtransaction[] =>
+    groups.map((updates) => ({ updates, quarantine, push: true }));
+  const submit = async (objects: Pick<Write, 'subtransactions' | 'attachment' | 'pack'>): Promise<Verdict[]> => {
+    push.signal.throwIfAborted();
+    const pushOptions = request.options.length > 0 ? request.options : undefined;
+    const write = { type: 'push' as const, actor: push.actor, pushOptions, ...objects };
+    const { verdicts, outcome, committedOn } = await coordinator.submit(record, write);
+    const { generation, transaction } = outcome;
+    if (committedOn.length > 0) {
+      progress(`Generation ${generation} is committed on ${committedOn.join(', ')} (transaction ${transaction}).\n`);
+    }
+    return verdicts;
+  };
+
+  const small = found && shallow.length === 0 && firstFault === undefined && (await spool?.whole(SMALL_PACK_WAIT_MS));
+  if (small && isWholePack(small, format)) {
+    const verdicts = await submit({ subtransactions: subtransactionsIn(INLINE), pack: small.toString('base64') });
+    if (!verdicts.some(({ refusal }) => refusal?.reason === 'stage_alone')) return refusalsFrom(verdicts);
+  }
+
   const tips = [...new Set(commands.map((command) => command.new))].filter((oid) => !isZeroOid(oid));
   const pack = spool && new StagedPack(coordinator, record, spool, { tips, shallow }, progress);
   try {
     const staged = await pack?.stage(push.signal);
     push.signal.throwIfAborted();
-    const groups = atomic ? [valid] : valid.map((command) => [command]);
-    const subtransactions = groups.map((updates): Subtransaction => ({ updates, quarantine: pack?.id, push: true }));
+    const subtransactions = subtransactionsIn(pack?.id);
 
     if (!found) {
       // A push that would leave the repository empty does not create it.
@@ -76,15 +101,7 @@ export async function applyPush(
       }
     }
 
-    const pushOptions = request.options.length > 0 ? request.options : undefined;
-    const write = { type: 'push' as const, actor: push.actor, subtransactions, attachment: pack, pushOptions };
-    const { verdicts, outcome, committedOn } = await coordinator.writerOf(record).submit(write);
-    if (verdicts.some((verdict) => changesSomething(verdict.effect))) {
-      progress(
-        `Generation ${outcome.generation} is committed on ${committedOn.join(', ')} (transaction ${outcome.transaction}).\n`,
-      );
-    }
-    return refusalsFrom(verdicts);
+    return refusalsFrom(await submit({ subtransactions, attachment: pack }));
   } finally {
     pack?.release();
   }

@@ -43,18 +43,17 @@ export async function runProgram(
 ): Promise<CommandAnswer> {
   const { cluster, traces, options } = coordinator;
   const writer = coordinator.writerOf(record);
-  writer.expect(record.generation);
   await writer.gatherQuorum();
   const identity = {
     name: caller.actor.name,
     email: 'comitia@localhost',
     date: `@${Math.floor(Date.now() / 1000)} +0000`,
   };
-  const run = await writer.betweenRounds(({ base }) => {
-    const trace = traces.begin(record.id, record.replicas, cluster.threshold(record.replicas.length));
+  const run = await writer.betweenRounds(({ base, record: { replicas } }) => {
+    const trace = traces.begin(record.id, replicas, cluster.threshold(replicas.length));
     const request = { id: trace.id, repo: record.id, state: stateOf(base), program, identity };
     return new CommandRun(coordinator, writer.lanes, request, trace, pack);
-  });
+  }, true);
   const { trace } = run;
   try {
     const { updates, head, ...output } = await run.agreed;

@@ -2,7 +2,7 @@ import type { LogPage } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { entryView } from '../coordinator/events/entry-view.js';
-import { noSuchRepository } from '../coordinator/writer.js';
+import { noSuchRepository } from '../coordinator/leadership.js';
 import { askedAs, lookUpRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 

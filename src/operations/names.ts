@@ -3,7 +3,7 @@ import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { noSuchRepository } from '../coordinator/writer.js';
+import { noSuchRepository } from '../coordinator/leadership.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
 import type { RepositoryRecord } from '../store/store.js';
 
@@ -63,17 +63,19 @@ export async function reachRepository(
   return { asked, record };
 }
 
-async function readRecord({ store }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
+async function readRecord({ store, upkeep }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
   const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
   if (isId(repo) && !id) return undefined;
-  const record = await (id ? store.byId(id) : store.byName(parseName(repo)));
-  return record?.generation === 0 ? undefined : record;
+  const read = async (): Promise<RepositoryRecord | undefined> => {
+    const record = await (id ? store.byId(id) : store.byName(parseName(repo)));
+    return record?.generation === 0 || record?.purged ? undefined : record;
+  };
+  return (await read()) ?? ((await upkeep.awaitDiscovery()) ? read() : undefined);
 }
 
 export async function lookUpRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
   const record = typeof repo === 'string' ? await readRecord(coordinator, repo) : repo.record;
-  if (record) await coordinator.vetting.check(record.id, record.replicas);
-  return record;
+  return record && coordinator.vetting.check(record);
 }
 
 /** Throws unless there is such a live repository. */

@@ -40,6 +40,7 @@ export async function createPlanned(
   const { store, cluster, vetting } = coordinator;
   const { id, name, head, objectFormat, replicas } = planned;
   authorize(caller.grant, 'create', { name, asked: name });
+  await coordinator.upkeep.awaitDiscovery();
   if (await store.byName(name)) throw nameTaken(name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);

@@ -1,11 +1,12 @@
 import type { Grant } from '../access/grant.js';
 import { listInScope } from '../access/listing.js';
 import type { ReplicaView, RepositoryList, RepositoryView } from '../api/types.js';
-import { atMost, ignore } from '../common/async.js';
+import { abortable, atMost, ignore } from '../common/async.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Lane } from '../coordinator/lane.js';
+import { noSuchRepository } from '../coordinator/leadership.js';
 import { stateOf } from '../coordinator/reads.js';
 import { classify, inventory } from '../coordinator/replica-state.js';
-import { noSuchRepository } from '../coordinator/writer.js';
 import { shortBranchName } from '../git/ref-name.js';
 import { type Report, replicaPath } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -36,16 +37,10 @@ export async function describeAfterWrite(coordinator: Coordinator, id: string): 
   const record = await coordinator.store.byId(id);
   if (!record) throw noSuchRepository(`id:${id}`);
   await trailingReplicas(coordinator, id);
-  return viewOf(coordinator, record, async (node) => {
-    let reports: Report[] = [];
-    const asking = coordinator.cluster.node(node).call('inventory', { repos: [id] });
-    await atMost(
-      TRAILING_WAIT_MS,
-      asking.then((answer) => {
-        reports = answer;
-      }, ignore),
-    );
-    return reports[0];
+  return viewOf(coordinator, record, async (name) => {
+    const node = coordinator.cluster.node(name);
+    const asking = node.impatiently((signal) => node.call('inventory', { repos: [id] }, signal));
+    return (await asking.catch(ignore))?.[0];
   });
 }
 
@@ -72,7 +67,8 @@ export async function listRepositories(
 }
 
 function trailingReplicas({ writers }: Coordinator, id: string): Promise<void> {
-  return atMost(TRAILING_WAIT_MS, Promise.all(writers.get(id)?.lanes.map((lane) => lane.drained()) ?? []));
+  const drained = (lane: Lane): Promise<void> => lane.node.impatiently((signal) => abortable(lane.drained(), signal));
+  return atMost(TRAILING_WAIT_MS, Promise.allSettled(writers.get(id)?.lanes.map(drained) ?? []));
 }
 
 async function viewOf(
@@ -84,7 +80,7 @@ async function viewOf(
   const replicaOn = async (node: string): Promise<ReplicaView> => {
     const report = await reportOf(node);
     const state = await classify(coordinator, record, node, report);
-    if (state !== 'current' && state !== 'offline') void coordinator.upkeep.check(id, coordinator.cluster.node(node));
+    if (state !== 'current' && state !== 'offline') void coordinator.upkeep.check(id, node);
     const known = report?.condition === 'missing' ? undefined : report;
     return {
       node,

@@ -14,7 +14,7 @@ export async function submitAtomic(
   { grant, ...write }: Omit<Write, 'subtransactions'> & Caller,
 ): Promise<WriteResult> {
   authorizeRefs(grant, subtransaction.updates);
-  const result = await coordinator.writerOf(record).submit({ ...write, subtransactions: [subtransaction] });
+  const result = await coordinator.submit(record, { ...write, subtransactions: [subtransaction] });
   const refusal = result.verdicts[0]?.refusal;
   if (refusal) throw ComitiaError.fromBody({ ...refusal, transaction: result.outcome.transaction });
   return result;

@@ -1,12 +1,24 @@
 import { Client, type ClientDuplexStream, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
-import { abortable, ignore, onAbort } from '../common/async.js';
+import { abortable, ignore, onAbort, Shared } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { formatAddress, type Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
+import { Channel } from './channel.js';
 import type { Calls, Peer, Streams } from './contract.js';
-import { credentialOf, decode, END_OF_INPUT, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
+import {
+  CALLS,
+  credentialOf,
+  decode,
+  END_OF_INPUT,
+  encode,
+  Header,
+  methodPath,
+  PROTOCOL_VERSION,
+  TRANSPORT_OPTIONS,
+} from './wire.js';
 
 export interface Membership {
+  /** With an empty one, a node answers health checks and nothing else, and joins no cluster. */
   clusterId: string;
   /** The first is sent. It may change between two calls. */
   secrets: readonly string[];
@@ -14,6 +26,15 @@ export interface Membership {
 }
 
 export type StreamInput<M extends keyof Streams> = AsyncIterable<Streams[M]['input']> | Iterable<Streams[M]['input']>;
+
+export type Connection = Pick<RpcClient, 'call' | 'stream' | 'close'>;
+
+/** A channel, and the secret that it was opened with. */
+interface Line {
+  channel: Channel<Calls>;
+  secret: string | undefined;
+  users: Shared;
+}
 
 const HANG_UP_MS = 2000;
 const LEFT = new ComitiaError('unavailable', 'the call has ended');
@@ -24,6 +45,7 @@ export class RpcClient {
   readonly #headers = new Metadata();
   readonly #secrets: readonly string[];
   readonly #underWay = new Set<{ cancel(): void }>();
+  readonly #lines: { health?: Line; work?: Line } = {};
   #closedBecause?: string;
 
   constructor(
@@ -39,34 +61,30 @@ export class RpcClient {
       'grpc.use_local_subchannel_pool': 1,
     });
     this.#secrets = secrets;
+    this.#headers.set(Header.protocol, String(PROTOCOL_VERSION));
     this.#headers.set(Header.cluster, clusterId);
     this.#headers.set(Header.node, encodeURIComponent(peer.name));
   }
 
-  call<M extends keyof Calls>(
+  /** Health checks have a stream of their own, so that none waits behind a large message. */
+  async call<M extends keyof Calls>(
     method: M,
     request: Calls[M]['request'],
     signal?: AbortSignal,
   ): Promise<Calls[M]['response']> {
-    return new Promise((resolve, reject) => {
-      this.#checkOpen(signal);
-      const call = this.#client.makeUnaryRequest(
-        methodPath(method),
-        encode,
-        decode,
-        request,
-        this.#metadata,
-        (error, reply) => {
-          forget();
-          this.#underWay.delete(call);
-          if (error || !reply) reject(signal?.aborted ? signal.reason : this.#broken(error));
-          else if (reply.message instanceof ComitiaError) reject(reply.message);
-          else resolve(reply.message as Calls[M]['response']);
-        },
-      );
-      this.#underWay.add(call);
-      const forget = onAbort(signal, () => call.cancel());
-    });
+    this.#checkOpen(signal);
+    const kind = method === 'ping' ? 'health' : 'work';
+    let line = this.#lines[kind];
+    if (!line || line.channel.failure || line.secret !== this.#secrets[0]) {
+      line?.users.release();
+      line = this.#lines[kind] = this.#openLine();
+    }
+    line.users.retain();
+    try {
+      return await line.channel.call(method, request, signal);
+    } finally {
+      line.users.release();
+    }
   }
 
   /** Both directions have back-pressure. Leaving the loop, or an error from `input`, ends the call. */
@@ -77,12 +95,7 @@ export class RpcClient {
     signal?: AbortSignal,
   ): AsyncGenerator<Streams[M]['output']> {
     this.#checkOpen(signal);
-    const call = this.#client.makeBidiStreamRequest<unknown, { message: unknown }>(
-      methodPath(method),
-      encode,
-      decode,
-      this.#metadata,
-    );
+    const call = this.#open(method);
     const messages: AsyncIterator<{ message: unknown }> = call.iterator({ destroyOnReturn: false });
     const left = new AbortController();
     const leave = (reason?: unknown): void => {
@@ -91,8 +104,6 @@ export class RpcClient {
       forget();
       void this.#hangUp(call, messages);
     };
-    call.on('error', ignore);
-    this.#underWay.add(call);
     const pump = async (): Promise<void> => {
       call.write(request);
       for await (const message of input) await sendOn(call, message, left.signal);
@@ -122,6 +133,24 @@ export class RpcClient {
     this.#closedBecause ??= because;
     for (const call of this.#underWay) call.cancel();
     this.#client.close();
+  }
+
+  #open(method: string): ClientDuplexStream<unknown, { message: unknown }> {
+    const call = this.#client.makeBidiStreamRequest(methodPath(method), encode, decode, this.#metadata);
+    this.#underWay.add(call);
+    return call.on('error', ignore);
+  }
+
+  #openLine(): Line {
+    const call = this.#open(CALLS);
+    const channel = new Channel<Calls>((frames) => call.write(frames));
+    const close = (error: unknown): void => {
+      channel.close(error instanceof ComitiaError ? error : this.#broken(error));
+      if (this.#underWay.delete(call)) call.cancel();
+    };
+    call.on('data', ({ message }) => (message instanceof ComitiaError ? close(message) : channel.receive(message)));
+    call.on('error', close).on('end', () => close('it has hung up'));
+    return { channel, secret: this.#secrets[0], users: new Shared(() => call.end()) };
   }
 
   /**

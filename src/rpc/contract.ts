@@ -13,6 +13,7 @@ import type { RefName } from '../git/ref-name.js';
 import type { FetchOptions } from '../git/upload-pack.js';
 import type { ObjectKind } from '../refs/judge.js';
 import type { Facts, RefUpdate, Subtransaction, Verdict } from '../refs/subtransaction.js';
+import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
 
 /** A state that the store has decided, and the round that led to it. */
@@ -47,13 +48,56 @@ export interface Report {
   precommitted?: number;
 }
 
+/** What a node's journal says of a repository, for a store that has lost it. */
+export interface Testimony {
+  report: Report;
+  /** After the last committed round. */
+  facts?: Facts;
+  /** After the precommitted round, if there is one. */
+  pending?: Facts;
+  epoch: number;
+  /** What the folder holds, if Git can read it. */
+  found?: { checksum: string; head: RefName };
+}
+
+export interface Inspection {
+  /** What is wrong with the replica's objects. */
+  fault?: string;
+  /** Names the copy that was inspected. */
+  stamp: string;
+}
+
 export interface NodeStatus {
   version: string;
+  protocol: number;
+  /** Empty until a coordinator has called. */
+  clusterId: string;
+  zone?: string;
+  disk: { freeBytes: number; totalBytes: number };
+  /** Why the node cannot write. It can still be read from. */
+  writeProblem?: string;
+  /** It ends what it has begun, and takes nothing new. */
+  stopping?: boolean;
   gitVersion: string;
   /** Changes when the process restarts. */
   incarnation: string;
   /** Repositories whose precommitted round has been waiting for its decision for too long. */
   unresolved: string[];
+}
+
+/**
+ * The quarantine of a subtransaction whose pack travels with the round. A node indexes all such packs as one. If Git
+ * refuses that, those subtransactions are refused with the reason `stage_alone`, and their packs must be staged.
+ */
+export const INLINE = 'inline';
+
+export interface Proposal {
+  repo: string;
+  round: string;
+  base: Base;
+  subtransactions: Subtransaction[];
+  /** `packs` are in base64. */
+  inline?: { packs: string[]; fsckIgnore: string[] };
 }
 
 export interface Ballot {
@@ -110,12 +154,15 @@ export interface Calls extends ContentCalls {
   ping: Call<object, NodeStatus>;
   /** What the node has on record, without opening the replicas. */
   inventory: Call<{ repos: string[] }, Report[]>;
+  /** The repositories that the node has a committed round of, in the order of their IDs. */
+  holdings: Call<{ after: string; limit: number }, { repo: string; generation: number }[]>;
+  testify: Call<{ repo: string }, Testimony>;
   /** Reads the refs from disk again. */
   inspect: Call<{ repo: string; state: State }, Report>;
   /** Like `inspect`, and also fences older writers and resolves whatever round `base` tells the fate of. */
   settle: Call<{ repo: string; base: Base }, Report>;
 
-  vote: Call<{ repo: string; round: string; base: Base; subtransactions: Subtransaction[] }, Ballot>;
+  vote: Call<Proposal, Ballot>;
   precommit: RoundCall;
   commit: RoundCall;
   abort: RoundCall;
@@ -128,6 +175,14 @@ export interface Calls extends ContentCalls {
   setAside: Call<Replacement, Report>;
   /** `keep` names objects to copy although no ref may reach them. Without it, every object is copied. */
   copy: Call<Replacement & { peer: Peer; keep?: string[] }, Report>;
+  /** Takes whatever refs the folder holds for the state `facts`, which the store has decided. */
+  promote: Call<Replacement & { facts: Facts }, Report>;
+  remove: Call<Replacement, Report>;
+
+  /** Checks every pack, and that the refs reach nothing that is missing. */
+  verify: Call<Read, Inspection>;
+  /** Marks the inspected copy as damaged, so that it is replaced. */
+  condemn: Call<{ repo: string } & Inspection, null>;
 }
 
 export interface StageRequest extends Read {
@@ -202,9 +257,7 @@ export interface Streams extends ContentStreams {
   >;
 }
 
-export type CallHandlers = {
-  [M in keyof Calls]: (request: Calls[M]['request'], signal: AbortSignal) => Promise<Calls[M]['response']>;
-};
+export type CallHandlers = Handlers<Calls>;
 
 export interface Exchange<M extends keyof Streams> {
   input: AsyncIterableIterator<Streams[M]['input']>;

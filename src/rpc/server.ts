@@ -1,21 +1,30 @@
 import { PassThrough } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
 import {
   type Metadata,
   Server,
   type ServerDuplexStream,
   ServerInterceptingCall,
   type ServerInterceptor,
-  type ServerUnaryCall,
-  type sendUnaryData,
   status,
 } from '@grpc/grpc-js';
-import type { Logger } from 'pino';
-import { ignore } from '../common/async.js';
+import { atMost, Condition, ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { isAccepted } from '../common/secrets.js';
 import { sendOn } from '../common/streams.js';
-import type { CallHandlers, StreamHandlers } from './contract.js';
-import { credentialOf, decode, END_OF_INPUT, encode, Header, methodPath, TRANSPORT_OPTIONS } from './wire.js';
+import { CALLER_LEFT, Channel, type Frame, serving } from './channel.js';
+import type { CallHandlers, Calls, StreamHandlers } from './contract.js';
+import {
+  CALLS,
+  credentialOf,
+  decode,
+  END_OF_INPUT,
+  encode,
+  Header,
+  methodPath,
+  protocolRefusal,
+  TRANSPORT_OPTIONS,
+} from './wire.js';
 
 export interface RpcServerOptions {
   calls: CallHandlers;
@@ -23,69 +32,111 @@ export interface RpcServerOptions {
   secrets: readonly string[];
   /** Throws unless this is the node, and the cluster, that the caller means. */
   admit(cluster: string, node: string): Promise<void>;
-  logger: Logger;
+  /** Hears of every error that no handler foresaw. */
+  onFailure(method: string, error: unknown): void;
+}
+
+export interface RpcServer {
+  grpc: Server;
+  /** Takes no new work, lets the rounds and transfers under way end, and then hangs up. */
+  close(): Promise<void>;
 }
 
 type Box = { message: unknown };
+type Duplex = ServerDuplexStream<Box, Box>;
 
-const CALLER_LEFT = new ComitiaError('unavailable', 'the caller has left');
+/** These begin nothing new. */
+const WHILE_STOPPING = new Set(['ping', 'precommit', 'commit', 'abort']);
+const STOPPING = new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' });
+const STRANGER = 'it has another cluster secret';
+/** For the last answers to leave. */
+const HANG_UP_MS = 500;
 
-export function createRpcServer({ calls, streams, secrets, admit, logger }: RpcServerOptions): Server {
-  const server = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
-  const serialize = ({ message }: Box): Buffer => encode(message);
+export function createRpcServer({ calls, streams, secrets, admit, onFailure }: RpcServerOptions): RpcServer {
+  const grpc = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
+  const register = (method: string, handler: (call: Duplex) => void): void => {
+    grpc.register(methodPath(method), handler, ({ message }: Box) => encode(message), decode, 'bidi');
+  };
+  const dispatch = serving<Calls>(calls);
+  const channels = new Set<Duplex>();
+  const ended = new Condition();
+  let underWay = 0;
+  let stopping = false;
 
-  /** Runs a handler for as long as its caller is there, and turns what it throws into a message. */
-  async function serve(
+  async function serve<T>(
     method: string,
-    call: ServerUnaryCall<Box, Box> | ServerDuplexStream<Box, Box>,
-    handle: (signal: AbortSignal) => Promise<unknown>,
-    caller = new AbortController(),
-  ): Promise<unknown> {
-    const leave = (): void => caller.abort(CALLER_LEFT);
-    call.on('cancelled', leave);
+    { metadata }: Duplex,
+    signal: AbortSignal,
+    handle: () => Promise<T>,
+  ): Promise<T> {
+    if (stopping && !WHILE_STOPPING.has(method)) throw STOPPING;
+    underWay++;
     try {
-      await admit(header(call.metadata, Header.cluster), header(call.metadata, Header.node));
-      return await handle(caller.signal);
+      // A channel may outlive the secret that opened it.
+      if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', STRANGER);
+      const refusal = protocolRefusal(header(metadata, Header.protocol));
+      if (refusal) throw refusal;
+      const cluster = header(metadata, Header.cluster);
+      if (cluster === '' && method !== 'ping') throw new ComitiaError('invalid', 'the call names no cluster');
+      await admit(cluster, header(metadata, Header.node));
+      return await handle();
     } catch (error) {
-      if (!(error instanceof ComitiaError) && !caller.signal.aborted)
-        logger.error({ err: error, method }, 'call failed');
-      return ComitiaError.from(error);
+      if (!(error instanceof ComitiaError) && !signal.aborted) onFailure(method, error);
+      throw error;
     } finally {
-      call.off('cancelled', leave);
+      underWay--;
+      ended.notify();
     }
   }
 
-  for (const [method, handler] of Object.entries(calls)) {
-    const unary = (call: ServerUnaryCall<Box, Box>, reply: sendUnaryData<Box>): void => {
-      const handle = (signal: AbortSignal): Promise<unknown> => handler(call.request.message as never, signal);
-      void serve(method, call, handle).then((message) => reply(null, { message }));
+  register(CALLS, (call) => {
+    const channel = new Channel<object>(
+      (frames) => call.writable && call.write({ message: frames }),
+      (method, request, signal) => serve(method, call, signal, () => dispatch(method, request, signal)),
+    );
+    const close = (): void => {
+      channel.close(CALLER_LEFT);
+      channels.delete(call);
+      call.end();
     };
-    server.register(methodPath(method), unary, serialize, decode, 'unary');
-  }
+    channels.add(call);
+    call.on('data', ({ message }: Box) => channel.receive(message as Frame[]));
+    call.on('error', close).on('end', close).on('cancelled', close);
+  });
 
   for (const [method, handler] of Object.entries(streams)) {
-    const duplex = (call: ServerDuplexStream<Box, Box>): void => {
-      call.on('error', ignore);
+    register(method, (call) => {
       const caller = new AbortController();
+      const { signal } = caller;
+      call.on('error', ignore).on('cancelled', () => caller.abort(CALLER_LEFT));
       const input = inputOf(call, caller);
-      const handle = async (signal: AbortSignal): Promise<void> => {
+      const handle = async (): Promise<void> => {
         const request = await input.next();
         if (request.done) return;
         await handler(request.value, { input, signal, send: (message) => sendOn(call, { message }, signal) });
       };
-      void serve(method, call, handle, caller).then((error) => {
-        caller.abort(CALLER_LEFT);
-        if (error) call.write({ message: error });
-        call.end();
-      });
-    };
-    server.register(methodPath(method), duplex, serialize, decode, 'bidi');
+      void serve(method, call, signal, handle)
+        .catch((error: unknown) => call.write({ message: ComitiaError.from(error) }))
+        .finally(() => {
+          caller.abort(CALLER_LEFT);
+          call.end();
+        });
+    });
   }
-  return server;
+
+  const close = async (): Promise<void> => {
+    stopping = true;
+    await ended.until(() => underWay === 0, Number.POSITIVE_INFINITY);
+    await setImmediate();
+    for (const call of channels) call.end();
+    await atMost(HANG_UP_MS, new Promise((done) => grpc.tryShutdown(done)));
+    grpc.forceShutdown();
+  };
+  return { grpc, close };
 }
 
 /** It reads a little ahead of the handler, and so sees the caller leave even when the handler wants no input. */
-function inputOf(call: ServerDuplexStream<Box, Box>, caller: AbortController): AsyncIterableIterator<never> {
+function inputOf(call: Duplex, caller: AbortController): AsyncIterableIterator<never> {
   const inbox = new PassThrough({ objectMode: true, highWaterMark: 2 }).on('error', ignore);
   const pump = async (): Promise<void> => {
     for await (const { message } of call.iterator({ destroyOnReturn: false })) {
@@ -105,6 +156,10 @@ function header(metadata: Metadata, name: string): string {
   return String(metadata.get(name)[0] ?? '');
 }
 
+function isMember(metadata: Metadata, secrets: readonly string[]): boolean {
+  return isAccepted(header(metadata, Header.credential), secrets.map(credentialOf));
+}
+
 /** Refuses a stranger before any of its messages is read. */
 function authenticate(secrets: readonly string[]): ServerInterceptor {
   return (_method, call) =>
@@ -112,8 +167,8 @@ function authenticate(secrets: readonly string[]): ServerInterceptor {
       start: (listen) =>
         listen({
           onReceiveMetadata: (metadata, next) => {
-            if (isAccepted(header(metadata, Header.credential), secrets.map(credentialOf))) next(metadata);
-            else call.sendStatus({ code: status.UNAUTHENTICATED, details: 'it has another cluster secret' });
+            if (isMember(metadata, secrets)) next(metadata);
+            else call.sendStatus({ code: status.UNAUTHENTICATED, details: STRANGER });
           },
         }),
     });

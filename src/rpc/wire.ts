@@ -32,7 +32,25 @@ export function credentialOf(secret: string): string {
   return `Bearer ${hash('sha256', `comitia cluster secret\0${secret}`)}`;
 }
 
-export const Header = { credential: 'authorization', cluster: 'comitia-cluster', node: 'comitia-node' } as const;
+export const Header = {
+  credential: 'authorization',
+  cluster: 'comitia-cluster',
+  node: 'comitia-node',
+  protocol: 'comitia-protocol',
+} as const;
+
+/** The stream that carries a channel's frames. */
+export const CALLS = 'calls';
+
+/** Raised only by a change that an older process would misread. */
+export const PROTOCOL_VERSION = 1;
+
+/** Why a caller that speaks `version` is not served, if it is not. */
+export function protocolRefusal(version: string): ComitiaError | undefined {
+  if (Number(version) <= PROTOCOL_VERSION) return undefined;
+  const message = `it speaks protocol version ${PROTOCOL_VERSION}, and version ${Number(version)} is too new: upgrade it`;
+  return new ComitiaError('unavailable', message, { reason: 'protocol' });
+}
 
 export const TRANSPORT_OPTIONS: ChannelOptions = {
   // The coordinator's limits bound what is sent, and only holders of the cluster secret are read.

@@ -14,6 +14,7 @@ export interface Schema {
     object_format: ObjectFormat;
     head: string;
     replicas: string;
+    copies: number;
     protections: string;
     epoch: number;
     writer: string | null;
@@ -82,7 +83,7 @@ export const MIGRATIONS: Migration[] = [
     'create table coordinators (address text primary key, seen bigint not null)',
     `create table repositories (
        id text primary key, name text not null, object_format text not null, head text not null,
-       replicas text not null, protections text not null, epoch bigint not null, writer text,
+       replicas text not null, copies integer not null, protections text not null, epoch bigint not null, writer text,
        generation bigint not null, checksum text not null, round text not null, log_floor bigint not null,
        created_at bigint not null, deleted_at bigint, purged integer not null, forked_at bigint not null,
        verified_at bigint not null, fault text, announced bigint not null default 0, announced_name text)`,
@@ -122,6 +123,7 @@ export function toRecord(row: Schema['repositories']): RepositoryRecord {
     objectFormat: row.object_format,
     head: row.head,
     replicas: JSON.parse(row.replicas),
+    copies: row.copies,
     protections: JSON.parse(row.protections),
     epoch: row.epoch,
     writer: row.writer,

@@ -17,6 +17,8 @@ export interface RepositoryRecord {
   head: RefName;
   /** The names of the nodes that are assigned a replica. */
   replicas: string[];
+  /** How many it is meant to have. It has one more while a replica moves. */
+  copies: number;
   protections: Protection[];
   epoch: number;
   /** The address of the coordinator that raised the epoch, if others can reach it. */
@@ -44,6 +46,7 @@ export function reservation(
 ): RepositoryRecord {
   const now = Date.now();
   return {
+    copies: chosen.replicas.length,
     ...{ ...chosen, protections: [], epoch: 0, writer: null, generation: 0, checksum: NO_CHECKSUM, round: '' },
     ...{ logFloor: 0, createdAt: now, deletedAt: null, purged: false, forkedAt: 0, verifiedAt: now, fault: null },
   };

@@ -116,7 +116,15 @@ describe('the log', () => {
     const first = await cluster.ok('GET', `${path}/log?limit=2`);
     const second = await cluster.ok('GET', `${path}/log?limit=2&cursor=${first.next}`);
     expect([...first.entries, ...second.entries]).toEqual([
-      { ...common, generation: 1, type: 'create', updates: [], name: path.split('/')[2], defaultBranch: 'main' },
+      {
+        ...common,
+        generation: 1,
+        type: 'create',
+        updates: [],
+        name: path.split('/')[2],
+        defaultBranch: 'main',
+        replicas: ['node-1', 'node-2', 'node-3'],
+      },
       { ...common, generation: 2, type: 'push', updates: [{ ref: 'refs/heads/main', old: ZERO, new: commits[1] }] },
       {
         ...common,

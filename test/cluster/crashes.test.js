@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
@@ -10,7 +11,8 @@ const MANAGER = 'node/transaction-manager:TransactionManager';
 
 /** `decided` says whether the round is decided before a node that the quorum needs can get to the step. */
 const NODE_STEPS = [
-  { step: 'staging', at: 'after', method: 'node/quarantine:Quarantine.lookUp', decided: false },
+  { step: 'staging', at: 'after', method: 'node/quarantine:Quarantine.lookUp', decided: false, staged: true },
+  { step: 'with a small pack indexed', at: 'after', method: 'node/arrivals:Arrivals.lookUp', decided: false },
   { step: 'before its vote', at: 'before', method: `${MANAGER}.vote`, decided: false },
   { step: 'after its vote', at: 'after', method: `${MANAGER}.vote`, decided: false },
   { step: 'with the objects moved in', at: 'after', method: 'node/objects:Objects.admit', decided: false },
@@ -22,7 +24,13 @@ const NODE_STEPS = [
 ];
 
 const COORDINATOR_STEPS = [
-  { step: 'after staging', at: 'after', method: 'coordinator/staged-pack:StagedPack.stage', decided: false },
+  {
+    step: 'after staging',
+    at: 'after',
+    method: 'coordinator/staged-pack:StagedPack.stage',
+    decided: false,
+    staged: true,
+  },
   { step: 'after the vote', at: 'after', method: 'coordinator/round:Round.vote', decided: false },
   { step: 'after the precommit', at: 'after', method: 'coordinator/round:Round.precommit', decided: false },
   { step: 'after the decision', at: 'after', method: 'store/sql-store:SqlStore.decide', decided: true },
@@ -36,11 +44,13 @@ beforeAll(async () => {
 beforeEach(() => revive(cluster));
 afterAll(() => cluster.stop());
 
-/** An atomic push that moves one ref, creates one and deletes one, ready to be sent. */
-async function preparePush() {
+/** An atomic push that moves one ref, creates one and deletes one, ready to be sent. Only a large pack is staged. */
+async function preparePush(staged = false) {
   const { name, client, commits } = await cluster.seed();
   await client.git('push', 'origin', 'main:gone');
   const replicas = await cluster.settled(name);
+  writeFileSync(join(client.dir, 'noise'), randomBytes(staged ? 100_000 : 1));
+  await client.git('add', 'noise');
   const tip = await client.commit('three');
   const before = { 'refs/heads/main': commits[1], 'refs/heads/gone': commits[1] };
   const after = { 'refs/heads/main': tip, 'refs/heads/new': tip };
@@ -60,8 +70,8 @@ async function preparePush() {
 }
 
 describe('one node of three is killed', () => {
-  test.each(NODE_STEPS)('$step', async ({ at, method }) => {
-    const { push, replicas, after, expectRecovery } = await preparePush();
+  test.each(NODE_STEPS)('$step', async ({ at, method, staged }) => {
+    const { push, replicas, after, expectRecovery } = await preparePush(staged);
     const [victim] = cluster.nodes;
     await victim.trap(at, method, 'kill');
     expect((await push()).code).toBe(0);
@@ -73,8 +83,8 @@ describe('one node of three is killed', () => {
 });
 
 describe('a node that the quorum needs is killed', () => {
-  test.each(NODE_STEPS)('$step', async ({ at, method, decided }) => {
-    const { push, before, after, expectRecovery } = await preparePush();
+  test.each(NODE_STEPS)('$step', async ({ at, method, decided, staged }) => {
+    const { push, before, after, expectRecovery } = await preparePush(staged);
     await cluster.nodes[2].kill();
     await cluster.nodes[0].trap(at, method, 'kill');
     const { code, stderr } = await push();
@@ -86,8 +96,8 @@ describe('a node that the quorum needs is killed', () => {
 });
 
 describe('the coordinator is killed', () => {
-  test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided }) => {
-    const { push, replicas, before, after, expectRecovery } = await preparePush();
+  test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, staged }) => {
+    const { push, replicas, before, after, expectRecovery } = await preparePush(staged);
     await cluster.coordinator.trap(at, method, 'kill');
     expect((await push()).code).not.toBe(0);
     await cluster.coordinator.exited;

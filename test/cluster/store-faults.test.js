@@ -74,15 +74,11 @@ test('a store restored from an old backup rolls no replica back, and serves no o
   await cluster.coordinator.kill('SIGTERM');
 
   const restored = await cluster.startCoordinator([], backup);
-  for (const answer of [
-    await cluster.api('GET', `${stale.path}/refs`, undefined, {}, restored),
-    await swap(stale.path, stale.commits[1], stale.commits[1], {}, restored),
-  ]) {
-    expect([answer.status, answer.body.error.message]).toEqual([
-      503,
-      expect.stringContaining('the store has lost writes'),
-    ]);
-  }
+  const { refs } = await cluster.ok('GET', `${stale.path}/refs`, undefined, {}, restored);
+  expect(refs).toEqual([{ ref: 'refs/heads/main', oid: stale.commits[0] }]);
+  expect((await swap(stale.path, stale.commits[1], stale.commits[1], {}, restored)).status).toBe(409);
+  const { entries } = await cluster.ok('GET', `${stale.path}/log?after=2`, undefined, {}, restored);
+  expect(entries.map(({ type }) => type)).toEqual(['recover']);
   expect(restored.logs.some(({ level, msg }) => level === 50 && msg.includes('the store has lost writes'))).toBe(true);
   expect((await swap(untouched.path, untouched.commits[1], untouched.commits[0], {}, restored)).status).toBe(200);
   await restored.kill('SIGTERM');

@@ -27,14 +27,20 @@ beforeAll(async () => {
     refuse: () => Promise.reject(refusal),
   };
   const calls = { same: async (request) => request, fail: () => Promise.reject(refusal) };
-  server = createRpcServer({ calls, streams, secrets: ['new ключ', 'old'], admit: async () => {}, logger: console });
-  const address = await bindGrpc(server, { host: '127.0.0.1', port: 0 }, {});
+  server = createRpcServer({
+    calls,
+    streams,
+    secrets: ['new ключ', 'old'],
+    admit: async () => {},
+    onFailure: console.error,
+  });
+  const address = await bindGrpc(server.grpc, { host: '127.0.0.1', port: 0 }, {});
   connect = (secret) => new RpcClient({ name: 'node', address }, { clusterId: 'cluster', secrets: [secret], tls: {} });
   client = connect('new ключ');
 });
 afterAll(() => {
   client.close('done');
-  server.forceShutdown();
+  server.grpc.forceShutdown();
 });
 
 async function collect(stream) {

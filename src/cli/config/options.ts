@@ -26,6 +26,7 @@ export const SECURITY = {
 } as const satisfies Settings;
 
 export const NODE_TUNING = {
+  'min-free-space': { ...size, help: 'with less on its disk, a node takes part in no write', default: '64MiB' },
   'max-git-processes': { ...count, help: 'Git processes that a node runs at once', default: '64' },
   'max-git-queue': { ...count, parse: value.integer(0), help: 'requests that may wait for one', default: '1024' },
 } as const satisfies Settings;
@@ -50,6 +51,12 @@ export const COORDINATOR_TUNING = {
     help: 'how long log entries and deleted repositories are kept',
     parse: value.duration,
     default: '30d',
+  },
+  'verify-interval': {
+    argument: 'duration',
+    help: "how often each repository's replicas are verified",
+    parse: value.duration,
+    default: '7d',
   },
   'node-timeout': { ...timeout, help: 'how long a node may be silent before it counts as down', default: '3s' },
   'fsck-ignore': {
@@ -92,6 +99,7 @@ export const NODE = {
   name: { argument: 'name', help: "the node's name in the cluster", parse: value.name, required: true },
   dir: { ...folder, help: 'an existing folder for its replicas', required: true },
   listen: { ...address, help: 'where coordinators and other nodes reach it', required: true },
+  zone: { argument: 'name', help: 'what it can fail together with, such as a rack', parse: value.name },
   ...NODE_TUNING,
   ...SECURITY,
   'tls-ca': { ...file, help: 'dial other nodes with TLS, trusting these certificates (PEM)' },
@@ -100,6 +108,7 @@ export const NODE = {
 
 export const COORDINATOR = {
   listen: { ...address, help: 'where to serve Git and the HTTP API', required: true },
+  advertise: { ...address, help: 'where other coordinators reach this one (default: --listen)' },
   store: STORE,
   'grpc-listen': { ...address, help: "where to serve Gitaly's gRPC protocol" },
   'ssh-listen': { ...address, help: 'where to serve Git over SSH' },

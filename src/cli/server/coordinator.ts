@@ -1,5 +1,6 @@
+import { hostname } from 'node:os';
 import type { Limits } from '../../common/limits.js';
-import { formatAddress } from '../../common/network.js';
+import { type Address, formatAddress } from '../../common/network.js';
 import type { COORDINATOR } from '../config/options.js';
 import { ADMIN_TOKEN, CLUSTER_SECRET, GITALY_TOKEN, requireTokens } from '../config/secrets.js';
 import type { Values } from '../config/settings.js';
@@ -26,6 +27,10 @@ function refuseRepeats(what: string, items: string[]): void {
   if (repeated) throw new UsageError(`--node: the ${what} ${repeated} is given twice`);
 }
 
+function reachableAs({ host, port }: Address): Address {
+  return { host: host === '0.0.0.0' || host === '::' ? hostname() : host, port };
+}
+
 export function runCoordinator(values: Options): Promise<never> {
   const { listen, 'grpc-listen': grpcListen, 'ssh-listen': sshListen, node: nodes } = values;
   const names = nodes.map((node) => node.name);
@@ -42,9 +47,9 @@ export function runCoordinator(values: Options): Promise<never> {
   };
 
   return runService('coordinator', values, async (logger) => {
-    const { Coordinator } = await import('../../coordinator/coordinator.js');
+    const { startCoordinator } = await import('../../coordinator/start.js');
     const { startHttp } = await import('../../http/server.js');
-    const coordinator = await Coordinator.start({
+    const coordinator = await startCoordinator({
       store: values.store,
       nodes,
       secrets,
@@ -52,12 +57,14 @@ export function runCoordinator(values: Options): Promise<never> {
       replicationFactor: values['replication-factor'],
       quorum: values.quorum,
       retentionMs: values.retention,
+      verifyMs: values['verify-interval'],
       nodeTimeoutMs: values['node-timeout'],
       fsckIgnore: values['fsck-ignore'],
       limits: limitsOf(values),
       logger,
     });
     const http = await startHttp({ coordinator, listen, tls, adminTokens, publicUrl: values['public-url'], logger });
+    await coordinator.advertise(formatAddress(values.advertise ?? reachableAs(http.address)));
     const gitaly =
       gitalyOptions &&
       (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, logger }));

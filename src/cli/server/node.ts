@@ -20,6 +20,8 @@ export function runNode(values: Values<typeof NODE>): Promise<never> {
       tls,
       gitProcesses: values['max-git-processes'],
       gitQueue: values['max-git-queue'],
+      zone: values.zone,
+      minFreeBytes: values['min-free-space'],
       logger,
     });
     return { addresses: { address: formatAddress(node.address) }, failed: node.failed, stop: () => node.close() };

@@ -1,0 +1,98 @@
+/** Adding and removing one replica, and deleting a copy that is no longer assigned. */
+
+import { ComitiaError } from '../common/errors.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { majorityOf } from './cluster.js';
+import type { Coordinator } from './coordinator.js';
+import { type Term, termOf } from './leadership.js';
+import { confirmCommitted } from './reads.js';
+import { repair } from './repair.js';
+import { SYSTEM } from './write.js';
+import { Batch, waitingFor } from './write-queue.js';
+import type { Writer } from './writer.js';
+
+/** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
+export async function addReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+  const writer = coordinator.writerOf(record);
+  if (record.replicas.includes(node) || writer.learners.has(node)) throw changed();
+  writer.learners.add(node);
+  try {
+    await writer.betweenRounds((term) => checkUnchanged(term, record), true);
+    const lane = writer.laneTo(node);
+    lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
+    await repair(writer, lane, (term) => place(writer, term, record, [...record.replicas, node].sort()));
+  } finally {
+    writer.learners.delete(node);
+  }
+  await coordinator.upkeep.check(record.id, node);
+}
+
+/** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
+export async function removeReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+  const writer = coordinator.writerOf(record);
+  const staying = record.replicas.filter((name) => name !== node);
+  if (staying.length === 0 || staying.length === record.replicas.length) throw changed();
+  await writer.betweenRounds((term) => checkUnchanged(term, record), true);
+  await Promise.all(record.replicas.map((name) => writer.check(name)));
+  await writer.betweenRounds(async (term) => {
+    const current = (names: string[]): number => names.filter((name) => !writer.laneTo(name).problem).length;
+    if (current(staying) < Math.min(record.copies, current(record.replicas))) {
+      throw new ComitiaError('unavailable', `removing the replica on ${node} would leave fewer current copies`);
+    }
+    await place(writer, term, record, staying);
+  }, true);
+  await Promise.all(staying.map((name) => writer.laneTo(name).drained()));
+  if (coordinator.cluster.node(node).healthy) await coordinator.upkeep.check(record.id, node);
+}
+
+/**
+ * The old and the new set differ by one replica, so one of them has an even size. A majority of that one is a
+ * majority of both, and so that set votes.
+ */
+async function place(writer: Writer, term: Term, record: RepositoryRecord, replicas: string[]): Promise<void> {
+  checkUnchanged(term, record);
+  const voters = replicas.length % 2 === 0 ? replicas : record.replicas;
+  const lanes = voters.map((name) => writer.laneTo(name));
+  const waiting = waitingFor({ type: 'placement', actor: SYSTEM, subtransactions: [{ updates: [], replicas }] });
+  const again = await writer.carry(term, new Batch([waiting]), lanes, majorityOf(voters.length));
+  if (again.length > 0)
+    throw new ComitiaError('no_quorum', `no quorum among ${voters.join(', ')} for the new placement`);
+  await waiting.result.promise;
+}
+
+/** Deletes a node's copy if that is not assigned, and a majority of the assigned ones have all that it could hold. */
+export async function evict(writer: Writer, name: string): Promise<void> {
+  const { coordinator, id: repo } = writer;
+  const node = coordinator.cluster.node(name);
+  const term = await writer.betweenRounds((current) => current);
+  if (term.record.replicas.includes(name) || writer.learners.has(name)) return;
+  const { report: expected, facts, pending } = await node.call('testify', { repo });
+  if (expected.condition === 'missing' && !facts && !pending) return;
+  if (await coordinator.vetting.findsAhead(term.record, name, expected.generation)) return;
+  if (expected.generation > term.record.generation || writer.learners.has(name)) return;
+  await confirmCommitted(coordinator, term.record);
+  await node.call('remove', { repo, base: term.base, expected });
+}
+
+/** Deletes a node's copy of a purged repository. One that has got further than the store ever did is kept. */
+export async function evictPurged(
+  { cluster, logger }: Coordinator,
+  record: RepositoryRecord,
+  name: string,
+): Promise<void> {
+  const node = cluster.node(name);
+  const { report: expected, epoch } = await node.call('testify', { repo: record.id });
+  if (expected.generation > record.generation) {
+    return logger.error({ repo: record.id, node: name }, 'a purged repository has a newer copy, which is kept');
+  }
+  const { base } = termOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
+  await node.call('remove', { repo: record.id, base, expected });
+}
+
+function checkUnchanged(term: Term, { replicas }: RepositoryRecord): void {
+  if (term.record.replicas.join() !== replicas.join()) throw changed();
+}
+
+function changed(): ComitiaError {
+  return new ComitiaError('conflict', "the repository's placement has changed meanwhile");
+}

@@ -1,0 +1,54 @@
+import { ignore } from '../common/async.js';
+import type { Inspection } from '../rpc/contract.js';
+import type { RepositoryRecord } from '../store/store.js';
+import type { Coordinator } from './coordinator.js';
+import { stateOf } from './reads.js';
+
+const CATCH_UP_MS = 2000;
+/** A failed read brings a verification forward, unless the last began within this time. */
+const SUSPICION_MS = 10_000;
+const SIGNS_OF_DAMAGE = /corrupt|inflate|packfile|bad packed|unable to (read|unpack)|index file|CRC mismatch/i;
+
+/**
+ * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
+ * sound: most of a damaged copy is better than none. Returns the faults that it found, by node.
+ */
+export async function verifyRepository(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+): Promise<Map<string, string>> {
+  const { cluster, store, upkeep, routines } = coordinator;
+  const { id: repo, replicas } = record;
+  const began = Date.now();
+  const state = stateOf(record);
+  const inspections = new Map<string, Inspection>();
+  for (const name of replicas) {
+    const node = cluster.node(name);
+    try {
+      await node.call('inspect', { repo, state }, routines.signal);
+      inspections.set(name, await node.call('verify', { repo, state, waitMs: CATCH_UP_MS }, routines.signal));
+    } catch {
+      if (node.healthy) await upkeep.check(repo, name);
+    }
+  }
+  const damaged = [...inspections].filter(([, { fault }]) => fault !== undefined);
+  const hasSound = damaged.length < inspections.size;
+  for (const [name, inspection] of hasSound ? damaged : []) {
+    await cluster
+      .node(name)
+      .call('condemn', { repo, ...inspection })
+      .catch(ignore);
+    await upkeep.check(repo, name);
+  }
+  const faults = new Map(damaged.map(([name, { fault = '' }]) => [name, fault]));
+  const unmended = Array.from(faults, ([name, fault]) => `${name}: ${fault}`).join('; ');
+  if (inspections.size > 0) await store.chores.noteVerification(repo, began, hasSound ? null : unmended);
+  return faults;
+}
+
+/** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */
+export function suspectDamage({ store, routines }: Coordinator, record: RepositoryRecord, message: string): void {
+  if (!SIGNS_OF_DAMAGE.test(message) || record.verifiedAt === 0 || record.fault !== null) return;
+  if (Date.now() - record.verifiedAt < SUSPICION_MS && record.verifiedAt !== record.createdAt) return;
+  routines.start('scheduling a verification', store.chores.noteVerification(record.id, 0, null));
+}

@@ -1,0 +1,126 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { isOid, isZeroOid } from '../git/object-id.js';
+import { joinPacks, objectCount, typesInPack } from '../git/pack.js';
+import { isGitRefusal, runGit } from '../git/run.js';
+import type { Judge, ObjectLookup } from '../refs/judge.js';
+import type { Verdict } from '../refs/subtransaction.js';
+import { INLINE, type Proposal } from '../rpc/contract.js';
+import { blamesThePack, strictBut } from './index-pack.js';
+import { typesOf } from './objects.js';
+import { Quarantine, type Quarantines } from './quarantine.js';
+import type { Replica } from './replica.js';
+import { borrowing } from './scratch.js';
+import type { Trays } from './trays.js';
+import type { Upkeep } from './upkeep.js';
+
+export interface Intake {
+  quarantines: Quarantines;
+  trays: Trays;
+  upkeep: Upkeep;
+  logger: Logger;
+}
+
+/** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
+export class Arrivals {
+  /** Git has refused the packs that came with the round. */
+  mustBeStaged = false;
+  #inline?: Quarantine;
+  #giveBack?: () => Promise<void>;
+
+  constructor(
+    readonly intake: Intake,
+    readonly replica: Replica,
+    readonly proposal: Proposal,
+  ) {}
+
+  /** Finds every object that the judge may ask about. */
+  async lookUp(judge: Judge): Promise<ObjectLookup> {
+    await this.#indexInline();
+    const staged: ObjectLookup = (oid, id) => this.#quarantine(id)?.kinds.get(oid);
+    const wanted = new Set<string>();
+    for (const { updates, quarantine } of this.proposal.subtransactions) {
+      for (const update of updates) {
+        for (const oid of judge.candidates(update.new)) if (!staged(oid, quarantine)) wanted.add(oid);
+      }
+    }
+    const present = typesOf(await this.replica.objects.find([...wanted]));
+    return (oid, id) => present.get(oid) ?? staged(oid, id);
+  }
+
+  /** False for anything but two commits. */
+  async isAncestor(from: string, to: string): Promise<boolean> {
+    const env = borrowing(this.#quarantines().map((quarantine) => quarantine.gitDir));
+    try {
+      await runGit({ args: ['merge-base', '--is-ancestor', from, to], gitDir: this.replica.path, env });
+      return true;
+    } catch (error) {
+      if (!isGitRefusal(error) || (error.exit.code !== 1 && !/Not a valid commit name/.test(error.message)))
+        throw error;
+      // This throws if a quarantine has gone meanwhile, which is no reason to vote against a write.
+      this.#quarantines();
+      return false;
+    }
+  }
+
+  async moveIn(verdicts: Verdict[]): Promise<void> {
+    const sources = new Map<string, { accepted: Set<string>; noneRefused: boolean }>();
+    for (const [index, { quarantine }] of this.proposal.subtransactions.entries()) {
+      if (!quarantine) continue;
+      const source = sources.get(quarantine) ?? { accepted: new Set(), noneRefused: true };
+      const effect = verdicts[index]?.effect;
+      source.noneRefused &&= effect !== undefined;
+      for (const update of effect?.updates ?? []) if (!isZeroOid(update.new)) source.accepted.add(update.new);
+      sources.set(quarantine, source);
+    }
+    for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
+    if (sources.size > 0) this.intake.upkeep.notePacks(this.replica.id);
+  }
+
+  release(): void {
+    this.#giveBack?.().catch((error: unknown) => this.intake.logger.warn({ err: error }, 'could not empty a tray'));
+    this.#giveBack = undefined;
+  }
+
+  #quarantine(id: string | undefined): Quarantine | undefined {
+    if (id === undefined) return undefined;
+    return id === INLINE ? this.#inline : this.intake.quarantines.get(id, this.replica);
+  }
+
+  #quarantines(): Quarantine[] {
+    const ids = new Set(this.proposal.subtransactions.map((subtransaction) => subtransaction.quarantine));
+    return [...ids].flatMap((id) => this.#quarantine(id) ?? []);
+  }
+
+  /** One Git process checks all the packs, as strictly as it would check each. */
+  async #indexInline(): Promise<void> {
+    const { replica, proposal, intake } = this;
+    if (!proposal.inline) return;
+    const { objectFormat } = replica.intactFacts();
+    const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
+    const joined = joinPacks(packs, objectFormat);
+    if (objectCount(joined) === 0) return;
+    const gitDir = await intake.trays.take(objectFormat);
+    this.#giveBack = () => intake.trays.giveBack(gitDir, objectFormat);
+    const args = ['index-pack', '--stdin', '--fix-thin', '--threads=1', strictBut(proposal.inline.fsckIgnore)];
+    const said = await runGit({ args, gitDir, env: borrowing([replica.path]) }, joined).catch((error: unknown) => {
+      if (!blamesThePack(error)) throw error;
+    });
+    // Git echoes whatever follows the last object, in which case the packs' counts were wrong.
+    const name = said?.length === 1 && /^pack\t([0-9a-f]+)$/.exec(said[0] ?? '')?.[1];
+    this.mustBeStaged = !name;
+    if (!name) return;
+
+    const quarantine = new Quarantine(gitDir, replica, true);
+    const read = (suffix: string): Promise<Buffer> => readFile(join(quarantine.packFolder, `pack-${name}.${suffix}`));
+    const tips = proposal.subtransactions
+      .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
+      .map((update) => update.new)
+      .filter((revision) => isOid(revision, objectFormat));
+    const [pack, index] = await Promise.all([read('pack'), read('idx')]);
+    for (const [oid, type] of typesInPack(pack, index, objectFormat, tips)) quarantine.kinds.set(oid, type);
+    quarantine.content = 'closed';
+    this.#inline = quarantine;
+  }
+}

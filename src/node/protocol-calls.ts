@@ -1,0 +1,31 @@
+import type { CallHandlers } from '../rpc/contract.js';
+import type { Replacements } from './replacements.js';
+import type { TransactionManager } from './transaction-manager.js';
+
+type Rounds = 'vote' | 'precommit' | 'commit' | 'abort';
+type Reports = 'inventory' | 'holdings' | 'testify' | 'inspect' | 'settle';
+type Repairs = 'setAside' | 'copy' | 'promote' | 'remove' | 'condemn';
+
+/** The calls that the promises rest on. */
+export function protocolCalls(
+  transactions: TransactionManager,
+  replacements: Replacements,
+): Pick<CallHandlers, Rounds | Reports | Repairs> {
+  const done = (): null => null;
+  return {
+    vote: (proposal) => transactions.vote(proposal),
+    precommit: ({ repo, round }) => transactions.precommit(repo, round).then(done),
+    commit: ({ repo, round }) => transactions.commit(repo, round).then(done),
+    abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
+    inventory: ({ repos }) => transactions.replicas.inventory(repos),
+    holdings: ({ after, limit }) => transactions.journal.holdings(after, limit),
+    testify: ({ repo }) => replacements.testify(repo),
+    inspect: ({ repo, state }) => transactions.inspect(repo, state),
+    settle: ({ repo, base }) => transactions.settle(repo, base),
+    setAside: (request) => replacements.setAside(request),
+    copy: (request, signal) => replacements.copy(request, signal),
+    promote: (request) => replacements.promote(request),
+    remove: (request) => replacements.remove(request),
+    condemn: ({ repo, ...inspection }) => replacements.condemn(repo, inspection).then(done),
+  };
+}
