@@ -93,6 +93,11 @@ export interface Protection {
   allowDelete: boolean;
 }
 
+export interface ProtectionList {
+  rules: Protection[];
+  generation: number;
+}
+
 export type WriteType =
   | ('push' | 'refs' | 'git' | 'mirror' | 'commit' | 'merge')
   | ('create' | 'rename' | 'head' | 'delete' | 'restore' | 'protect' | 'placement')

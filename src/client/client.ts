@@ -27,6 +27,7 @@ import type {
   MirrorAnswer,
   MirrorLine,
   Page,
+  ProtectionList,
   RefList,
   RepositoryList,
   RepositoryView,
@@ -36,7 +37,7 @@ import type {
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
 import { Download } from './download.js';
 import { Listing, type PageOptions } from './listing.js';
-import type { MirrorSource, NewRepository, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
+import type { MirrorSource, NewRepository, ProtectionRule, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
 import { type Call, type Connection, type ReadOptions, Transport, type WriteOptions } from './transport.js';
 
 /** Below the idle timeout of common proxies. */
@@ -91,6 +92,15 @@ export class Client {
 
   deleteRepository(repo: string, options?: WriteOptions): Promise<RepositoryView> {
     return this.#write('DELETE', repoPath(repo), undefined, options);
+  }
+
+  protections(repo: string, options?: ReadOptions): Promise<ProtectionList> {
+    return this.#get(repoPath(repo, '/protections'), options);
+  }
+
+  /** Replaces all the rules. */
+  setProtections(repo: string, rules: ProtectionRule[], options?: WriteOptions): Promise<ProtectionList> {
+    return this.#write('PUT', repoPath(repo, '/protections'), { rules }, options);
   }
 
   /** Without a `limit` the answer is one snapshot, which pages could not be. */

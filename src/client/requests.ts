@@ -11,6 +11,13 @@ export interface NewRepository {
 
 export type RefUpdate = RefField & { new: string; old?: string };
 
+export interface ProtectionRule {
+  /** A glob of full ref names. */
+  pattern: string;
+  allowForce?: boolean;
+  allowDelete?: boolean;
+}
+
 export interface MirrorSource {
   url: string;
   username?: string;

@@ -32,6 +32,8 @@ export const ROWS = {
   repository: ['read'],
   updateRepository: ['admin', () => ({ body: { defaultBranch: 'main' } })],
   deleteRepository: ['admin', async (c) => ({ repo: (await c.ok('POST', '/repos', newRepo())).name })],
+  protections: ['read'],
+  setProtections: ['admin', () => ({ body: { rules: [{ pattern: `refs/${unique()}` }] } })],
   refs: ['read'],
   writeRefs: ['write', () => ({ body: { updates: [{ ref: `refs/tags/${unique()}`, new: 'main' }] } })],
   log: ['read'],

@@ -6,6 +6,7 @@ import { commitRoutes } from './commits.js';
 import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
+import { protectionRoutes } from './protections.js';
 import { refRoutes } from './refs.js';
 import { repositoryRoutes } from './repositories.js';
 import { webhookRoutes } from './webhooks.js';
@@ -14,6 +15,7 @@ import { webhookRoutes } from './webhooks.js';
 export const TOPICS: Record<string, Route[]> = {
   Repositories: repositoryRoutes,
   Refs: refRoutes,
+  Protections: protectionRoutes,
   Content: [...contentRoutes, ...commitRoutes],
   Commands: commandRoutes,
   Access: accessRoutes,
