@@ -1,5 +1,7 @@
 /** The JSON bodies of the HTTP API. */
 
+export type * from './cluster.js';
+
 export interface Page {
   /** The `cursor` of the following page, while there is one. */
   next?: string;
@@ -7,30 +9,6 @@ export interface Page {
 
 /** A name that is not UTF-8 travels as `refBase64`. */
 export type RefField = { ref: string } | { refBase64: string };
-
-export interface NodeView {
-  name: string;
-  address: string;
-  healthy: boolean;
-  /** Why it is not healthy. */
-  problem?: string;
-  /** As last heard; null if the node has never answered. */
-  version: string | null;
-  gitVersion: string | null;
-  /** Every repository on it keeps a quorum of current replicas without it. */
-  safeToStop: boolean;
-}
-
-export interface ClusterView {
-  id: string;
-  version: string;
-  quorum: 'majority' | 'all';
-  replicationFactor: number;
-  repositories: number;
-  /** `completed` counts the replicas that this coordinator has repaired since it started. */
-  repairs: { running: number; completed: number };
-  nodes: NodeView[];
-}
 
 export type ReplicaState = 'current' | 'behind' | 'diverged' | 'missing' | 'offline';
 

@@ -62,7 +62,8 @@ export class Client {
     return this.#transport.run(call, (exchange) => exchange.json());
   }
 
-  cluster(options?: ReadOptions): Promise<ClusterView> {
+  /** In a large cluster, what it says of repositories may be some seconds old, unless it is `fresh`. */
+  cluster(options?: { fresh?: boolean } & ReadOptions): Promise<ClusterView> {
     return this.#get('/cluster', options);
   }
 

@@ -8,6 +8,7 @@ import type { Connection } from '../rpc/client.js';
 import type { Peer } from '../rpc/contract.js';
 import type { Wire } from '../rpc/tunnel.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
+import { Census } from './census.js';
 import { Cluster, type Quorum } from './cluster.js';
 import { Events } from './events/events.js';
 import { Idempotency } from './idempotency.js';
@@ -64,6 +65,7 @@ export class Coordinator {
   readonly fsckIgnore: string[];
   readonly vetting = new Vetting(this);
   readonly upkeep = new Upkeep(this);
+  readonly census = new Census(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
   readonly writers = new Map<string, Writer>();

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { TransactionView } from '../api/types.js';
+import type { CoordinatorView, TransactionView } from '../api/types.js';
 import { atMost, ignore, Shared } from '../common/async.js';
 import { ComitiaError, type ErrorBody } from '../common/errors.js';
 import type { Handlers } from '../rpc/channel.js';
@@ -31,6 +31,7 @@ export interface PeerCalls {
   release: Call<{ id: string }, null>;
   /** False if the receiver is not the writer, or cannot do a writer's work. */
   check: Call<Addressed & { node: string }, boolean>;
+  describe: Call<object, CoordinatorView>;
   trace: Call<{ id: string }, TransactionView>;
 }
 
@@ -100,6 +101,7 @@ export class Forwarding {
         await upkeep.check(addressed.repo, node, false);
         return true;
       },
+      describe: async () => ({ ...this.coordinator.peers.describe(), self: false }),
       trace: async ({ id }) => traces.view(id),
     };
   }

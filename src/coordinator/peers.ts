@@ -1,7 +1,10 @@
+import type { CoordinatorView } from '../api/cluster.js';
 import { abortable, ignore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
+import { VERSION } from '../common/version.js';
 import { Channel, type Handlers, serving } from '../rpc/channel.js';
 import type { Wire } from '../rpc/tunnel.js';
+import { PROTOCOL_VERSION } from '../rpc/wire.js';
 import type { Coordinator } from './coordinator.js';
 import { Forwarding, type PeerCalls } from './forwarding.js';
 
@@ -37,6 +40,16 @@ export class Peers {
   /** The addresses of those that answer. */
   get live(): string[] {
     return [...this.#links.keys()].filter((address) => this.channelTo(address));
+  }
+
+  describe(): CoordinatorView {
+    return { address: this.address, self: true, version: VERSION, protocol: PROTOCOL_VERSION };
+  }
+
+  /** This one, and the others that answer. */
+  async describeAll(): Promise<CoordinatorView[]> {
+    const asked = this.live.sort().map((address) => this.channelTo(address)?.call('describe', {}).catch(ignore));
+    return [this.describe(), ...(await Promise.all(asked)).flatMap((other) => other ?? [])];
   }
 
   channelTo(address: string): PeerChannel | undefined {

@@ -4,7 +4,7 @@ import type { RepositoryRecord } from '../store/store.js';
 import type { Coordinator } from './coordinator.js';
 import type { NodeLink } from './node-link.js';
 
-const SURVEYED_AT_ONCE = 500;
+export const SURVEYED_AT_ONCE = 500;
 
 export function matches(report: Report | undefined, { generation, checksum }: RepositoryRecord): boolean {
   return (

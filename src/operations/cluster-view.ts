@@ -1,53 +1,48 @@
-import type { ClusterView } from '../api/types.js';
+import type { ClusterView, NodeView } from '../api/cluster.js';
 import { formatAddress } from '../common/network.js';
 import { VERSION } from '../common/version.js';
+import type { Count } from '../coordinator/census.js';
+import type { Cluster } from '../coordinator/cluster.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { survey } from '../coordinator/replica-state.js';
+import type { NodeLink } from '../coordinator/node-link.js';
 
-export async function describeCluster(coordinator: Coordinator): Promise<ClusterView> {
-  const { cluster, store, repairs } = coordinator;
+export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
+  const { cluster, store, repairs, census, peers } = coordinator;
   await cluster.lookAgain(cluster.nodes.map((node) => node.name));
-  const needed = new Set<string>();
-  const weigh = (replicas: string[], current: string[], assigned: number): void => {
-    for (const name of replicas)
-      if (current.filter((other) => other !== name).length < cluster.threshold(assigned)) needed.add(name);
-  };
-  // New repositories need a quorum too.
-  const healthy = cluster.nodes.filter((node) => node.healthy).map((node) => node.name);
-  weigh(
-    cluster.nodes.map((node) => node.name),
-    healthy,
-    cluster.replicationFactor,
-  );
-
-  let repositories = 0;
-  for await (const [record, reports] of survey(coordinator)) {
-    if (record.deletedAt !== null) continue;
-    repositories++;
-    const lanes = coordinator.writers.get(record.id)?.lanes ?? [];
-    const isCurrent = (name: string): boolean => {
-      const report = reports(record, name);
-      const trails = lanes.some((lane) => lane.node.name === name && lane.isOpen && lane.isBusy);
-      return report?.condition === 'intact' && (report.generation >= record.generation || trails);
-    };
-    weigh(record.replicas, record.replicas.filter(isCurrent), record.replicas.length);
-  }
-
+  const [count, coordinators] = await Promise.all([census.take(fresh), peers.describeAll()]);
+  const names = new Set([...cluster.nodes.map((node) => node.name), ...count.replicas.keys()]);
   return {
     id: store.clusterId,
     version: VERSION,
     quorum: cluster.quorum,
     replicationFactor: cluster.replicationFactor,
-    repositories,
+    repositories: count.total - count.deleted,
+    deletedRepositories: count.deleted,
+    health: count.health,
+    troubled: count.troubled,
+    surveyedAt: new Date(count.at).toISOString(),
     repairs: { running: repairs.running, completed: repairs.completed },
-    nodes: cluster.nodes.map(({ name, peer, healthy, problem, status }) => ({
-      name,
-      address: formatAddress(peer.address),
-      healthy,
-      problem: problem?.message,
-      version: status?.version ?? null,
-      gitVersion: status?.gitVersion ?? null,
-      safeToStop: !needed.has(name),
-    })),
+    nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), count)),
+    coordinators,
+  };
+}
+
+function viewOf(cluster: Cluster, { name, peer, state, healthy, problem, status }: NodeLink, count: Count): NodeView {
+  const others = cluster.nodes.filter((node) => node.name !== name && node.state === 'active' && !node.writeProblem);
+  const canCreate = others.length >= cluster.threshold(cluster.replicationFactor);
+  return {
+    name,
+    address: formatAddress(peer.address),
+    state: state === 'unknown' ? 'active' : state,
+    healthy,
+    problem: problem?.message,
+    writeProblem: healthy ? status?.writeProblem : undefined,
+    zone: status?.zone ?? null,
+    disk: status?.disk ?? null,
+    version: status?.version ?? null,
+    protocol: status?.protocol ?? null,
+    gitVersion: status?.gitVersion ?? null,
+    replicas: count.replicas.get(name) ?? 0,
+    safeToStop: canCreate && count.health.unavailable === 0 && !count.needed.has(name),
   };
 }

@@ -1,8 +1,8 @@
+import type { NodeState } from '../api/cluster.js';
 import type { Address } from '../common/network.js';
 import { ask, type Db } from './query.js';
 
-/** A draining node gets no new replicas. A removed one stays removed, whatever `--node` says. */
-export type NodeState = 'active' | 'draining' | 'removed';
+export type { NodeState };
 
 export interface NodeRecord {
   name: string;

@@ -26,7 +26,8 @@ async function startCoordinator(nodes, args = [], env = {}) {
   return coordinator;
 }
 
-const health = async () => (await box.json(['status'])).nodes.map(({ healthy }) => healthy);
+const health = async () =>
+  JSON.parse((await box.comitia(['status', '--json'])).stdout).nodes.map(({ healthy }) => healthy);
 const healthIs = (expected) => eventually(async () => expect(await health()).toEqual(expected));
 
 describe('SIGTERM', () => {
@@ -83,8 +84,8 @@ test('of several secrets, the first is sent and any is accepted', async () => {
   });
   await healthIs([true, false]);
   expect((await box.comitia(['status'])).stdout).toMatch(/1 of 2 healthy.*\nb +\S+ +down.*\nb: \w/s);
-  expect((await box.comitia(['status'], { env: { COMITIA_TOKEN: 'next' } })).status).toBe(0);
-  expect((await box.comitia(['status'], { env: { COMITIA_TOKEN: 'other' } })).status).toBe(1);
+  expect((await box.comitia(['repo', 'list'], { env: { COMITIA_TOKEN: 'next' } })).status).toBe(0);
+  expect((await box.comitia(['repo', 'list'], { env: { COMITIA_TOKEN: 'other' } })).status).toBe(1);
 });
 
 const skipTls = spawnSync('openssl', ['version']).status !== 0 && !process.env.CI;

@@ -1,38 +1,91 @@
 import type { Command } from 'commander';
-import type { ClusterView } from '../../api/types.js';
+import type { ClusterView, NodeView, Trouble } from '../../api/cluster.js';
+import { ComitiaError } from '../../common/errors.js';
+import { EXIT } from '../exit.js';
 import { counted, printLine, printTable } from '../output.js';
 import { type ReadFlags, readCommand, show } from './command.js';
 import { connect } from './connect.js';
 
-function printCluster({ id, version, quorum, replicationFactor, repositories, repairs, nodes }: ClusterView): void {
-  const healthy = nodes.filter((node) => node.healthy).length;
+const TROUBLES: [Trouble, string][] = [
+  ['unavailable', 'unavailable'],
+  ['damaged', 'damaged'],
+  ['underReplicated', 'under-replicated'],
+];
+
+function stateOf({ state, healthy, writeProblem }: NodeView): string {
+  if (state === 'removed') return state;
+  const health = healthy ? (writeProblem ? 'read-only' : 'healthy') : 'down';
+  return state === 'draining' ? `${health}, draining` : health;
+}
+
+function diskOf({ disk }: NodeView): string | undefined {
+  const gib = (bytes: number): string => (bytes / 2 ** 30).toFixed(1);
+  return disk ? `${gib(disk.freeBytes)} of ${gib(disk.totalBytes)} GiB` : undefined;
+}
+
+function printNodes(nodes: NodeView[]): void {
   printTable([
-    ['Cluster', `${id} (Comitia ${version})`],
-    ['Nodes', `${healthy} of ${nodes.length} healthy`],
-    ['Repositories', repositories],
-    ['Replication', `${counted(replicationFactor, 'replica')}, quorum ${quorum}`],
+    ['NODE', 'ADDRESS', 'STATE', 'ZONE', 'REPLICAS', 'FREE', 'VERSION', 'PROTOCOL', 'GIT', 'SAFE TO STOP'],
+    ...nodes.map((node) => [
+      ...[node.name, node.address, stateOf(node), node.zone, node.replicas, diskOf(node)],
+      ...[node.version, node.protocol, node.gitVersion, node.safeToStop ? 'yes' : 'no'],
+    ]),
+  ]);
+  const notes = nodes.flatMap(({ name, problem, writeProblem, moveProblem }) =>
+    [problem, writeProblem, moveProblem].flatMap((note) => (note ? `${name}: ${note}` : [])),
+  );
+  if (notes.length > 0) printLine();
+  for (const note of notes) printLine(note);
+}
+
+function printCluster(view: ClusterView): void {
+  const { nodes, health, troubled, repairs, repositories } = view;
+  const members = nodes.filter((node) => node.state !== 'removed');
+  const troubles = TROUBLES.flatMap(([key, word]) => (health[key] > 0 ? `${health[key]} ${word}` : []));
+  const coordinators = view.coordinators.map(({ address, version }) => `${address ?? 'this one'} (${version})`);
+  printTable([
+    ['Cluster', `${view.id} (Comitia ${view.version})`],
+    ['Coordinators', coordinators.join(', ')],
+    ['Nodes', `${members.filter((node) => node.healthy).length} of ${members.length} healthy`],
+    ['Repositories', `${repositories} (${troubles.join(', ') || 'all healthy'}), ${view.deletedRepositories} deleted`],
+    ['Replication', `${counted(view.replicationFactor, 'replica')}, quorum ${view.quorum}`],
     ['Repairs', `${repairs.running} running, ${repairs.completed} completed`],
   ]);
   printLine();
+  printNodes(nodes);
+  if (troubled.length === 0) return;
+  const words = new Map(TROUBLES);
+  printLine();
   printTable([
-    ['NODE', 'ADDRESS', 'STATE', 'VERSION', 'GIT', 'SAFE TO STOP'],
-    ...nodes.map((node) => [
-      node.name,
-      node.address,
-      node.healthy ? 'healthy' : 'down',
-      node.version,
-      node.gitVersion,
-      node.safeToStop ? 'yes' : 'no',
+    ['REPOSITORY', 'STATE', 'CURRENT', 'WHY'],
+    ...troubled.map(({ name, trouble, current, copies, why }) => [
+      name,
+      words.get(trouble),
+      `${current} of ${copies}`,
+      why,
     ]),
   ]);
-  const troubled = nodes.filter((node) => node.problem);
-  if (troubled.length > 0) printLine();
-  for (const { name, problem } of troubled) printLine(`${name}: ${problem}`);
+  const unlisted = repositories - health.healthy - troubled.length;
+  if (unlisted > 0) printLine(`and ${unlisted} more`);
+}
+
+function isWell({ nodes, troubled }: ClusterView): boolean {
+  return troubled.length === 0 && nodes.every((node) => node.healthy && !node.writeProblem && !node.moveProblem);
+}
+
+function isSafeToStop({ nodes }: ClusterView, name: string): boolean {
+  const node = nodes.find((each) => each.name === name);
+  if (!node) throw new ComitiaError('not_found', `there is no node ${name}`);
+  return node.safeToStop;
 }
 
 export function addStatusCommand(program: Command): void {
-  readCommand(program, 'status', 'show the cluster and the health of its nodes').action(async (flags: ReadFlags) => {
-    const client = await connect(flags);
-    show(flags, await client.cluster(), printCluster);
-  });
+  readCommand(program, 'status', 'show the health of nodes and repositories, and exit with 1 unless all is well')
+    .option('--safe-to-stop <node>', 'exit with 0 if this node can be stopped now, whatever else is wrong')
+    .action(async (flags: ReadFlags & { safeToStop?: string }) => {
+      const view = await (await connect(flags)).cluster({ fresh: true });
+      const passes = flags.safeToStop === undefined ? isWell(view) : isSafeToStop(view, flags.safeToStop);
+      show(flags, view, printCluster);
+      if (!passes) process.exitCode = EXIT.failed;
+    });
 }

@@ -4,23 +4,46 @@ import { describeCluster } from '../../operations/cluster-view.js';
 import { route } from '../route.js';
 import { time } from '../schemas.js';
 
+const nodeView = z.object({
+  name: z.string(),
+  address: z.string(),
+  state: z.enum(['active', 'draining', 'removed']),
+  healthy: z.boolean(),
+  problem: z.string().optional(),
+  writeProblem: z.string().optional(),
+  zone: z.string().nullable(),
+  disk: z.object({ freeBytes: z.number(), totalBytes: z.number() }).nullable(),
+  version: z.string().nullable(),
+  protocol: z.int().nullable(),
+  gitVersion: z.string().nullable(),
+  replicas: z.int(),
+  moveProblem: z.string().optional(),
+  safeToStop: z.boolean(),
+});
+
+const troubledRepository = z.object({
+  id: z.string(),
+  name: z.string(),
+  trouble: z.enum(['unavailable', 'damaged', 'underReplicated']),
+  current: z.int(),
+  copies: z.int(),
+  why: z.string(),
+});
+
 export const clusterView: z.ZodType<ClusterView> = z.object({
   id: z.string(),
   version: z.string(),
   quorum: z.enum(['majority', 'all']),
   replicationFactor: z.int(),
   repositories: z.int(),
+  deletedRepositories: z.int(),
+  health: z.object({ healthy: z.int(), underReplicated: z.int(), damaged: z.int(), unavailable: z.int() }),
+  troubled: z.array(troubledRepository),
+  surveyedAt: time,
   repairs: z.object({ running: z.int(), completed: z.int() }),
-  nodes: z.array(
-    z.object({
-      name: z.string(),
-      address: z.string(),
-      healthy: z.boolean(),
-      problem: z.string().optional(),
-      version: z.string().nullable(),
-      gitVersion: z.string().nullable(),
-      safeToStop: z.boolean(),
-    }),
+  nodes: z.array(nodeView),
+  coordinators: z.array(
+    z.object({ address: z.string().nullable(), self: z.boolean(), version: z.string(), protocol: z.int() }),
   ),
 });
 
@@ -60,10 +83,11 @@ export const clusterRoutes = [
     name: 'cluster',
     method: 'GET',
     path: '/cluster',
-    summary: 'Show the nodes and their health',
+    summary: 'Show the health of nodes and repositories',
     access: 'cluster',
+    query: z.strictObject({ fresh: z.enum(['true', 'false']).optional() }),
     answer: clusterView,
-    handle: ({ coordinator }) => describeCluster(coordinator),
+    handle: ({ coordinator, query }) => describeCluster(coordinator, query.fresh === 'true'),
   }),
   route({
     name: 'transaction',
