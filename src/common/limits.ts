@@ -1,6 +1,8 @@
+import { ComitiaError } from './errors.js';
+
 /** What a coordinator accepts. A refusal names the option that sets the limit. */
 export interface Limits {
-  /** `--max-pack-size`: bytes in a pushed pack. */
+  /** `--max-pack-size`: bytes in a pushed pack, or in a mirror's download. */
   packBytes: number;
   /** `--max-refs`: refs in one push or request. */
   refs: number;
@@ -25,3 +27,7 @@ export const DEFAULT_LIMITS: Limits = {
   waitingWrites: 10_000,
   idleMs: 60_000,
 };
+
+export function packTooLarge(maxBytes: number): ComitiaError {
+  return new ComitiaError('too_large', `the pack is over the limit of ${maxBytes} bytes (--max-pack-size)`);
+}

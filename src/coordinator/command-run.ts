@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import { PassThrough } from 'node:stream';
 import { abortable, deferred, ignore, onAbort, Shared } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
@@ -27,7 +26,9 @@ export class CommandRun implements Attachment {
   readonly agreed: Promise<Agreed>;
   readonly #transaction: Transaction;
   readonly #runs = new Map<NodeLink, Promise<Agreed>>();
-  readonly #ended = new AbortController();
+  /** Aborting one ends the command on that node, and drops its objects there. */
+  readonly #stops = new Map<NodeLink, AbortController>();
+  readonly #finished = new Set<NodeLink>();
   readonly #shared = new Shared(() => {
     this.#end();
     this.input?.release();
@@ -42,7 +43,6 @@ export class CommandRun implements Attachment {
     /** Objects that the command needs. */
     readonly input?: Attachment,
   ) {
-    setMaxListeners(0, this.#ended.signal);
     input?.retain();
     this.#transaction = trace.openTransaction();
     const started = performance.now();
@@ -64,7 +64,9 @@ export class CommandRun implements Attachment {
     this.retain();
     const allEnded = Promise.allSettled(this.#runs.values());
     const waitForStragglers = async (): Promise<void> => {
-      const timer = setTimeout(() => this.#end(), Math.max(STRAGGLER_MS, 3 * (performance.now() - started)));
+      // The write may still be waiting for its round, so the replicas that are done keep their objects.
+      const patience = Math.max(STRAGGLER_MS, 3 * (performance.now() - started));
+      const timer = setTimeout(() => this.#stop((node) => !this.#finished.has(node)), patience);
       await allEnded;
       clearTimeout(timer);
     };
@@ -91,13 +93,20 @@ export class CommandRun implements Attachment {
 
   #end(): void {
     this.#transaction.cancel();
-    this.#ended.abort(new ComitiaError('unavailable', 'it did not finish the command'));
+    this.#stop(() => true);
+  }
+
+  #stop(picks: (node: NodeLink) => boolean): void {
+    const why = new ComitiaError('unavailable', 'it did not finish the command');
+    for (const [node, stop] of this.#stops) if (picks(node)) stop.abort(why);
   }
 
   /** Ending the stream ends the node's Git, and removes its scratch repository. */
   async #runOn(lane: Lane): Promise<Agreed> {
     const { node } = lane;
-    const { signal } = this.#ended;
+    const stop = new AbortController();
+    const { signal } = stop;
+    this.#stops.set(node, stop);
     const goAhead = new PassThrough({ objectMode: true });
     const stream = node.stream('command', this.request, goAhead, signal);
     const close = (): void => void stream.return('ready').catch(ignore);
@@ -117,7 +126,9 @@ export class CommandRun implements Attachment {
         this.trace.explain(index, digest, () => summary);
         await this.#transaction.vote(node.name, digest);
         if (changes > 0) subtransactions++;
-        if (result) return { ...result, subtransactions };
+        if (!result) continue;
+        this.#finished.add(node);
+        return { ...result, subtransactions };
       }
     } catch (error) {
       close();

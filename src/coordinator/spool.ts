@@ -3,7 +3,7 @@ import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Condition, ignore, Shared } from '../common/async.js';
-import { ComitiaError } from '../common/errors.js';
+import { packTooLarge } from '../common/limits.js';
 import { limited } from '../common/streams.js';
 
 const IN_MEMORY_BYTES = 64 * 1024;
@@ -25,8 +25,7 @@ export class Spool {
   #disposed = false;
 
   constructor(source: AsyncIterable<Buffer>, maxBytes: number) {
-    const refusal = new ComitiaError('too_large', `the pack is over the limit of ${maxBytes} bytes (--max-pack-size)`);
-    this.filled = this.#fill(limited(source, maxBytes, refusal)).finally(() => {
+    this.filled = this.#fill(limited(source, maxBytes, packTooLarge(maxBytes))).finally(() => {
       this.#ended = true;
       this.#grew.notify();
     });

@@ -3,10 +3,11 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
 import { zeroOid } from '../git/object-id.js';
-import { type RefName, refToText } from '../git/ref-name.js';
+import { type RefName, refFromText, refToText } from '../git/ref-name.js';
 import { asLines, GitError, runGit } from '../git/run.js';
 import { applyChanges, changesBetween, type RefChange } from '../refs/ref-table.js';
 import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } from '../rpc/contract.js';
+import type { AwaitPeers } from './command-slots.js';
 import { installHook, runHooked } from './hook.js';
 import { headText, parseRefLines, readHead } from './layout.js';
 import { Quarantine } from './quarantine.js';
@@ -16,8 +17,10 @@ import type { Services } from './services.js';
 type Snapshot = ReturnType<typeof snapshotOf>;
 type Output = Pick<CommandResult, 'exitCode' | 'stdout' | 'stderr'>;
 
-/** Asking Git for the named refs is cheaper than reading all of them, up to about this many. */
-const MAX_NAMED_LOOKUPS = 100;
+/** So many of the longest names still fit on a command line. */
+const NAMES_PER_LOOKUP = 100;
+/** Starting Git costs about as much as listing this many refs. */
+const REFS_PER_START = 1000;
 
 /** Runs a stock Git command on a snapshot, and casts a vote for each of its ref transactions. */
 export function command(node: Services, request: CommandRequest, exchange: Exchange<'command'>): Promise<void> {
@@ -32,8 +35,8 @@ export function command(node: Services, request: CommandRequest, exchange: Excha
 
     await node.scratch.withRepository(snapshot, async (gitDir) => {
       const quarantine = new Quarantine(gitDir, replica, true);
-      const run = new Run(gitDir, snapshot, request.identity, exchange);
-      const closing = await node.scratch.jobs.run(async () => {
+      const closing = await node.scratch.commands.run(async (awaitPeers) => {
+        const run = new Run(gitDir, snapshot, request.identity, exchange, awaitPeers);
         await installHook(gitDir);
         if (program.kind === 'mirror') return run.close(await mirror(node, run, program));
         const vote = await run.close(await run.git(program.args, Buffer.from(program.stdin)));
@@ -83,6 +86,7 @@ class Run {
     readonly snapshot: Snapshot,
     readonly identity: CommandRequest['identity'],
     readonly exchange: Exchange<'command'>,
+    readonly awaitPeers: AwaitPeers,
   ) {
     this.#voted = new Map(snapshot.refs);
     this.#votedHead = snapshot.head;
@@ -107,7 +111,7 @@ class Run {
         const vote = await this.#voteOn(refs, named.includes('HEAD'));
         if (vote.changes === 0) return;
         await exchange.send(vote);
-        await go(exchange);
+        await this.awaitPeers(go(exchange));
       },
     );
     if (code === null) throw new GitError(args[0], { code, stderr });
@@ -130,15 +134,12 @@ class Run {
 
   /** Looks up what really changed: in the hook's input, `verify` and `pack-refs` look like deletions. */
   async #voteOn(named: RefName[] | undefined, withHead: boolean, exitCode?: number): Promise<CommandVote> {
-    const isFew = named && named.length <= MAX_NAMED_LOOKUPS && named.every((ref) => /^[!-~]+$/.test(ref));
-    const args = ['for-each-ref', '--format=%(objectname) %(refname)', ...(isFew ? named : [])];
-    const { gitDir, exchange } = this;
-    const now = parseRefLines(named?.length === 0 ? [] : await runGit({ args, gitDir, signal: exchange.signal }));
+    const now = await this.#read(named);
     const among = (refs: Map<RefName, string>): Map<RefName, string> =>
       named ? new Map(named.flatMap((ref) => (refs.has(ref) ? [[ref, refs.get(ref) as string]] : []))) : refs;
     const changes: RefChange[] = changesBetween(among(this.#voted), among(now));
     applyChanges(this.#voted, changes);
-    const head = withHead ? await readHead(gitDir) : this.#votedHead;
+    const head = withHead ? await readHead(this.gitDir) : this.#votedHead;
     if (head !== this.#votedHead) changes.push(['HEAD', head ?? 'detached']);
     this.#votedHead = head;
 
@@ -147,5 +148,21 @@ class Run {
     if (exitCode !== undefined) words.push(`exit ${exitCode}`);
     const digest = hash('sha256', JSON.stringify([changes, exitCode])).slice(0, 32);
     return { digest, summary: words.join(', '), changes: changes.length };
+  }
+
+  /** At least the named refs. It asks for them by name where it can, so that a vote's cost follows its own size. */
+  async #read(named: RefName[] | undefined): Promise<Map<RefName, string>> {
+    const list = (patterns: string[]): Promise<string[]> => {
+      const args = ['for-each-ref', '--format=%(objectname) %(refname)', ...patterns];
+      return runGit({ args, gitDir: this.gitDir, signal: this.exchange.signal });
+    };
+    const isFew = named && named.length <= NAMES_PER_LOOKUP * Math.max(1, this.#voted.size / REFS_PER_START);
+    // An argument is UTF-8.
+    if (!isFew || named.some((ref) => refFromText(refToText(ref)) !== ref)) return parseRefLines(await list([]));
+    const found: string[][] = [];
+    for (let at = 0; at < named.length; at += NAMES_PER_LOOKUP) {
+      found.push(await list(named.slice(at, at + NAMES_PER_LOOKUP).map(refToText)));
+    }
+    return parseRefLines(found.flat());
   }
 }

@@ -2,13 +2,17 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
+import { BRANCH_PREFIX, refToText } from '../git/ref-name.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../git/run.js';
 import type { Exchange, Streams } from '../rpc/contract.js';
+import { withinLimit } from './download-limit.js';
 import { readHead, readRefs } from './layout.js';
 import { snapshotOf } from './scratch.js';
 import type { Services } from './services.js';
 
 type Request = Streams['download']['request'];
+
+const MAX_UNSENT_PROGRESS = 64 * 1024;
 
 /** The host's way to the network is the only part of its environment that a download keeps. */
 const NETWORK_VARIABLES = ['http_proxy', 'https_proxy', 'HTTPS_PROXY', 'no_proxy', 'NO_PROXY', 'GIT_SSL_CAINFO'];
@@ -25,9 +29,13 @@ export function download(node: Services, request: Request, exchange: Exchange<'d
   });
 }
 
+function refusal(url: string, why: string): ComitiaError {
+  return new ComitiaError('invalid', `cannot download ${url}: ${why}`, { reason: 'download' });
+}
+
 function clone(
   node: Services,
-  { url, username, password, fsckIgnore, idleMs }: Request,
+  { url, username, password, fsckIgnore, idleMs, maxBytes }: Request,
   { send, signal }: Exchange<'download'>,
   known?: ReturnType<typeof snapshotOf> & { gitDir: string },
 ): Promise<void> {
@@ -46,18 +54,46 @@ function clone(
     MIRROR_USERNAME: username || 'git',
     MIRROR_PASSWORD: password,
   };
+  let unsent = 0;
   const onStderr = (text: string): void => {
-    send({ progress: text.replace(/^Cloning into .*\n/m, '') }).catch(ignore);
+    // The upstream decides how much there is, and it is worth no memory when the caller does not keep up.
+    if (unsent > MAX_UNSENT_PROGRESS) return;
+    unsent += text.length;
+    void send({ progress: text.replace(/^Cloning into .*\n/m, '') })
+      .catch(ignore)
+      .then(() => {
+        unsent -= text.length;
+      });
   };
   return node.scratch.withPath((gitDir) =>
     node.scratch.jobs.run(async () => {
-      const args = ['clone', '--mirror', '--progress', '--template=', ...(known ? ['--reference', known.gitDir] : [])];
-      await runGit({ args: [...args, '--', url, gitDir], config, env, onStderr, signal }).catch((error: unknown) => {
+      const reference = known ? ['--reference', known.gitDir] : [];
+      const args = [
+        'clone',
+        '--mirror',
+        '--reject-shallow',
+        '--progress',
+        '--template=',
+        ...reference,
+        '--',
+        url,
+        gitDir,
+      ];
+      const run = (stop: AbortSignal): Promise<unknown> => runGit({ args, config, env, onStderr, signal: stop });
+      await withinLimit(gitDir, maxBytes, signal, run).catch((error: unknown) => {
         if (!isGitRefusal(error)) throw error;
         const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.join('; ') ?? error.message;
         const why = /could not read (Username|Password)/.test(said) ? 'the server asks for credentials' : said;
-        throw new ComitiaError('invalid', `cannot download ${url}: ${why}`, { reason: 'download' });
+        throw refusal(url, why);
       });
+      // The fetch would refuse it too, but only after an import has created the repository.
+      const branches = await runGit({
+        args: ['for-each-ref', '--format=%(objecttype) %(refname)', BRANCH_PREFIX],
+        gitDir,
+        signal,
+      });
+      const [type, odd] = branches.find((line) => !line.startsWith('commit '))?.split(' ') ?? [];
+      if (odd) throw refusal(url, `the branch ${refToText(odd)} points at a ${type}, and not at a commit`);
       const refs = await readRefs({ gitDir, signal });
       const head = await readHead(gitDir);
       const objectFormat = /objectformat = sha256/i.test(await readFile(join(gitDir, 'config'), 'utf8'))

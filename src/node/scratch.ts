@@ -5,6 +5,7 @@ import type { Logger } from 'pino';
 import { Semaphore } from '../common/async.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
+import { CommandSlots } from './command-slots.js';
 import { ifAbsent } from './files.js';
 import { configText, headText, packedRefsText } from './layout.js';
 import type { Replica } from './replica.js';
@@ -27,6 +28,7 @@ export function snapshotOf(replica: Replica): ScratchOptions & { head: RefName; 
 export class Scratch {
   readonly #folder: string;
   readonly jobs: Semaphore;
+  readonly commands: CommandSlots;
 
   constructor(
     dir: string,
@@ -38,6 +40,7 @@ export class Scratch {
       limit: limits.gitQueue,
       refusal: `${limits.gitProcesses} Git processes are running and ${limits.gitQueue} waiting (--max-git-processes, --max-git-queue)`,
     });
+    this.commands = new CommandSlots(this.jobs, limits.gitProcesses);
   }
 
   /** Removes what an earlier process left. */

@@ -31,6 +31,8 @@ export function parseSource(given: Source): Source {
   // No message repeats the URL, since one that cannot be parsed may hold a password anywhere.
   if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
     throw new ComitiaError('invalid', 'the URL must be an HTTP or HTTPS one');
+  // The origin becomes part of a setting's key, which Git ends at the first `=`.
+  if (!/^[\w.:[\]-]+$/.test(url.host)) throw new ComitiaError('invalid', 'the URL has no valid host name');
   if (url.search || url.hash) throw new ComitiaError('invalid', 'the URL may have no query and no fragment');
   const username = given.username ?? (unescapeUrl(url.username) || undefined);
   const password = given.password ?? (unescapeUrl(url.password) || undefined);
@@ -47,11 +49,16 @@ export function mirrorRepository(
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
-  const run = async (): Promise<MirrorAnswer> => {
-    const record = (await findOrFree(coordinator, repo)) ?? planRepository(coordinator, { name: askedAs(repo) });
+  const attempt = async (target: Repo): Promise<MirrorAnswer> => {
+    const record = (await findOrFree(coordinator, target)) ?? planRepository(coordinator, { name: askedAs(target) });
     await coordinator.cluster.requireQuorum(record.replicas);
     const { limits } = coordinator.options;
-    const request = { ...source, fsckIgnore: coordinator.fsckIgnore, idleMs: limits.idleMs };
+    const request = {
+      ...source,
+      fsckIgnore: coordinator.fsckIgnore,
+      idleMs: limits.idleMs,
+      maxBytes: limits.packBytes,
+    };
     // One node downloads: a busy upstream would show each of them different refs.
     const { stream, first } = await readFrom(coordinator, record, undefined, async (node, read, stop) => {
       const stream = node.stream('download', { ...read, ...request }, [], stop);
@@ -66,6 +73,12 @@ export function mirrorRepository(
       stream.return({ progress: '' }).catch(ignore);
     }
   };
+  const run = (): Promise<MirrorAnswer> =>
+    attempt(repo).catch((error: unknown) => {
+      // The name was taken during the download, so the import becomes a refresh.
+      if (ComitiaError.from(error).code === 'exists') return attempt(askedAs(repo));
+      throw error;
+    });
   return coordinator.idempotency.once(caller, run, ({ transaction, subtransactions, generation }) => ({
     transaction,
     subtransactions,

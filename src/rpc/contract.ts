@@ -251,7 +251,14 @@ export interface Streams extends ContentStreams {
   /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
   command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;
   download: Stream<
-    Read & { url: string; username?: string; password?: string; fsckIgnore: string[]; idleMs: number },
+    Read & {
+      url: string;
+      username?: string;
+      password?: string;
+      fsckIgnore: string[];
+      idleMs: number;
+      maxBytes: number;
+    },
     never,
     { progress: string } | Download | Buffer
   >;

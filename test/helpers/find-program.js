@@ -14,8 +14,13 @@ function isProgram(path) {
 
 /** The program's path, if it is on PATH. */
 export function findProgram(name) {
+  return findPrograms(name)[0];
+}
+
+/** Every program of this name, in the order of PATH. */
+export function findPrograms(name) {
   // Debian keeps servers off a user's PATH.
   const postgres = existsSync(POSTGRES) ? readdirSync(POSTGRES).map((version) => `${POSTGRES}/${version}/bin`) : [];
   const folders = [...(process.env.PATH ?? '').split(delimiter).filter(Boolean), ...postgres, '/usr/sbin'];
-  return folders.map((folder) => resolve(folder, name)).find(isProgram);
+  return folders.map((folder) => resolve(folder, name)).filter(isProgram);
 }

@@ -1,7 +1,7 @@
 import { test } from 'vitest';
-import { findProgram } from './find-program.js';
+import { findProgram, findPrograms } from './find-program.js';
 
-export { findProgram };
+export { findProgram, findPrograms };
 
 /**
  * Vitest's `test`, if all these programs are on PATH. Otherwise a `test` that skips and says why, or that fails when
@@ -9,8 +9,12 @@ export { findProgram };
  */
 export function testNeeding(...programs) {
   const missing = programs.filter((name) => !findProgram(name));
-  if (missing.length === 0) return test;
-  const reason = `it needs ${missing.join(' and ')} on PATH`;
+  return testUnless(missing.length > 0 && `it needs ${missing.join(' and ')} on PATH`);
+}
+
+/** The same for any need. `reason` says what is missing, and is false if nothing is. */
+export function testUnless(reason) {
+  if (!reason) return test;
   const standIn = (name) =>
     test(name, ({ skip }) => {
       if (process.env.CI) throw new Error(`this test may not be skipped in CI, and ${reason}`);

@@ -1,0 +1,90 @@
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { Cluster } from '../helpers/cluster.js';
+import { ZERO } from '../helpers/git.js';
+import { errorsLogged, expectReplicas, nothingLeft } from '../helpers/leftovers.js';
+import { change, packOf } from './helpers/pack.js';
+import { rawPush } from './helpers/wire.js';
+
+const MAIN = 'refs/heads/main';
+const branch = (name) => `refs/heads/${name}`;
+
+let cluster;
+beforeAll(async () => {
+  cluster = await Cluster.start();
+});
+afterAll(() => cluster?.stop());
+
+/** Holds one round until all these pushes wait, so that the next carries them, and their packs, together. */
+async function inOneRound({ name, path }, pushes) {
+  const { coordinator } = cluster;
+  const held = await coordinator.trap('before', 'coordinator/round:Round.precommit', 'hold');
+  const first = cluster.ok('POST', `${path}/refs`, { updates: [{ ref: branch('first'), new: 'main' }] });
+  await held.sprung;
+  const reports = [];
+  for (const [command, pack] of pushes) {
+    const queued = await coordinator.trap('after', 'coordinator/write-queue:WriteQueue.add', 'watch');
+    reports.push(rawPush(cluster, name, [command], pack));
+    await queued.sprung;
+  }
+  held.release();
+  await first;
+  return (await Promise.all(reports)).map((report) => report.join('\n'));
+}
+
+async function expectAbsent(name, objects) {
+  for (const replica of await cluster.settled(name)) {
+    for (const { oid } of objects) expect(await replica.has(oid)).toBe(false);
+  }
+}
+
+test('small pushes that wait together all succeed, also when two bring the same objects', async () => {
+  const seed = await cluster.seed();
+  const [a, b] = [change(), change()];
+  const pushes = Object.entries({ a, b, again: a }).map(([name, { oid, pack }]) => [[ZERO, oid, branch(name)], pack]);
+  expect(await inOneRound(seed, pushes)).toEqual(pushes.map(([[, , ref]]) => `unpack ok\nok ${ref}`));
+  const refs = Object.fromEntries(pushes.map(([[, oid, ref]]) => [ref, oid]));
+  await expectReplicas(cluster, seed.name, { [MAIN]: seed.commits[1], [branch('first')]: seed.commits[1], ...refs });
+});
+
+const incomplete = change();
+const malformed = change({ author: 'Nobody 1 +0000' });
+const stale = change();
+
+test.each([
+  ['is incomplete', ZERO, { ...incomplete, pack: packOf(incomplete.objects.slice(0, 2)) }, /pack is refused/],
+  ['has a malformed object', ZERO, malformed, /missingEmail/],
+  ['is for a ref that is refused', '1'.repeat(40), stale, /does not exist, but was expected/],
+])('a small pack that %s fails alone in its round, and its objects stay out', async (_, old, bad, why) => {
+  const seed = await cluster.seed();
+  const [a, b] = [change(), change()];
+  const reports = await inOneRound(seed, [
+    [[ZERO, a.oid, branch('a')], a.pack],
+    [[old, bad.oid, branch('bad')], bad.pack],
+    [[ZERO, b.oid, branch('b')], b.pack],
+  ]);
+  expect(reports).toEqual([`unpack ok\nok ${branch('a')}`, expect.stringMatching(why), `unpack ok\nok ${branch('b')}`]);
+  const [, tip] = seed.commits;
+  const refs = { [MAIN]: tip, [branch('first')]: tip, [branch('a')]: a.oid, [branch('b')]: b.oid };
+  await expectReplicas(cluster, seed.name, refs);
+  await expectAbsent(seed.name, bad.objects);
+});
+
+test('a pack that only a refused push of its round completes never leaves a ref without its objects', async () => {
+  const seed = await cluster.seed();
+  const { oid, objects } = change();
+  const tipOnly = change();
+  const [refused, leaning] = await inOneRound(seed, [
+    [['1'.repeat(40), tipOnly.oid, branch('refused')], packOf([...tipOnly.objects, ...objects.slice(1)])],
+    [[ZERO, oid, branch('leaning')], packOf(objects.slice(0, 1))],
+  ]);
+  expect(refused).toContain(`ng ${branch('refused')}`);
+  const refs = { [MAIN]: seed.commits[1], [branch('first')]: seed.commits[1] };
+  await expectReplicas(cluster, seed.name, leaning.includes('\nok ') ? { ...refs, [branch('leaning')]: oid } : refs);
+  await expectAbsent(seed.name, tipOnly.objects);
+});
+
+test('none of this left anything behind, logged an error or needed a repair', async () => {
+  await nothingLeft(cluster);
+  expect(errorsLogged(cluster)).toEqual([]);
+  expect(await cluster.repairs()).toBe(0);
+});

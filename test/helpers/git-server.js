@@ -1,0 +1,74 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { basename } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { GIT_ENV } from './git.js';
+
+/** A plain Git server: Git's own `http-backend` on loopback, serving the repositories in a folder. */
+export class GitServer {
+  /** `{method, url, login}` of each request so far. `login` is `user:password`, if it had one. */
+  requests = [];
+  /** The `user:password` that it asks for, if any. */
+  login;
+  /** Gets `{request, response, body}` when a pack is about to be sent. It may wait, or end the response itself. */
+  beforePack;
+  /** The origin to which it sends every request, if any. */
+  redirectTo;
+  #server = createServer((request, response) => void this.#serve(request, response));
+
+  static async start(root) {
+    const server = Object.assign(new GitServer(), { root });
+    await once(server.#server.listen(0, '127.0.0.1'), 'listening');
+    server.origin = `http://127.0.0.1:${server.#server.address().port}`;
+    return server;
+  }
+
+  urlOf(repo) {
+    return `${this.origin}/${basename(repo.dir)}`;
+  }
+
+  reset() {
+    Object.assign(this, { requests: [], login: undefined, beforePack: undefined, redirectTo: undefined });
+  }
+
+  stop() {
+    this.#server.close();
+    this.#server.closeAllConnections();
+  }
+
+  async #serve(request, response) {
+    const { method, url, headers } = request;
+    const login = headers.authorization && Buffer.from(headers.authorization.slice(6), 'base64').toString();
+    this.requests.push({ method, url, login });
+    if (this.login && login !== this.login) return response.writeHead(401, { 'www-authenticate': 'Basic' }).end();
+    if (this.redirectTo) return response.writeHead(302, { location: this.redirectTo + url }).end();
+
+    const output = await this.#runBackend(request);
+    const split = output.indexOf('\r\n\r\n');
+    const lines = output.toString('latin1', 0, split).split('\r\n');
+    const { Status: status = '200', ...fields } = Object.fromEntries(lines.map((line) => line.split(': ')));
+    const body = output.subarray(split + 4);
+    response.writeHead(Number.parseInt(status, 10), fields);
+    if (body.includes('000dpackfile\n')) await this.beforePack?.({ request, response, body });
+    if (!response.writableEnded) response.end(body);
+  }
+
+  #runBackend(request) {
+    const { pathname, search } = new URL(request.url, this.origin);
+    const env = {
+      ...GIT_ENV,
+      GIT_PROJECT_ROOT: this.root,
+      GIT_HTTP_EXPORT_ALL: '1',
+      GIT_PROTOCOL: request.headers['git-protocol'],
+      REQUEST_METHOD: request.method,
+      PATH_INFO: pathname,
+      QUERY_STRING: search.slice(1),
+      CONTENT_TYPE: request.headers['content-type'],
+      HTTP_CONTENT_ENCODING: request.headers['content-encoding'],
+    };
+    const backend = spawn('git', ['http-backend'], { env, stdio: ['pipe', 'pipe', 'ignore'] });
+    request.pipe(backend.stdin).on('error', () => {});
+    return buffer(backend.stdout);
+  }
+}
