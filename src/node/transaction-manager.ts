@@ -74,7 +74,9 @@ export class TransactionManager {
       if (facts.generation === 1) await replica.layOut(facts);
       await round.moveObjectsIn();
       await replica.files.prepare(replica.refs, changes, facts).catch((error: unknown) => {
-        const subtransaction = isGitRefusal(error) ? round.blame(error.exit.stderr) : -1;
+        // Newer Git names the branch when it is HEAD's lock that is stale, which is no fault of the write.
+        const isObjection = isGitRefusal(error) && !error.exit.stderr.includes(`${replica.path}/HEAD.lock'`);
+        const subtransaction = isObjection ? round.blame(error.exit.stderr) : -1;
         if (subtransaction < 0) throw error;
         replica.distrust();
         throw new ComitiaError('unavailable', (error as Error).message, { reason: 'objection', subtransaction });

@@ -148,6 +148,21 @@ describe('a command applies nothing', () => {
     });
   });
 
+  test('if one of its changes is against a protection', async () => {
+    const { name, path } = await cluster.seed();
+    await cluster.ok('PUT', `${path}/protections`, { rules: [{ pattern: MAIN }] });
+    await harmless(cluster, name, async () => {
+      const answer = await git(
+        cluster,
+        name,
+        'update-ref --stdin',
+        inSteps(`create ${A} main`, `update ${MAIN} main~1`),
+      );
+      expect(answer).toMatchObject({ status: 403, error: { code: 'protected', ref: MAIN } });
+      expect((await git(cluster, name, 'branch -m main trunk')).error.code).toBe('protected');
+    });
+  });
+
   test('if a name is over a limit, or there is no such repository', async () => {
     const { name } = await cluster.seed();
     await harmless(cluster, name, async () => {

@@ -84,6 +84,18 @@ describe('a refresh', () => {
     expect(await headsOnDisks(cluster, name)).toEqual([MAIN, MAIN, MAIN]);
   });
 
+  test('moves a protected branch forward, and changes nothing if it would force it', async () => {
+    const { upstream, url, name } = await mirroredBefore();
+    await cluster.ok('PUT', `/repos/${name}/protections`, { rules: [{ pattern: MAIN }] });
+    expect(await mirror(cluster, name, url)).toMatchObject({ status: 200 });
+    await expectCopy(name, upstream);
+    await upstream.git('commit', '-q', '--amend', '-m', 'rewritten');
+    await upstream.git('branch', 'new');
+    await harmless(cluster, name, async () => {
+      expect(await mirror(cluster, name, url)).toMatchObject({ status: 403, error: { code: 'protected', ref: MAIN } });
+    });
+  });
+
   test('goes on without a node, which catches up', async () => {
     const { upstream, url, name } = await mirroredBefore();
     await cluster.nodes[0].kill();

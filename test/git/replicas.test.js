@@ -145,7 +145,7 @@ test('the packs of many pushes are merged and lose no object, while clones go on
 
 describe('a node', () => {
   test.each([
-    ['small', 0],
+    ['small', 10],
     ['staged', 100_000],
   ])('that trails gets %s thin packs whose bases it lacked, and needs no repair', async (_, padding) => {
     const { name, client } = await cluster.seed();
