@@ -7,6 +7,7 @@ import { addGitCommand } from './client/git.js';
 import { addRefCommands } from './client/ref.js';
 import { addRepoCommands } from './client/repo.js';
 import { addStatusCommand } from './client/status.js';
+import { addBackupCommands } from './client/transfer.js';
 import { addWebhookCommands } from './client/webhook.js';
 import { EXIT, exitStatusOf, UsageError } from './exit.js';
 import { printError, printJson } from './output.js';
@@ -27,6 +28,7 @@ addGitCommand(program);
 addTokenCommands(program);
 addKeyCommands(program);
 addWebhookCommands(program);
+addBackupCommands(program);
 
 // Read from the raw arguments, because a usage error must honour it too.
 const args = process.argv.slice(2);

@@ -9,6 +9,7 @@ import type {
   TokenList,
   TokenView,
 } from '../api/access.js';
+import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
 import type {
   ArchiveFormat,
   CommitAnswer,
@@ -35,6 +36,7 @@ import type {
   WriteAnswer,
 } from '../api/types.js';
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
+import { type BundleDownload, readBundle } from './bundle.js';
 import { Download } from './download.js';
 import { Listing, type PageOptions } from './listing.js';
 import type { MirrorSource, NewRepository, ProtectionRule, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
@@ -223,6 +225,24 @@ export class Client {
 
   removeWebhook(id: string, options?: WriteOptions): Promise<WebhookView> {
     return this.#write('DELETE', `/webhooks/${encodeURIComponent(id)}`, undefined, options);
+  }
+
+  /** Use its `pages()`, which have the other records too. */
+  backupRecords(query?: ListOptions): Listing<BackupPage, 'repos'> {
+    return this.#list('/backup', 'repos', query);
+  }
+
+  bundle(repo: string, have: string[] = [], { signal }: ReadOptions = {}): Promise<BundleDownload> {
+    const call = { path: repoPath(repo, '/bundle'), body: { have }, accept: '*/*', signal };
+    return this.#transport.run({ ...call, method: 'POST' }, readBundle);
+  }
+
+  recreateRepository(repository: RestoredRepository, options?: WriteOptions): Promise<RepositoryView> {
+    return this.#write('POST', '/backup/repos', repository, options);
+  }
+
+  restoreSettings(settings: Partial<Settings>, options?: WriteOptions): Promise<object> {
+    return this.#write('POST', '/backup/settings', settings, options);
   }
 
   #get<T>(path: string, { signal, ...query }: ReadOptions = {}): Promise<T> {

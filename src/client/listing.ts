@@ -30,7 +30,7 @@ export class Listing<Body extends Page, Field extends keyof Body>
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<ItemOf<Body[Field]>> {
-    for await (const page of this.pages()) yield* page[this.#field] as ItemOf<Body[Field]>[];
+    for await (const page of this.pages()) yield* (page[this.#field] ?? []) as ItemOf<Body[Field]>[];
   }
 
   // biome-ignore lint/suspicious/noThenProperty: it is meant to be awaited
@@ -45,6 +45,6 @@ export class Listing<Body extends Page, Field extends keyof Body>
     const pages: Body[] = [];
     for await (const page of this.pages()) pages.push(page);
     const { next, ...first } = pages[0] as Body;
-    return { ...first, [this.#field]: pages.flatMap((page) => page[this.#field]) } as unknown as Body;
+    return { ...first, [this.#field]: pages.flatMap((page) => page[this.#field] ?? []) } as unknown as Body;
   }
 }

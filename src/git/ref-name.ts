@@ -26,6 +26,11 @@ export function shortBranchName(branch: RefName): string {
   return refToText(branch.slice(BRANCH_PREFIX.length));
 }
 
+export function defaultBranchAmong(refs: RefName[]): RefName | undefined {
+  const usual = ['main', 'master'].map((name) => BRANCH_PREFIX + name).find((branch) => refs.includes(branch));
+  return usual ?? refs.find((ref) => ref.startsWith(BRANCH_PREFIX));
+}
+
 // biome-ignore lint/suspicious/noControlCharactersInRegex: Git forbids exactly these
 const FORBIDDEN = /[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|\/[/.]|\.lock(\/|$)|[/.]$/;
 

@@ -8,7 +8,7 @@ import type { Write } from '../coordinator/write.js';
 import { isZeroOid } from '../git/object-id.js';
 import { isWholePack } from '../git/pack.js';
 import type { PushCommand, PushRequest } from '../git/receive-pack.js';
-import { BRANCH_PREFIX, isHidden, type RefName, refNameError } from '../git/ref-name.js';
+import { defaultBranchAmong, isHidden, refNameError } from '../git/ref-name.js';
 import { factsBeforeCreation, Judge } from '../refs/judge.js';
 import { RefTable } from '../refs/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
@@ -125,9 +125,4 @@ function judgeOnEmpty(
   const kinds = new Map(staged?.staged);
   const judge = new Judge(new RefTable(), factsBeforeCreation(objectFormat));
   return subtransactions.map((subtransaction) => judge.judge(subtransaction, (oid) => kinds.get(oid)));
-}
-
-function defaultBranchAmong(refs: RefName[]): RefName | undefined {
-  const usual = ['main', 'master'].map((name) => BRANCH_PREFIX + name).find((branch) => refs.includes(branch));
-  return usual ?? refs.find((ref) => ref.startsWith(BRANCH_PREFIX));
 }

@@ -14,10 +14,9 @@ const MAX_WEBHOOKS = 256;
 export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
   const run = async (): Promise<CreatedWebhook> => {
     const { secret = SECRET_PREFIX + randomBytes(32).toString('base64') } = wanted;
-    checkSecret(secret);
     // With a key, an attempt that is repeated after a crash finds the webhook that the first one made.
     const id = hash('sha256', caller.claim ? JSON.stringify(caller.claim) : randomBytes(16)).slice(0, 24);
-    const webhook = { id, url: parseUrl(wanted.url), repos: wanted.repos, secret, createdAt: Date.now() };
+    const webhook = { id, url: wanted.url, repos: wanted.repos, secret, createdAt: Date.now() };
     const stored = await storeWebhook(coordinator, webhook);
     return { ...viewOf(stored), secret: wanted.secret === undefined ? stored.secret : undefined };
   };
@@ -26,10 +25,12 @@ export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller:
 
 /** It is sent the writes that follow. Returns what the store has under its ID. */
 export async function storeWebhook({ store, routines }: Coordinator, webhook: Webhook): Promise<Webhook> {
+  checkSecret(webhook.secret);
+  const url = parseUrl(webhook.url);
   if ((await store.webhooks.all()).filter(({ id }) => id !== webhook.id).length >= MAX_WEBHOOKS)
     throw new ComitiaError('too_large', `the cluster has reached the limit of ${MAX_WEBHOOKS} webhooks`);
   await announceAll(store, routines.signal);
-  await store.webhooks.add(webhook);
+  await store.webhooks.add({ ...webhook, url });
   return (await store.webhooks.all()).find(({ id }) => id === webhook.id) ?? webhook;
 }
 

@@ -88,6 +88,11 @@ function toCredential(row: Row): Credential {
 export class HostKeys {
   constructor(readonly db: Db) {}
 
+  async replace(type: string, key: string): Promise<void> {
+    const insert = this.db.insertInto('host_keys').values({ type, private_key: key });
+    await ask(insert.onConflict((conflict) => conflict.column('type').doUpdateSet({ private_key: key })).execute());
+  }
+
   /** The cluster's private key of this type. Of coordinators that start together, the first to store its own wins. */
   async obtain(type: string, generate: () => string): Promise<string> {
     const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);

@@ -60,6 +60,13 @@ export const ROWS = {
   addWebhook: ['cluster', (c) => ({ body: newWebhook(c) })],
   webhooks: ['cluster'],
   removeWebhook: ['cluster', async (c) => ({ id: (await c.ok('POST', '/webhooks', newWebhook(c))).id })],
+  backupRecords: ['cluster'],
+  bundle: ['cluster', () => ({ body: { have: [] } })],
+  recreateRepository: [
+    'cluster',
+    () => ({ body: { ...newRepo(), objectFormat: 'sha1', head: 'refs/heads/main', replicationFactor: 1 } }),
+  ],
+  restoreSettings: ['cluster', () => ({ body: {} })],
   cluster: ['cluster'],
   transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
 };

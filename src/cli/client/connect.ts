@@ -1,6 +1,7 @@
 import { join, resolve } from 'node:path';
 import { Client } from '../../client/client.js';
 import { ComitiaError } from '../../common/errors.js';
+import type { Remote } from '../../transfer/fill.js';
 import { ADMIN_TOKEN, checkTokens, findTokens, readSecretFile, type Secret } from '../config/secrets.js';
 import { parseGiven } from '../config/settings.js';
 import { baseUrl } from '../config/values.js';
@@ -44,11 +45,17 @@ function locate(flags: ConnectionFlags): { url: string[]; secret: Secret | undef
 }
 
 export async function connect(flags: ConnectionFlags): Promise<Client> {
+  return (await reach(flags)).client;
+}
+
+export async function reach(flags: ConnectionFlags, signal?: AbortSignal): Promise<Remote> {
   const { url, secret } = locate(flags);
   if (!secret) throw new UsageError(`set COMITIA_TOKEN or COMITIA_TOKEN_FILE to a token for ${url}`);
   const caFile = flags.tlsCa ?? process.env.COMITIA_TLS_CA;
   const tls = caFile ? { ca: (await import('../config/tls.js')).readCa(caFile) } : undefined;
   // Each coordinator is tried once. With only one, there is nothing to gain by giving up on it.
   const patience = { retries: url.length - 1, timeoutMs: url.length > 1 ? undefined : 0 };
-  return new Client({ url, token: secret.lines[0], ...patience, fetch: nodeFetch(tls) });
+  const [token] = secret.lines;
+  const client = new Client({ url, token, ...patience, signal, fetch: nodeFetch(tls) });
+  return { client, urls: url, token, caFile: caFile ? resolve(caFile) : undefined };
 }

@@ -15,6 +15,7 @@ import {
 import { connect } from './connect.js';
 import { addLogCommand } from './log.js';
 import { addMirrorCommand } from './mirror.js';
+import { addImportCommand } from './transfer.js';
 
 function printRepository(repo: RepositoryView): void {
   const fields = [
@@ -112,4 +113,5 @@ export function addRepoCommands(program: Command): void {
 
   addLogCommand(group);
   addMirrorCommand(group);
+  addImportCommand(group);
 }

@@ -3,11 +3,12 @@ import { z } from 'zod';
 import type { ArchiveFormat, PathField } from '../../api/content.js';
 import { refFromText } from '../../git/ref-name.js';
 import { readBytes, readDiff, readHistory, readTree } from '../../operations/content/reads.js';
+import type { Opened } from '../../operations/content/stream.js';
 import type { BytesQuery, Span } from '../../rpc/content.js';
 import { type Context, route } from '../route.js';
 import { next, page, text } from '../schemas.js';
 
-const OCTETS = 'application/octet-stream';
+export const OCTETS = 'application/octet-stream';
 const ARCHIVE_TYPES: Record<ArchiveFormat, string> = {
   'tar.gz': 'application/gzip',
   tar: 'application/x-tar',
@@ -62,14 +63,25 @@ const fileDiff = withPath({
   ...{ binary: z.boolean(), additions: z.int(), deletions: z.int(), patch: z.string().optional() },
 });
 
-async function stream({ coordinator, repo, signal, request, reply }: Context, query: BytesQuery, type: string) {
-  const { header, body, close } = await readBytes(coordinator, repo, query, signal);
-  const { commit, file } = header;
-  reply.type(type).header('comitia-commit', commit);
-  if (file) reply.headers({ 'content-length': file.size, 'comitia-blob': file.oid, 'comitia-mode': file.mode });
+/** Sends what a node streams, and ends that call however the answer ends. */
+export function download(
+  { coordinator, request, reply }: Context,
+  type: string,
+  source: Omit<Opened<never>, 'header'>,
+): Readable {
+  reply.type(type);
   // A client that has stopped reading holds one of the node's Git processes.
   request.raw.setTimeout(coordinator.options.limits.idleMs);
-  return Readable.from(body, { objectMode: false }).once('close', close);
+  return Readable.from(source.body, { objectMode: false }).once('close', source.close);
+}
+
+async function stream(context: Context, query: BytesQuery, type: string): Promise<Readable> {
+  const { coordinator, repo, signal, reply } = context;
+  const opened = await readBytes(coordinator, repo, query, signal);
+  const { commit, file } = opened.header;
+  reply.header('comitia-commit', commit);
+  if (file) reply.headers({ 'content-length': file.size, 'comitia-blob': file.oid, 'comitia-mode': file.mode });
+  return download(context, type, opened);
 }
 
 export const contentRoutes = [

@@ -1,5 +1,6 @@
 import type { Route } from '../route.js';
 import { accessRoutes } from './access.js';
+import { backupRoutes } from './backup.js';
 import { clusterRoutes } from './cluster.js';
 import { commandRoutes } from './commands.js';
 import { commitRoutes } from './commits.js';
@@ -20,6 +21,7 @@ export const TOPICS: Record<string, Route[]> = {
   Commands: commandRoutes,
   Access: accessRoutes,
   Webhooks: webhookRoutes,
+  Backups: backupRoutes,
   Cluster: clusterRoutes,
   Health: healthRoutes,
   Description: descriptionRoutes(() => TOPICS),

@@ -14,7 +14,7 @@ const webhook = z.object({
   failure: z.string().optional(),
 });
 
-export const webhookSecret = text.max(1024).regex(/^\P{Cc}+$/u, 'must be one line of text');
+const webhookSecret = text.max(1024).regex(/^\P{Cc}+$/u, 'must be one line of text');
 
 export const webhookRoutes = [
   route({

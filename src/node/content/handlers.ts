@@ -1,6 +1,7 @@
 import type { ContentCalls, ContentStreams } from '../../rpc/content.js';
 import type { CallHandlers, StreamHandlers } from '../../rpc/contract.js';
 import type { Services } from '../services.js';
+import { sendBundle } from './bundle.js';
 import { sendBytes } from './bytes.js';
 import { buildCommits } from './commits.js';
 import { listDiff } from './diff.js';
@@ -22,6 +23,8 @@ export function contentStreams(node: Services): Pick<StreamHandlers, keyof Conte
       viewing(node, request, signal, (view) =>
         sendBytes(view, node.scratch, request, send).catch((error: unknown) => send(asRefusal(error))),
       ),
+    bundle: (request, { send, signal }) =>
+      viewing(node, request, signal, (view) => sendBundle(view, request.have, send)),
     build: (request, exchange) =>
       viewing(node, request, exchange.signal, (view) =>
         'merge' in request

@@ -1,0 +1,57 @@
+/** The records of a backup, as the API gives and takes them and as a manifest holds them. */
+
+import { z } from 'zod';
+
+const id = z.string().regex(/^[0-9a-f]{24,32}$/);
+const globs = z.array(z.string());
+const time = z.int().min(0).max(8e15);
+
+/** A repository at one generation. `head` is a full ref name, with a character for each byte. */
+export const repositoryState = z.object({
+  id,
+  name: z.string(),
+  objectFormat: z.enum(['sha1', 'sha256']),
+  head: z.string().regex(/^[!-\xff]+$/),
+  generation: z.int(),
+  checksum: z.string(),
+  replicationFactor: z.int().min(1),
+  protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })),
+});
+
+const credential = z.object({
+  id,
+  digest: z.string(),
+  name: z.string(),
+  grant: z.object({
+    role: z.enum(['read', 'write', 'admin']),
+    repos: globs,
+    refs: globs.optional(),
+    create: z.boolean(),
+    bounds: z.record(z.string(), globs).optional(),
+    expiresAt: time.nullable(),
+  }),
+  publicKey: z.string().nullable(),
+  createdAt: time,
+  createdBy: z.string(),
+});
+
+/** What a cluster has beside its repositories. */
+export const settings = z.object({
+  tokens: z.array(credential),
+  keys: z.array(credential),
+  webhooks: z.array(z.object({ id, url: z.string(), repos: globs, secret: z.string(), createdAt: time })),
+  hostKey: z.string().describe('The private SSH host key.'),
+});
+
+/** Each page has some of the records. */
+export const backupPage = settings
+  .partial()
+  .extend({ clusterId: z.string(), repos: z.array(repositoryState).optional(), next: z.string().optional() });
+
+export type RepositoryState = z.output<typeof repositoryState>;
+export type Settings = z.output<typeof settings>;
+export type BackupPage = z.output<typeof backupPage>;
+export type RestoredRepository = Pick<RepositoryState, 'name' | 'objectFormat' | 'head' | 'replicationFactor'> & {
+  /** It gets another if this one has been used in the cluster. */
+  id?: string;
+};

@@ -1,0 +1,109 @@
+/** The cluster's side of backups. The folder is the client's. */
+
+import ssh2 from 'ssh2';
+import { excessOver } from '../access/containment.js';
+import { hostKeyOf } from '../access/host-key.js';
+import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
+import type { RepositoryView } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { Outcome } from '../coordinator/write.js';
+import { isOid } from '../git/object-id.js';
+import type { Facts } from '../refs/subtransaction.js';
+import { type Opened, openStream } from './content/stream.js';
+import { findRepository, type Repo } from './names.js';
+import { fromCursor, type PageQuery, toCursor } from './paging.js';
+import { createPlanned, planRepository } from './repositories.js';
+import { describeAfterWrite } from './repository-views.js';
+import { storeWebhook } from './webhooks.js';
+
+const PAGE_SIZE = 1000;
+const SECTIONS = ['repos', 'tokens', 'keys'] as const;
+
+/** Pages go by ID, so that a rename meanwhile cannot hide a repository. */
+export async function readBackupPage({ store }: Coordinator, { cursor, limit: asked }: PageQuery): Promise<BackupPage> {
+  const { clusterId } = store;
+  const cursorAt = (section: number, id = ''): string | undefined =>
+    section < SECTIONS.length ? toCursor(`${section} ${id}`) : undefined;
+  if (cursor === undefined)
+    return { clusterId, webhooks: await store.webhooks.all(), hostKey: await hostKeyOf(store), next: cursorAt(0) };
+
+  const [position, after = ''] = fromCursor(cursor, /^[0-2] [0-9a-f]*$/).split(' ');
+  const index = Number(position);
+  const section = SECTIONS[index] ?? 'repos';
+  const limit = Math.min(asked ?? PAGE_SIZE, PAGE_SIZE);
+  const nextAfter = (records: { id: string }[]): string | undefined =>
+    records.length < limit ? cursorAt(index + 1) : cursorAt(index, records.at(-1)?.id);
+  if (section !== 'repos') {
+    const credentials = await store[section].list(after, limit);
+    return { clusterId, [section]: credentials, next: nextAfter(credentials) };
+  }
+  const records = await store.scan(after, limit);
+  const repos = records.filter((record) => record.deletedAt === null).map((record) => stateOf(record.id, record));
+  return { clusterId, repos, next: nextAfter(records) };
+}
+
+function stateOf(id: string, facts: Omit<Facts, 'deleted'>): RepositoryState {
+  const { name, objectFormat, head, generation, checksum, protections, replicas } = facts;
+  return { id, name, objectFormat, head, generation, checksum, protections, replicationFactor: replicas.length };
+}
+
+/** A repository's state, and a bundle of that very generation without the objects that `have` reaches. */
+export async function readBundle(
+  coordinator: Coordinator,
+  repo: Repo,
+  have: string[],
+  signal: AbortSignal,
+): Promise<Opened<RepositoryState>> {
+  const record = await findRepository(coordinator, repo);
+  if (!have.every((oid) => isOid(oid, record.objectFormat)))
+    throw new ComitiaError('invalid', `have must list full ${record.objectFormat} object IDs`);
+  const opened = await openStream(coordinator, record, signal, (node, read, stop) =>
+    node.stream('bundle', { ...read, have }, [], stop),
+  );
+  return { ...opened, header: stateOf(record.id, opened.header) };
+}
+
+/** Creates a repository under its old ID, which tokens and webhooks may name. */
+export function recreateRepository(
+  coordinator: Coordinator,
+  { id, ...wanted }: RestoredRepository,
+  caller: Caller,
+): Promise<RepositoryView> {
+  const { store, cluster, idempotency } = coordinator;
+  const run = async (): Promise<Outcome> => {
+    // Never fewer copies than this cluster gives a new repository.
+    const factor = Math.max(cluster.replicationFactor, Math.min(wanted.replicationFactor, cluster.nodes.length));
+    const planned = planRepository(coordinator, { ...wanted, replicationFactor: factor });
+    const used = id === undefined ? undefined : await store.byId(id);
+    if (!used) return createPlanned(coordinator, { ...planned, id: id ?? planned.id }, caller);
+    const isOwnAttempt =
+      used.generation === 0 && !used.purged && used.name === planned.name && used.objectFormat === planned.objectFormat;
+    return createPlanned(coordinator, isOwnAttempt ? { ...used, head: planned.head } : planned, caller);
+  };
+  return idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+}
+
+/** Adds the records that the store lacks, and replaces the host key. Doing it twice changes nothing. */
+export async function restoreSettings(
+  coordinator: Coordinator,
+  { tokens = [], keys = [], webhooks = [], hostKey }: Partial<Settings>,
+  caller: Caller,
+): Promise<void> {
+  const { store } = coordinator;
+  for (const { name, grant } of [...tokens, ...keys]) {
+    const excess = excessOver(caller.grant, grant);
+    if (excess)
+      throw new ComitiaError('forbidden', `this token cannot restore ${name}, which has more than it: ${excess}`);
+  }
+  if (hostKey !== undefined) {
+    const key = ssh2.utils.parseKey(hostKey);
+    if (key instanceof Error || key.type !== 'ssh-ed25519' || !key.isPrivateKey())
+      throw new ComitiaError('invalid', 'the host key is not a private Ed25519 key');
+    await store.hostKeys.replace(key.type, hostKey);
+  }
+  for (const token of tokens) await store.tokens.add(token);
+  for (const key of keys) await store.keys.add(key);
+  for (const webhook of webhooks) await storeWebhook(coordinator, webhook);
+}

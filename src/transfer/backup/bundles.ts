@@ -1,0 +1,72 @@
+import { createHash, randomUUID } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { RepositoryState } from '../../api/backup.js';
+import type { RefName } from '../../git/ref-name.js';
+import { asLines, runGit } from '../../git/run.js';
+import { sync } from '../../node/files.js';
+import { parseRefLines } from '../../node/layout.js';
+import { checksumOf } from '../../refs/ref-table.js';
+import { type Snapshot, withWorkspace } from '../workspace.js';
+import type { Bundle, SavedRepository } from './manifest.js';
+
+/** Writes a bundle, synced, under a name that comes from its content. So it never replaces a different one. */
+export async function saveBundle(
+  dir: string,
+  state: RepositoryState,
+  bytes: AsyncIterable<Uint8Array>,
+): Promise<Bundle> {
+  const folder = join(dir, 'repos', state.id);
+  const partial = join(folder, `${randomUUID()}.partial`);
+  const digest = createHash('sha256');
+  let size = 0;
+  async function* measured(): AsyncGenerator<Uint8Array> {
+    for await (const chunk of bytes) {
+      digest.update(chunk);
+      size += chunk.length;
+      yield chunk;
+    }
+  }
+  try {
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    await writeFile(partial, measured(), { mode: 0o600 });
+    await sync(partial);
+    const sha256 = digest.digest('hex');
+    const file = `repos/${state.id}/${state.generation}-${sha256.slice(0, 16)}.bundle`;
+    await rename(partial, join(dir, file));
+    await Promise.all([folder, dirname(folder)].map(sync));
+    return { file, size, sha256 };
+  } finally {
+    await rm(partial, { force: true });
+  }
+}
+
+/** Throws unless the last bundle has exactly the refs that the cluster had. */
+export async function refsOf(dir: string, repo: SavedRepository, signal: AbortSignal): Promise<Map<RefName, string>> {
+  const { file } = repo.bundles.at(-1) as Bundle;
+  const refs = parseRefLines(await runGit({ args: ['bundle', 'list-heads', join(dir, file)], signal }));
+  refs.delete('HEAD');
+  if (checksumOf(refs, repo.head) !== repo.checksum) throw new Error(`the refs in ${file} do not match their checksum`);
+  return refs;
+}
+
+/** Lends the repository as Git reads it from the bundles. Throws if a file is damaged or an object is missing. */
+export function unpacked<T>(
+  dir: string,
+  repo: SavedRepository,
+  signal: AbortSignal,
+  task: (snapshot: Snapshot) => Promise<T>,
+): Promise<T> {
+  return withWorkspace(repo.objectFormat, async (gitDir) => {
+    for (const { file, sha256 } of repo.bundles) {
+      const digest = createHash('sha256');
+      for await (const chunk of createReadStream(join(dir, file), { signal })) digest.update(chunk);
+      if (digest.digest('hex') !== sha256) throw new Error(`${file} is damaged: its SHA-256 is not the manifest's`);
+      await runGit({ args: ['bundle', 'unbundle', join(dir, file)], gitDir, signal });
+    }
+    const refs = await refsOf(dir, repo, signal);
+    await runGit({ args: ['rev-list', '--objects', '--quiet', '--stdin'], gitDir, signal }, asLines(refs.values()));
+    return task({ gitDir, refs, head: repo.head });
+  });
+}

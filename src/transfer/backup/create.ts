@@ -1,0 +1,108 @@
+import { mkdir, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { RepositoryState, Settings } from '../../api/backup.js';
+import type { Client } from '../../client/client.js';
+import { ignore } from '../../common/async.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
+import { DEFAULT_LIMITS } from '../../common/limits.js';
+import { ifAbsent, sync } from '../../node/files.js';
+import { type Batch, type Failure, forEach } from '../batch.js';
+import { refsOf, saveBundle } from './bundles.js';
+import {
+  beginBackup,
+  finishBackup,
+  listBackups,
+  MANIFESTS,
+  type Manifest,
+  readManifest,
+  type SavedRepository,
+} from './manifest.js';
+
+/** Then a repository starts over with a whole bundle, which bounds a restore's work and the reach of one bad file. */
+const LONGEST_CHAIN = 30;
+
+export interface BackupReport {
+  backup: string;
+  repositories: number;
+  /** What this backup has added to the folder. */
+  bundles: number;
+  bytes: number;
+  failed: Failure[];
+}
+
+/** `dir` is an absolute path. With `full`, it builds on no earlier bundle. */
+export async function createBackup(client: Client, dir: string, full: boolean, batch: Batch): Promise<BackupReport> {
+  const previous = await lastManifest(dir, batch);
+  const { clusterId, states, settings } = await readRecords(client);
+  if (previous && previous.clusterId !== clusterId)
+    throw new ComitiaError('invalid', `${dir} holds the backups of another cluster: use a new folder`);
+  await mkdir(join(dir, MANIFESTS), { recursive: true, mode: 0o700 });
+  const backup = await beginBackup(dir);
+
+  const earlier = new Map(previous?.repos.map((repo) => [repo.id, repo]));
+  const saved = new Map<string, SavedRepository>();
+  const added = { bundles: 0, bytes: 0 };
+  const save = async (listed: RepositoryState): Promise<string> => {
+    const base = full ? undefined : await ifPresent(dir, earlier.get(listed.id));
+    if (base?.checksum === listed.checksum) {
+      saved.set(listed.id, { ...listed, bundles: base.bundles });
+      return 'unchanged';
+    }
+    const refs = base && base.bundles.length < LONGEST_CHAIN && (await refsOf(dir, base, batch.signal).catch(ignore));
+    const have = refs ? [...new Set(refs.values())].slice(0, DEFAULT_LIMITS.refs) : [];
+    const { state, bytes } = await client.bundle(`id:${listed.id}`, have);
+    const bundle = await saveBundle(dir, state, bytes);
+    const repo = { ...state, bundles: refs ? [...base.bundles, bundle] : [bundle] };
+    await refsOf(dir, repo, batch.signal);
+    saved.set(listed.id, repo);
+    added.bundles++;
+    added.bytes += bundle.size;
+    return `${refs ? 'incremental' : 'full'}, generation ${state.generation}, ${bundle.size} bytes`;
+  };
+  const failed = await forEach(states, batch, (listed) =>
+    save(listed).catch((error: unknown) => {
+      if (hasReason(error, 'repository')) return 'deleted meanwhile';
+      const stale = earlier.get(listed.id);
+      if (stale) saved.set(listed.id, stale);
+      throw error;
+    }),
+  );
+
+  const repos = states.flatMap(({ id }) => saved.get(id) ?? []);
+  await Promise.all([dir, dirname(dir)].map(sync));
+  await finishBackup(dir, backup, { clusterId, repos, failed, settings });
+  return { backup, repositories: repos.length, ...added, failed };
+}
+
+async function lastManifest(dir: string, { onProgress }: Batch): Promise<Manifest | undefined> {
+  const last = (await listBackups(dir)).findLast((backup) => backup.isWhole);
+  try {
+    return last && (await readManifest(dir, last.name));
+  } catch (error) {
+    if (!hasReason(error, 'damaged')) throw error;
+    onProgress(`This is a full backup, since ${error.message}.`);
+    return undefined;
+  }
+}
+
+async function readRecords(client: Client) {
+  const states: RepositoryState[] = [];
+  const settings: Settings = { tokens: [], keys: [], webhooks: [], hostKey: '' };
+  let clusterId = '';
+  for await (const page of client.backupRecords().pages()) {
+    clusterId = page.clusterId;
+    states.push(...(page.repos ?? []));
+    settings.tokens.push(...(page.tokens ?? []));
+    settings.keys.push(...(page.keys ?? []));
+    settings.webhooks.push(...(page.webhooks ?? []));
+    settings.hostKey = page.hostKey ?? settings.hostKey;
+  }
+  return { clusterId, states, settings };
+}
+
+/** Only the sizes are checked here. Reading every file is what `verify` is for. */
+async function ifPresent(dir: string, repo: SavedRepository | undefined): Promise<SavedRepository | undefined> {
+  for (const { file, size } of repo?.bundles ?? [])
+    if ((await stat(join(dir, file)).catch(ifAbsent))?.size !== size) return undefined;
+  return repo;
+}

@@ -1,0 +1,89 @@
+/** A backup is a manifest. It names bundles, which later backups share, and it gets its own name only once whole. */
+
+import { hash } from 'node:crypto';
+import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { repositoryState, settings } from '../../api/backup.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
+import { ifAbsent, sync } from '../../node/files.js';
+
+const FORMAT = 1;
+export const MANIFESTS = 'manifests';
+
+const bundle = z.object({
+  file: z.string().regex(/^repos\/[0-9a-f]+\/\d+-[0-9a-f]+\.bundle$/),
+  size: z.int(),
+  sha256: z.string(),
+});
+/** The first bundle is whole, and each other builds on those before it. The last has the refs. */
+const repository = repositoryState.extend({ bundles: z.array(bundle).min(1) });
+const manifest = z.object({
+  clusterId: z.string(),
+  repos: z.array(repository),
+  /** Those that could not be read. `repos` has them as an earlier backup did, if one did. */
+  failed: z.array(z.object({ name: z.string(), why: z.string() })),
+  settings,
+});
+
+export type Bundle = z.output<typeof bundle>;
+export type SavedRepository = z.output<typeof repository>;
+export type Manifest = z.output<typeof manifest>;
+
+/** Oldest first. */
+export async function listBackups(dir: string): Promise<{ name: string; isWhole: boolean }[]> {
+  const files = (await readdir(join(dir, MANIFESTS)).catch(ifAbsent)) ?? [];
+  return files.sort().flatMap((file) => {
+    const [, name, ending] = /^(\d{6}-\d{8}T\d{6}Z)\.(json|unfinished)$/.exec(file) ?? [];
+    return name ? { name, isWhole: ending === 'json' } : [];
+  });
+}
+
+/** Leaves a mark that stays if the backup is never finished. Names are numbered, so no clock can reorder them. */
+export async function beginBackup(dir: string): Promise<string> {
+  const number = Number.parseInt((await listBackups(dir)).at(-1)?.name ?? '0', 10) + 1;
+  const name = `${String(number).padStart(6, '0')}-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}`;
+  await writeFile(join(dir, MANIFESTS, `${name}.unfinished`), '', { flag: 'wx', mode: 0o600 });
+  await sync(join(dir, MANIFESTS));
+  return name;
+}
+
+export async function finishBackup(dir: string, name: string, content: Manifest): Promise<void> {
+  const path = join(dir, MANIFESTS, name);
+  const body = { format: FORMAT, ...content };
+  const text = JSON.stringify({ ...body, sha256: hash('sha256', JSON.stringify(body)) }, null, 1);
+  await writeFile(`${path}.unfinished`, `${text}\n`, { flush: true });
+  await rename(`${path}.unfinished`, `${path}.json`);
+  await sync(join(dir, MANIFESTS));
+}
+
+export async function readManifest(dir: string, name: string): Promise<Manifest> {
+  const path = join(dir, MANIFESTS, `${name}.json`);
+  const damaged = new ComitiaError('invalid', `the manifest ${path} is damaged`, { reason: 'damaged' });
+  // A decoder drops a byte order mark.
+  const text = new TextDecoder().decode(await readFile(path));
+  try {
+    const { sha256, ...body } = JSON.parse(text);
+    if (body.format > FORMAT) {
+      const message = `${path} has backup format ${body.format}, and this Comitia reads up to format ${FORMAT}: upgrade it`;
+      throw new ComitiaError('invalid', message, { reason: 'format' });
+    }
+    if (sha256 === hash('sha256', JSON.stringify(body))) return manifest.parse(body);
+  } catch (error) {
+    // The parser's own message may quote a secret.
+    if (hasReason(error, 'format')) throw error;
+  }
+  throw damaged;
+}
+
+/** The backup that is asked for, or else the newest. An older one never stands in for one that is unfinished. */
+export async function openBackup(dir: string, asked: string | undefined): Promise<Manifest & { name: string }> {
+  const backups = await listBackups(dir);
+  const chosen = backups.findLast(({ name }) => asked === undefined || name === asked.replace(/\.json$/, ''));
+  if (chosen?.isWhole) return { ...(await readManifest(dir, chosen.name)), name: chosen.name };
+  const whole = backups.findLast((backup) => backup.isWhole);
+  const hint = whole ? `. For the newest that is whole, give --backup ${whole.name}` : '';
+  if (chosen)
+    throw new ComitiaError('invalid', `the backup ${chosen.name} was interrupted, or is still running${hint}`);
+  throw new ComitiaError('not_found', `there is no backup ${asked === undefined ? '' : `${asked} `}in ${dir}${hint}`);
+}

@@ -1,0 +1,123 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Settings } from '../../api/backup.js';
+import type { Client } from '../../client/client.js';
+import { ComitiaError } from '../../common/errors.js';
+import { type Batch, type Failure, forEach } from '../batch.js';
+import { fill, type Remote } from '../fill.js';
+import { unpacked } from './bundles.js';
+import { type Manifest, openBackup, type SavedRepository } from './manifest.js';
+
+const CREDENTIALS_AT_ONCE = 500;
+
+export interface RestoreOptions {
+  backup?: string;
+  /** A name or `id:ID`: only this repository, and no settings. */
+  repo?: string;
+  as?: string;
+  overwrite?: boolean;
+  /** Only the settings. */
+  settings?: boolean;
+}
+
+export interface Checked {
+  backup: string;
+  /** How many went well. */
+  repositories: number;
+  failed: Failure[];
+}
+
+/** Reads the backup as a restore would, and needs no cluster. */
+export async function verifyBackup(dir: string, asked: string | undefined, batch: Batch): Promise<Checked> {
+  const manifest = await openBackup(dir, asked);
+  const { repos } = manifest;
+  const failed = await forEach(repos, batch, (repo) => unpacked(dir, repo, batch.signal, async () => 'whole'));
+  return {
+    backup: manifest.name,
+    repositories: repos.length - failed.length,
+    failed: [...gapsOf(manifest), ...failed],
+  };
+}
+
+/** It can be run again after any failure, and then does what is left. */
+export async function restoreBackup(
+  remote: Remote,
+  dir: string,
+  options: RestoreOptions,
+  batch: Batch,
+): Promise<Checked> {
+  const { client } = remote;
+  const manifest = await openBackup(dir, options.backup);
+  const one = options.repo === undefined ? undefined : choose(manifest, options.repo);
+  const repos = options.settings ? [] : one ? [one] : manifest.repos;
+  if (!one && !options.settings) await requireEmpty(client, manifest);
+
+  const restore = (repo: SavedRepository): Promise<string> =>
+    unpacked(dir, repo, batch.signal, async (snapshot) => {
+      const { objectFormat, head, replicationFactor, protections } = repo;
+      const name = options.as?.replace(/\.git$/, '') ?? repo.name;
+      // A copy under another name must not be open to the tokens that name the original's ID.
+      const wanted = { id: name === repo.name ? repo.id : undefined, name, objectFormat, head, replicationFactor };
+      const create = () => client.recreateRepository(wanted);
+      const { id, changed } = await fill(
+        remote,
+        { name, create, overwrite: options.overwrite },
+        snapshot,
+        batch.signal,
+      );
+      await protect(client, `id:${id}`, protections);
+      return changed ? 'restored' : 'unchanged';
+    });
+  const failed = await forEach(repos, batch, restore);
+  // Last, so that nobody writes to a repository that is half there, and no webhook is sent the restore itself.
+  if (!one) await restoreSettings(client, manifest.settings);
+  const gaps = gapsOf(manifest).filter(({ name }) => !options.settings && (!one || name === one.name));
+  return { backup: manifest.name, repositories: repos.length - failed.length, failed: [...gaps, ...failed] };
+}
+
+/** The strictest rule wins, so adding to those that a live repository has never opens a ref. */
+async function protect(client: Client, repo: string, saved: SavedRepository['protections']): Promise<void> {
+  if (saved.length === 0) return;
+  const { rules } = await client.protections(repo);
+  const missing = saved.filter((rule) => !rules.some((present) => isDeepStrictEqual(present, rule)));
+  if (missing.length > 0) await client.setProtections(repo, [...rules, ...missing]);
+}
+
+function gapsOf({ failed, repos }: Manifest): Failure[] {
+  const present = new Set(repos.map((repo) => repo.name));
+  return failed.map(({ name, why }) => ({
+    name,
+    why: `the backup ${present.has(name) ? 'has only an older state of' : 'lacks'} it: ${why}`,
+  }));
+}
+
+function choose({ repos }: Manifest, asked: string): SavedRepository {
+  const matches = repos.filter(({ id, name }) => [`id:${id}`, name, `${name}.git`].includes(asked));
+  const [match, ...others] = matches;
+  if (!match) throw new ComitiaError('not_found', `the backup has no repository ${asked}`);
+  if (others.length === 0) return match;
+  const ids = matches.map(({ id }) => `id:${id}`).join(' or ');
+  throw new ComitiaError('invalid', `the name ${asked} changed hands during the backup: give ${ids}`);
+}
+
+/** What an earlier attempt has restored does not count. */
+async function requireEmpty(client: Client, manifest: Manifest): Promise<void> {
+  const ids = new Set(manifest.repos.map((repo) => repo.id));
+  const refuse = (why: string): ComitiaError =>
+    new ComitiaError(
+      'exists',
+      `a whole backup goes only into an empty cluster, and ${why}. For one repository, give --repo`,
+    );
+  for await (const { clusterId, repos = [] } of client.backupRecords().pages()) {
+    if (clusterId === manifest.clusterId) throw refuse('this is the one that it was taken from');
+    const other = repos.find(({ id }) => !ids.has(id));
+    if (other) throw refuse(`this one has ${other.name}`);
+  }
+}
+
+async function restoreSettings(client: Client, { tokens, keys, ...rest }: Settings): Promise<void> {
+  await client.restoreSettings(rest);
+  for (let start = 0; start < Math.max(tokens.length, keys.length); start += CREDENTIALS_AT_ONCE) {
+    const end = start + CREDENTIALS_AT_ONCE;
+    await client.restoreSettings({ tokens: tokens.slice(start, end), keys: keys.slice(start, end) });
+  }
+}

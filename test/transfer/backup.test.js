@@ -1,0 +1,181 @@
+import { randomBytes } from 'node:crypto';
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { revive } from '../helpers/checks.js';
+import { Cluster } from '../helpers/cluster.js';
+import { Repo, ZERO } from '../helpers/git.js';
+import { interrupt } from './interrupt.js';
+
+let cluster;
+let seeded;
+/** It holds two backups, and `first` and `second` are their reports. Tests change copies of it. */
+let folder;
+let first;
+let second;
+let firstRefs;
+
+async function backup(...args) {
+  const { code, stdout } = await cluster.cli('backup', ...args, '--json');
+  return { code, ...JSON.parse(stdout) };
+}
+
+const manifestPath = (dir, report = second) => join(dir, 'manifests', `${report.backup}.json`);
+const savedIn = (dir, report, name = seeded.name) =>
+  JSON.parse(readFileSync(manifestPath(dir, report))).repos.find((repo) => repo.name === name);
+
+function copy() {
+  const dir = mkdtempSync(join(cluster.dir, 'copy-'));
+  cpSync(folder, dir, { recursive: true });
+  return dir;
+}
+
+beforeAll(async () => {
+  cluster = await Cluster.start();
+  folder = join(cluster.dir, 'backups');
+  seeded = await cluster.seed();
+  await cluster.ok('POST', '/repos', { name: 'empty' });
+  const { client, name } = seeded;
+  await client.commit(randomBytes(500_000), 'large');
+  await client.git('tag', '-a', '-m', 'kept', 'kept');
+  await client.git('push', '-q', 'origin', 'main', 'kept', 'main:gone', 'main:rewound');
+  firstRefs = await cluster.refs(name);
+  first = await backup('create', folder);
+  await client.commit('three');
+  await client.git('push', '-q', 'origin', 'main', ':gone');
+  await client.git('push', '-q', 'origin', 'main:gone/below', '+main~3:rewound');
+  second = await backup('create', folder);
+});
+afterAll(() => cluster?.stop());
+
+test('a later backup adds only what has changed, in files that only their owner reads', async () => {
+  expect(first).toMatchObject({ code: 0, repositories: 2, bundles: 2 });
+  expect(first.bytes).toBeGreaterThan(500_000);
+  expect(second).toMatchObject({ code: 0, repositories: 2, bundles: 1 });
+  expect(second.bytes).toBeLessThan(2000);
+  const dir = copy();
+  expect(await backup('create', dir)).toMatchObject({ repositories: 2, bundles: 0 });
+  expect(savedIn(dir, await backup('create', dir, '--full')).bundles).toHaveLength(1);
+  for (const file of readdirSync(folder, { recursive: true }))
+    expect(statSync(join(folder, file)).mode & 0o077).toBe(0);
+  expect(await backup('verify', folder)).toEqual({ code: 0, backup: second.backup, repositories: 2, failed: [] });
+});
+
+test('plain git reads the bundles in order', async () => {
+  const plain = await Repo.init(cluster.dir, '--bare');
+  for (const { file } of savedIn(folder).bundles)
+    await plain.git('fetch', '-q', '--prune', join(folder, file), '+refs/*:refs/*');
+  expect(await plain.refs()).toEqual(await cluster.refs(seeded.name));
+  await plain.git('fsck', '--strict');
+});
+
+test('verify finds a changed byte and a missing file, and the next backup makes up for the missing one', async () => {
+  const dir = copy();
+  const { file } = savedIn(dir).bundles[0];
+  const bytes = readFileSync(join(dir, file));
+  bytes[250_000] ^= 1;
+  writeFileSync(join(dir, file), bytes);
+  const found = { code: 1, repositories: 1, failed: [{ name: seeded.name, why: expect.stringContaining(file) }] };
+  expect(await backup('verify', dir)).toMatchObject(found);
+  expect(await backup('restore', dir, '--repo', seeded.name, '--as', 'never')).toMatchObject({
+    ...found,
+    repositories: 0,
+  });
+  expect((await cluster.api('GET', '/repos/never')).status).toBe(404);
+  rmSync(join(dir, file));
+  expect(await backup('verify', dir)).toMatchObject(found);
+  expect(await backup('create', dir)).toMatchObject({ code: 0, bundles: 1 });
+  expect((await backup('verify', dir)).code).toBe(0);
+});
+
+test('a manifest that is changed or cut off is damaged, and one of a newer format is refused by name', async () => {
+  const dir = copy();
+  const text = readFileSync(manifestPath(dir), 'utf8');
+  const verifyWith = (content) => {
+    writeFileSync(manifestPath(dir), content);
+    return backup('verify', dir);
+  };
+  for (const content of [text.replace('"empty"', '"other"'), text.slice(0, -20)])
+    expect(await verifyWith(content)).toMatchObject({ code: 1, error: { reason: 'damaged' } });
+  expect((await verifyWith(`\ufeff${text.replaceAll('\n', '\r\n')}`)).code).toBe(0);
+  const refusal = { code: 1, error: { message: expect.stringContaining('has backup format 2') } };
+  expect(await verifyWith(text.replace('"format": 1', '"format": 2'))).toMatchObject(refusal);
+  expect(await backup('create', dir)).toMatchObject(refusal);
+});
+
+test('a backup that is killed never passes for whole', async () => {
+  const dir = copy();
+  const trap = await cluster.coordinator.trap('before', 'coordinator/vetting:Vetting.check', 'hold');
+  expect(await interrupt(cluster, ['backup', 'create', dir, '--full'], trap, 'SIGKILL')).toEqual([null, 'SIGKILL']);
+  const refusal = { code: 1, error: { message: expect.stringMatching(`was interrupted.*--backup ${second.backup}`) } };
+  expect(await backup('verify', dir)).toMatchObject(refusal);
+  expect(await backup('restore', dir, '--repo', 'empty')).toMatchObject(refusal);
+  expect((await backup('verify', dir, '--backup', second.backup)).code).toBe(0);
+  expect(await backup('create', dir)).toMatchObject({ code: 0, bundles: 0 });
+  expect((await backup('verify', dir)).code).toBe(0);
+});
+
+test('a backup that could not read a repository says so, and so does verify', async () => {
+  const dir = copy();
+  await Promise.all(cluster.nodes.map((node) => node.kill()));
+  const report = await backup('create', dir, '--full');
+  await revive(cluster);
+  expect(report).toMatchObject({ code: 1, failed: [{ name: 'empty' }, { name: seeded.name }] });
+  const { code, failed } = await backup('verify', dir);
+  expect([code, failed[1].why]).toEqual([1, expect.stringContaining('has only an older state')]);
+});
+
+test('one repository goes into the live cluster, and replaces another only when told to', async () => {
+  const { name } = seeded;
+  const old = ['restore', folder, '--backup', first.backup, '--repo', name];
+  const present = await cluster.refs(name);
+  expect(await backup('restore', folder)).toMatchObject({ code: 1, error: { code: 'exists' } });
+  expect(await backup(...old)).toMatchObject({ code: 1, failed: [{ why: expect.stringContaining('--overwrite') }] });
+  expect(await backup(...old, '--as', 'beside')).toMatchObject({ code: 0, repositories: 1 });
+  expect([await cluster.refs('beside'), await cluster.refs(name)]).toEqual([firstRefs, present]);
+
+  await cluster.ok('DELETE', `/repos/${name}`);
+  expect((await backup(...old)).code).toBe(0);
+  expect(await cluster.refs(name)).toEqual(firstRefs);
+  expect(await backup('restore', folder, '--repo', name, '--overwrite')).toMatchObject({ code: 0, failed: [] });
+  expect(await cluster.refs(name)).toEqual(present);
+});
+
+test('protections come back beside those that the repository has by now', async () => {
+  const { name, path } = await cluster.seed();
+  const dir = join(cluster.dir, 'protected');
+  const [saved, later] = ['refs/heads/main', 'refs/tags/**'].map((pattern) => ({
+    pattern,
+    allowForce: false,
+    allowDelete: true,
+  }));
+  await backup('create', dir);
+  // No ref moves, so this backup has no new bundle.
+  await cluster.ok('PUT', `${path}/protections`, { rules: [saved] });
+  expect(await backup('create', dir)).toMatchObject({ code: 0, bundles: 0 });
+  await cluster.ok('PUT', `${path}/protections`, { rules: [later] });
+  for (const _ of ['once', 'again']) expect((await backup('restore', dir, '--repo', name)).code).toBe(0);
+  expect((await cluster.ok('GET', `${path}/protections`)).rules).toEqual([later, saved]);
+});
+
+test('under writes, a bundle is of the generation that the manifest names', async () => {
+  const { name, path } = await cluster.seed();
+  const dir = join(cluster.dir, 'busy');
+  let isWriting = true;
+  const writing = (async () => {
+    for (let count = 0; isWriting; count++) {
+      const updates = [
+        { ref: `refs/tags/${count}`, new: 'main' },
+        { ref: `refs/tags/${count - 1}`, new: ZERO },
+      ];
+      await cluster.ok('POST', `${path}/refs`, { updates });
+    }
+  })();
+  const report = await backup('create', dir).finally(() => {
+    isWriting = false;
+  });
+  await writing;
+  const { bundles, generation } = savedIn(dir, report, name);
+  const listed = await seeded.client.git('bundle', 'list-heads', join(dir, bundles[0].file));
+  expect(listed.match(/refs\/tags\/.*/g)).toEqual([`refs/tags/${generation - 3}`]);
+});

@@ -1,0 +1,132 @@
+import { randomBytes } from 'node:crypto';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { expectOnEveryDisk } from '../helpers/checks.js';
+import { Cluster } from '../helpers/cluster.js';
+import { Repo } from '../helpers/git.js';
+import { interrupt } from './interrupt.js';
+
+let cluster;
+let work;
+let tip;
+beforeAll(async () => {
+  cluster = await Cluster.start();
+  work = await Repo.init(cluster.dir);
+  await work.commit('one');
+  tip = await work.commit('two');
+});
+afterAll(() => cluster?.stop());
+
+const newTree = () => mkdtempSync(join(cluster.dir, 'tree with blanks-'));
+
+async function bare(root, path, source = work, ...options) {
+  await work.git('clone', '-q', '--bare', ...options, `file://${source.dir}`, join(root, path));
+  return new Repo(join(root, path));
+}
+
+async function importing(root, ...flags) {
+  const { code, stdout } = await cluster.cli('repo', 'import', root, '--json', ...flags);
+  return { code, ...JSON.parse(stdout) };
+}
+
+test('names, HEAD and every ref come along, and the report says what does not', async () => {
+  const root = newTree();
+  const app = await bare(root, 'team/deep/app.git');
+  await app.git('tag', '-a', '-m', 'one', 'v1', 'main~');
+  const refs = ['refs/heads/trunk', 'refs/pull/1/head', 'refs/stash', 'refs/heads/caf\xe9'];
+  await app.git('update-ref', '--stdin', { input: refs.map((ref) => `create ${ref} ${tip}\n`).join('') });
+  await app.git('symbolic-ref', 'HEAD', 'refs/heads/trunk');
+  const witness = join(root, 'hook-has-run');
+  writeFileSync(join(app.dir, 'hooks/pre-push'), `#!/bin/sh\ntouch '${witness}'\n`, { mode: 0o755 });
+
+  const large = await Repo.init(cluster.dir, '--object-format=sha256');
+  await large.commit('*.psd filter=lfs diff=lfs merge=lfs -text\n', '.gitattributes');
+  await bare(root, 'large', large);
+  await work.git('init', '-q', '--bare', '-b', 'unborn', join(root, 'empty.git'));
+  symlinkSync(work.dir, join(root, 'linked'));
+  symlinkSync(root, join(root, 'team/loop'));
+
+  const imported = ['empty', 'large', 'linked', 'team/deep/app'];
+  const notes = { failed: [], lfs: ['large'], hooks: ['team/deep/app'] };
+  expect(await importing(root)).toEqual({ code: 0, imported, unchanged: [], ...notes });
+  await expectOnEveryDisk(cluster, 'team/deep/app', await app.refs());
+  expect(await cluster.refs('large')).toEqual(await large.refs());
+  const { repos } = await cluster.ok('GET', '/repos');
+  expect(repos.map((repo) => repo.defaultBranch)).toEqual(['unborn', 'main', 'main', 'trunk']);
+  expect(readdirSync(root)).not.toContain('hook-has-run');
+
+  const again = await cluster.cli('repo', 'import', root);
+  expect(again.stdout).toMatch(
+    /^Imported 0 repositories; 4 already there.*LFS.*\n {2}large\n.*hooks.*\n {2}team\/deep\/app\n$/s,
+  );
+  expect(again.stderr).toMatch(/^\[4\/4\] \S+: unchanged$/m);
+});
+
+test('each failure is listed with its cause, and stops no other repository', async () => {
+  const root = newTree();
+  await Promise.all(['good.git', 'twin', 'twin.git', 'bad name.git'].map((path) => bare(root, path)));
+  await bare(root, 'shallow.git', work, '--depth=1');
+  writeFileSync(join((await bare(root, 'broken-ref.git')).dir, 'refs/heads/x'), 'nonsense\n');
+  rmSync(join((await bare(root, 'hollow.git')).dir, 'objects/pack'), { recursive: true });
+  rmSync(join((await bare(root, 'headless.git')).dir, 'HEAD'));
+  const malformed = await bare(root, 'malformed.git');
+  const input = `tree ${await work.git('rev-parse', 'main^{tree}')}\nauthor nobody\ncommitter nobody\n\nbad\n`;
+  const commit = await malformed.git('hash-object', '-t', 'commit', '-w', '--literally', '--stdin', { input });
+  await malformed.git('update-ref', 'refs/heads/bad', commit);
+
+  const report = await importing(root, '--prefix', 'mixed/');
+  expect(report).toMatchObject({ code: 1, imported: ['mixed/good', 'mixed/twin'] });
+  expect(Object.fromEntries(report.failed.map(({ name, why }) => [name, why]))).toEqual({
+    'mixed/bad name': expect.stringContaining('is not a repository name'),
+    'mixed/broken-ref': expect.stringContaining('refs/heads/x is broken'),
+    'mixed/headless': expect.stringContaining('not a git repository'),
+    'mixed/hollow': expect.stringContaining(tip),
+    'mixed/malformed': expect.stringContaining('missingEmail'),
+    'mixed/shallow': expect.stringContaining('it is shallow'),
+    'mixed/twin': expect.stringContaining('would get the same name'),
+  });
+  expect(await importing(newTree())).toMatchObject({ code: 1, error: { code: 'not_found' } });
+});
+
+test('an interrupted import leaves no workspace, and resumes', async () => {
+  const root = newTree();
+  // A small pack is not staged, and would pass the trap.
+  const large = await Repo.init(cluster.dir);
+  await large.commit(randomBytes(500_000));
+  for (const name of ['a', 'b', 'c']) await bare(root, `resumed/${name}.git`, large);
+  const temporary = join(cluster.dir, 'temporary');
+  mkdirSync(temporary);
+  const trap = await cluster.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold', {
+    skip: 1,
+  });
+  const ended = await interrupt(cluster, ['repo', 'import', root, '--jobs', '1'], trap, 'SIGINT', {
+    TMPDIR: temporary,
+  });
+  expect(ended).toEqual([1, null]);
+  expect(readdirSync(temporary)).toEqual([]);
+  const report = await importing(root);
+  expect(report).toMatchObject({ code: 0, imported: ['resumed/b', 'resumed/c'], unchanged: ['resumed/a'] });
+});
+
+test('a repository with other refs is replaced only with --overwrite, and stays whole if that is refused', async () => {
+  const { name, path, client } = await cluster.seed();
+  const before = await cluster.refs(name);
+  const root = newTree();
+  const source = await bare(root, `${name}.git`, client);
+  await source.git('branch', '-m', 'main', 'trunk');
+  expect(await importing(root)).toMatchObject({
+    code: 1,
+    failed: [{ name, why: expect.stringContaining('--overwrite') }],
+  });
+  await cluster.ok('PUT', `${path}/protections`, { rules: [{ pattern: 'refs/heads/main' }] });
+  expect(await importing(root, '--overwrite')).toMatchObject({
+    code: 1,
+    failed: [{ name, why: expect.stringContaining('protected') }],
+  });
+  expect(await cluster.refs(name)).toEqual(before);
+  expect(await cluster.ok('GET', path)).toMatchObject({ defaultBranch: 'main' });
+  await cluster.ok('PUT', `${path}/protections`, { rules: [] });
+  expect(await importing(root, '--overwrite')).toMatchObject({ code: 0, imported: [name] });
+  expect(await cluster.refs(name)).toEqual(await source.refs());
+});

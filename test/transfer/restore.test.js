@@ -1,0 +1,104 @@
+import { randomBytes } from 'node:crypto';
+import { join } from 'node:path';
+import ssh2 from 'ssh2';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { eventsOf, Receiver, signatureOf, tag } from '../events/receiver.js';
+import { expectOnEveryDisk } from '../helpers/checks.js';
+import { Cluster } from '../helpers/cluster.js';
+import { Postgres } from '../helpers/postgres.js';
+import { interrupt } from './interrupt.js';
+
+let postgres;
+let old;
+let fresh;
+beforeAll(async () => {
+  // Where PostgreSQL is installed, this also moves a cluster from one kind of store to the other.
+  postgres = await Postgres.start();
+  old = await Cluster.start({ nodes: 1 });
+  fresh = await Cluster.start({ store: await postgres?.database() });
+});
+afterAll(async () => {
+  await Promise.all([old?.stop(), fresh?.stop()]);
+  await postgres?.stop();
+});
+
+const bearing = ({ token }) => ({ authorization: `Bearer ${token}` });
+
+async function everythingIn(cluster) {
+  const { repos } = await cluster.ok('GET', '/repos');
+  const routes = ['/tokens', '/keys', '/webhooks', '/host-key'];
+  return [
+    repos.map(({ id, name, defaultBranch, objectFormat, checksum }) => [
+      id,
+      name,
+      defaultBranch,
+      objectFormat,
+      checksum,
+    ]),
+    ...(await Promise.all(routes.map((route) => cluster.ok('GET', route)))),
+    await Promise.all(repos.map(async ({ id }) => (await cluster.ok('GET', `/repos/id:${id}/protections`)).rules)),
+  ];
+}
+
+test('an empty cluster gets everything back, also when the restore is interrupted', async (context) => {
+  const [plain, modern, deleted] = [await old.seed(), await old.seed('--object-format=sha256'), await old.seed()];
+  await old.ok('DELETE', deleted.path);
+  // A small pack is not staged, and would pass the trap.
+  for (const { client } of [plain, modern]) {
+    await client.commit(randomBytes(500_000), 'large');
+    await client.git('push', '-q', 'origin', 'main');
+  }
+  await old.ok('POST', '/repos', { name: 'team/empty', defaultBranch: 'trunk' });
+  const odd = [{ ref: 'refs/short' }, { refBase64: Buffer.from('refs/heads/\xff', 'latin1').toString('base64') }];
+  await old.ok('POST', `${plain.path}/refs`, { updates: odd.map((ref) => ({ ...ref, new: 'main' })) });
+  await old.ok('PUT', `${plain.path}/protections`, { rules: [{ pattern: 'refs/**' }] });
+  const { id } = await old.ok('GET', plain.path);
+  const mint = (fields) =>
+    old.ok('POST', '/tokens', { name: 'ci', role: 'read', repos: [`id:${id}`], expiresIn: null, ...fields });
+  const [kept, revoked] = [await mint(), await mint()];
+  await old.ok('DELETE', `/tokens/${revoked.id}`);
+  await old.ok('POST', '/keys', {
+    key: ssh2.utils.generateKeyPairSync('ecdsa', { bits: 256 }).public,
+    role: 'read',
+    repos: ['**'],
+  });
+  const folder = join(old.dir, 'backups');
+  expect((await old.cli('backup', 'create', folder)).code).toBe(0);
+  await modern.client.commit('three');
+  await modern.client.git('push', '-q', 'origin', 'main');
+  const receiver = await Receiver.start(old, context, ['**'], { secret: 'the same' });
+  expect((await old.cli('backup', 'create', folder)).code).toBe(0);
+
+  await fresh.ok('POST', '/repos', { name: 'stranger' });
+  expect(await fresh.cli('backup', 'restore', folder)).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('has stranger'),
+  });
+  await fresh.ok('DELETE', '/repos/stranger');
+  const trap = await fresh.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold', { skip: 1 });
+  expect(await interrupt(fresh, ['backup', 'restore', folder, '--jobs', '1'], trap, 'SIGTERM')).toEqual([1, null]);
+  expect(await fresh.cli('backup', 'restore', folder)).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('3 repositories'),
+  });
+
+  expect(await everythingIn(fresh)).toEqual(await everythingIn(old));
+  for (const { name } of [plain, modern]) await expectOnEveryDisk(fresh, name, await old.refs(name));
+  await expect(plain.client.git('push', '-f', fresh.gitUrl(plain.name), 'main~:refs/heads/main')).rejects.toThrow(
+    /protected/,
+  );
+  expect((await fresh.api('GET', plain.path, undefined, bearing(kept))).status).toBe(200);
+  expect((await fresh.api('GET', plain.path, undefined, bearing(revoked))).status).toBe(401);
+  const { generation } = await tag(fresh, modern.name, 'after');
+  expect(await receiver.has(1)).toEqual(await eventsOf(fresh, modern.name, generation - 1));
+  expect(receiver.attempts[0].headers['webhook-signature']).toBe(signatureOf(receiver.attempts[0], 'the same'));
+  expect((await fresh.cli('backup', 'create', folder)).stderr).toContain('another cluster');
+
+  // Only the settings, into the cluster that they came from, and not by a token that they would outlive.
+  await old.ok('DELETE', `/tokens/${kept.id}`);
+  const brief = await mint({ role: 'admin', repos: ['**'], expiresIn: 3600 });
+  const refused = await old.cli('backup', 'restore', folder, '--settings', { env: { COMITIA_TOKEN: brief.token } });
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('cannot restore ci') });
+  expect((await old.cli('backup', 'restore', folder, '--settings')).code).toBe(0);
+  expect((await old.api('GET', plain.path, undefined, bearing(kept))).status).toBe(200);
+});
