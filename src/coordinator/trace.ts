@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import { Transaction } from '../voting/index.js';
+import type { Peers } from './peers.js';
 
 const KEPT_TRACES = 2000;
 const KEPT_ROWS = 100;
@@ -100,6 +101,10 @@ function elapsed(since: number): number {
   return Math.round((performance.now() - since) * 100) / 100;
 }
 
+function noSuchTransaction(): ComitiaError {
+  return new ComitiaError('not_found', `no such transaction among the last ${KEPT_TRACES} of any running coordinator`);
+}
+
 export class Traces {
   readonly #recent = new Map<string, Trace>();
 
@@ -114,6 +119,13 @@ export class Traces {
   view(id: string): TransactionView {
     const trace = this.#recent.get(id);
     if (trace) return trace.view();
-    throw new ComitiaError('not_found', `no such transaction among the last ${KEPT_TRACES} that this coordinator ran`);
+    throw noSuchTransaction();
+  }
+
+  /** Asks the other coordinators too: a forwarded write ran on its repository's writer. */
+  async find(id: string, peers: Peers): Promise<TransactionView> {
+    if (this.#recent.has(id)) return this.view(id);
+    const asked = peers.live.flatMap((address) => peers.channelTo(address)?.call('trace', { id }) ?? []);
+    return Promise.any(asked).catch(() => Promise.reject(noSuchTransaction()));
   }
 }

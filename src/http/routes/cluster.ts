@@ -93,9 +93,9 @@ export const clusterRoutes = [
     name: 'transaction',
     method: 'GET',
     path: '/transactions/:id',
-    summary: 'Show the phases and votes of a recent transaction of this coordinator',
+    summary: 'Show the phases and votes of a recent transaction',
     access: 'cluster',
     answer: transactionView,
-    handle: async ({ coordinator, id }) => coordinator.traces.view(id),
+    handle: ({ coordinator, id }) => coordinator.traces.find(id, coordinator.peers),
   }),
 ];
