@@ -21,7 +21,7 @@ export class Cluster {
    * `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment.
    * `store` is a PostgreSQL URL to use in place of an SQLite file.
    */
-  static async start({ store, nodes = 3, args = [], nodeArgs = [], nodeEnv = () => ({}) } = {}) {
+  static async start({ store, nodes = 3, args = [], nodeArgs = [], nodeEnv = () => ({}), coordinator = true } = {}) {
     const cluster = new Cluster();
     if (store) cluster.store = store;
     cluster.nodes = Array.from({ length: nodes }, (_, index) => {
@@ -33,7 +33,7 @@ export class Cluster {
     });
     try {
       await Promise.all(cluster.nodes.map((node) => node.start()));
-      cluster.coordinator = await cluster.startCoordinator(args);
+      if (coordinator) cluster.coordinator = await cluster.startCoordinator(args);
     } catch (error) {
       await cluster.stop();
       throw error;
@@ -41,8 +41,8 @@ export class Cluster {
     return cluster;
   }
 
-  async startCoordinator(args = [], store = this.store) {
-    const nodes = this.nodes.flatMap((node) => ['--node', `${node.name}=${node.address}`]);
+  async startCoordinator(args = [], store = this.store, addressOf = (node) => node.address) {
+    const nodes = this.nodes.flatMap((node) => ['--node', `${node.name}=${addressOf(node)}`]);
     const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_GITALY_TOKEN: GITALY_TOKEN };
     const coordinator = new Server('coordinator', ['coordinator', '--store', store, ...nodes, ...args], env);
     this.#coordinators.push(coordinator);

@@ -1,0 +1,136 @@
+/** `npm run chaos`. docs/reliability.md says what it does and how to read its report. */
+
+import { randomInt } from 'node:crypto';
+import { mkdtempSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { until } from '../helpers/wait.js';
+import { FAULTS } from './faults.js';
+import { findViolation } from './linearizability.js';
+import { Random } from './random.js';
+import { printReport } from './report.js';
+import { Rig } from './rig.js';
+import { Workload } from './workload.js';
+
+const CALM_MS = 2000;
+const LAST_ANSWERS_MS = 60_000;
+
+function wholeNumber(text) {
+  if (!/^\d{1,15}$/.test(text)) throw new InvalidArgumentError('It must be a whole number.');
+  return Number(text);
+}
+
+const names = FAULTS.map(({ name }) => name);
+const { seconds, seed, fault, keep } = new Command('npm run chaos --')
+  .option('--seconds <n>', 'begin faults for this long', wholeNumber, 60)
+  .option('--seed <n>', 'repeats the faults and their order, but not the timing', wholeNumber, randomInt(2 ** 32))
+  .addOption(new Option('--fault <kinds...>', 'only these kinds of fault').choices(names).default(names, 'all'))
+  .option('--keep', 'save the history and the logs also without a violation')
+  .parse()
+  .opts();
+
+const rig = new Rig();
+const workload = new Workload();
+/** `{kind, start, healed, end, pauseMs}`, from the strike until the cluster has recovered. */
+const episodes = [];
+const violations = [];
+
+async function awaitRecovery() {
+  const dead = rig.servers.find((server) => !server.isRunning);
+  if (dead) throw new Error(`${dead.name} has ended by itself: ${dead.logs.at(-1).msg}`);
+  await rig.recovered();
+  const now = performance.now();
+  await until('every probe writes again', () => workload.probes.every(({ acknowledged }) => acknowledged.at(-1) > now));
+}
+
+async function endure(kind, random) {
+  const [nodes, subject] = [random.shuffled(rig.nodes), random.pick(workload.subjects)];
+  const [lastsMs, reset] = [random.between(...kind.lastsMs), random.pick([true, false])];
+  const writer = await until('the repository has a writer', () => rig.writerOf(subject));
+  const episode = { kind, writer: writer.name, nodes: nodes.map(({ name }) => name), start: performance.now() };
+  episodes.push(episode);
+  const heal = await kind.strike({ rig, nodes, writer, reset });
+  await sleep(lastsMs);
+  episode.healed = performance.now();
+  await heal();
+  await awaitRecovery();
+  episode.end = performance.now();
+  episode.pauseMs = workload.longestPause(episode.start, episode.end, kind.hitsWriter ? writer : undefined);
+}
+
+async function run() {
+  const random = new Random(seed);
+  const kinds = FAULTS.filter(({ name }) => fault.includes(name));
+  await awaitRecovery();
+  const deadline = performance.now() + seconds * 1000;
+  await endure({ name: 'none', lastsMs: [CALM_MS, CALM_MS], strike: () => () => {} }, random);
+  // Every kind has its turn before any has another. Those with a goal come first, so a short run measures them all.
+  for (let deck = []; performance.now() < deadline; ) {
+    if (deck.length === 0) deck = random.shuffled(kinds).sort((a, b) => !a.goalMs - !b.goalMs);
+    await endure(deck.shift(), random);
+  }
+  let hasStopped = false;
+  void workload.stop().then(() => (hasStopped = true));
+  await until('every client has its answer', () => hasStopped, LAST_ANSWERS_MS);
+}
+
+async function check(subject) {
+  const { name, initial, history, surprises, pool } = subject;
+  const { saw } = await until(`${name} can be read`, async () => {
+    const read = await subject.read(rig.cluster.coordinator);
+    return read.saw && read;
+  });
+  const violation = findViolation(initial, history);
+  if (violation) violations.push(`${name} is not linearizable: ${JSON.stringify(violation, null, 2)}`);
+  violations.push(...surprises.map((surprise) => `${name}: ${surprise}`));
+
+  for (const replica of await rig.cluster.settled(name)) {
+    const refs = await replica.refs();
+    if (!isDeepStrictEqual(refs, { ...saw, 'refs/tags/pool': pool[0] })) {
+      violations.push(`${replica.dir} has ${JSON.stringify(refs)}, and the last read saw ${JSON.stringify(saw)}`);
+    }
+    const { code, stdout, stderr } = await replica.try('fsck', '--strict', '--no-dangling');
+    if (code !== 0) violations.push(`git fsck fails in ${replica.dir}: ${stdout}${stderr}`);
+  }
+}
+
+function saveEvidence() {
+  const folder = mkdtempSync(join(tmpdir(), 'comitia-chaos-'));
+  const save = (name, lines) =>
+    writeFileSync(join(folder, `${name}.jsonl`), lines.map((line) => `${JSON.stringify(line)}\n`).join(''));
+  save(
+    'faults',
+    episodes.map((episode) => ({ ...episode, timeOrigin: performance.timeOrigin })),
+  );
+  for (const { name, history } of workload.subjects) save(name, history);
+  for (const { name, logs } of rig.servers) save(name, logs);
+  console.log(`The histories and the servers' logs are in ${folder}`);
+}
+
+for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => rig.stop().finally(() => process.exit(130)));
+console.log(`Chaos for ${seconds} s with seed ${seed}`);
+try {
+  await rig.start();
+  await workload.start(rig, seed);
+  try {
+    await run();
+    for (const subject of workload.subjects) await check(subject);
+    await rig.cluster.tidy();
+  } catch (error) {
+    const cause = error.cause ? ` (${error.cause.message})` : '';
+    violations.push(`after the fault "${episodes.at(-1)?.kind.name}": ${error.message}${cause}`);
+  }
+  printReport(
+    workload.subjects.flatMap(({ history }) => history),
+    episodes,
+    violations,
+  );
+  if (keep || violations.length > 0) saveEvidence();
+} finally {
+  void workload.stop();
+  await rig.stop();
+}
+process.exit(violations.length > 0 ? 1 : 0);
