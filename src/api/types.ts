@@ -37,6 +37,16 @@ export interface RepositoryView {
   url?: string;
 }
 
+export interface CheckedRepository extends RepositoryView {
+  /** One for each replica that was at fault, or could not be checked. */
+  findings: { node: string; fault: string; repaired: boolean }[];
+}
+
+export interface PurgeAnswer {
+  id: string;
+  name: string;
+}
+
 export interface RepositoryList extends Page {
   repos: RepositoryView[];
 }

@@ -11,7 +11,7 @@ import { addBackupCommands } from './client/transfer.js';
 import { addWebhookCommands } from './client/webhook.js';
 import { EXIT, exitStatusOf, UsageError } from './exit.js';
 import { printError, printJson } from './output.js';
-import { addServerCommands } from './server/commands.js';
+import { addServerCommands, addStoreCommands } from './server/commands.js';
 
 const program = new Command('comitia')
   .description('A replicated Git server whose replicas vote on every ref change.')
@@ -29,6 +29,7 @@ addTokenCommands(program);
 addKeyCommands(program);
 addWebhookCommands(program);
 addBackupCommands(program);
+addStoreCommands(program);
 
 // Read from the raw arguments, because a usage error must honour it too.
 const args = process.argv.slice(2);

@@ -29,6 +29,8 @@ import type {
   MirrorLine,
   Page,
   ProtectionList,
+  PurgeAnswer,
+  CheckedRepository,
   RefList,
   RepositoryList,
   RepositoryView,
@@ -95,6 +97,28 @@ export class Client {
 
   deleteRepository(repo: string, options?: WriteOptions): Promise<RepositoryView> {
     return this.#write('DELETE', repoPath(repo), undefined, options);
+  }
+
+  /** `repo` is `id:ID`. Without a `name`, it gets its old one. */
+  restoreRepository(repo: string, change: { name?: string } = {}, options?: WriteOptions): Promise<RepositoryView> {
+    return this.#write('POST', repoPath(repo, '/restore'), change, options);
+  }
+
+  purgeRepository(repo: string, options?: WriteOptions): Promise<PurgeAnswer> {
+    return this.#write('POST', repoPath(repo, '/purge'), {}, { ...options, patient: true });
+  }
+
+  verifyRepository(repo: string, options?: WriteOptions): Promise<CheckedRepository> {
+    return this.#write('POST', repoPath(repo, '/verify'), {}, { ...options, patient: true });
+  }
+
+  repairRepository(repo: string, options?: WriteOptions): Promise<CheckedRepository> {
+    return this.#write('POST', repoPath(repo, '/repair'), {}, { ...options, patient: true });
+  }
+
+  /** Makes the copy on `node` the repository. Whatever that copy lacks is lost. */
+  acceptDataLoss(repo: string, node: string, options?: WriteOptions): Promise<RepositoryView> {
+    return this.#write('POST', repoPath(repo, '/accept-data-loss'), { node }, { ...options, patient: true });
   }
 
   protections(repo: string, options?: ReadOptions): Promise<ProtectionList> {

@@ -1,4 +1,5 @@
 import { ignore } from '../common/async.js';
+import { messageOf } from '../common/errors.js';
 import type { Inspection } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import type { Coordinator } from './coordinator.js';
@@ -9,41 +10,49 @@ const CATCH_UP_MS = 2000;
 const SUSPICION_MS = 10_000;
 const SIGNS_OF_DAMAGE = /corrupt|inflate|packfile|bad packed|unable to (read|unpack)|index file|CRC mismatch/i;
 
+export interface Verification {
+  /** By node: what is wrong with its replica, or why that could not be checked. */
+  faults: Map<string, string>;
+  /** Those of these nodes that were left as they are. */
+  unmended: string[];
+}
+
 /**
  * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
- * sound: most of a damaged copy is better than none. Returns the faults that it found, by node.
+ * sound: most of a damaged copy is better than none.
  */
 export async function verifyRepository(
   coordinator: Coordinator,
   record: RepositoryRecord,
-): Promise<Map<string, string>> {
+): Promise<Verification> {
   const { cluster, store, upkeep, routines } = coordinator;
   const { id: repo, replicas } = record;
   const began = Date.now();
   const state = stateOf(record);
   const inspections = new Map<string, Inspection>();
+  const faults = new Map<string, string>();
   for (const name of replicas) {
     const node = cluster.node(name);
     try {
       await node.call('inspect', { repo, state }, routines.signal);
       inspections.set(name, await node.call('verify', { repo, state, waitMs: CATCH_UP_MS }, routines.signal));
-    } catch {
+    } catch (error) {
+      faults.set(name, `it could not be checked: ${messageOf(error)}`);
       if (node.healthy) await upkeep.check(repo, name);
     }
   }
+  const unmended = [...faults.keys()];
   const damaged = [...inspections].filter(([, { fault }]) => fault !== undefined);
   const hasSound = damaged.length < inspections.size;
-  for (const [name, inspection] of hasSound ? damaged : []) {
-    await cluster
-      .node(name)
-      .call('condemn', { repo, ...inspection })
-      .catch(ignore);
-    await upkeep.check(repo, name);
+  for (const [name, inspection] of damaged) {
+    faults.set(name, inspection.fault ?? '');
+    const condemn = (): Promise<null> => cluster.node(name).call('condemn', { repo, ...inspection });
+    if (hasSound && (await condemn().catch(ignore)) === null) await upkeep.check(repo, name);
+    else unmended.push(name);
   }
-  const faults = new Map(damaged.map(([name, { fault = '' }]) => [name, fault]));
-  const unmended = Array.from(faults, ([name, fault]) => `${name}: ${fault}`).join('; ');
-  if (inspections.size > 0) await store.chores.noteVerification(repo, began, hasSound ? null : unmended);
-  return faults;
+  const left = damaged.flatMap(([name, { fault }]) => (unmended.includes(name) ? `${name}: ${fault}` : []));
+  if (inspections.size > 0) await store.chores.noteVerification(repo, began, left.join('; ') || null);
+  return { faults, unmended };
 }
 
 /** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */

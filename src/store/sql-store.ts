@@ -63,6 +63,15 @@ export class SqlStore implements Store {
     await ask(this.#db.selectFrom('cluster').select('id').execute());
   }
 
+  /** Makes a store that has no repository that of another cluster, from its next opening on. Returns whether it did. */
+  async handOver(clusterId: string): Promise<boolean> {
+    const update = this.#db
+      .updateTable('cluster')
+      .set({ id: clusterId })
+      .where(({ not, exists }) => not(exists(this.#db.selectFrom('repositories').select('id'))));
+    return (await ask(update.executeTakeFirst())).numUpdatedRows > 0;
+  }
+
   async byId(id: string): Promise<RepositoryRecord | undefined> {
     // PostgreSQL takes a NUL for an error, and nothing that is stored has one.
     return id.includes('\0') ? undefined : this.#byId.get(id);

@@ -14,6 +14,12 @@ const newKey = () => ({ key: publicKey(), ...scope });
 const newWebhook = ({ url }) => ({ url, repos: ['none'] });
 const newRepo = () => ({ name: `in/${unique()}` });
 
+async function deletedRepo(cluster) {
+  const repo = `id:${(await cluster.ok('POST', '/repos', newRepo())).id}`;
+  await cluster.ok('DELETE', `/repos/${repo}`);
+  return { repo };
+}
+
 /**
  * A line for each route, under the route's name: `[who may, request]`.
  *
@@ -32,6 +38,11 @@ export const ROWS = {
   repository: ['read'],
   updateRepository: ['admin', () => ({ body: { defaultBranch: 'main' } })],
   deleteRepository: ['admin', async (c) => ({ repo: (await c.ok('POST', '/repos', newRepo())).name })],
+  restoreRepository: ['admin', deletedRepo],
+  purgeRepository: ['admin', deletedRepo],
+  verifyRepository: ['cluster'],
+  repairRepository: ['cluster'],
+  acceptDataLoss: ['cluster', () => ({ body: { node: 'node-1' }, status: 409 })],
   protections: ['read'],
   setProtections: ['admin', () => ({ body: { rules: [{ pattern: `refs/${unique()}` }] } })],
   refs: ['read'],

@@ -16,6 +16,8 @@ import { connect } from './connect.js';
 import { addLogCommand } from './log.js';
 import { addMirrorCommand } from './mirror.js';
 import { addImportCommand } from './transfer.js';
+import { addProtectCommand } from './protect.js';
+import { addRecoveryCommands } from './recovery.js';
 
 function printRepository(repo: RepositoryView): void {
   const fields = [
@@ -114,4 +116,6 @@ export function addRepoCommands(program: Command): void {
   addLogCommand(group);
   addMirrorCommand(group);
   addImportCommand(group);
+  addProtectCommand(group);
+  addRecoveryCommands(group);
 }

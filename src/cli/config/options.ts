@@ -125,6 +125,10 @@ export const COORDINATOR = {
   ...PROCESS,
 } as const satisfies Settings;
 
+/** The store's commands read a coordinator's configuration file, and need less of it. */
+export const STORE_REBUILD = { ...COORDINATOR, listen: { ...COORDINATOR.listen, required: undefined } } as const;
+export const STORE_COPY = { ...STORE_REBUILD, node: { ...COORDINATOR.node, required: undefined } } as const;
+
 export const DEFAULT_DIR = '.comitia';
 
 export const UP = {

@@ -77,6 +77,11 @@ function fromVariable(key: string, setting: Setting, env: NodeJS.ProcessEnv): Gi
   return { texts: setting.repeatable ? value.split(/[\s,]+/).filter(Boolean) : [value], origin: variable };
 }
 
+function hasPassword(text: string): boolean {
+  const url = URL.parse(text);
+  return url !== null && (url.password !== '' || url.searchParams.has('password'));
+}
+
 export function parseGiven<T>(parse: Parser<T>, text: string, origin: string, sensitive = false): T {
   try {
     return parse(text.trim());
@@ -104,6 +109,11 @@ export async function configure<S extends Settings>(
       throw new UsageError(`--${key} is required (or ${variableOf(key)}, or the key "${key}" in a --config file)`);
     }
     if (texts.length > 1 && !setting.repeatable) throw new UsageError(`${origin} takes one value, not several`);
+
+    if (setting.sensitive && origin === `--${key}` && texts.some(hasPassword)) {
+      const variable = variableOf(key);
+      throw new UsageError(`--${key} holds a password, which other users can see: use ${variable} or ${variable}_FILE`);
+    }
 
     let parsed = texts.map((text) => parseGiven(setting.parse, text, origin, setting.sensitive));
     if (setting.path)

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { COORDINATOR, NODE, UP } from '../config/options.js';
+import { COORDINATOR, NODE, STORE, STORE_COPY, STORE_REBUILD, UP } from '../config/options.js';
 import { addSettings, configure } from '../config/settings.js';
 
 function epilogue(secrets: string): string {
@@ -41,5 +41,30 @@ export function addServerCommands(program: Command): void {
     .action(async (flags) => {
       const { values } = await configure(COORDINATOR, flags);
       await (await import('./coordinator.js')).runCoordinator(values);
+    });
+}
+
+export function addStoreCommands(program: Command): void {
+  const group = program.command('store').description('move or rebuild the store, while no coordinator runs');
+  const json = ['--json', 'print the result as JSON'] as const;
+
+  addSettings(group.command('copy'), { store: { ...STORE, argument: 'url', help: 'the empty database to copy into' } })
+    .description('copy an SQLite store into PostgreSQL')
+    .argument('<file>', 'the SQLite store')
+    .option(...json)
+    .addHelpText('after', epilogue('COMITIA_STORE (for a URL with a password)'))
+    .action(async (file: string, flags) => {
+      const { values } = await configure(STORE_COPY, flags);
+      await (await import('./store.js')).runCopy(file, values.store, flags.json);
+    });
+
+  const { node, 'tls-ca': ca } = COORDINATOR;
+  addSettings(group.command('rebuild'), { store: STORE, node, 'tls-ca': ca })
+    .description('make a lost store anew from what the nodes hold')
+    .option(...json)
+    .addHelpText('after', epilogue('COMITIA_CLUSTER_SECRET'))
+    .action(async (flags) => {
+      const { values } = await configure(STORE_REBUILD, flags);
+      await (await import('./store.js')).runRebuild(values, flags.json);
     });
 }

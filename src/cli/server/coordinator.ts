@@ -1,6 +1,7 @@
 import { hostname } from 'node:os';
 import type { Limits } from '../../common/limits.js';
-import { type Address, formatAddress } from '../../common/network.js';
+import { type Address, formatAddress, type Tls } from '../../common/network.js';
+import type { CoordinatorOptions } from '../../coordinator/coordinator.js';
 import type { COORDINATOR } from '../config/options.js';
 import { ADMIN_TOKEN, CLUSTER_SECRET, GITALY_TOKEN, requireTokens } from '../config/secrets.js';
 import type { Values } from '../config/settings.js';
@@ -10,7 +11,7 @@ import { runService } from './service.js';
 
 type Options = Values<typeof COORDINATOR>;
 
-function limitsOf(values: Options): Limits {
+function limitsOf(values: Omit<Options, 'listen'>): Limits {
   return {
     packBytes: values['max-pack-size'],
     refs: values['max-refs'],
@@ -31,25 +32,14 @@ function reachableAs({ host, port }: Address): Address {
   return { host: host === '0.0.0.0' || host === '::' ? hostname() : host, port };
 }
 
-export function runCoordinator(values: Options): Promise<never> {
-  const { listen, 'grpc-listen': grpcListen, 'ssh-listen': sshListen, node: nodes } = values;
+export function coordinatorOptionsOf(values: Omit<Options, 'listen'>, tls: Tls): Omit<CoordinatorOptions, 'logger'> {
+  const nodes = values.node;
   const names = nodes.map((node) => node.name);
   const addresses = nodes.map((node) => formatAddress(node.address));
   refuseRepeats('name', names);
   refuseRepeats('address', addresses);
-  const tls = loadTls(values, [listen, grpcListen]);
   const secrets = requireTokens(CLUSTER_SECRET, 'the processes of a cluster know each other by it');
-  const adminTokens = requireTokens(ADMIN_TOKEN, 'clients authenticate with it');
-  const gitalyOptions = grpcListen && {
-    listen: grpcListen,
-    tokens: requireTokens(GITALY_TOKEN, '--grpc-listen needs it'),
-    storageName: values['gitaly-storage'],
-  };
-
-  return runService('coordinator', values, async (logger) => {
-    const { startCoordinator } = await import('../../coordinator/start.js');
-    const { startHttp } = await import('../../http/server.js');
-    const coordinator = await startCoordinator({
+return {
       store: values.store,
       nodes,
       secrets,
@@ -61,8 +51,24 @@ export function runCoordinator(values: Options): Promise<never> {
       nodeTimeoutMs: values['node-timeout'],
       fsckIgnore: values['fsck-ignore'],
       limits: limitsOf(values),
-      logger,
-    });
+};
+}
+
+export function runCoordinator(values: Options): Promise<never> {
+  const { listen, 'grpc-listen': grpcListen, 'ssh-listen': sshListen } = values;
+  const tls = loadTls(values, [listen, grpcListen]);
+  const options = coordinatorOptionsOf(values, tls);
+  const adminTokens = requireTokens(ADMIN_TOKEN, 'clients authenticate with it');
+  const gitalyOptions = grpcListen && {
+    listen: grpcListen,
+    tokens: requireTokens(GITALY_TOKEN, '--grpc-listen needs it'),
+    storageName: values['gitaly-storage'],
+  };
+
+  return runService('coordinator', values, async (logger) => {
+    const { startCoordinator } = await import('../../coordinator/start.js');
+    const { startHttp } = await import('../../http/server.js');
+    const coordinator = await startCoordinator({ ...options, logger });
     const http = await startHttp({ coordinator, listen, tls, adminTokens, publicUrl: values['public-url'], logger });
     await coordinator.advertise(formatAddress(values.advertise ?? reachableAs(http.address)));
     const gitaly =

@@ -8,6 +8,7 @@ import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
 import { protectionRoutes } from './protections.js';
+import { recoveryRoutes } from './recovery.js';
 import { refRoutes } from './refs.js';
 import { repositoryRoutes } from './repositories.js';
 import { webhookRoutes } from './webhooks.js';
@@ -18,6 +19,7 @@ export const TOPICS: Record<string, Route[]> = {
   Refs: refRoutes,
   Protections: protectionRoutes,
   Content: [...contentRoutes, ...commitRoutes],
+  Recovery: recoveryRoutes,
   Commands: commandRoutes,
   Access: accessRoutes,
   Webhooks: webhookRoutes,

@@ -15,7 +15,7 @@ const replica = z.object({
   path: z.string(),
 });
 
-export const repositoryView: z.ZodType<RepositoryView> = z.object({
+export const repositoryView = z.object({
   id: z.string(),
   name: z.string(),
   defaultBranch: z.string(),
@@ -26,9 +26,9 @@ export const repositoryView: z.ZodType<RepositoryView> = z.object({
   deletedAt: time.optional(),
   replicas: z.array(replica),
   url: z.string().optional().describe('Where Git finds it. Absent once deleted.'),
-});
+}) satisfies z.ZodType<RepositoryView>;
 
-export function withUrl({ baseUrl }: Context, view: RepositoryView): RepositoryView {
+export function withUrl<View extends RepositoryView>({ baseUrl }: Context, view: View): View {
   return view.deletedAt ? view : { ...view, url: `${baseUrl}/${view.name}.git` };
 }
 

@@ -1,0 +1,44 @@
+import { type Command, Option } from 'commander';
+import type { ProtectionList } from '../../api/types.js';
+import { ComitiaError } from '../../common/errors.js';
+import { UsageError } from '../exit.js';
+import { printLine, printTable } from '../output.js';
+import { repoArgument, show, type WriteFlags, writeCommand } from './command.js';
+import { connect } from './connect.js';
+
+interface Flags extends WriteFlags {
+  allowForce?: boolean;
+  allowDelete?: boolean;
+  remove?: boolean;
+}
+
+function printRules({ rules }: ProtectionList): void {
+  const word = (allowed: boolean): string => (allowed ? 'allowed' : 'refused');
+  const rows = rules.map(({ pattern, allowForce, allowDelete }) => [pattern, word(allowForce), word(allowDelete)]);
+  if (rows.length > 0) printTable([['PATTERN', 'FORCE', 'DELETE'], ...rows]);
+  else printLine('No ref is protected.');
+}
+
+export function addProtectCommand(group: Command): void {
+  writeCommand(group, 'protect', 'protect refs against force-pushes and deletion, or list the rules')
+    .addArgument(repoArgument())
+    .argument('[pattern...]', "globs of full ref names, such as refs/heads/main or 'refs/tags/**'")
+    .option('--allow-force', 'let them be forced')
+    .option('--allow-delete', 'let them be deleted')
+    .addOption(new Option('--remove', 'remove these rules').conflicts(['allowForce', 'allowDelete']))
+    .action(async (repo: string, patterns: string[], flags: Flags) => {
+      const { allowForce = false, allowDelete = false, remove } = flags;
+      if (patterns.length === 0 && (allowForce || allowDelete || remove)) throw new UsageError('give a pattern');
+      const client = await connect(flags);
+      const before = await client.protections(repo);
+      if (patterns.length === 0) return show(flags, before, printRules);
+
+      const unknown = patterns.find((pattern) => !before.rules.some((rule) => rule.pattern === pattern));
+      // Under a key, the rule may be gone because this is the second try.
+      if (remove && unknown !== undefined && flags.idempotencyKey === undefined)
+        throw new ComitiaError('not_found', `there is no rule ${unknown}`);
+      const kept = before.rules.filter(({ pattern }) => !patterns.includes(pattern));
+      const added = remove ? [] : [...new Set(patterns)].map((pattern) => ({ pattern, allowForce, allowDelete }));
+      show(flags, await client.setProtections(repo, [...kept, ...added], flags), printRules);
+    });
+}

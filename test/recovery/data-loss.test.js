@@ -1,0 +1,93 @@
+import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { expectOnEveryDisk, revive } from '../helpers/checks.js';
+import { Cluster } from '../helpers/cluster.js';
+import { Repo } from '../helpers/git.js';
+import { MAIN, setAside, snapshotSqlite, wipe, write } from './harness.js';
+
+let cluster;
+beforeAll(async () => {
+  cluster = await Cluster.start();
+});
+beforeEach(() => revive(cluster));
+afterAll(() => cluster.stop());
+
+const accept = (name, node, ...args) => cluster.cli('repo', 'accept-data-loss', name, '--node', node, ...args);
+
+/** node-1 misses a write, and then the two nodes that have it go down. */
+async function loseWrite() {
+  const seeded = await cluster.seed();
+  const [stale, ...current] = cluster.nodes;
+  await stale.kill();
+  const { generation } = (await write(cluster, seeded.path, 'refs/tags/lost', 'main')).body;
+  await Promise.all(current.map((node) => node.kill()));
+  await stale.start();
+  return { ...seeded, generation, current };
+}
+
+test('it is refused while a copy is current', async () => {
+  const { name, path } = await cluster.seed();
+  expect(await accept(name, 'node-1')).toMatchObject({ code: 1, stderr: expect.stringContaining('nothing is lost') });
+  expect(await accept(name, 'other')).toMatchObject({ code: 1, stderr: expect.stringContaining('not assigned') });
+  expect((await cluster.cli('repo', 'accept-data-loss', name)).code).toBe(2);
+  expect((await cluster.ok('GET', path)).generation).toBe(2);
+});
+
+test('with every current copy gone, nothing old is served until an operator names a copy', async () => {
+  const { name, path, client, commits, generation, current } = await loseWrite();
+  await Promise.all(current.map(wipe));
+  await revive(cluster);
+  expect((await cluster.api('GET', `${path}/refs`)).body.error.code).toBe('unavailable');
+  await expect(Repo.clone(cluster.dir, cluster.gitUrl(name))).rejects.toThrow();
+  const repair = await cluster.cli('repo', 'repair', name);
+  expect([repair.code, repair.stdout]).toEqual([1, expect.stringContaining('no current replica to copy from')]);
+  expect((await accept(name, 'node-2')).stderr).toContain('node-2 has no copy');
+
+  const accepted = await accept(name, 'node-1', '--json', '--idempotency-key', 'once');
+  expect([accepted.code, JSON.parse(accepted.stdout).generation]).toEqual([0, generation + 1]);
+  expect(await accept(name, 'node-1', '--json', '--idempotency-key', 'once')).toEqual(accepted);
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
+  const { entries } = await cluster.ok('GET', `${path}/log?after=${generation}`);
+  expect(entries).toMatchObject([{ type: 'accept-data-loss', actor: { name: 'admin' } }]);
+  const tip = await client.commit('after');
+  await client.git('push', '-q', 'origin', 'main');
+  await expectOnEveryDisk(cluster, name, { [MAIN]: tip });
+});
+
+test('copies that were given up and come back are set aside, with the lost write', async () => {
+  const { name, path, commits, current } = await loseWrite();
+  expect((await accept(name, 'node-2')).stderr).toContain('node-2 does not answer');
+  await cluster.coordinator.restart();
+  expect(await accept(name, 'node-1')).toMatchObject({ code: 0 });
+  expect(await cluster.refs(name)).toEqual({ [MAIN]: commits[1] });
+  await revive(cluster);
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
+  const { id } = await cluster.ok('GET', path);
+  for (const node of current) expect(await new Repo(setAside(node, id)[0]).refs()).toHaveProperty(['refs/tags/lost']);
+});
+
+test('when every copy was edited by hand, the chosen one is taken as it is', async () => {
+  const { name, path, commits } = await cluster.seed();
+  for (const [index, replica] of (await cluster.settled(name)).entries())
+    await replica.tamper('update-ref', `refs/tags/on-${index + 1}`, commits[0]);
+  const { replicas } = await cluster.ok('GET', path);
+  expect(replicas.map(({ state }) => state)).toEqual(['diverged', 'diverged', 'diverged']);
+  expect(await accept(name, 'node-2')).toMatchObject({ code: 0 });
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/on-2': commits[0] });
+});
+
+test('a store that is behind need not wait for a node that is down', async () => {
+  const { name, path, commits } = await cluster.seed();
+  const rewind = await snapshotSqlite(cluster);
+  await write(cluster, path, 'refs/tags/kept', 'main');
+  await cluster.settled(name);
+  await cluster.nodes[2].kill();
+  await rewind();
+  await cluster.coordinator.start();
+  expect((await cluster.api('GET', `${path}/refs`)).status).toBe(503);
+
+  expect(await accept(name, 'node-1')).toMatchObject({ code: 0 });
+  await cluster.settled(name);
+  expect((await write(cluster, path, 'refs/tags/later', 'main')).status).toBe(200);
+  await revive(cluster);
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/kept': commits[1], 'refs/tags/later': commits[1] });
+});
