@@ -21,6 +21,7 @@ import type {
   TreePage,
 } from '../api/content.js';
 import type {
+  CheckedRepository,
   ClusterView,
   CommandAnswer,
   LogEntryView,
@@ -30,7 +31,6 @@ import type {
   Page,
   ProtectionList,
   PurgeAnswer,
-  CheckedRepository,
   RefList,
   RepositoryList,
   RepositoryView,

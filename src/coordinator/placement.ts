@@ -86,7 +86,7 @@ export async function evictPurged(
     return logger.error({ repo: record.id, node: name }, 'a purged repository has a newer copy, which is kept');
   }
   const { base } = termOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
-  await node.call('remove', { repo: record.id, base, expected });
+  await node.call('remove', { repo: record.id, base, expected, purged: true });
 }
 
 function checkUnchanged(term: Term, { replicas }: RepositoryRecord): void {

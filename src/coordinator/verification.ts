@@ -21,10 +21,7 @@ export interface Verification {
  * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
  * sound: most of a damaged copy is better than none.
  */
-export async function verifyRepository(
-  coordinator: Coordinator,
-  record: RepositoryRecord,
-): Promise<Verification> {
+export async function verifyRepository(coordinator: Coordinator, record: RepositoryRecord): Promise<Verification> {
   const { cluster, store, upkeep, routines } = coordinator;
   const { id: repo, replicas } = record;
   const began = Date.now();

@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs';
-import { mkdir, readFile, rename, rm } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import type { RefName } from '../git/ref-name.js';
@@ -74,7 +74,11 @@ export class Folder {
   }
 
   /** A crash in the middle leaves the rest where the next start clears it. */
-  async remove(): Promise<void> {
+  async remove(withSetAside = false): Promise<void> {
+    const aside = join(this.dir, 'set-aside');
+    for (const name of (withSetAside && (await readdir(aside).catch(ifAbsent))) || []) {
+      if (name.startsWith(`${this.repo}-`)) await rm(join(aside, name), { recursive: true, force: true });
+    }
     const path = await this.#moveTo('quarantine');
     if (path) await rm(path, { recursive: true, force: true });
   }

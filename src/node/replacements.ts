@@ -36,10 +36,10 @@ export class Replacements {
   }
 
   /** Deletes a copy that the repository no longer has here. */
-  remove(request: Replacement): Promise<Report> {
+  remove(request: Calls['remove']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
       if (replica.readers > 0) throw new ComitiaError('unavailable', 'its replica is being read', { reason: 'busy' });
-      await replica.folder.remove();
+      await replica.folder.remove(request.purged);
       await this.#forget(replica);
       this.logger.info({ repo: replica.id }, 'removed a replica');
     });

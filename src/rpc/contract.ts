@@ -177,7 +177,8 @@ export interface Calls extends ContentCalls {
   copy: Call<Replacement & { peer: Peer; keep?: string[] }, Report>;
   /** Takes whatever refs the folder holds for the state `facts`, which the store has decided. */
   promote: Call<Replacement & { facts: Facts }, Report>;
-  remove: Call<Replacement, Report>;
+  /** Of a repository that is `purged`, the copies that were set aside go too. */
+  remove: Call<Replacement & { purged?: boolean }, Report>;
 
   /** Checks every pack, and that the refs reach nothing that is missing. */
   verify: Call<Read, Inspection>;

@@ -102,7 +102,8 @@ describe('no front door gets round a rule', () => {
 
   test('a mirror', async () => {
     const [{ name, path, commits, refs }, upstream] = [await seed(), await cluster.seed()];
-    const mirror = async () => (await cluster.api('POST', `${path}/mirror`, { url: cluster.gitUrl(upstream.name) })).body;
+    const mirror = async () =>
+      (await cluster.api('POST', `${path}/mirror`, { url: cluster.gitUrl(upstream.name) })).body;
     expect((await mirror()).error).toMatchObject({ code: 'protected', reason: 'deletion' });
     await write(upstream.path, KEPT, commits[0]);
     expect((await mirror()).error).toMatchObject({ code: 'protected', reason: 'force' });
@@ -182,7 +183,12 @@ describe('no race gets round a rule', () => {
 test('the strictest matching rule wins, and any change of a tag is forced', async () => {
   const { path, commits } = await cluster.seed();
   const loose = { pattern: 'refs/heads/**', allowForce: true, allowDelete: true };
-  await protect(path, loose, { pattern: 'refs/heads/a/*', allowForce: true }, { pattern: 'refs/tags/*', allowDelete: true });
+  await protect(
+    path,
+    loose,
+    { pattern: 'refs/heads/a/*', allowForce: true },
+    { pattern: 'refs/tags/*', allowDelete: true },
+  );
   for (const [ref, forced, deleted] of [
     ['refs/heads/a/b', 'ok', 'protected'],
     ['refs/heads/a/c/d', 'ok', 'ok'],
@@ -207,7 +213,9 @@ test('repo protect adds, changes, lists and removes rules', async () => {
   const command = (...args) => cluster.cli('repo', 'protect', name, ...args);
   await command(MAIN, 'refs/tags/**');
   await command('refs/tags/**', '--allow-delete');
-  expect((await command()).stdout).toMatch(/refs\/heads\/main +refused +refused\nrefs\/tags\/\*\* +refused +allowed\n$/);
+  expect((await command()).stdout).toMatch(
+    /refs\/heads\/main +refused +refused\nrefs\/tags\/\*\* +refused +allowed\n$/,
+  );
   expect((await command('refs/heads/other', '--remove')).code).toBe(1);
   expect((await command('--remove')).code).toBe(2);
   expect(JSON.parse((await command(MAIN, '--remove', '--json')).stdout).rules).toEqual([

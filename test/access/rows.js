@@ -9,7 +9,7 @@ function publicKey() {
   return `ssh-ed25519 ${blob.toString('base64')}`;
 }
 
-const newToken = () => ({ name: 'new', ...scope, expiresIn: 60 });
+const newToken = () => ({ name: 'new', ...scope, expiresIn: 3600 });
 const newKey = () => ({ key: publicKey(), ...scope });
 const newWebhook = ({ url }) => ({ url, repos: ['none'] });
 const newRepo = () => ({ name: `in/${unique()}` });

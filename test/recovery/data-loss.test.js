@@ -89,5 +89,9 @@ test('a store that is behind need not wait for a node that is down', async () =>
   await cluster.settled(name);
   expect((await write(cluster, path, 'refs/tags/later', 'main')).status).toBe(200);
   await revive(cluster);
-  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/kept': commits[1], 'refs/tags/later': commits[1] });
+  await expectOnEveryDisk(cluster, name, {
+    [MAIN]: commits[1],
+    'refs/tags/kept': commits[1],
+    'refs/tags/later': commits[1],
+  });
 });

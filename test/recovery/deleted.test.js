@@ -75,7 +75,8 @@ test('a purge removes every copy, that of a node which is down once it returns',
   await until('node-2 is heard', async () => (await cluster.ok('GET', '/cluster')).nodes[1].healthy);
 
   const purge = () => cluster.cli('repo', 'purge', id, '--idempotency-key', 'purge');
-  for (const _ of ['first', 'again']) expect(await purge()).toMatchObject({ code: 0, stdout: `Purged ${name} (${id}).\n` });
+  for (const _ of ['first', 'again'])
+    expect(await purge()).toMatchObject({ code: 0, stdout: `Purged ${name} (${id}).\n` });
   expect(replicas.map(({ dir }) => existsSync(dir))).toEqual([true, false, false]);
   for (const path of ['', '/log']) expect((await cluster.api('GET', `/repos/${id}${path}`)).status).toBe(404);
   expect(await cluster.cli('repo', 'restore', id)).toMatchObject(failure('there is no repository'));

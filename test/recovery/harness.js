@@ -63,7 +63,9 @@ export function damagePack(replica) {
 /** The folders that a node has set aside for a repository. */
 export function setAside(node, id) {
   const folder = join(node.dir, 'set-aside');
-  return (existsSync(folder) ? readdirSync(folder) : []).filter((name) => name.startsWith(id)).map((name) => join(folder, name));
+  return (existsSync(folder) ? readdirSync(folder) : [])
+    .filter((name) => name.startsWith(id))
+    .map((name) => join(folder, name));
 }
 
 /** Waits by the disk alone, since asking the cluster about a repository would start its repair. */

@@ -22,7 +22,8 @@ test('store copy takes every table along, and the cluster goes on from the copy'
   const cluster = await Cluster.start({ nodes: 1 });
   onTestFinished(() => cluster.stop());
   const url = await postgres.database();
-  const copy = (file = cluster.store, target = url) => cluster.cli('store', 'copy', file, { env: { COMITIA_STORE: target } });
+  const copy = (file = cluster.store, target = url) =>
+    cluster.cli('store', 'copy', file, { env: { COMITIA_STORE: target } });
   const refusal = (code, text) => ({ code, stderr: expect.stringContaining(text) });
 
   await cluster.ok('POST', '/webhooks', { url: `http://127.0.0.1:${await freePort()}/`, repos: ['**'] });
@@ -55,7 +56,11 @@ test('store copy takes every table along, and the cluster goes on from the copy'
   sqlite.exec("insert into coordinators values ('127.0.0.1:1', 0)");
   expect(await copy()).toMatchObject({ code: 0, stderr: '' });
   const sorted = (rows) =>
-    rows.map((row) => JSON.stringify(Object.entries(row).map(([key, value]) => [key, value === null ? null : `${value}`]))).sort();
+    rows
+      .map((row) =>
+        JSON.stringify(Object.entries(row).map(([key, value]) => [key, value === null ? null : `${value}`])),
+      )
+      .sort();
   for (const { name: table } of sqlite.prepare("select name from sqlite_master where type = 'table'").all()) {
     const rows = sqlite.prepare(`select * from ${table}`).all();
     expect(rows.length, `this test must put a row into ${table}`).toBeGreaterThan(0);
@@ -64,7 +69,9 @@ test('store copy takes every table along, and the cluster goes on from the copy'
   expect(await copy()).toMatchObject(refusal(1, 'is not empty'));
 
   cluster.coordinator = await cluster.startCoordinator([], url);
-  expect(await cluster.ok('GET', `${path}/log?limit=1000`, undefined, { authorization: `Bearer ${token}` })).toEqual(log);
+  expect(await cluster.ok('GET', `${path}/log?limit=1000`, undefined, { authorization: `Bearer ${token}` })).toEqual(
+    log,
+  );
   expect(await cluster.ok('GET', '/host-key')).toEqual(hostKey);
   expect(await keyed()).toEqual(answer);
   expect((await write(cluster, path, MAIN, commits[0])).status).toBe(200);
@@ -84,7 +91,11 @@ test('PostgreSQL goes back in time under two running coordinators, and is then l
   await postgres.kill();
   const rewind = await postgres.snapshot();
   await postgres.start();
-  const swap = ({ path, commits }) => ['POST', `${path}/refs`, { updates: [{ ref: MAIN, old: commits[1], new: commits[0] }] }];
+  const swap = ({ path, commits }) => [
+    'POST',
+    `${path}/refs`,
+    { updates: [{ ref: MAIN, old: commits[1], new: commits[0] }] },
+  ];
   for (const repo of [read, written]) expect((await firstAnswer(...swap(repo))).status).toBe(200);
   const created = await cluster.seed();
   await postgres.kill();
@@ -93,7 +104,11 @@ test('PostgreSQL goes back in time under two running coordinators, and is then l
 
   const expectNothingLost = async (coordinator) => {
     const refsOf = async ({ path }) => (await firstAnswer('GET', `${path}/refs`, undefined, {}, coordinator)).body.refs;
-    const [refused, ...found] = await Promise.all([firstAnswer(...swap(written), {}, coordinator), refsOf(read), refsOf(created)]);
+    const [refused, ...found] = await Promise.all([
+      firstAnswer(...swap(written), {}, coordinator),
+      refsOf(read),
+      refsOf(created),
+    ]);
     expect(refused.body.error).toMatchObject({ code: 'conflict', actual: written.commits[0] });
     expect(found).toEqual([[{ ref: MAIN, oid: read.commits[0] }], [{ ref: MAIN, oid: created.commits[1] }]]);
   };

@@ -115,7 +115,10 @@ test('a replica that is 1,000 writes behind rejoins while pushes go on', async (
   await cluster.nodes[0].kill();
   for (let count = 0; count < 1000; count++) {
     if (count % 100 === 0) await push(client, `missed ${count}`);
-    else expect((await write(cluster, path, `refs/tags/t${count % 50}`, commits[Math.floor(count / 50) % 2])).status).toBe(200);
+    else
+      expect((await write(cluster, path, `refs/tags/t${count % 50}`, commits[Math.floor(count / 50) % 2])).status).toBe(
+        200,
+      );
   }
   expect((await cluster.ok('GET', path)).generation).toBeGreaterThanOrEqual(generation + 1000);
 

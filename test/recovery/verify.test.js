@@ -28,14 +28,22 @@ const isSound = async (replica) => (await replica.try('fsck', '--no-dangling')).
 
 test('sound replicas are left alone', async () => {
   const { id, name } = await seed();
-  expect(await cluster.cli('repo', 'verify', name)).toMatchObject({ code: 0, stdout: `${name}: 3 of 3 replicas sound.\n` });
+  expect(await cluster.cli('repo', 'verify', name)).toMatchObject({
+    code: 0,
+    stdout: `${name}: 3 of 3 replicas sound.\n`,
+  });
   expect(cluster.nodes.flatMap((node) => setAside(node, id))).toEqual([]);
 });
 
 function removeFile(suffix) {
   return ({ dir }) => {
     const folder = join(dir, 'objects/pack');
-    rmSync(join(folder, readdirSync(folder).find((file) => file.endsWith(suffix))));
+    rmSync(
+      join(
+        folder,
+        readdirSync(folder).find((file) => file.endsWith(suffix)),
+      ),
+    );
   };
 }
 

@@ -12,7 +12,11 @@ function showFindings(flags: WriteFlags, checked: CheckedRepository, state: stri
   const left = findings.filter(({ repaired }) => !repaired).length;
   if (left > 0) process.exitCode = EXIT.failed;
   show(flags, checked, () => {
-    const rows = findings.map(({ node, repaired, fault }) => [node, repaired ? 'yes' : 'no', fault.replace(/\s+/g, ' ')]);
+    const rows = findings.map(({ node, repaired, fault }) => [
+      node,
+      repaired ? 'yes' : 'no',
+      fault.replace(/\s+/g, ' '),
+    ]);
     if (rows.length > 0) printTable([['NODE', 'REPAIRED', 'FAULT'], ...rows]);
     printLine(`${name}: ${replicas.length - left} of ${counted(replicas.length, 'replica')} ${state}.`);
   });

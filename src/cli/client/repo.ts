@@ -15,9 +15,9 @@ import {
 import { connect } from './connect.js';
 import { addLogCommand } from './log.js';
 import { addMirrorCommand } from './mirror.js';
-import { addImportCommand } from './transfer.js';
 import { addProtectCommand } from './protect.js';
 import { addRecoveryCommands } from './recovery.js';
+import { addImportCommand } from './transfer.js';
 
 function printRepository(repo: RepositoryView): void {
   const fields = [

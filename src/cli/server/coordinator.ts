@@ -39,19 +39,19 @@ export function coordinatorOptionsOf(values: Omit<Options, 'listen'>, tls: Tls):
   refuseRepeats('name', names);
   refuseRepeats('address', addresses);
   const secrets = requireTokens(CLUSTER_SECRET, 'the processes of a cluster know each other by it');
-return {
-      store: values.store,
-      nodes,
-      secrets,
-      tls,
-      replicationFactor: values['replication-factor'],
-      quorum: values.quorum,
-      retentionMs: values.retention,
-      verifyMs: values['verify-interval'],
-      nodeTimeoutMs: values['node-timeout'],
-      fsckIgnore: values['fsck-ignore'],
-      limits: limitsOf(values),
-};
+  return {
+    store: values.store,
+    nodes,
+    secrets,
+    tls,
+    replicationFactor: values['replication-factor'],
+    quorum: values.quorum,
+    retentionMs: values.retention,
+    verifyMs: values['verify-interval'],
+    nodeTimeoutMs: values['node-timeout'],
+    fsckIgnore: values['fsck-ignore'],
+    limits: limitsOf(values),
+  };
 }
 
 export function runCoordinator(values: Options): Promise<never> {
