@@ -19,17 +19,28 @@ export class Cluster {
 
   /**
    * `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment.
-   * `store` is a PostgreSQL URL to use in place of an SQLite file.
+   * `store` is a PostgreSQL URL to use in place of an SQLite file. `launcher(name, dir)` is a server's `launcher`.
    */
-  static async start({ store, nodes = 3, args = [], nodeArgs = [], nodeEnv = () => ({}), coordinator = true } = {}) {
-    const cluster = new Cluster();
+  static async start({
+    store,
+    nodes = 3,
+    args = [],
+    nodeArgs = [],
+    nodeEnv = () => ({}),
+    coordinator = true,
+    launcher = () => [],
+  } = {}) {
+    const cluster = Object.assign(new Cluster(), { launcher });
     if (store) cluster.store = store;
     cluster.nodes = Array.from({ length: nodes }, (_, index) => {
       const name = `node-${index + 1}`;
       const dir = join(cluster.dir, name);
       mkdirSync(dir);
       const env = { COMITIA_CLUSTER_SECRET: SECRET, ...nodeEnv(index, cluster.dir) };
-      return Object.assign(new Server(name, ['node', '--name', name, '--dir', dir, ...nodeArgs], env), { dir });
+      return Object.assign(new Server(name, ['node', '--name', name, '--dir', dir, ...nodeArgs], env), {
+        dir,
+        launcher: launcher(name, cluster.dir),
+      });
     });
     try {
       await Promise.all(cluster.nodes.map((node) => node.start()));
@@ -45,6 +56,7 @@ export class Cluster {
     const nodes = this.nodes.flatMap((node) => ['--node', `${node.name}=${addressOf(node)}`]);
     const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_GITALY_TOKEN: GITALY_TOKEN };
     const coordinator = new Server('coordinator', ['coordinator', '--store', store, ...nodes, ...args], env);
+    coordinator.launcher = this.launcher(coordinator.name, this.dir);
     this.#coordinators.push(coordinator);
     await coordinator.start();
     return coordinator;

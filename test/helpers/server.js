@@ -11,6 +11,8 @@ export class Server {
   address = '127.0.0.1:0';
   /** Log lines of all its lives, parsed. */
   logs = [];
+  /** A program and its arguments, which runs the server in its own process, as `strace -D` does. */
+  launcher = [];
   #child;
   #traps = 0;
 
@@ -27,9 +29,11 @@ export class Server {
   }
 
   async start() {
+    const [execPath, ...launch] = [...this.launcher, process.execPath];
     const child = fork(BIN, [...this.args, '--listen', this.address], {
       env: { PATH: process.env.PATH, ...this.env },
-      execArgv: ['--import', FAULTS],
+      execPath,
+      execArgv: [...launch, '--import', FAULTS],
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
     });
     this.#child = child;
