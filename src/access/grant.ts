@@ -22,6 +22,8 @@ export interface Grant {
 export interface Principal {
   actor: Actor;
   grant: Grant;
+  /** Names the request in the logs of every process that works on it. */
+  requestId?: string;
 }
 
 export const FULL_GRANT: Grant = { role: 'admin', repos: ['**'], create: true, expiresAt: null };

@@ -20,6 +20,8 @@ export interface NodeView {
   gitVersion: string | null;
   /** How many it is assigned, those of deleted repositories included. */
   replicas: number;
+  /** How many of them it reports as behind, missing or damaged. */
+  staleReplicas: number;
   /** Why some of its replicas cannot be moved away. */
   moveProblem?: string;
   /** Every repository keeps a quorum of current replicas without it. */

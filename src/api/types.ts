@@ -125,8 +125,10 @@ export interface PhaseView {
   phase: PhaseName;
   /** Until a quorum had answered; for `decide`, until the store had. */
   ms: number;
+  /** Since the transaction began, as for each node. */
+  startMs: number;
   /** `result` is a word such as `agreed` or `withdrawn`; `detail` is the vote's digest, or what went wrong. */
-  nodes: { node: string; result: string; detail?: string; ms: number }[];
+  nodes: { node: string; result: string; detail?: string; startMs: number; ms: number }[];
 }
 
 export interface SubtransactionRow {
@@ -142,6 +144,11 @@ export interface SubtransactionRow {
 export interface TransactionView {
   id: string;
   repoId: string;
+  /** The repository's name at the time. */
+  repo: string;
+  /** The first ten of the `writeCount` writes that it carried. */
+  writes: { type: WriteType; actor: Actor; requestId?: string }[];
+  writeCount: number;
   startedAt: string;
   voters: string[];
   threshold: number;
@@ -153,4 +160,17 @@ export interface TransactionView {
   /** The first hundred of `subtransactionCount`. For a Git command, these are its hook's votes. */
   subtransactions: SubtransactionRow[];
   subtransactionCount: number;
+}
+
+/** The newest first, each with only its first subtransaction. */
+export interface TransactionList {
+  transactions: TransactionView[];
+}
+
+/** A diagnostic. Times are seconds since 1970, and a second without writes is left out. */
+export interface ActivityView {
+  from: number;
+  to: number;
+  /** `failed` counts those of the `writes` that the cluster could not take. */
+  seconds: { time: number; writes: number; failed: number; p50Ms: number; p99Ms: number }[];
 }

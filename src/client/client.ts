@@ -21,6 +21,7 @@ import type {
   TreePage,
 } from '../api/content.js';
 import type {
+  ActivityView,
   CheckedRepository,
   ClusterView,
   CommandAnswer,
@@ -34,6 +35,7 @@ import type {
   RefList,
   RepositoryList,
   RepositoryView,
+  TransactionList,
   TransactionView,
   WriteAnswer,
 } from '../api/types.js';
@@ -69,6 +71,21 @@ export class Client {
   /** In a large cluster, what it says of repositories may be some seconds old, unless it is `fresh`. */
   cluster(options?: { fresh?: boolean } & ReadOptions): Promise<ClusterView> {
     return this.#get('/cluster', options);
+  }
+
+  /** The newest first. */
+  transactions(query?: { repoId?: string; limit?: number } & ReadOptions): Promise<TransactionList> {
+    return this.#get('/transactions', query);
+  }
+
+  activity(options?: ReadOptions): Promise<ActivityView> {
+    return this.#get('/activity', options);
+  }
+
+  /** Prometheus text. */
+  metrics({ signal }: ReadOptions = {}): Promise<string> {
+    const call: Call = { method: 'GET', path: '/metrics', atRoot: true, signal, accept: 'text/plain' };
+    return this.#transport.run(call, (exchange) => exchange.text());
   }
 
   transaction(id: string, options?: ReadOptions): Promise<TransactionView> {

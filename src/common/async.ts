@@ -91,10 +91,18 @@ export class Semaphore {
   readonly #waiting = new Set<Deferred<void>>();
 
   constructor(
-    slots = 1,
+    readonly slots = 1,
     readonly queue?: { limit: number; refusal: string },
   ) {
     this.#free = slots;
+  }
+
+  get running(): number {
+    return this.slots - this.#free;
+  }
+
+  get waiting(): number {
+    return this.#waiting.size;
   }
 
   async acquire(signal?: AbortSignal): Promise<void> {

@@ -27,15 +27,19 @@ export async function carry(
   { lanes, threshold }: { lanes: Lane[]; threshold: number },
   batch: Batch,
 ): Promise<Carried> {
-  const { store, cluster, traces, fsckIgnore } = coordinator;
+  const { store, cluster, traces, fsckIgnore, observer } = coordinator;
   const trace = traces.begin(
     record.id,
     lanes.map((lane) => lane.node.name),
     threshold,
+    observer,
   );
+  const writes = batch.writes.map(({ write }) => write);
+  const requestIds = writes.flatMap(({ requestId }) => requestId ?? []);
+  trace.attribute(record.name, writes);
   const { subtransactions, attachments, packs } = batch;
   const inline = packs.length > 0 ? { packs, fsckIgnore } : undefined;
-  const round = new Round({ repo: record.id, base, lanes, subtransactions, inline, attachments, trace });
+  const round = new Round({ repo: record.id, base, lanes, subtransactions, inline, attachments, requestIds, trace });
   const abort = (carried: Carried): Carried => {
     trace.outcome = 'aborted';
     round.giveUp('abort');
@@ -93,6 +97,8 @@ export async function carry(
       new ComitiaError(known ? 'unavailable' : 'outcome_unknown', messageOf(caught), { transaction: round.id }),
     );
     return { again: [] };
+  } finally {
+    observer?.transactionEnded('round', trace.outcome, subtransactions.length);
   }
 }
 

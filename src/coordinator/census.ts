@@ -22,6 +22,8 @@ export class Count {
   readonly troubled: TroubledRepository[] = [];
   /** By node. */
   readonly replicas = new Map<string, number>();
+  /** By node: the replicas that it reports as not current, and the most generations that one of them lacks. */
+  readonly stale = new Map<string, { replicas: number; generations: number }>();
   /** The nodes without which some repository has no quorum. */
   readonly needed = new Set<string>();
 
@@ -37,6 +39,7 @@ export class Count {
       return;
     }
     const current = replicas.filter((node) => isCurrent(reports(record, node), record));
+    for (const node of replicas) this.#noteIfStale(record, node, reports(record, node));
     const voters = current.filter((node) => !cluster.node(node).writeProblem);
     const threshold = cluster.threshold(replicas.length);
     if (voters.length <= threshold) for (const node of voters) this.needed.add(node);
@@ -62,6 +65,13 @@ export class Count {
     const rank = ({ trouble }: TroubledRepository): number => WORST_FIRST.indexOf(trouble);
     this.troubled.sort((a, b) => rank(a) - rank(b) || a.current - b.current || (a.name < b.name ? -1 : 1));
     this.troubled.splice(LISTED);
+  }
+
+  #noteIfStale(record: RepositoryRecord, node: string, report: Report | undefined): void {
+    if (!report || isCurrent(report, record)) return;
+    const { replicas = 0, generations = 0 } = this.stale.get(node) ?? {};
+    const lacks = record.generation - report.generation;
+    this.stale.set(node, { replicas: replicas + 1, generations: Math.max(generations, lacks) });
   }
 
   #ailment(record: RepositoryRecord, name: string, report: Report | undefined): string {

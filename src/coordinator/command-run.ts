@@ -54,6 +54,8 @@ export class CommandRun implements Attachment {
       this.#runs.set(node, run);
       run.then(agreed.resolve, (error: unknown) => {
         this.#transaction.withdraw(node.name);
+        if (!(error instanceof VotingError)) trace.observer?.voted(node.name, 'withdrawn');
+        else trace.observer?.voted(node.name, error.code === 'outvoted' ? 'outvoted' : 'no_quorum');
         problems.set(node.name, error instanceof VotingError ? 'its vote has no quorum' : error);
         if (error instanceof VotingError) void upkeep.check(request.repo, node.name);
         if (lanes.length - problems.size < trace.threshold) agreed.reject(cluster.failure(trace.voters, problems));
@@ -128,6 +130,7 @@ export class CommandRun implements Attachment {
         if (changes > 0) subtransactions++;
         if (!result) continue;
         this.#finished.add(node);
+        this.trace.observer?.voted(node.name, 'agreed');
         return { ...result, subtransactions };
       }
     } catch (error) {

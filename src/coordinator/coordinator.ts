@@ -8,11 +8,13 @@ import type { Connection } from '../rpc/client.js';
 import type { Peer } from '../rpc/contract.js';
 import type { Wire } from '../rpc/tunnel.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
+import { Activity } from './activity.js';
 import { Census } from './census.js';
 import { Cluster, type Quorum } from './cluster.js';
 import { Events } from './events/events.js';
 import { Idempotency } from './idempotency.js';
 import { contested, Redirect } from './leadership.js';
+import { FAILURES, type Observer, type WriteOutcome } from './observer.js';
 import { Peers } from './peers.js';
 import { confirmCommitted } from './reads.js';
 import { Traces } from './trace.js';
@@ -68,10 +70,12 @@ export class Coordinator {
   readonly census = new Census(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
+  readonly activity = new Activity();
   readonly writers = new Map<string, Writer>();
   readonly repairs = { running: 0, completed: 0, slots: new Semaphore(COPIES_AT_ONCE) };
   /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
+  observer?: Observer;
   draining = false;
   #storeIsAway = false;
 
@@ -132,6 +136,24 @@ export class Coordinator {
 
   /** Has a write carried by the repository's writer: this coordinator, or another that is alive. */
   async submit(found: RepositoryRecord, write: Write): Promise<WriteResult> {
+    const began = performance.now();
+    const note = (outcome: WriteOutcome): void => {
+      const ms = performance.now() - began;
+      this.activity.note(ms, FAILURES.includes(outcome));
+      this.observer?.writeEnded(write.type, outcome, ms);
+    };
+    try {
+      const result = await this.#deliver(found, write);
+      if (result.committedOn.length > 0) note('committed');
+      else note(result.verdicts.some(({ refusal }) => refusal) ? 'refused' : 'unchanged');
+      return result;
+    } catch (error) {
+      note(ComitiaError.from(error).code);
+      throw error;
+    }
+  }
+
+  async #deliver(found: RepositoryRecord, write: Write): Promise<WriteResult> {
     for (let hops = 0, record = found; hops < MAX_HOPS; hops++) {
       if (await this.writerOf(record).leadership.defersTo(record)) {
         const result = await this.peers.forwarding.send(record, write);

@@ -5,6 +5,7 @@ import { ComitiaError, type ErrorBody } from '../common/errors.js';
 import type { Handlers } from '../rpc/channel.js';
 import type { State } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
+import type { Second } from './activity.js';
 import type { Coordinator } from './coordinator.js';
 import { Redirect } from './leadership.js';
 import type { PeerChannel } from './peers.js';
@@ -33,6 +34,8 @@ export interface PeerCalls {
   check: Call<Addressed & { node: string }, boolean>;
   describe: Call<object, CoordinatorView>;
   trace: Call<{ id: string }, TransactionView>;
+  traces: Call<{ repoId?: string; limit: number }, TransactionView[]>;
+  activity: Call<object, Second[]>;
 }
 
 /** A writer that fails like this may be the one that is cut off. */
@@ -103,6 +106,8 @@ export class Forwarding {
       },
       describe: async () => ({ ...this.coordinator.peers.describe(), self: false }),
       trace: async ({ id }) => traces.view(id),
+      traces: async (wanted) => traces.list(wanted),
+      activity: async () => this.coordinator.activity.seconds,
     };
   }
 

@@ -25,6 +25,11 @@ export class Lane {
     return !this.#closer.signal.aborted;
   }
 
+  /** The steps that have not ended. */
+  get depth(): number {
+    return this.#depth;
+  }
+
   get isBusy(): boolean {
     return this.#depth > 0;
   }

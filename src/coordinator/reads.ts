@@ -1,5 +1,6 @@
 import { deferred, onAbort } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
+import type { RequestSignal } from '../common/request-id.js';
 import type { Read, State, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { describeProblems, majorityOf, type Problems, refusalAmong } from './cluster.js';
@@ -23,7 +24,7 @@ export function stateOf({ generation, checksum, round }: State): State {
 export async function readFrom<T>(
   coordinator: Coordinator,
   record: RepositoryRecord,
-  signal: AbortSignal | undefined,
+  signal: RequestSignal | undefined,
   attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const { cluster, upkeep } = coordinator;
@@ -37,7 +38,7 @@ export async function readFrom<T>(
       const forget = onAbort(signal, () => stop.abort(signal?.reason));
       try {
         const read = (halt: AbortSignal): Promise<T> =>
-          attempt(node, { repo: record.id, state: stateOf(record), waitMs }, halt);
+          attempt(node, { repo: record.id, state: stateOf(record), waitMs, requestId: signal?.requestId }, halt);
         return await (waitMs === 0 && names.length > 1 ? node.impatiently(read, stop.signal) : read(stop.signal));
       } catch (error) {
         signal?.throwIfAborted();

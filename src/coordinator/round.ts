@@ -21,6 +21,7 @@ export interface RoundPlan {
   subtransactions: Subtransaction[];
   inline: Proposal['inline'];
   attachments: Attachment[];
+  requestIds: string[];
   trace: Trace;
 }
 
@@ -115,7 +116,9 @@ export class Round {
   #withdraw({ name }: NodeLink, at: Position, why: unknown): void {
     const { lanes, trace } = this.plan;
     if (this.problems.has(name)) return;
-    trace.noteNode(at.phase, name, at.since, why instanceof VotingError ? 'outvoted' : 'withdrawn', messageOf(why));
+    const result = why instanceof VotingError ? 'outvoted' : 'withdrawn';
+    trace.noteNode(at.phase, name, at.since, result, messageOf(why));
+    if (at.phase === 'vote') trace.observer?.voted(name, result);
     this.problems.set(name, why);
     this.#transaction.withdraw(name);
     if (lanes.length - this.problems.size < trace.threshold) this.#stalled.resolve(undefined);
@@ -129,7 +132,7 @@ export class Round {
 
   /** One replica's way through the round. It throws if the replica can no longer be taken for current. */
   async #walk(node: NodeLink, at: Position, signal: AbortSignal): Promise<void> {
-    const { repo, base, subtransactions, inline, attachments, trace } = this.plan;
+    const { repo, base, subtransactions, inline, attachments, requestIds, trace } = this.plan;
     const round = { repo, round: this.id };
     const givenUp = this.#givenUp.signal;
     const begin = (phase: PhaseName): void => void Object.assign(at, { phase, since: performance.now() });
@@ -150,12 +153,13 @@ export class Round {
       if ((await abortable(this.#fate.promise, signal)) === 'abort') return;
       throw error;
     }
-    const ballot = await node.call('vote', { ...round, base, subtransactions, inline }, signal);
+    const ballot = await node.call('vote', { ...round, base, subtransactions, inline, requestIds }, signal);
     if (ballot.digests.length !== subtransactions.length) throw new Error('it did not vote on every subtransaction');
     for (const [index, digest] of ballot.digests.entries())
       trace.explain(index, digest, () => summarize(ballot.verdicts[index]));
     const agreed = await this.#cast(node, ballot.digests);
     note(agreed ? 'agreed' : 'no quorum', ballot.digests.at(-1));
+    trace.observer?.voted(node.name, agreed ? 'agreed' : 'no_quorum');
     if (agreed) this.#agreed.resolve(ballot);
     if (!ballot.facts) return;
 

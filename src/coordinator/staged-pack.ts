@@ -18,6 +18,7 @@ export interface PackContents {
   /** The values that the write gives to refs. */
   tips: string[];
   shallow: string[];
+  requestId?: string;
 }
 
 /** A pack in the replicas' quarantines. A replica that missed it, or lost it, gets it again just before its vote. */

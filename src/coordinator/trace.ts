@@ -2,10 +2,13 @@ import { randomUUID } from 'node:crypto';
 import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import { Transaction } from '../voting/index.js';
+import type { Observer } from './observer.js';
 import type { Peers } from './peers.js';
+import type { Write } from './write.js';
 
 const KEPT_TRACES = 2000;
 const KEPT_ROWS = 100;
+const KEPT_WRITES = 10;
 
 /** What happened in one transaction, for people to look at. Nothing depends on it. */
 export class Trace {
@@ -14,6 +17,7 @@ export class Trace {
   generation?: number;
   /** For a Git command: the round that carried its net change. */
   carrier?: Trace;
+  #origin: Pick<TransactionView, 'repo' | 'writes' | 'writeCount'> = { repo: '', writes: [], writeCount: 0 };
   readonly #startedAt = new Date();
   readonly #phases = new Map<PhaseName, PhaseView>();
   readonly #summaries = new Map<string, string>();
@@ -22,12 +26,14 @@ export class Trace {
     subtransactionCount: 0,
   });
   #finished = false;
-  #lap = performance.now();
+  readonly #began = performance.now();
+  #lap = this.#began;
 
   constructor(
     readonly repoId: string,
     readonly voters: string[],
     readonly threshold: number,
+    readonly observer?: Observer,
   ) {}
 
   /** Opens the transaction in which every replica has one vote. `count` leaves out the votes on later phases. */
@@ -57,18 +63,27 @@ export class Trace {
     return transaction;
   }
 
+  /** Says on whose behalf it runs. */
+  attribute(repo: string, writes: Pick<Write, 'type' | 'actor' | 'requestId'>[]): void {
+    const kept = writes.slice(0, KEPT_WRITES).map(({ type, actor, requestId }) => ({ type, actor, requestId }));
+    this.#origin = { repo, writes: kept, writeCount: writes.length };
+  }
+
   /** Says in words what a vote is for. */
   explain(index: number, value: string, summary: () => string): void {
     if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, summary().slice(0, 200));
   }
 
   noteNode(phase: PhaseName, node: string, since: number, result: string, detail?: string): void {
-    this.#phase(phase).nodes.push({ node, result, detail, ms: elapsed(since) });
+    this.#phase(phase).nodes.push({ node, result, detail, startMs: rounded(since - this.#began), ms: elapsed(since) });
   }
 
   endPhase(phase: PhaseName): void {
-    this.#phase(phase).ms = elapsed(this.#lap);
+    const view = this.#phase(phase);
+    view.startMs = rounded(this.#lap - this.#began);
+    view.ms = elapsed(this.#lap);
     this.#lap = performance.now();
+    this.observer?.phaseEnded(phase, view.ms);
   }
 
   /** Lets go of the transaction, which may be large. */
@@ -78,27 +93,38 @@ export class Trace {
     this.#finished = true;
   }
 
-  view(): TransactionView {
+  /** Times count from `since`. */
+  view(since = this.#began): TransactionView {
     const { id, repoId, voters, threshold, outcome, generation } = this;
-    const carrier = this.carrier?.view();
+    const carrier = this.carrier?.view(since);
+    const shift = <T extends { startMs: number }>(part: T): T => ({
+      ...part,
+      startMs: rounded(part.startMs + this.#began - since),
+    });
     const order: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
+    const phases = order.flatMap((phase) => this.#phases.get(phase) ?? []);
     return {
       ...{ id, repoId, startedAt: this.#startedAt.toISOString(), voters, threshold, outcome, generation },
       finished: this.#finished && (carrier?.finished ?? true),
-      phases: carrier?.phases ?? order.flatMap((phase) => this.#phases.get(phase) ?? []),
+      phases: carrier?.phases ?? phases.map((phase) => shift({ ...phase, nodes: phase.nodes.map(shift) })),
+      ...this.#origin,
       ...this.#table(),
     };
   }
 
   #phase(phase: PhaseName): PhaseView {
-    const view = this.#phases.get(phase) ?? { phase, ms: 0, nodes: [] };
+    const view = this.#phases.get(phase) ?? { phase, startMs: rounded(this.#lap - this.#began), ms: 0, nodes: [] };
     this.#phases.set(phase, view);
     return view;
   }
 }
 
 function elapsed(since: number): number {
-  return Math.round((performance.now() - since) * 100) / 100;
+  return rounded(performance.now() - since);
+}
+
+function rounded(ms: number): number {
+  return Math.round(ms * 100) / 100;
 }
 
 function noSuchTransaction(): ComitiaError {
@@ -108,12 +134,22 @@ function noSuchTransaction(): ComitiaError {
 export class Traces {
   readonly #recent = new Map<string, Trace>();
 
-  begin(repoId: string, voters: string[], threshold: number): Trace {
-    const trace = new Trace(repoId, voters, threshold);
+  begin(repoId: string, voters: string[], threshold: number, observer?: Observer): Trace {
+    const trace = new Trace(repoId, voters, threshold, observer);
     this.#recent.set(trace.id, trace);
     const [oldest] = this.#recent.keys();
     if (oldest && this.#recent.size > KEPT_TRACES) this.#recent.delete(oldest);
     return trace;
+  }
+
+  /** The newest first, each with only its first subtransaction. */
+  list({ repoId, limit }: { repoId?: string; limit: number }): TransactionView[] {
+    const traces = [...this.#recent.values()].filter((trace) => repoId === undefined || trace.repoId === repoId);
+    const views = traces
+      .reverse()
+      .slice(0, limit)
+      .map((trace) => trace.view());
+    return views.map((view) => ({ ...view, subtransactions: view.subtransactions.slice(0, 1) }));
   }
 
   view(id: string): TransactionView {

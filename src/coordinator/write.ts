@@ -23,6 +23,7 @@ export const SYSTEM: Actor = { tokenId: 'system', name: 'comitia' };
 export interface Write {
   type: WriteType;
   actor: Actor;
+  requestId?: string;
   subtransactions: Subtransaction[];
   attachment?: Attachment;
   /** A small pack, in base64, that travels with the round. Its subtransactions name the quarantine `INLINE`. */

@@ -2,17 +2,20 @@
 
 import { PassThrough } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
-import type { Logger } from 'pino';
+import { Metadata, type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
 import { abortable, ignore } from '../common/async.js';
 import { ComitiaError, idleFor } from '../common/errors.js';
+import { forRequest, requestIdFrom } from '../common/request-id.js';
 import { sendOn } from '../common/streams.js';
+import type { Monitor } from '../monitor/monitor.js';
 import { GitalyError, toStatus } from './errors.js';
 import { serviceDefinition } from './protos.js';
+import type { RepositoryRequest } from './requests.js';
 
 export interface Call<Request = unknown> {
   /** Aborts when the client leaves, when a stream has been idle for too long, and when the call ends. */
   signal: AbortSignal;
+  requestId: string;
   /** The requests after the first. It ends only if the client has finished sending, and throws if it broke off. */
   rest: AsyncIterable<Request>;
   /** Waits while the client is not keeping up. */
@@ -30,45 +33,73 @@ export type Service = Record<string, Handler>;
 /** Each kind of gRPC call has the part of this that its kind needs. */
 type Stream = ServerDuplexStream<object, object> & { request?: object };
 
+export const HEALTH_SERVICE = 'grpc.health.v1.Health';
+
+/** It goes back in the trailers: once a header has been sent, a client's retry policy no longer applies. */
+const REQUEST_ID = 'x-request-id';
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
 /** Without `idleMs`, a stream may be silent for any time. */
-export function addService(server: Server, name: string, service: Service, logger: Logger, idleMs?: number): void {
+export function addService(server: Server, name: string, service: Service, monitor: Monitor, idleMs?: number): void {
+  const { logger } = monitor.coordinator;
   const definition = serviceDefinition(name);
   for (const [method, { path, requestStream, responseStream }] of Object.entries(definition)) {
     const handler = service[method];
     if (!handler) throw new Error(`${path} has no handler`);
     const serve = async (stream: Stream, reply?: sendUnaryData<unknown>): Promise<void> => {
+      const began = performance.now();
+      const requestId = identify(stream);
+      const client = stream.getPeer();
       const stop = new AbortController();
+      let repo: string | undefined;
+      let outcome: { code: string; status: number; why?: string } = { code: 'ok', status: status.OK };
       stream.on('cancelled', () => stop.abort(CLIENT_LEFT)).on('error', ignore);
       const giveUp = (ms: number): void => {
-        logger.info({ method: path, peer: stream.getPeer() }, 'stream is idle');
+        logger.info({ method: path, peer: client, requestId }, 'stream is idle');
         stop.abort(idleFor(ms));
       };
       const idle = idleMs && (requestStream || responseStream) ? setTimeout(giveUp, idleMs, idleMs) : undefined;
-      const call = callOn(stream, stop.signal, () => idle?.refresh());
+      const call = { ...callOn(stream, forRequest(stop.signal, requestId), () => idle?.refresh()), requestId };
       try {
         const request = requestStream ? await firstOf(call.rest) : stream.request;
+        repo = (request as Partial<RepositoryRequest>).repository?.relative_path;
         const response = await handler(request, call);
-        if (responseStream) stream.end();
-        else reply?.(null, response);
+        const trailer = new Metadata();
+        trailer.set(REQUEST_ID, requestId);
+        if (responseStream) stream.end(trailer);
+        else reply?.(null, response, trailer);
       } catch (error) {
         const failure = toStatus(error);
+        failure.metadata.set(REQUEST_ID, requestId);
+        outcome = { code: codeOf(error, stop.signal), status: failure.code, why: failure.details };
         if (failure.code === status.INTERNAL && !(error instanceof GitalyError) && !stop.signal.aborted)
-          logger.error({ err: error, method: path }, 'call failed');
+          logger.error({ err: error, method: path, requestId }, 'call failed');
         // This is how a stream is given its status. It goes out after the messages that are still waiting.
         if (responseStream) stream.emit('error', failure);
         else reply?.(failure);
       } finally {
         clearTimeout(idle);
         stop.abort(CLIENT_LEFT);
+        const ms = performance.now() - began;
+        const isProbe = name === HEALTH_SERVICE;
+        monitor.requestEnded({ requestId, door: 'gitaly', route: method, ...outcome, ms, repo, client }, isProbe);
       }
     };
     server.addService({ [method]: definition[method] as never }, { [method]: serve });
   }
 }
 
-function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Call<object> {
+/** GitLab names its requests in a header of its own. */
+function identify({ metadata }: Stream): string {
+  return requestIdFrom(metadata.get(REQUEST_ID)[0] ?? metadata.get('x-gitlab-correlation-id')[0]);
+}
+
+function codeOf(error: unknown, signal: AbortSignal): string {
+  if (signal.reason === CLIENT_LEFT) return 'client_left';
+  return error instanceof GitalyError ? 'invalid' : ComitiaError.from(error).code;
+}
+
+function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Omit<Call<object>, 'requestId'> {
   const withReason = (error: unknown): never => {
     throw signal.aborted ? signal.reason : error;
   };

@@ -78,9 +78,18 @@ function fetchOf(storage: Storage, request: PackRequest, { signal }: Call): Fetc
   return { repo: repoOf(storage, request), options, signal };
 }
 
-function pushOf(storage: Storage, request: PackRequest, actor: Actor, { signal }: Call): Push {
+function pushOf(storage: Storage, request: PackRequest, actor: Actor, { signal, requestId }: Call): Push {
   const { hideRefs, maxPackBytes } = parseGitConfig(request.git_config_options);
-  return { repo: repoOf(storage, request), ...CALLER, actor, mayCreate: false, hideRefs, maxPackBytes, signal };
+  return {
+    repo: repoOf(storage, request),
+    ...CALLER,
+    actor,
+    requestId,
+    mayCreate: false,
+    hideRefs,
+    maxPackBytes,
+    signal,
+  };
 }
 
 function inputOf<Field extends 'data' | 'stdin', Request extends RepositoryRequest & Record<Field, Buffer>>(

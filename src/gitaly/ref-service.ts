@@ -53,7 +53,7 @@ export function refService(storage: Storage): Service {
   const { limits } = coordinator.options;
 
   return {
-    async UpdateReferences(first: UpdateReferencesRequest, { rest }: Call<UpdateReferencesRequest>) {
+    async UpdateReferences(first: UpdateReferencesRequest, { rest, requestId }: Call<UpdateReferencesRequest>) {
       const repo = repoOf(storage, first);
       const updates: RefUpdate[] = [];
       let bytes = 0;
@@ -71,13 +71,13 @@ export function refService(storage: Storage): Service {
 
       const names = updates.map((update) => update.ref);
       refuseBadNames('gitaly.UpdateReferencesError', names, limits);
-      await writeRefsById(coordinator, repo, updates, CALLER).catch((error: unknown) => {
+      await writeRefsById(coordinator, repo, updates, { ...CALLER, requestId }).catch((error: unknown) => {
         throw hasReason(error, 'stale') ? stateMismatch(error) : error;
       });
       return {};
     },
 
-    async DeleteRefs(request: DeleteRefsRequest, { signal }: Call) {
+    async DeleteRefs(request: DeleteRefsRequest, { signal, requestId }: Call) {
       const repo = repoOf(storage, request);
       if (request.refs.length > limits.refs || request.except_with_prefix.length > limits.refs)
         throw tooManyRefs(limits);
@@ -87,7 +87,13 @@ export function refService(storage: Storage): Service {
         throw invalid('give exactly one of refs and except_with_prefix');
       if (refs.includes('') || exceptPrefixes.includes('')) throw invalid('a ref or a prefix is empty');
       refuseBadNames('gitaly.DeleteRefsError', refs, limits);
-      await deleteRefs(coordinator, repo, refs.length > 0 ? { refs } : { exceptPrefixes }, CALLER, signal);
+      await deleteRefs(
+        coordinator,
+        repo,
+        refs.length > 0 ? { refs } : { exceptPrefixes },
+        { ...CALLER, requestId },
+        signal,
+      );
       return {};
     },
 

@@ -44,14 +44,14 @@ export function repositoryService(storage: Storage): Service {
   }
 
   return {
-    async WriteRef(request: WriteRefRequest, { signal }: Call) {
+    async WriteRef(request: WriteRefRequest, { signal, requestId }: Call) {
       const repo = repoOf(storage, request);
       const ref = revisionIn(request, 'ref');
       const revision = revisionIn(request, 'revision');
       const old = request.old_revision.length > 0 ? revisionIn(request, 'old_revision') : undefined;
       try {
-        if (ref === 'HEAD') await updateRepository(coordinator, repo, { head: revision }, CALLER);
-        else await writeRefByRevision(coordinator, repo, { ref, new: revision, old }, CALLER, signal);
+        if (ref === 'HEAD') await updateRepository(coordinator, repo, { head: revision }, { ...CALLER, requestId });
+        else await writeRefByRevision(coordinator, repo, { ref, new: revision, old }, { ...CALLER, requestId }, signal);
       } catch (error) {
         if (hasReason(error, 'stale')) throw new GitalyError(status.INTERNAL, error.message);
         if (!hasReason(error, 'unresolved')) throw error;
@@ -63,16 +63,16 @@ export function repositoryService(storage: Storage): Service {
       return {};
     },
 
-    async CreateRepository(request: CreateRepositoryRequest) {
+    async CreateRepository(request: CreateRepositoryRequest, { requestId }: Call) {
       const name = repoOf(storage, request);
       const head = request.default_branch.length > 0 ? BRANCH_PREFIX + fromBytes(request.default_branch) : undefined;
       const objectFormat = fromEnum('object_format', OBJECT_FORMATS, request.object_format);
-      await createRepository(coordinator, { name, head, objectFormat }, CALLER);
+      await createRepository(coordinator, { name, head, objectFormat }, { ...CALLER, requestId });
       return {};
     },
 
-    async RemoveRepository(request: RepositoryRequest) {
-      await deleteRepository(coordinator, repoOf(storage, request), CALLER);
+    async RemoveRepository(request: RepositoryRequest, { requestId }: Call) {
+      await deleteRepository(coordinator, repoOf(storage, request), { ...CALLER, requestId });
       return {};
     },
 

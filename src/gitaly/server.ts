@@ -1,11 +1,11 @@
 import { Server } from '@grpc/grpc-js';
 import { ReflectionService } from '@grpc/reflection';
-import type { Logger } from 'pino';
 import { bindGrpc } from '../common/grpc.js';
 import type { Address, Listener, Tls } from '../common/network.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Monitor } from '../monitor/monitor.js';
 import { authenticate } from './auth.js';
-import { addService } from './calls.js';
+import { addService, HEALTH_SERVICE } from './calls.js';
 import { smartHttpService, sshService } from './pack-services.js';
 import { SERVED } from './protos.js';
 import { refService } from './ref-service.js';
@@ -20,7 +20,7 @@ export interface GitalyOptions {
   tokens: string[];
   /** The `storage_name` that requests must give. */
   storageName: string;
-  logger: Logger;
+  monitor: Monitor;
 }
 
 export async function startGitaly({
@@ -29,7 +29,7 @@ export async function startGitaly({
   tls,
   tokens,
   storageName,
-  logger,
+  monitor,
 }: GitalyOptions): Promise<Listener> {
   const { bodyBytes, idleMs } = coordinator.options.limits;
   const server = new Server({
@@ -51,10 +51,10 @@ export async function startGitaly({
     'gitaly.SSHService': sshService(storage),
     'gitaly.ServerService': serverService(storage),
   };
-  for (const [name, service] of Object.entries(services)) addService(server, name, service, logger, idleMs);
+  for (const [name, service] of Object.entries(services)) addService(server, name, service, monitor, idleMs);
   const closing = new AbortController();
   const health = healthService(coordinator, Object.keys(services), closing.signal);
-  addService(server, 'grpc.health.v1.Health', health, logger);
+  addService(server, HEALTH_SERVICE, health, monitor);
   new ReflectionService(SERVED).addToServer(server);
 
   const address = await bindGrpc(server, listen, tls);

@@ -3,6 +3,7 @@ import { authorize } from '../access/authorize.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { claimFor } from '../coordinator/idempotency.js';
+import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
 import { signalOf } from './exchange.js';
 import { isKeyed, type Route, urlOf } from './route.js';
@@ -12,15 +13,15 @@ import { idempotencyKey, noQuery } from './schemas.js';
 type ApiRequest = FastifyRequest<{ Params: { repo?: string; id?: string } }>;
 
 /** Serves the route table. */
-export function apiRoutes(app: FastifyInstance, coordinator: Coordinator, publicUrl: string | undefined): void {
+export function apiRoutes(app: FastifyInstance, monitor: Monitor, publicUrl: string | undefined): void {
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('application/json', { parseAs: 'buffer' }, parseJson);
   for (const route of ROUTES) {
     app.route({
       method: route.method,
       url: urlOf(route),
-      config: { open: route.access === 'none' },
-      handler: (request: ApiRequest, reply) => serve(coordinator, publicUrl, route, request, reply),
+      config: { name: route.name, open: route.access === 'none' },
+      handler: (request: ApiRequest, reply) => serve(monitor, publicUrl, route, request, reply),
     });
   }
 }
@@ -35,7 +36,7 @@ async function parseJson(_request: FastifyRequest, body: Buffer): Promise<unknow
 }
 
 async function serve(
-  coordinator: Coordinator,
+  monitor: Monitor,
   publicUrl: string | undefined,
   route: Route,
   request: ApiRequest,
@@ -43,7 +44,9 @@ async function serve(
 ): Promise<unknown> {
   // The request has arrived whole, and the idle limit is for transfers alone.
   request.raw.setTimeout(0);
+  const { coordinator } = monitor;
   const { principal, params, headers } = request;
+  request.notes.repo = params.repo;
   const key = isKeyed(route) ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
   const repo = await admit(coordinator, route, request, key);
 
@@ -60,7 +63,7 @@ async function serve(
   let signal: AbortSignal | undefined;
   if (route.status) reply.code(route.status);
   return route.handle({
-    ...{ coordinator, repo, id: params.id ?? '', query, body, request, reply },
+    ...{ coordinator, monitor, repo, id: params.id ?? '', query, body, request, reply },
     caller: { ...principal, claim },
     baseUrl: publicUrl?.replace(/\/+$/, '') ?? `${request.protocol}://${request.host}`,
     get signal() {

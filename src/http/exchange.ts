@@ -1,15 +1,16 @@
 import type { FastifyReply } from 'fastify';
 import { ComitiaError } from '../common/errors.js';
+import { forRequest } from '../common/request-id.js';
 
 /** Aborts if the client leaves before it has the whole answer. */
-export function signalOf({ raw }: FastifyReply): AbortSignal {
+export function signalOf({ raw, request }: FastifyReply): AbortSignal {
   const client = new AbortController();
   const check = (): void => {
     if (!raw.writableFinished) client.abort(new ComitiaError('invalid', 'the client has hung up'));
   };
   if (raw.destroyed) check();
   else raw.once('close', check);
-  return client.signal;
+  return forRequest(client.signal, request.id);
 }
 
 /** Takes the response over from the framework, unless that has been done. Until then an error can still set the status. */

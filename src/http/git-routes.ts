@@ -28,7 +28,7 @@ type GitRequest = FastifyRequest<{ Params: { '*': string }; Querystring: { servi
 export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void {
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
-  app.all('/*', async (request: GitRequest, reply) => {
+  app.all('/*', { config: { name: 'smart-http' } }, async (request: GitRequest, reply) => {
     const path = request.params['*'];
     const { repo: asked = '', action } = ROUTE.exec(path)?.groups ?? {};
     if (/\.git\/info\/lfs(\/|$)/.test(path)) {
@@ -41,6 +41,8 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     const { principal, query } = request;
     const pushes = (action === 'info/refs' ? query.service : action) === 'git-receive-pack';
     if (!action) return reply.callNotFound();
+    request.notes.route = action === 'info/refs' ? 'info-refs' : action;
+    request.notes.repo = asked;
     const repo = await reachRepository(coordinator, principal.grant, pushes ? 'write' : 'read', asked);
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
     const push: Push = { repo, ...principal, mayCreate: principal.grant.create, signal };
@@ -90,6 +92,7 @@ async function uploadPack(
     response().end();
   } catch (caught) {
     const error = ComitiaError.from(caught);
+    if (!fetch.signal.aborted) reply.request.notes.error = error;
     // Of a failed POST, Git shows only the status. So whatever a stock client can cause is told in a packet.
     if ((!reply.raw.headersSent && TOLD_IN_A_PACKET.includes(error.code)) || hasReason(error, 'git')) {
       response().end(toBytes(packet(`ERR ${messageLine(error.message)}`)));
@@ -109,11 +112,14 @@ async function receivePack(
   reply: FastifyReply,
 ): Promise<void> {
   const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-receive-pack-result');
+  const { notes, id: requestId } = reply.request;
   try {
-    await receivePush(coordinator, push, { input, send: (bytes) => response().write(bytes), duplex: false });
+    const send = (bytes: Buffer): boolean => response().write(bytes);
+    notes.error = await receivePush(coordinator, push, { input, send, duplex: false });
   } catch (error) {
     if (!reply.raw.headersSent) throw error;
-    if (ComitiaError.from(error).code === 'internal') reply.log.error({ err: error }, 'push failed');
+    notes.error = ComitiaError.from(error);
+    if (notes.error.code === 'internal') reply.log.error({ err: error, requestId }, 'push failed');
   }
   response().end();
 }

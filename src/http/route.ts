@@ -6,6 +6,7 @@ import type { Need } from '../access/authorize.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/idempotency.js';
+import type { Monitor } from '../monitor/monitor.js';
 import type { Target } from '../operations/names.js';
 
 export const API_PREFIX = '/api/v1';
@@ -23,6 +24,7 @@ export interface Media {
 
 export interface Context<Query = unknown, Body = unknown> {
   coordinator: Coordinator;
+  monitor: Monitor;
   /** The path's `:repo`, looked up once and authorized. Operations take it wherever they take a `Repo`. */
   repo: Target;
   /** The path's `:id`. */

@@ -6,16 +6,20 @@ import type { Logger } from 'pino';
 import { authenticateToken } from '../access/authenticate.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
+import { requestIdFrom } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Monitor } from '../monitor/monitor.js';
 import { acceptTunnel } from '../rpc/tunnel.js';
 import { apiRoutes } from './api-routes.js';
 import { tokenOf } from './auth.js';
 import { sendError, toComitiaError } from './errors.js';
 import { gitRoutes } from './git-routes.js';
+import { observe } from './observe.js';
 import { API_PREFIX } from './route.js';
 
 export interface HttpOptions {
   coordinator: Coordinator;
+  monitor: Monitor;
   listen: Address;
   tls: Tls;
   adminTokens: string[];
@@ -29,6 +33,7 @@ const KEEP_ALIVE_MS = 72_000;
 
 export async function startHttp({
   coordinator,
+  monitor,
   listen,
   tls,
   adminTokens,
@@ -36,9 +41,13 @@ export async function startHttp({
   logger,
 }: HttpOptions): Promise<Listener> {
   const { limits } = coordinator.options;
-  const fail = (caught: unknown, { url, routeOptions }: FastifyRequest, reply: FastifyReply): FastifyReply => {
+  const fail = (caught: unknown, request: FastifyRequest, reply: FastifyReply): FastifyReply => {
+    const { id: requestId, url, routeOptions } = request;
     const error = toComitiaError(caught, limits);
-    if (error.code === 'internal') logger.error({ err: caught, route: routeOptions.url }, 'request failed');
+    // The router refuses a malformed path before any hook runs.
+    if (!request.notes) observe(monitor, request, reply);
+    request.notes.error = error;
+    if (error.code === 'internal') logger.error({ err: caught, requestId, route: routeOptions.url }, 'request failed');
     return sendError(reply, error, url.startsWith(`${API_PREFIX}/`) || routeOptions.config?.open ? 'json' : 'text');
   };
 
@@ -52,6 +61,7 @@ export async function startHttp({
       const server = secure ?? createServer(timeouts, handler);
       return server.setTimeout(limits.idleMs);
     },
+    genReqId: ({ headers }) => requestIdFrom(headers['x-request-id']),
     bodyLimit: limits.bodyBytes,
     routerOptions: { maxParamLength: 2048 },
     return503OnClosing: false,
@@ -62,13 +72,17 @@ export async function startHttp({
     throw new ComitiaError('not_found', `there is no route ${method} ${url.split('?')[0]}`);
   });
   app.decorateRequest('principal');
+  app.decorateRequest('notes');
   app.addHook('onRequest', async (request, reply) => {
+    observe(monitor, request, reply);
     reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
     if (request.routeOptions.config.open) return;
-    request.principal = await authenticateToken(coordinator.store, adminTokens, tokenOf(request.headers.authorization));
+    const token = tokenOf(request.headers.authorization);
+    const { actor, grant } = await authenticateToken(coordinator.store, adminTokens, token);
+    request.principal = { actor, grant, requestId: request.id };
   });
 
-  app.register(async (scope) => apiRoutes(scope, coordinator, publicUrl));
+  app.register(async (scope) => apiRoutes(scope, monitor, publicUrl));
   app.register(async (scope) => gitRoutes(scope, coordinator));
 
   const tunnels = new Set<Socket>();

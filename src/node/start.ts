@@ -20,6 +20,7 @@ import { download } from './download.js';
 import { ifAbsent } from './files.js';
 import { Folder } from './folder.js';
 import { Journal } from './journal.js';
+import { NodeMonitor } from './monitor.js';
 import { protocolCalls } from './protocol-calls.js';
 import { Quarantines } from './quarantine.js';
 import { listRefs, resolve, searchRefs, uploadPack } from './reads.js';
@@ -96,14 +97,15 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
       throw new ComitiaError('unavailable', `it is the node ${name}`, { reason: 'foreign' });
     if (cluster !== '') await journal.join(cluster);
   };
+  const monitor = new NodeMonitor(name, node);
   const server = createRpcServer({
-    calls: { ...callsOf(node), ping },
+    calls: { ...callsOf(node), ping, metrics: () => monitor.collect() },
     streams: streamsOf(node),
     secrets,
     admit,
-    onFailure(method, error) {
-      logger.error({ err: error, method }, 'call failed');
-      disk.doubt();
+    onEnd(call) {
+      monitor.callEnded(call);
+      if (call.isUnforeseen) disk.doubt();
     },
   });
   const address = await bindGrpc(server.grpc, options.listen, tls).catch(async (error: unknown) => {
@@ -137,7 +139,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   return { address, close, failed: failed.promise };
 }
 
-function callsOf(node: Services): Omit<CallHandlers, 'ping'> {
+function callsOf(node: Services): Omit<CallHandlers, 'ping' | 'metrics'> {
   const { transactions, logger } = node;
   return {
     ...protocolCalls(transactions, new Replacements(transactions, new Transfers(node), logger)),

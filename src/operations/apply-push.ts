@@ -35,6 +35,7 @@ export async function applyPush(
   progress: (text: string) => void,
 ): Promise<Refusals> {
   const { commands, atomic, shallow, format } = request;
+  const { actor, grant, requestId } = push;
   const { limits } = coordinator.options;
   const record = found ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
   if (record.objectFormat !== format) {
@@ -57,7 +58,7 @@ export async function applyPush(
   const submit = async (objects: Pick<Write, 'subtransactions' | 'attachment' | 'pack'>): Promise<Verdict[]> => {
     push.signal.throwIfAborted();
     const pushOptions = request.options.length > 0 ? request.options : undefined;
-    const write = { type: 'push' as const, actor: push.actor, pushOptions, ...objects };
+    const write = { type: 'push' as const, actor, requestId, pushOptions, ...objects };
     const { verdicts, outcome, committedOn } = await coordinator.submit(record, write);
     const { generation, transaction } = outcome;
     if (committedOn.length > 0) {
@@ -73,7 +74,7 @@ export async function applyPush(
   }
 
   const tips = [...new Set(commands.map((command) => command.new))].filter((oid) => !isZeroOid(oid));
-  const pack = spool && new StagedPack(coordinator, record, spool, { tips, shallow }, progress);
+  const pack = spool && new StagedPack(coordinator, record, spool, { tips, shallow, requestId }, progress);
   try {
     const staged = await pack?.stage(push.signal);
     push.signal.throwIfAborted();
@@ -87,7 +88,7 @@ export async function applyPush(
       const head =
         defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ?? record.head;
       try {
-        await createPlanned(coordinator, { ...record, head }, { actor: push.actor, grant: push.grant });
+        await createPlanned(coordinator, { ...record, head }, { actor, grant, requestId });
       } catch (error) {
         if (!(error instanceof ComitiaError) || error.code !== 'exists') throw error;
         return await applyPush(

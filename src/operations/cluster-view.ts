@@ -43,6 +43,7 @@ function viewOf(cluster: Cluster, { name, peer, state, healthy, problem, status 
     protocol: status?.protocol ?? null,
     gitVersion: status?.gitVersion ?? null,
     replicas: count.replicas.get(name) ?? 0,
+    staleReplicas: count.stale.get(name)?.replicas ?? 0,
     safeToStop: canCreate && count.health.unavailable === 0 && !count.needed.has(name),
   };
 }

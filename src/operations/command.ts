@@ -41,7 +41,7 @@ export async function runProgram(
   caller: Caller,
   pack?: StagedPack,
 ): Promise<CommandAnswer> {
-  const { cluster, traces, options } = coordinator;
+  const { cluster, traces, options, observer } = coordinator;
   const writer = coordinator.writerOf(record);
   await writer.gatherQuorum();
   const identity = {
@@ -50,8 +50,16 @@ export async function runProgram(
     date: `@${Math.floor(Date.now() / 1000)} +0000`,
   };
   const run = await writer.betweenRounds(({ base, record: { replicas } }) => {
-    const trace = traces.begin(record.id, replicas, cluster.threshold(replicas.length));
-    const request = { id: trace.id, repo: record.id, state: stateOf(base), program, identity };
+    const trace = traces.begin(record.id, replicas, cluster.threshold(replicas.length), observer);
+    trace.attribute(record.name, [{ ...caller, type: program.kind }]);
+    const request = {
+      id: trace.id,
+      repo: record.id,
+      state: stateOf(base),
+      program,
+      identity,
+      requestId: caller.requestId,
+    };
     return new CommandRun(coordinator, writer.lanes, request, trace, pack);
   }, true);
   const { trace } = run;
@@ -79,6 +87,7 @@ export async function runProgram(
     Object.assign(trace, { outcome: code === 'outcome_unknown' ? 'unknown' : 'aborted', generation: undefined });
     throw new ComitiaError(code, message, { ...details, transaction: trace.id });
   } finally {
+    observer?.transactionEnded('command', trace.outcome, trace.view().subtransactionCount);
     run.release();
   }
 }

@@ -37,6 +37,8 @@ export interface Read {
   repo: string;
   state: State;
   waitMs: number;
+  /** For the log. */
+  requestId?: string;
 }
 
 export interface Report {
@@ -98,6 +100,8 @@ export interface Proposal {
   subtransactions: Subtransaction[];
   /** `packs` are in base64. */
   inline?: { packs: string[]; fsckIgnore: string[] };
+  /** For the log: the requests whose writes it carries. */
+  requestIds?: string[];
 }
 
 export interface Ballot {
@@ -152,6 +156,8 @@ type RoundCall = Call<{ repo: string; round: string }, null>;
 
 export interface Calls extends ContentCalls {
   ping: Call<object, NodeStatus>;
+  /** As prom-client gives them in JSON, each with the label `node`. */
+  metrics: Call<object, object[]>;
   /** What the node has on record, without opening the replicas. */
   inventory: Call<{ repos: string[] }, Report[]>;
   /** The repositories that the node has a committed round of, in the order of their IDs. */
@@ -216,6 +222,7 @@ export interface CommandRequest {
   state: State;
   program: Program;
   identity: { name: string; email: string; date: string };
+  requestId?: string;
 }
 
 export interface CommandResult {

@@ -32,8 +32,19 @@ export interface RpcServerOptions {
   secrets: readonly string[];
   /** Throws unless this is the node, and the cluster, that the caller means. */
   admit(cluster: string, node: string): Promise<void>;
-  /** Hears of every error that no handler foresaw. */
-  onFailure(method: string, error: unknown): void;
+  /** Hears of every call to a handler. */
+  onEnd(call: EndedCall): void;
+}
+
+export interface EndedCall {
+  method: string;
+  request?: unknown;
+  answer?: unknown;
+  /** Absent too if the caller has left. */
+  error?: unknown;
+  /** No handler foresaw the error. */
+  isUnforeseen?: boolean;
+  ms: number;
 }
 
 export interface RpcServer {
@@ -52,7 +63,7 @@ const STRANGER = 'it has another cluster secret';
 /** For the last answers to leave. */
 const HANG_UP_MS = 500;
 
-export function createRpcServer({ calls, streams, secrets, admit, onFailure }: RpcServerOptions): RpcServer {
+export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcServerOptions): RpcServer {
   const grpc = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
   const register = (method: string, handler: (call: Duplex) => void): void => {
     grpc.register(methodPath(method), handler, ({ message }: Box) => encode(message), decode, 'bidi');
@@ -67,10 +78,12 @@ export function createRpcServer({ calls, streams, secrets, admit, onFailure }: R
     method: string,
     { metadata }: Duplex,
     signal: AbortSignal,
-    handle: () => Promise<T>,
+    handle: (ended: EndedCall) => Promise<T>,
   ): Promise<T> {
     if (stopping && !WHILE_STOPPING.has(method)) throw STOPPING;
     underWay++;
+    const began = performance.now();
+    const call: EndedCall = { method, ms: 0 };
     try {
       // A channel may outlive the secret that opened it.
       if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', STRANGER);
@@ -79,20 +92,28 @@ export function createRpcServer({ calls, streams, secrets, admit, onFailure }: R
       const cluster = header(metadata, Header.cluster);
       if (cluster === '' && method !== 'ping') throw new ComitiaError('invalid', 'the call names no cluster');
       await admit(cluster, header(metadata, Header.node));
-      return await handle();
+      const answer = await handle(call);
+      call.answer = answer;
+      return answer;
     } catch (error) {
-      if (!(error instanceof ComitiaError) && !signal.aborted) onFailure(method, error);
+      if (!signal.aborted) Object.assign(call, { error, isUnforeseen: !(error instanceof ComitiaError) });
       throw error;
     } finally {
       underWay--;
       ended.notify();
+      call.ms = performance.now() - began;
+      if (call.request !== undefined || call.isUnforeseen) onEnd(call);
     }
   }
 
   register(CALLS, (call) => {
     const channel = new Channel<object>(
       (frames) => call.writable && call.write({ message: frames }),
-      (method, request, signal) => serve(method, call, signal, () => dispatch(method, request, signal)),
+      (method, request, signal) =>
+        serve(method, call, signal, (ended) => {
+          ended.request = request;
+          return dispatch(method, request, signal);
+        }),
     );
     const close = (): void => {
       channel.close(CALLER_LEFT);
@@ -110,9 +131,10 @@ export function createRpcServer({ calls, streams, secrets, admit, onFailure }: R
       const { signal } = caller;
       call.on('error', ignore).on('cancelled', () => caller.abort(CALLER_LEFT));
       const input = inputOf(call, caller);
-      const handle = async (): Promise<void> => {
+      const handle = async (ended: EndedCall): Promise<void> => {
         const request = await input.next();
         if (request.done) return;
+        ended.request = request.value;
         await handler(request.value, { input, signal, send: (message) => sendOn(call, { message }, signal) });
       };
       void serve(method, call, signal, handle)

@@ -2,7 +2,9 @@ import type { Socket } from 'node:net';
 import type { AuthContext, Connection, ServerChannel, Session } from 'ssh2';
 import { ignore } from '../common/async.js';
 import { ComitiaError, idleFor } from '../common/errors.js';
+import { forRequest, requestIdFrom } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import type { EndedRequest, Monitor } from '../monitor/monitor.js';
 import { checkLogin } from './login.js';
 import { type Request, serveCommand } from './serve.js';
 import { Terminal } from './terminal.js';
@@ -13,11 +15,14 @@ const MAX_SESSIONS = 32;
 /** How long a client that has been told to leave may take to. */
 const LINGER_MS = 2000;
 
+const VARIABLES = new Set(['GIT_PROTOCOL', 'COMITIA_REQUEST_ID']);
+
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
 /** One client. It may log in and run Git's two commands; the library refuses whatever has no listener here. */
 export class SshConnection {
   readonly #coordinator: Coordinator;
+  readonly #monitor: Monitor;
   readonly #socket: Socket;
   readonly #sessions = new Set<AbortController>();
   /** Ends a connection that has had no session for that long, whether or not it has logged in. */
@@ -26,7 +31,9 @@ export class SshConnection {
   #attempts = 0;
   #draining = false;
 
-  constructor(coordinator: Coordinator, socket: Socket) {
+  constructor(monitor: Monitor, socket: Socket) {
+    const { coordinator } = monitor;
+    this.#monitor = monitor;
     this.#coordinator = coordinator;
     this.#socket = socket;
     this.#unused = setTimeout(() => this.#endIfUnused(), coordinator.options.limits.idleMs);
@@ -70,7 +77,7 @@ export class SshConnection {
   #open(session: Session, fingerprint: string): void {
     const { idleMs } = this.#coordinator.options.limits;
     const stop = new AbortController();
-    let protocol: string | undefined;
+    const env: Record<string, string> = {};
     let started = false;
     const idle = setTimeout(() => {
       stop.abort(idleFor(idleMs));
@@ -87,29 +94,38 @@ export class SshConnection {
       const channel = started || stop.signal.aborted ? undefined : accept();
       if (!channel) return;
       started = true;
-      const terminal = new Terminal(channel, this.#socket, stop.signal, () => idle.refresh());
-      this.#run({ fingerprint, command, protocol }, terminal).catch(() => this.#end());
+      const requestId = requestIdFrom(env.COMITIA_REQUEST_ID);
+      const terminal = new Terminal(channel, this.#socket, forRequest(stop.signal, requestId), () => idle.refresh());
+      this.#run({ fingerprint, command, protocol: env.GIT_PROTOCOL, requestId }, terminal).catch(() => this.#end());
     };
     this.#sessions.add(stop);
     stop.signal.addEventListener('abort', () => clearTimeout(idle));
     session.on('close', leave);
     session.on('env', (accept, reject, { key, val }) => {
-      if (key === 'GIT_PROTOCOL') protocol = val;
+      if (VARIABLES.has(key)) env[key] = val;
       // Neither is given unless the client wants an answer.
-      (key === 'GIT_PROTOCOL' ? accept : reject)?.();
+      (VARIABLES.has(key) ? accept : reject)?.();
     });
     session.on('exec', (accept, _reject, { command }) => start(accept, command));
     session.on('shell', (accept) => start(accept));
   }
 
   async #run(request: Request, terminal: Terminal): Promise<void> {
+    const { requestId } = request;
+    const began = performance.now();
+    const client = this.#socket.remoteAddress;
+    const notes: EndedRequest = { requestId, door: 'ssh', route: 'other', code: 'ok', ms: 0, client };
+    const report = (): void => this.#monitor.requestEnded({ ...notes, ms: performance.now() - began });
     try {
-      await serveCommand(this.#coordinator, request, terminal);
+      await serveCommand(this.#coordinator, request, terminal, notes);
     } catch (caught) {
       const error = ComitiaError.from(terminal.signal.aborted ? terminal.signal.reason : caught);
-      if (error.code === 'internal') this.#coordinator.logger.error({ err: caught }, 'SSH command failed');
+      if (error.code === 'internal') this.#coordinator.logger.error({ err: caught, requestId }, 'SSH command failed');
+      Object.assign(notes, { code: error === CLIENT_LEFT ? 'client_left' : error.code, why: error.message });
+      report();
       return terminal.fail(error.message);
     }
+    report();
     await terminal.succeed();
   }
 

@@ -5,7 +5,7 @@ import { hostKeyOf } from '../access/host-key.js';
 import { messageOf } from '../common/errors.js';
 import { type Address, formatAddress, type Listener } from '../common/network.js';
 import { VERSION } from '../common/version.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Monitor } from '../monitor/monitor.js';
 import { SshConnection } from './connection.js';
 
 const MAX_CONNECTIONS = 4096;
@@ -18,7 +18,8 @@ const ALGORITHMS: Algorithms = {
   compress: ['none'],
 };
 
-export async function startSsh(coordinator: Coordinator, listen: Address): Promise<Listener> {
+export async function startSsh(monitor: Monitor, listen: Address): Promise<Listener> {
+  const { coordinator } = monitor;
   const config = {
     hostKeys: [await hostKeyOf(coordinator.store)],
     ident: `Comitia_${VERSION.replaceAll('-', '_')}`,
@@ -26,7 +27,7 @@ export async function startSsh(coordinator: Coordinator, listen: Address): Promi
   };
   const connections = new Set<SshConnection>();
   const server = createServer({ noDelay: true }, (socket) => {
-    const connection = new SshConnection(coordinator, socket);
+    const connection = new SshConnection(monitor, socket);
     connections.add(connection);
     socket.once('close', () => connections.delete(connection));
     // A server for each socket, since the library does not tell which socket a client came on.

@@ -79,5 +79,8 @@ export const ROWS = {
   ],
   restoreSettings: ['cluster', () => ({ body: {} })],
   cluster: ['cluster'],
+  metrics: ['token'],
+  activity: ['cluster'],
+  transactions: ['cluster'],
   transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
 };

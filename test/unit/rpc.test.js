@@ -32,7 +32,7 @@ beforeAll(async () => {
     streams,
     secrets: ['new ключ', 'old'],
     admit: async () => {},
-    onFailure: console.error,
+    onEnd: ({ error, isUnforeseen }) => isUnforeseen && console.error(error),
   });
   const address = await bindGrpc(server.grpc, { host: '127.0.0.1', port: 0 }, {});
   connect = (secret) => new RpcClient({ name: 'node', address }, { clusterId: 'cluster', secrets: [secret], tls: {} });

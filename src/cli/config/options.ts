@@ -19,6 +19,16 @@ export const PROCESS = {
   },
 } as const satisfies Settings;
 
+/** Not for `up`, which reads the logs of its processes. */
+export const LOG_FORMAT = {
+  'log-format': {
+    argument: 'format',
+    help: 'json, text, or auto for text on a terminal',
+    parse: value.oneOf('auto', 'json', 'text'),
+    default: 'auto',
+  },
+} as const satisfies Settings;
+
 export const SECURITY = {
   'tls-cert': { ...file, help: 'certificate chain (PEM) to listen with' },
   'tls-key': { ...file, help: "that certificate's private key (PEM)" },
@@ -104,6 +114,7 @@ export const NODE = {
   ...SECURITY,
   'tls-ca': { ...file, help: 'dial other nodes with TLS, trusting these certificates (PEM)' },
   ...PROCESS,
+  ...LOG_FORMAT,
 } as const satisfies Settings;
 
 export const COORDINATOR = {
@@ -123,6 +134,7 @@ export const COORDINATOR = {
   ...SECURITY,
   'tls-ca': { ...file, help: 'dial nodes with TLS, trusting these certificates (PEM)' },
   ...PROCESS,
+  ...LOG_FORMAT,
 } as const satisfies Settings;
 
 /** The store's commands read a coordinator's configuration file, and need less of it. */

@@ -69,12 +69,21 @@ export function runCoordinator(values: Options): Promise<never> {
     const { startCoordinator } = await import('../../coordinator/start.js');
     const { startHttp } = await import('../../http/server.js');
     const coordinator = await startCoordinator({ ...options, logger });
-    const http = await startHttp({ coordinator, listen, tls, adminTokens, publicUrl: values['public-url'], logger });
+    const monitor = new (await import('../../monitor/monitor.js')).Monitor(coordinator);
+    const http = await startHttp({
+      coordinator,
+      monitor,
+      listen,
+      tls,
+      adminTokens,
+      publicUrl: values['public-url'],
+      logger,
+    });
     await coordinator.advertise(formatAddress(values.advertise ?? reachableAs(http.address)));
     const gitaly =
       gitalyOptions &&
-      (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, logger }));
-    const ssh = sshListen && (await (await import('../../ssh/server.js')).startSsh(coordinator, sshListen));
+      (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, monitor }));
+    const ssh = sshListen && (await (await import('../../ssh/server.js')).startSsh(monitor, sshListen));
     return {
       addresses: {
         address: formatAddress(http.address),

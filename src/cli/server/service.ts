@@ -1,10 +1,11 @@
-import { destination, type Logger, pino } from 'pino';
+import type { Logger } from 'pino';
 import { messageOf } from '../../common/errors.js';
-import type { PROCESS } from '../config/options.js';
+import type { LOG_FORMAT, PROCESS } from '../config/options.js';
 import { startRenewing } from '../config/renewal.js';
 import type { Values } from '../config/settings.js';
 import { EXIT } from '../exit.js';
 import { printNotice } from '../output.js';
+import { createLogger } from './log.js';
 import { firstSignal, parentGone } from './signals.js';
 
 export interface Service {
@@ -21,10 +22,10 @@ const ORPHAN_DRAIN_MS = 1000;
 /** Runs a service until it is told to stop, and ends the process. Exiting at any point is safe, as `kill -9` is. */
 export async function runService(
   name: string,
-  values: Values<typeof PROCESS>,
+  values: Values<typeof PROCESS & typeof LOG_FORMAT>,
   start: (logger: Logger) => Promise<Service>,
 ): Promise<never> {
-  const logger = pino({ name, level: values['log-level'] }, destination({ dest: 2, sync: true }));
+  const logger = createLogger(name, values['log-level'], values['log-format']);
   const die = (error: unknown): never => {
     logger.fatal({ err: error }, messageOf(error));
     process.exit(EXIT.failed);

@@ -1,5 +1,6 @@
 import { appendFileSync, renameSync, statSync } from 'node:fs';
 import { z } from 'zod';
+import { printable } from '../output.js';
 
 const ROTATE_BYTES = 32 * 2 ** 20;
 export const WARN_LEVEL = 40;
@@ -24,19 +25,29 @@ export function parseLogLine(text: string): LogLine {
   }
 }
 
-/** The message and its plain fields. Stack traces stay in the file. */
+/** The message and its fields, on one line that is safe for a terminal. */
 export function summarize({ level, msg, time, pid, hostname, name, err, ...fields }: LogLine): string {
   const cause = (err as { message?: unknown } | undefined)?.message;
   const details = Object.entries({ ...fields, error: cause === msg ? fields.error : (cause ?? fields.error) })
-    .filter(([, value]) => value !== undefined && typeof value !== 'object')
-    .map(([key, value]) => `${key}: ${value}`);
-  return details.length > 0 ? `${msg} (${details.join(', ')})` : msg;
+    .filter(([, value]) => value !== undefined)
+    .map(([key, value]) => `${key}: ${typeof value === 'object' ? JSON.stringify(value) : value}`);
+  return printable(details.length > 0 ? `${msg} (${details.join(', ')})` : msg);
+}
+
+const unwritten = new Map<string, string>();
+
+/** The lines that arrive together are written together. */
+export function appendLog(file: string, line: string): void {
+  if (!unwritten.has(file)) queueMicrotask(() => writeOut(file));
+  unwritten.set(file, `${unwritten.get(file) ?? ''}${line}\n`);
 }
 
 /** Keeps one older file, so that a cluster left running does not fill the disk. */
-export function appendLog(file: string, line: string): void {
+function writeOut(file: string): void {
+  const lines = unwritten.get(file) ?? '';
+  unwritten.delete(file);
   try {
-    appendFileSync(file, `${line}\n`, { mode: 0o600 });
+    appendFileSync(file, lines, { mode: 0o600 });
     if (statSync(file).size > ROTATE_BYTES) renameSync(file, `${file}.1`);
   } catch {
     // A log that cannot be written is no reason to stop serving. Warnings still reach the terminal.

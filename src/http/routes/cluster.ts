@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import type { ClusterView, TransactionView } from '../../api/types.js';
+import type { ClusterView, TransactionView, WriteType } from '../../api/types.js';
 import { describeCluster } from '../../operations/cluster-view.js';
+import { listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
-import { time } from '../schemas.js';
+import { page, time } from '../schemas.js';
 
 const nodeView = z.object({
   name: z.string(),
@@ -17,6 +18,7 @@ const nodeView = z.object({
   protocol: z.int().nullable(),
   gitVersion: z.string().nullable(),
   replicas: z.int(),
+  staleReplicas: z.int(),
   moveProblem: z.string().optional(),
   safeToStop: z.boolean(),
 });
@@ -49,8 +51,17 @@ export const clusterView: z.ZodType<ClusterView> = z.object({
 
 const phase = z.object({
   phase: z.enum(['vote', 'precommit', 'decide', 'commit']),
+  startMs: z.number(),
   ms: z.number(),
-  nodes: z.array(z.object({ node: z.string(), result: z.string(), detail: z.string().optional(), ms: z.number() })),
+  nodes: z.array(
+    z.object({
+      node: z.string(),
+      result: z.string(),
+      detail: z.string().optional(),
+      startMs: z.number(),
+      ms: z.number(),
+    }),
+  ),
 });
 
 const subtransaction = z.object({
@@ -62,10 +73,19 @@ const subtransaction = z.object({
   ),
 });
 
+const write = z.object({
+  type: z.string() as z.ZodType<WriteType>,
+  actor: z.object({ tokenId: z.string(), name: z.string() }),
+  requestId: z.string().optional(),
+});
+
 const transactionView: z.ZodType<TransactionView> = z
   .object({
     id: z.string(),
     repoId: z.string(),
+    repo: z.string(),
+    writes: z.array(write),
+    writeCount: z.int(),
     startedAt: time,
     voters: z.array(z.string()),
     threshold: z.int(),
@@ -88,6 +108,16 @@ export const clusterRoutes = [
     query: z.strictObject({ fresh: z.enum(['true', 'false']).optional() }),
     answer: clusterView,
     handle: ({ coordinator, query }) => describeCluster(coordinator, query.fresh === 'true'),
+  }),
+  route({
+    name: 'transactions',
+    method: 'GET',
+    path: '/transactions',
+    summary: 'List the most recent transactions, each with its first subtransaction',
+    access: 'cluster',
+    query: z.strictObject({ repoId: z.string().optional(), limit: page.limit }),
+    answer: z.object({ transactions: z.array(transactionView) }),
+    handle: ({ coordinator, query }) => listTransactions(coordinator, query),
   }),
   route({
     name: 'transaction',

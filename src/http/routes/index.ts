@@ -7,6 +7,7 @@ import { commitRoutes } from './commits.js';
 import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
+import { monitoringRoutes } from './monitoring.js';
 import { protectionRoutes } from './protections.js';
 import { recoveryRoutes } from './recovery.js';
 import { refRoutes } from './refs.js';
@@ -25,6 +26,7 @@ export const TOPICS: Record<string, Route[]> = {
   Webhooks: webhookRoutes,
   Backups: backupRoutes,
   Cluster: clusterRoutes,
+  Monitoring: monitoringRoutes,
   Health: healthRoutes,
   Description: descriptionRoutes(() => TOPICS),
 };

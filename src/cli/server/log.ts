@@ -1,0 +1,42 @@
+import { destination, type Logger, pino } from 'pino';
+import { printable } from '../output.js';
+import { parseLogLine, summarize, WARN_LEVEL } from '../up/child-log.js';
+
+/** A write to the log costs more than the line does, so lines below a warning wait this long for others. */
+const GATHER_MS = 20;
+const GATHERED_CHARACTERS = 32 * 1024;
+
+/** Logs to standard error. `auto` is `text` on a terminal, and otherwise `json`. */
+export function createLogger(name: string, level: string, format: 'auto' | 'json' | 'text'): Logger {
+  const stderr = destination({ dest: 2, sync: true });
+  const isText = format === 'auto' ? process.stderr.isTTY : format === 'text';
+  let gathered = '';
+  let timer: NodeJS.Timeout | undefined;
+  const flush = (): void => {
+    clearTimeout(timer);
+    timer = undefined;
+    if (gathered !== '') stderr.write(gathered);
+    gathered = '';
+  };
+  process.on('exit', flush);
+  const stream = {
+    [Symbol.for('pino.metadata')]: true,
+    lastLevel: 0,
+    write(line: string): void {
+      gathered += isText ? asText(line) : line;
+      if (stream.lastLevel >= WARN_LEVEL || gathered.length > GATHERED_CHARACTERS) flush();
+      else timer ??= setTimeout(flush, GATHER_MS);
+    },
+  };
+  return pino({ name, level }, stream);
+}
+
+/** One line, whatever its fields hold. Only the frames of a stack trace follow on lines of their own. */
+function asText(json: string): string {
+  const line = parseLogLine(json);
+  const time = new Date(Number(line.time)).toISOString().slice(11, 23);
+  const level = (pino.levels.labels[line.level] ?? '').toUpperCase().padEnd(5);
+  const { stack = '', message = '' } = (line.err ?? {}) as Partial<Error>;
+  const frames = stack.slice(stack.indexOf(message) + message.length).match(/^ {4}at .*/gm) ?? [];
+  return [`${time} ${level} ${summarize(line)}`, ...frames].map((text) => `${printable(text)}\n`).join('');
+}

@@ -1,0 +1,37 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { ComitiaError } from '../common/errors.js';
+import type { Monitor } from '../monitor/monitor.js';
+
+declare module 'fastify' {
+  interface FastifyRequest {
+    /** What the handler has learnt, for the request's line in the log. */
+    notes: { route?: string; repo?: string; error?: ComitiaError };
+  }
+  interface FastifyContextConfig {
+    /** For logs and metrics. */
+    name?: string;
+  }
+}
+
+/** What probes, scrapers and an open dashboard keep asking for. */
+const ROUTINE = new Set(['health', 'ready', 'metrics', 'dashboard', 'cluster', 'activity', 'transactions']);
+
+/** Returns the request's ID to its client, and reports the request when it has ended, however it does. */
+export function observe(monitor: Monitor, request: FastifyRequest, { raw }: FastifyReply): void {
+  const began = performance.now();
+  const client = request.socket.remoteAddress;
+  request.notes = {};
+  // On the raw response, so that a handler that takes it over sends it too.
+  raw.setHeader('x-request-id', request.id);
+  raw.once('close', () => {
+    const { route = request.routeOptions.config?.name ?? 'other', repo, error } = request.notes;
+    const status = raw.headersSent ? raw.statusCode : undefined;
+    const code = error?.code ?? (raw.writableEnded ? (raw.statusCode < 400 ? 'ok' : 'invalid') : 'client_left');
+    const ms = performance.now() - began;
+    const actor = request.principal?.actor;
+    monitor.requestEnded(
+      { requestId: request.id, door: 'http', route, code, status, ms, repo, actor, client, why: error?.message },
+      ROUTINE.has(route),
+    );
+  });
+}

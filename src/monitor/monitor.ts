@@ -1,0 +1,108 @@
+import { Counter, Histogram, Registry } from 'prom-client';
+import type { Actor, PhaseName, TransactionView, WriteType } from '../api/types.js';
+import { FreshReads } from '../common/fresh-reads.js';
+import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import {
+  FAILURES,
+  type Observer,
+  type TransactionKind,
+  type VoteResult,
+  type WriteOutcome,
+} from '../coordinator/observer.js';
+import { Readings } from './readings.js';
+
+/** A request at any front door, once it has ended. It is also the request's line in the log. */
+export interface EndedRequest {
+  requestId: string;
+  door: 'http' | 'ssh' | 'gitaly';
+  /** One of a fixed set of names, never a path. */
+  route: string;
+  /** `ok`, `client_left`, or an error's code. */
+  code: string;
+  /** HTTP's or gRPC's. */
+  status?: number;
+  ms: number;
+  repo?: string;
+  actor?: Actor;
+  client?: string;
+  why?: string;
+}
+
+const MAX_TEXT = 300;
+
+/** A coordinator's metrics, and its log of requests. No label names a repository, a token or a ref. */
+export class Monitor implements Observer {
+  readonly #registry = new Registry();
+  readonly #requests = this.#counter('comitia_requests_total', 'Requests that have ended', 'door', 'route', 'code');
+  readonly #requestTime = this.#durations('comitia_request_duration_seconds', 'Time to the last byte', 'door', 'route');
+  readonly #writes = this.#counter('comitia_writes_total', 'Writes that this coordinator was sent', 'outcome');
+  readonly #writeTime = this.#durations('comitia_write_duration_seconds', 'From the queue to the answer', 'type');
+  readonly #phaseTime = this.#durations('comitia_phase_duration_seconds', 'Until a quorum has answered', 'phase');
+  readonly #votes = this.#counter('comitia_votes_total', 'Ballots of replicas; outvoted is dissent', 'node', 'result');
+  readonly #transactions = this.#counter('comitia_transactions_total', 'Rounds and Git commands', 'kind', 'outcome');
+  readonly #subtransactions = new Histogram({
+    name: 'comitia_transaction_subtransactions',
+    help: 'Subtransactions in each transaction',
+    labelNames: ['kind'],
+    buckets: [1, 2, 5, 10, 25, 100, 250, 1000, 10_000],
+    registers: [this.#registry],
+  });
+  readonly #readings: FreshReads<string>;
+
+  constructor(readonly coordinator: Coordinator) {
+    const { repairs } = coordinator;
+    const readings = new Readings(coordinator);
+    this.#readings = new FreshReads(() => readings.take());
+    exposeProcess(this.#registry, '');
+    expose(this.#registry, 'comitia_repairs_total', 'Replicas that have been repaired', () => repairs.completed);
+    expose(this.#registry, 'comitia_repairs_running', 'Replicas that are being repaired', () => repairs.running);
+    // Prometheus sees no increase in a counter's first value, so those that raise alerts begin at zero.
+    for (const outcome of ['committed', ...FAILURES]) this.#writes.inc({ outcome }, 0);
+    coordinator.observer = this;
+  }
+
+  /** Prometheus text, with the metrics of every node that answers. */
+  async scrape(): Promise<string> {
+    for (const { name } of this.coordinator.cluster.nodes) this.#votes.inc({ node: name, result: 'outvoted' }, 0);
+    const readings = await this.#readings.get('');
+    return `${await this.#registry.metrics()}\n${readings}`;
+  }
+
+  /** `isRoutine` is for probes and polls, which would drown the rest of the log. */
+  requestEnded(request: EndedRequest, isRoutine = false): void {
+    const { door, route, code, ms, repo, why } = request;
+    this.#requests.inc({ door, route, code });
+    this.#requestTime.observe({ door, route }, ms / 1000);
+    request.ms = Math.round(ms * 100) / 100;
+    request.repo = repo?.slice(0, MAX_TEXT);
+    request.why = why?.slice(0, MAX_TEXT);
+    this.coordinator.logger[isRoutine && code === 'ok' ? 'debug' : 'info'](request, 'request');
+  }
+
+  writeEnded(type: WriteType, outcome: WriteOutcome, ms: number): void {
+    this.#writes.inc({ outcome });
+    this.#writeTime.observe({ type }, ms / 1000);
+  }
+
+  phaseEnded(phase: PhaseName, ms: number): void {
+    this.#phaseTime.observe({ phase }, ms / 1000);
+  }
+
+  voted(node: string, result: VoteResult): void {
+    this.#votes.inc({ node, result });
+  }
+
+  transactionEnded(kind: TransactionKind, outcome: TransactionView['outcome'], subtransactions: number): void {
+    this.#transactions.inc({ kind, outcome });
+    this.#subtransactions.observe({ kind }, subtransactions);
+  }
+
+  #counter(name: string, help: string, ...labelNames: string[]): Counter {
+    return new Counter({ name, help, labelNames, registers: [this.#registry] });
+  }
+
+  #durations(name: string, help: string, ...labelNames: string[]): Histogram {
+    return new Histogram({ name, help, labelNames, buckets: DURATION_BUCKETS, registers: [this.#registry] });
+  }
+}

@@ -1,0 +1,104 @@
+import { AggregatorRegistry, Gauge, type PrometheusContentType, type Registry } from 'prom-client';
+import { atMost } from '../common/async.js';
+import { VERSION } from '../common/version.js';
+import type { Count } from '../coordinator/census.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { NodeLink } from '../coordinator/node-link.js';
+import type { Backlog } from '../store/deliveries.js';
+
+/** Well within Prometheus's default timeout of 10 s. */
+const PATIENCE_MS = 3000;
+
+/** The metrics that are looked up for each scrape. What cannot be had in time is left out, and the rest is served. */
+export class Readings {
+  /** The last one. Counting a large cluster may take longer than a scrape can wait. */
+  #count?: Count;
+
+  constructor(readonly coordinator: Coordinator) {}
+
+  async take(): Promise<string> {
+    const { cluster, census, store } = this.coordinator;
+    const ofNodes: object[][] = [];
+    let backlogs: Backlog[] | undefined;
+    const askNode = async (node: NodeLink): Promise<void> => {
+      ofNodes.push(await node.impatiently((signal) => node.call('metrics', {}, signal)));
+    };
+    const askStore = async (): Promise<void> => {
+      backlogs = [...(await store.deliveries.backlogs()).values()];
+      this.#count = await census.take();
+    };
+    await atMost(PATIENCE_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
+
+    const registry = AggregatorRegistry.aggregate<PrometheusContentType>(ofNodes);
+    gauge(registry, 'comitia_build_info', "The coordinator's version", 'version', [[VERSION, 1]]);
+    single(registry, 'comitia_store_up', 'Whether the store answers', Number(backlogs !== undefined));
+    this.#addQueues(registry);
+    this.#addNodes(registry);
+    if (backlogs) addBacklogs(registry, backlogs);
+    if (backlogs && this.#count) this.#addCount(registry, this.#count);
+    return registry.metrics();
+  }
+
+  #addQueues(registry: Registry): void {
+    const { writers, cluster } = this.coordinator;
+    const lags = new Map(cluster.nodes.map(({ name }) => [name, 0]));
+    let waiting = 0;
+    let longest = 0;
+    for (const writer of writers.values()) {
+      waiting += writer.waiting;
+      longest = Math.max(longest, writer.waiting);
+      for (const { node, depth } of writer.lanes) lags.set(node.name, Math.max(lags.get(node.name) ?? 0, depth));
+    }
+    single(registry, 'comitia_waiting_writes', 'Writes that wait for a round', waiting);
+    single(registry, 'comitia_longest_queue_writes', 'Writes that wait in the longest queue of a repository', longest);
+    gauge(registry, 'comitia_node_lag_rounds', 'The most rounds that one of its replicas has yet to end', 'node', lags);
+  }
+
+  #addNodes(registry: Registry): void {
+    const add = (name: string, help: string, read: (node: NodeLink) => number | undefined): void =>
+      this.#byNode(registry, name, help, read);
+    add('comitia_node_up', 'Whether it passes health checks', (node) => Number(node.healthy));
+    add('comitia_node_writable', 'Whether it can take part in writes', (node) => Number(!node.writeProblem));
+    add('comitia_node_disk_free_bytes', 'Free space, as last heard', (node) => node.status?.disk.freeBytes);
+    add('comitia_node_disk_size_bytes', 'Size of its disk, as last heard', (node) => node.status?.disk.totalBytes);
+  }
+
+  #addCount(registry: Registry, { health, replicas, stale }: Count): void {
+    const { underReplicated, ...rest } = health;
+    const byHealth = Object.entries({ ...rest, under_replicated: underReplicated });
+    gauge(registry, 'comitia_repositories', 'Repositories that are not deleted', 'health', byHealth);
+    const add = (metric: string, help: string, read: (node: string) => number | undefined): void =>
+      this.#byNode(registry, metric, help, ({ name }) => read(name) ?? 0);
+    add('comitia_node_replicas', 'Replicas that it is assigned', (node) => replicas.get(node));
+    add('comitia_node_stale_replicas', 'Its replicas that need a repair', (node) => stale.get(node)?.replicas);
+    add('comitia_node_lag_generations', 'The most that a stale replica lacks', (node) => stale.get(node)?.generations);
+  }
+
+  #byNode(registry: Registry, name: string, help: string, read: (node: NodeLink) => number | undefined): void {
+    const values = new Map(this.coordinator.cluster.nodes.map((node) => [node.name, read(node)]));
+    gauge(registry, name, help, 'node', values);
+  }
+}
+
+function addBacklogs(registry: Registry, backlogs: Backlog[]): void {
+  const now = Date.now();
+  const pending = backlogs.reduce((sum, backlog) => sum + backlog.pending, 0);
+  const oldest = backlogs.reduce((time, backlog) => Math.min(time, backlog.oldest), now);
+  single(registry, 'comitia_webhook_pending_deliveries', 'Log entries that are yet to be delivered', pending);
+  single(registry, 'comitia_webhook_lag_seconds', 'Age of the oldest pending delivery', (now - oldest) / 1000);
+}
+
+function single(registry: Registry, name: string, help: string, value: number): void {
+  new Gauge({ name, help, registers: [registry] }).set(value);
+}
+
+function gauge(
+  registry: Registry,
+  name: string,
+  help: string,
+  label: string,
+  values: Iterable<[string, number | undefined]>,
+): void {
+  const metric = new Gauge({ name, help, labelNames: [label], registers: [registry] });
+  for (const [key, value] of values) if (value !== undefined) metric.set({ [label]: key }, value);
+}

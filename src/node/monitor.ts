@@ -1,0 +1,68 @@
+import type { Logger } from 'pino';
+import { Counter, Histogram, Registry } from 'prom-client';
+import { ComitiaError } from '../common/errors.js';
+import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
+import type { Ballot, Proposal, Read } from '../rpc/contract.js';
+import type { EndedCall } from '../rpc/server.js';
+import type { Services } from './services.js';
+
+/** These would measure only the measuring. */
+const UNCOUNTED = new Set(['ping', 'metrics']);
+/** Reads that are heavy enough for a line of their own. */
+const TRANSFERS = new Set(['uploadPack', 'bytes']);
+
+/** A node's metrics, and its log of calls: one line for each round, each transfer and each unforeseen failure. */
+export class NodeMonitor {
+  readonly #registry = new Registry();
+  readonly #logger: Logger;
+  readonly #durations = new Histogram({
+    name: 'comitia_node_call_duration_seconds',
+    help: 'Time that the node has spent on calls, such as vote, precommit and commit',
+    labelNames: ['method'],
+    buckets: DURATION_BUCKETS,
+    registers: [this.#registry],
+  });
+  readonly #failures = new Counter({
+    name: 'comitia_node_call_failures_total',
+    help: 'Calls that ended with an error; internal is one that nothing foresaw',
+    labelNames: ['code'],
+    registers: [this.#registry],
+  });
+
+  constructor(name: string, { logger, scratch, replicas, transactions }: Services) {
+    const add = (metric: string, help: string, read: () => number): void => expose(this.#registry, metric, help, read);
+    this.#logger = logger;
+    this.#registry.setDefaultLabels({ node: name });
+    this.#failures.inc({ code: 'internal' }, 0);
+    exposeProcess(this.#registry, 'comitia_node_');
+    add('comitia_node_git_running', 'Git jobs that hold a slot', () => scratch.jobs.running);
+    add('comitia_node_git_waiting', 'Git jobs that wait for a slot', () => scratch.jobs.waiting);
+    add('comitia_node_open_replicas', 'Replicas that are held in memory', () => replicas.open().length);
+    const unresolved = (): number => transactions.unresolved().length;
+    add('comitia_node_unresolved_rounds', 'Precommitted rounds whose decision is overdue', unresolved);
+  }
+
+  collect(): Promise<object[]> {
+    return this.#registry.getMetricsAsJSON();
+  }
+
+  callEnded({ method, request, answer, error, isUnforeseen, ms: exactMs }: EndedCall): void {
+    if (UNCOUNTED.has(method) && !isUnforeseen) return;
+    this.#durations.observe({ method }, exactMs / 1000);
+    const { repo, round: transaction, requestId, requestIds } = (request ?? {}) as Partial<Proposal & Read>;
+    const failure = error === undefined ? undefined : ComitiaError.from(error);
+    const ms = Math.round(exactMs * 100) / 100;
+    const fields = { method, repo, transaction, requestId, requestIds, ms, why: failure?.message };
+    if (failure) this.#failures.inc({ code: failure.code });
+    if (isUnforeseen) this.#logger.error({ ...fields, err: error }, 'call failed');
+    else if (method === 'vote') this.#logger.info({ ...fields, ...summarize(answer as Ballot | undefined) }, 'round');
+    else if (requestId) this.#logger[TRANSFERS.has(method) || failure ? 'info' : 'debug'](fields, 'call');
+  }
+}
+
+function summarize(ballot: Ballot | undefined): object | undefined {
+  if (!ballot) return undefined;
+  const { verdicts, facts } = ballot;
+  const refused = verdicts.filter(({ refusal }) => refusal).length;
+  return { subtransactions: verdicts.length, refused, generation: facts?.generation };
+}
