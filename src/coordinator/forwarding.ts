@@ -33,6 +33,11 @@ export interface PeerCalls {
   /** False if the receiver is not the writer, or cannot do a writer's work. */
   check: Call<Addressed & { node: string }, boolean>;
   describe: Call<object, CoordinatorView>;
+  /** Answered when the receiver has paused between two rounds. It then waits to be told the next epoch. */
+  handOver: Call<Addressed, null>;
+  tookOver: Call<Addressed, null>;
+  /** Answered when the receiver's store has. */
+  pingStore: Call<null, null>;
   trace: Call<{ id: string }, TransactionView>;
   traces: Call<{ repoId?: string; limit: number }, TransactionView[]>;
   activity: Call<object, Second[]>;
@@ -105,6 +110,17 @@ export class Forwarding {
         return true;
       },
       describe: async () => ({ ...this.coordinator.peers.describe(), self: false }),
+      handOver: async (addressed) => {
+        await this.#writerFor(addressed)?.standBy();
+        return null;
+      },
+      tookOver: async ({ repo, epoch }) => {
+        const writer = this.coordinator.writers.get(repo);
+        writer?.leadership.observe(epoch);
+        writer?.news.notify();
+        return null;
+      },
+      pingStore: () => store.ping().then(() => null),
       trace: async ({ id }) => traces.view(id),
       traces: async (wanted) => traces.list(wanted),
       activity: async () => this.coordinator.activity.seconds,

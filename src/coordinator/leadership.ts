@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { atMost, ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Base } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -9,6 +10,8 @@ const MAX_EPOCH_STEP = 2 ** 20;
 /** Two coordinators that cannot reach each other take turns, instead of fencing each other for ever. */
 const MAX_YIELD_MS = 50;
 const MAX_ATTEMPTS = 20;
+/** How long a writer that is alive may take to end its rounds, before it is fenced in the middle of one. */
+const HAND_OVER_MS = 5000;
 
 /** What a writer knows while its epoch lasts. */
 export interface Term {
@@ -92,9 +95,13 @@ export class Leadership {
       const found = await store.byId(this.id);
       if (!found || found.purged) throw noSuchRepository(`id:${this.id}`);
       const record = await vetting.check(found);
-      if (!force && (await this.defersTo(record))) throw new Redirect(record);
+      const defers = await this.defersTo(record);
+      if (defers && !force) throw new Redirect(record);
+      const writer = defers ? peers.channelTo(record.writer ?? '') : undefined;
+      if (writer) await atMost(HAND_OVER_MS, writer.call('handOver', { repo: this.id, epoch: record.epoch }));
       const hasRival = record.writer !== null && record.writer !== peers.address;
-      if (hasRival && performance.now() - this.#lostAt < MAX_YIELD_MS) await sleep(Math.random() * MAX_YIELD_MS);
+      if (hasRival && !writer && performance.now() - this.#lostAt < MAX_YIELD_MS)
+        await sleep(Math.random() * MAX_YIELD_MS);
       const raised = await store.raiseEpoch(
         this.id,
         record.epoch,
@@ -104,6 +111,7 @@ export class Leadership {
       if (!raised || era !== store.era) continue;
       this.#era = era;
       this.#term = termOf(raised);
+      writer?.call('tookOver', { repo: this.id, epoch: raised.epoch }).catch(ignore);
       return this.#term;
     }
     throw contested();

@@ -12,11 +12,16 @@ const TICK_MS = 150;
 const TICKS_PER_PING = 2;
 /** A coordinator that has said nothing for this many ticks is taken for dead. */
 const SILENT_TICKS = 10;
+/** So is one whose store has been silent while this one's has answered so many heartbeats. */
+const STORELESS_HEARTBEATS = 2;
 
 export type PeerChannel = Channel<PeerCalls>;
 
 interface Link {
   channel?: PeerChannel;
+  wire?: Wire;
+  /** While a question to its store has no answer: the heartbeats since it was asked. */
+  storelessFor?: number;
   dialling?: Promise<void>;
   wasTried: boolean;
 }
@@ -69,7 +74,7 @@ export class Peers {
   async heartbeat(): Promise<void> {
     if (this.address === null || this.coordinator.draining) return;
     const others = (await this.coordinator.store.members.heartbeat(this.address)).filter((at) => at !== this.address);
-    for (const address of others) this.#connect(address);
+    for (const address of others) this.#checkStore(this.#connect(address));
     for (const [address, { dialling }] of this.#links) {
       if (!others.includes(address) && !dialling && !this.channelTo(address)) this.#links.delete(address);
     }
@@ -108,6 +113,19 @@ export class Peers {
     for (const hangUp of this.#hangUps) hangUp();
   }
 
+  /** A writer that is cut off from the store would hold the writes sent to it until its queries time out. */
+  #checkStore(link: Link): void {
+    if (link.storelessFor !== undefined) {
+      if (++link.storelessFor >= STORELESS_HEARTBEATS) link.wire?.close();
+    } else if (link.channel) {
+      const answered = (): void => {
+        link.storelessFor = undefined;
+      };
+      link.storelessFor = 0;
+      link.channel.call('pingStore', null).then(answered, answered);
+    }
+  }
+
   #connect(address: string): Link {
     const link = this.#links.get(address) ?? { wasTried: false };
     this.#links.set(address, link);
@@ -121,6 +139,7 @@ export class Peers {
     const timer = setTimeout(() => patience.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
     try {
       const wire = await abortable(this.dial(address, patience.signal), patience.signal);
+      link.wire = wire;
       // It may have left replicas in the middle of a round.
       link.channel = this.attend(wire, () => upkeep.sweepSoon());
     } catch (error) {

@@ -1,4 +1,4 @@
-import { Condition, deferred, ignore } from '../common/async.js';
+import { atMost, Condition, deferred, ignore } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { carry } from './carry.js';
@@ -11,6 +11,9 @@ import { type Batch, type Waiting, WriteQueue } from './write-queue.js';
 
 /** How long a write waits for replicas that are up to catch up, when it has no quorum without them. */
 const CATCH_UP_PATIENCE_MS = 10_000;
+/** Before a hand-over: the rounds for writes that are waiting, and the time for each of its two waits. */
+const LAST_ROUNDS = 8;
+const STAND_BY_MS = 1000;
 
 interface Task {
   run(term: Term): Promise<void>;
@@ -88,6 +91,25 @@ export class Writer {
     await this.betweenRounds(ignore, true);
     for (const lane of this.lanes) void this.mender.mend(lane);
     await this.news.until(() => this.#hasQuorum(), CATCH_UP_PATIENCE_MS);
+  }
+
+  /**
+   * Resolves once another coordinator can take over without failing a round or leaving a replica behind. No round
+   * begins until it has, or has had its time.
+   */
+  async standBy(): Promise<void> {
+    for (let rounds = Math.min(this.waiting, LAST_ROUNDS); rounds > 0 && this.waiting > 0; rounds--) {
+      await this.betweenRounds(ignore);
+    }
+    const still = deferred();
+    const pause = async (term: Term): Promise<void> => {
+      const lanes = this.lanes.filter(({ node }) => !node.isSilent);
+      await atMost(STAND_BY_MS, Promise.all(lanes.map((lane) => lane.drained())));
+      still.resolve();
+      await this.news.until(() => this.leadership.term !== term, STAND_BY_MS);
+    };
+    this.betweenRounds(pause).catch(still.reject);
+    return still.promise;
   }
 
   /** Finds out whether a replica is current, and repairs it if not. A busy lane finds out by itself. */

@@ -48,22 +48,22 @@ test('one that pauses after its decision has the write read, and finished, throu
 
 test('a refusal from a state that has been overtaken is not given', async () => {
   const { path, commits } = await cluster.seed();
-  const { sprung, release } = await cluster.coordinator.trap('after', 'coordinator/round:Round.vote', 'hold');
+  const { sprung } = await cluster.coordinator.trap('after', 'coordinator/round:Round.vote', 'freeze');
   const paused = swap(path, commits[0], commits[1]);
   await sprung;
   expect((await swap(path, commits[1], commits[0], {}, second)).status).toBe(200);
-  release();
+  cluster.coordinator.signal('SIGCONT');
   expect((await paused).status).toBe(200);
 });
 
 test('one key sent to both applies once, and both give the same answer', async () => {
   const { path, commits } = await cluster.seed();
   const key = { 'idempotency-key': 'both' };
-  const { sprung, release } = await cluster.coordinator.trap('before', DECIDE, 'hold');
+  const { sprung } = await cluster.coordinator.trap('before', DECIDE, 'freeze');
   const paused = swap(path, commits[1], commits[0], key);
   await sprung;
   const { status, body } = await swap(path, commits[1], commits[0], key, second);
-  release();
+  cluster.coordinator.signal('SIGCONT');
   expect(status).toBe(200);
   expect((await paused).body).toEqual(body);
   expect((await cluster.ok('GET', `${path}/log?after=2`)).entries).toHaveLength(1);
