@@ -69,3 +69,18 @@ export interface ClusterView {
   nodes: NodeView[];
   coordinators: CoordinatorView[];
 }
+
+export interface NewNode {
+  name: string;
+  /** `HOST:PORT`, as the coordinators and the other nodes reach it. */
+  address: string;
+}
+
+/** One batch of a rebalancing. */
+export interface RebalanceAnswer {
+  moved: number;
+  /** How many more moves are in sight. It is 0 only when the cluster is balanced. */
+  remaining: number;
+  /** The first ten. They count as remaining. */
+  failures: { repo: string; why: string }[];
+}

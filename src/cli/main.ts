@@ -3,6 +3,7 @@ import { Command, CommanderError } from 'commander';
 import { ComitiaError } from '../common/errors.js';
 import { VERSION } from '../common/version.js';
 import { addKeyCommands, addTokenCommands } from './client/access.js';
+import { addClusterCommands } from './client/cluster.js';
 import { addGitCommand } from './client/git.js';
 import { addRefCommands } from './client/ref.js';
 import { addRepoCommands } from './client/repo.js';
@@ -22,6 +23,7 @@ const program = new Command('comitia')
 
 addServerCommands(program);
 addStatusCommand(program);
+addClusterCommands(program);
 addRepoCommands(program);
 addRefCommands(program);
 addGitCommand(program);

@@ -10,6 +10,7 @@ import type {
   TokenView,
 } from '../api/access.js';
 import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
+import type { NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
 import type {
   ArchiveFormat,
   CommitAnswer,
@@ -86,6 +87,29 @@ export class Client {
   metrics({ signal }: ReadOptions = {}): Promise<string> {
     const call: Call = { method: 'GET', path: '/metrics', atRoot: true, signal, accept: 'text/plain' };
     return this.#transport.run(call, (exchange) => exchange.text());
+  }
+
+  addNode(node: NewNode, options?: WriteOptions): Promise<NodeView> {
+    return this.#write('POST', '/cluster/nodes', node, options);
+  }
+
+  /** Begins a drain, or calls it off. `cluster` shows how far it has got. */
+  updateNode(name: string, change: { state: 'active' | 'draining' }, options?: WriteOptions): Promise<NodeView> {
+    return this.#write('PATCH', `/cluster/nodes/${encodeURIComponent(name)}`, change, options);
+  }
+
+  removeNode(name: string, { force, ...options }: { force?: boolean } & WriteOptions = {}): Promise<NodeView> {
+    return this.#write(
+      'DELETE',
+      `/cluster/nodes/${encodeURIComponent(name)}${force ? '?force=true' : ''}`,
+      undefined,
+      options,
+    );
+  }
+
+  /** One batch. Call it again while moves remain. */
+  rebalance({ limit, ...options }: { limit?: number } & WriteOptions = {}): Promise<RebalanceAnswer> {
+    return this.#write('POST', '/cluster/rebalance', { limit }, { ...options, patient: true });
   }
 
   transaction(id: string, options?: ReadOptions): Promise<TransactionView> {

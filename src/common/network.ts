@@ -1,3 +1,5 @@
+import { isIPv6 } from 'node:net';
+
 export interface Address {
   /** A name or an IP address, without brackets. */
   host: string;
@@ -29,4 +31,13 @@ export interface Listener {
 
 export function formatAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+export const NODE_NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
+
+/** Nothing unless the text is `HOST:PORT`. */
+export function parseAddress(text: string): Address | undefined {
+  const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text) ?? [];
+  const host = bracketed && isIPv6(bracketed) ? bracketed : plain;
+  return host && Number(port) <= 65_535 ? { host, port: Number(port) } : undefined;
 }

@@ -50,13 +50,20 @@ export class Cluster {
     return node;
   }
 
+  /** A node that the store lists, even a removed one. */
+  find(name: string): NodeLink | undefined {
+    const node = this.#links.get(name);
+    return node?.state === 'unknown' ? undefined : node;
+  }
+
   /** Takes the store's list of nodes. */
   update(records: NodeRecord[]): void {
     for (const { name, address, state } of records) {
       const node = this.node(name);
       const hasMoved = node.isMember && formatAddress(address) !== formatAddress(node.peer.address);
       node.peer = { name, address };
-      node.state = state;
+      // Two reads of the store may be answered out of order.
+      if (node.state !== 'removed') node.state = state;
       if (hasMoved || !node.isMember) {
         const why = node.isMember ? 'its address has changed' : 'it has been removed';
         node.disconnect(new ComitiaError('unavailable', why, { reason: 'unreachable' }));
@@ -107,9 +114,9 @@ export class Cluster {
   }
 
   /** Throws unless enough of these nodes are up for a write. */
-  async requireQuorum(replicas: string[]): Promise<void> {
+  async requireQuorum(replicas: string[], threshold = this.threshold(replicas.length)): Promise<void> {
     const down = (): string[] => replicas.filter((name) => this.node(name).writeProblem);
-    const isShort = (): boolean => replicas.length - down().length < this.threshold(replicas.length);
+    const isShort = (): boolean => replicas.length - down().length < threshold;
     if (isShort()) await this.lookAgain(down());
     if (isShort()) throw this.noQuorum(replicas, new Map(down().map((name) => [name, this.node(name).writeProblem])));
   }

@@ -15,6 +15,7 @@ import { Events } from './events/events.js';
 import { Idempotency } from './idempotency.js';
 import { contested, Redirect } from './leadership.js';
 import { FAILURES, type Observer, type WriteOutcome } from './observer.js';
+import { Mover } from './mover.js';
 import { Peers } from './peers.js';
 import { confirmCommitted } from './reads.js';
 import { Traces } from './trace.js';
@@ -67,6 +68,7 @@ export class Coordinator {
   readonly fsckIgnore: string[];
   readonly vetting = new Vetting(this);
   readonly upkeep = new Upkeep(this);
+  readonly mover = new Mover(this);
   readonly census = new Census(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
@@ -110,6 +112,7 @@ export class Coordinator {
       this.logger.warn(message);
     }
     this.upkeep.start();
+    this.mover.start();
   }
 
   /** From now on, other coordinators forward writes to this one. */

@@ -38,6 +38,7 @@ export interface PeerCalls {
   tookOver: Call<Addressed, null>;
   /** Answered when the receiver's store has. */
   pingStore: Call<null, null>;
+  moveProblems: Call<object, Record<string, string>>;
   trace: Call<{ id: string }, TransactionView>;
   traces: Call<{ repoId?: string; limit: number }, TransactionView[]>;
   activity: Call<object, Second[]>;
@@ -121,6 +122,7 @@ export class Forwarding {
         return null;
       },
       pingStore: () => store.ping().then(() => null),
+      moveProblems: async () => this.coordinator.mover.problems,
       trace: async ({ id }) => traces.view(id),
       traces: async (wanted) => traces.list(wanted),
       activity: async () => this.coordinator.activity.seconds,

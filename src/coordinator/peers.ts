@@ -140,8 +140,8 @@ export class Peers {
     try {
       const wire = await abortable(this.dial(address, patience.signal), patience.signal);
       link.wire = wire;
-      // It may have left replicas in the middle of a round.
-      link.channel = this.attend(wire, () => upkeep.sweepSoon());
+      // It may have left replicas in the middle of a round, or of a move.
+      link.channel = this.attend(wire, () => upkeep.searchNodes());
     } catch (error) {
       const level = link.wasTried ? 'debug' : 'warn';
       logger[level]({ coordinator: address, why: messageOf(error) }, 'cannot reach another coordinator');

@@ -1,5 +1,6 @@
 /** Adding and removing one replica, and deleting a copy that is no longer assigned. */
 
+import { atMost, Condition } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { majorityOf } from './cluster.js';
@@ -7,9 +8,15 @@ import type { Coordinator } from './coordinator.js';
 import { type Term, termOf } from './leadership.js';
 import { confirmCommitted } from './reads.js';
 import { repair } from './repair.js';
+import { inventory, matches } from './replica-state.js';
 import { SYSTEM } from './write.js';
 import { Batch, waitingFor } from './write-queue.js';
 import type { Writer } from './writer.js';
+
+/** For which a replica that trails may hold the writes up, before another is removed. */
+const TRAILING_MS = 1000;
+/** A copy that requests under way may depend on is kept for this long after it is no longer assigned. */
+const GRACE_MS = 5000;
 
 /** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
 export async function addReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
@@ -17,32 +24,53 @@ export async function addReplica(coordinator: Coordinator, record: RepositoryRec
   if (record.replicas.includes(node) || writer.learners.has(node)) throw changed();
   writer.learners.add(node);
   try {
+    // Without a majority the copy would be made in vain.
+    await coordinator.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
     await writer.betweenRounds((term) => checkUnchanged(term, record), true);
+    await Promise.all(record.replicas.map((name) => writer.check(name)));
     const lane = writer.laneTo(node);
     lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
     await repair(writer, lane, (term) => place(writer, term, record, [...record.replicas, node].sort()));
+    await lane.drained();
   } finally {
     writer.learners.delete(node);
+    // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
+    await coordinator.upkeep.check(record.id, node);
   }
-  await coordinator.upkeep.check(record.id, node);
 }
 
 /** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
 export async function removeReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+  const { cluster, routines, upkeep } = coordinator;
   const writer = coordinator.writerOf(record);
   const staying = record.replicas.filter((name) => name !== node);
-  if (staying.length === 0 || staying.length === record.replicas.length) throw changed();
+  if (staying.length < record.copies || staying.length === record.replicas.length) throw changed();
+  const drained = (names: string[]): Promise<unknown> =>
+    Promise.all(names.map((name) => writer.laneTo(name).drained()));
   await writer.betweenRounds((term) => checkUnchanged(term, record), true);
   await Promise.all(record.replicas.map((name) => writer.check(name)));
+  await drained(staying);
   await writer.betweenRounds(async (term) => {
-    const current = (names: string[]): number => names.filter((name) => !writer.laneTo(name).problem).length;
-    if (current(staying) < Math.min(record.copies, current(record.replicas))) {
-      throw new ComitiaError('unavailable', `removing the replica on ${node} would leave fewer current copies`);
+    await atMost(TRAILING_MS, drained(staying));
+    const reports = await inventory(cluster.nodes, [term.record]);
+    const lagging = staying.filter(
+      (name) => writer.laneTo(name).problem || !matches(reports(record, name), term.record),
+    );
+    const isLoss = reports(record, node)?.condition === 'intact' && staying.length - lagging.length < record.copies;
+    if (isLoss) {
+      const message = `the replica on ${node} is needed until these are current: ${lagging.join(', ')}`;
+      throw new ComitiaError('unavailable', message, { nodes: lagging });
     }
     await place(writer, term, record, staying);
   }, true);
-  await Promise.all(staying.map((name) => writer.laneTo(name).drained()));
-  if (coordinator.cluster.node(node).healthy) await coordinator.upkeep.check(record.id, node);
+  await drained(record.replicas);
+  if (!cluster.node(node).healthy) return;
+  if (cluster.threshold(record.copies) < record.copies) return evict(writer, node).catch(() => upkeep.searchNodes());
+  const grace = new Condition().wait(GRACE_MS, routines.signal);
+  routines.start(
+    'deleting a copy',
+    grace.then(() => upkeep.check(record.id, node)),
+  );
 }
 
 /**

@@ -77,6 +77,12 @@ export class Upkeep implements NodeEvents {
     this.#sweepWithin(this.#retryMs);
   }
 
+  /** Has every node's holdings compared with the store again. */
+  searchNodes(): void {
+    for (const node of this.coordinator.cluster.nodes) this.#undiscovered.add(node);
+    this.sweepSoon();
+  }
+
   /** Waits a little for the search for repositories that the store has lost. Returns whether there was one. */
   async awaitDiscovery(): Promise<boolean> {
     this.#noteEra();

@@ -7,9 +7,14 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import type { NodeLink } from '../coordinator/node-link.js';
 
 export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
-  const { cluster, store, repairs, census, peers } = coordinator;
+  const { cluster, store, repairs, census, peers, mover } = coordinator;
   await cluster.lookAgain(cluster.nodes.map((node) => node.name));
-  const [count, coordinators] = await Promise.all([census.take(fresh), peers.describeAll()]);
+  const [count, coordinators, problems] = await Promise.all([
+    census.take(fresh),
+    peers.describeAll(),
+    mover.currentProblems(),
+  ]);
+  const moveProblems = new Map(Object.entries(problems));
   const names = new Set([...cluster.nodes.map((node) => node.name), ...count.replicas.keys()]);
   return {
     id: store.clusterId,
@@ -22,12 +27,22 @@ export async function describeCluster(coordinator: Coordinator, fresh = false): 
     troubled: count.troubled,
     surveyedAt: new Date(count.at).toISOString(),
     repairs: { running: repairs.running, completed: repairs.completed },
-    nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), count)),
+    nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), count, moveProblems.get(name))),
     coordinators,
   };
 }
 
-function viewOf(cluster: Cluster, { name, peer, state, healthy, problem, status }: NodeLink, count: Count): NodeView {
+export async function describeNode({ cluster, census }: Coordinator, name: string): Promise<NodeView> {
+  await cluster.lookAgain([name]);
+  return viewOf(cluster, cluster.node(name), await census.take(true));
+}
+
+function viewOf(
+  cluster: Cluster,
+  { name, peer, state, healthy, problem, status }: NodeLink,
+  count: Count,
+  moveProblem?: string,
+): NodeView {
   const others = cluster.nodes.filter((node) => node.name !== name && node.state === 'active' && !node.writeProblem);
   const canCreate = others.length >= cluster.threshold(cluster.replicationFactor);
   return {
@@ -44,6 +59,7 @@ function viewOf(cluster: Cluster, { name, peer, state, healthy, problem, status 
     gitVersion: status?.gitVersion ?? null,
     replicas: count.replicas.get(name) ?? 0,
     staleReplicas: count.stale.get(name)?.replicas ?? 0,
+    moveProblem: state === 'active' || !count.replicas.has(name) ? undefined : moveProblem,
     safeToStop: canCreate && count.health.unavailable === 0 && !count.needed.has(name),
   };
 }

@@ -29,7 +29,8 @@ export class Members {
   }
 
   async setState(name: string, state: NodeState): Promise<void> {
-    await ask(this.db.updateTable('nodes').set({ state }).where('name', '=', name).execute());
+    const update = this.db.updateTable('nodes').set({ state }).where('name', '=', name);
+    await ask(update.where('state', '!=', 'removed').execute());
   }
 
   /** Says that the coordinator at `address` runs. Returns the addresses of all that do. */

@@ -82,5 +82,9 @@ export const ROWS = {
   metrics: ['token'],
   activity: ['cluster'],
   transactions: ['cluster'],
+  addNode: ['cluster', ({ nodes: [{ name, address }] }) => ({ body: { name, address } })],
+  updateNode: ['cluster', () => ({ id: 'node-1', body: { state: 'active' } })],
+  removeNode: ['cluster', () => ({ id: 'unknown', status: 404 })],
+  rebalance: ['cluster', () => ({ body: {} })],
   transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
 };

@@ -1,5 +1,4 @@
-import { isIPv6 } from 'node:net';
-import type { Address } from '../../common/network.js';
+import { type Address, NODE_NAME, parseAddress } from '../../common/network.js';
 
 /** Throws an error that says what was expected; the caller adds where the text came from. */
 export type Parser<T> = (text: string) => T;
@@ -75,13 +74,12 @@ export function matching(pattern: RegExp, expected: string): Parser<string> {
 
 export const path = matching(/^[^\p{Cc}]+$/u, 'a path');
 
-export const name = matching(/^[A-Za-z0-9][\w.-]{0,62}$/, 'a name of up to 63 letters, digits and ._-');
+export const name = matching(NODE_NAME, 'a name of up to 63 letters, digits and ._-');
 
 export function address(text: string): Address {
-  const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text) ?? [];
-  const host = bracketed && isIPv6(bracketed) ? bracketed : plain;
-  if (!host || Number(port) > 65_535) throw new Error('expected HOST:PORT, such as 127.0.0.1:7400 or [::1]:7400');
-  return { host, port: Number(port) };
+  const parsed = parseAddress(text);
+  if (!parsed) throw new Error('expected HOST:PORT, such as 127.0.0.1:7400 or [::1]:7400');
+  return parsed;
 }
 
 export function namedAddress(text: string): { name: string; address: Address } {

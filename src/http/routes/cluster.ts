@@ -5,7 +5,7 @@ import { listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
 import { page, time } from '../schemas.js';
 
-const nodeView = z.object({
+export const nodeView = z.object({
   name: z.string(),
   address: z.string(),
   state: z.enum(['active', 'draining', 'removed']),

@@ -8,6 +8,7 @@ import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
 import { healthRoutes } from './health.js';
 import { monitoringRoutes } from './monitoring.js';
+import { nodeRoutes } from './nodes.js';
 import { protectionRoutes } from './protections.js';
 import { recoveryRoutes } from './recovery.js';
 import { refRoutes } from './refs.js';
@@ -27,6 +28,7 @@ export const TOPICS: Record<string, Route[]> = {
   Backups: backupRoutes,
   Cluster: clusterRoutes,
   Monitoring: monitoringRoutes,
+  Nodes: nodeRoutes,
   Health: healthRoutes,
   Description: descriptionRoutes(() => TOPICS),
 };

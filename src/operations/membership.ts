@@ -1,0 +1,140 @@
+/** Adding, draining and removing nodes. These only change a node's state: the mover does the rest. */
+
+import type { NodeView, RebalanceAnswer } from '../api/cluster.js';
+import { atMost } from '../common/async.js';
+import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
+import { formatAddress } from '../common/network.js';
+import { majorityOf } from '../coordinator/cluster.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Caller } from '../coordinator/idempotency.js';
+import type { NodeLink } from '../coordinator/node-link.js';
+import { survey } from '../coordinator/replica-state.js';
+import type { Peer } from '../rpc/contract.js';
+import type { NodeState } from '../store/members.js';
+import { describeNode } from './cluster-view.js';
+
+const NAMED_IN_REFUSAL = 5;
+
+/** The node must answer. Adding one again at the same address changes nothing. */
+export function addNode(coordinator: Coordinator, peer: Peer, caller: Caller): Promise<NodeView> {
+  const { cluster, store } = coordinator;
+  return change(coordinator, peer.name, caller, async () => {
+    const known = (await store.members.nodes()).find(({ name }) => name === peer.name);
+    if (known?.state === 'removed') throw staysRemoved(peer.name);
+    if (known && formatAddress(known.address) !== formatAddress(peer.address)) {
+      const message = `the node ${peer.name} is at ${formatAddress(known.address)}. To move it, change --node on the coordinators`;
+      throw new ComitiaError('exists', message);
+    }
+    if (known) return;
+    const { connect, timeoutMs } = cluster.linkOptions;
+    const client = connect(peer);
+    const asking = client.call('ping', {});
+    await atMost(timeoutMs, asking);
+    client.close('it does not answer');
+    await asking.catch((error: unknown) => {
+      const message = `the node ${peer.name} at ${formatAddress(peer.address)} cannot be used: ${messageOf(error)}`;
+      throw new ComitiaError(hasReason(error, 'foreign') ? 'conflict' : 'unavailable', message);
+    });
+    await store.members.register(peer);
+  });
+}
+
+/** Begins a drain, or calls it off. */
+export function setNodeState(
+  coordinator: Coordinator,
+  name: string,
+  state: Exclude<NodeState, 'removed'>,
+  caller: Caller,
+): Promise<NodeView> {
+  return change(coordinator, name, caller, async () => {
+    const node = knownNode(coordinator, name);
+    if (node.state === 'removed') throw staysRemoved(name);
+    if (state === 'draining' && node.state !== state) await checkCanLeave(coordinator, node);
+    await coordinator.store.members.setState(name, state);
+  });
+}
+
+/** For a node that is drained, or gone for good. `force` removes one whose replicas cannot all be rebuilt. */
+export function removeNode(coordinator: Coordinator, name: string, force: boolean, caller: Caller): Promise<NodeView> {
+  const { cluster, store } = coordinator;
+  return change(coordinator, name, caller, async () => {
+    const node = knownNode(coordinator, name);
+    if (node.state === 'removed') return;
+    if (cluster.nodes.length === 1) throw new ComitiaError('conflict', `${name} is the last node`);
+    const { healthy, replicas } = await describeNode(coordinator, name);
+    if (healthy && replicas > 0) {
+      throw new ComitiaError('conflict', `${name} is running, and still has replicas: drain it first`, {
+        reason: 'not_drained',
+      });
+    }
+    if (!force) await checkCanLeave(coordinator, node);
+    await store.members.setState(name, 'removed');
+  });
+}
+
+export function rebalance(coordinator: Coordinator, limit: number, caller: Caller): Promise<RebalanceAnswer> {
+  return coordinator.idempotency.once(
+    caller,
+    () => coordinator.mover.rebalance(limit),
+    (answer) => answer,
+  );
+}
+
+function change(coordinator: Coordinator, name: string, caller: Caller, run: () => Promise<void>): Promise<NodeView> {
+  const withFreshMembers = async (): Promise<null> => {
+    await coordinator.readMembers();
+    await run();
+    return null;
+  };
+  return coordinator.idempotency.once(caller, withFreshMembers, async () => {
+    await coordinator.readMembers();
+    const view = await describeNode(coordinator, name);
+    coordinator.logger.info({ node: name, actor: caller.actor }, `node is ${view.state}`);
+    return view;
+  });
+}
+
+function knownNode({ cluster }: Coordinator, name: string): NodeLink {
+  const node = cluster.find(name);
+  if (!node) throw new ComitiaError('not_found', `there is no node ${name}`);
+  return node;
+}
+
+/** Throws unless each of the node's replicas has somewhere to go, and a majority to vote for that. */
+async function checkCanLeave(coordinator: Coordinator, { name }: NodeLink): Promise<void> {
+  const { cluster } = coordinator;
+  await cluster.lookAgain(cluster.nodes.map((node) => node.name));
+  const left = cluster.nodes.filter((node) => node.state === 'active' && node.name !== name).length;
+  const needed = cluster.chosenFactor ?? 1;
+  const noRoom = (what: string): ComitiaError =>
+    new ComitiaError(
+      'conflict',
+      `no room: without ${name} there are ${left} active nodes, and ${what}. Add one first`,
+      {
+        reason: 'no_room',
+      },
+    );
+  if (left < needed) throw noRoom(`a new repository needs ${needed}`);
+  const stuck: string[] = [];
+  for await (const [record, reports] of survey(coordinator)) {
+    if (!record.replicas.includes(name)) continue;
+    if (left < record.copies) throw noRoom(`${record.name} needs ${record.copies}`);
+    const voters = record.replicas.filter((node) => !cluster.node(node).writeProblem);
+    const hasSource = record.replicas.some((node) => {
+      const { condition, generation = 0, precommitted = 0 } = reports(record, node) ?? {};
+      return condition === 'intact' && Math.max(generation, precommitted) >= record.generation;
+    });
+    if (!hasSource || voters.length < majorityOf(record.replicas.length)) stuck.push(record.name);
+  }
+  if (stuck.length === 0) return;
+  const more = stuck.length > NAMED_IN_REFUSAL ? ` and ${stuck.length - NAMED_IN_REFUSAL} more` : '';
+  throw new ComitiaError(
+    'no_quorum',
+    `no majority is left to move the replicas of ${stuck.sort().slice(0, NAMED_IN_REFUSAL).join(', ')}${more}. ` +
+      'Bring their nodes back first: one that starts on an empty folder under its old name is refilled',
+  );
+}
+
+function staysRemoved(name: string): ComitiaError {
+  return new ComitiaError('conflict', `the node ${name} has been removed for good: give the machine another name`);
+}
