@@ -14,12 +14,13 @@ function compare(a: Position, b: Position): number {
 /** As `store.list`, of the repositories in scope. It reads only the ranges of names that the globs can match. */
 export async function listInScope(store: Store, grant: Grant, query: RepositoryQuery): Promise<RepositoryRecord[]> {
   if (grant.repos.includes('**')) return store.list(query);
-  const { prefix, deleted, after = { name: '', id: '' }, limit } = query;
+  const { prefix, search = '', deleted, after = { name: '', id: '' }, limit } = query;
   const found = new Map<string, RepositoryRecord>();
 
   for (const entry of grant.repos.filter(isId)) {
     const record = await store.byId(entry.slice('id:'.length));
     if (!record || record.generation === 0 || (record.deletedAt !== null) !== deleted) continue;
+    if (!record.name.toLowerCase().includes(search.toLowerCase())) continue;
     if (record.name.startsWith(prefix) && compare(record, after) > 0 && covers(grant, record))
       found.set(record.id, record);
   }
@@ -29,7 +30,7 @@ export async function listInScope(store: Store, grant: Grant, query: RepositoryQ
   for (const range of new Set(ranges)) {
     let position: Position | undefined = after;
     for (let count = 0; position && count < limit; ) {
-      const records = await store.list({ prefix: range, deleted, after: position, limit: READ_AT_ONCE });
+      const records = await store.list({ prefix: range, search, deleted, after: position, limit: READ_AT_ONCE });
       for (const record of records.filter((each) => covers(grant, each))) {
         found.set(record.id, record);
         count++;

@@ -116,7 +116,9 @@ export class Client {
     return this.#get(`/transactions/${encodeURIComponent(id)}`, options);
   }
 
-  repositories(query?: { prefix?: string; deleted?: boolean } & ListOptions): Listing<RepositoryList, 'repos'> {
+  repositories(
+    query?: { prefix?: string; search?: string; deleted?: boolean } & ListOptions,
+  ): Listing<RepositoryList, 'repos'> {
     return this.#list('/repos', 'repos', query);
   }
 

@@ -12,6 +12,7 @@ import type { Monitor } from '../monitor/monitor.js';
 import { acceptTunnel } from '../rpc/tunnel.js';
 import { apiRoutes } from './api-routes.js';
 import { tokenOf } from './auth.js';
+import { dashboardRoutes } from './dashboard.js';
 import { sendError, toComitiaError } from './errors.js';
 import { gitRoutes } from './git-routes.js';
 import { observe } from './observe.js';
@@ -83,6 +84,7 @@ export async function startHttp({
   });
 
   app.register(async (scope) => apiRoutes(scope, monitor, publicUrl));
+  app.register(dashboardRoutes);
   app.register(async (scope) => gitRoutes(scope, coordinator));
 
   const tunnels = new Set<Socket>();

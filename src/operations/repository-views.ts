@@ -48,15 +48,17 @@ export async function listRepositories(
   coordinator: Coordinator,
   {
     prefix = '',
+    search,
     deleted = false,
     limit: asked = DEFAULT_LIMIT,
     cursor,
-  }: PageQuery & { prefix?: string; deleted?: boolean },
+  }: PageQuery & { prefix?: string; search?: string; deleted?: boolean },
   grant: Grant,
 ): Promise<RepositoryList> {
   const limit = Math.min(asked, MAX_LIMIT);
   const [name = '', id = ''] = cursor === undefined ? [] : fromCursor(cursor, /^[!-~]+ [0-9a-f]+$/).split(' ');
-  const found = await listInScope(coordinator.store, grant, { prefix, deleted, after: { name, id }, limit: limit + 1 });
+  const query = { prefix, search, deleted, after: { name, id }, limit: limit + 1 };
+  const found = await listInScope(coordinator.store, grant, query);
   const records = found.slice(0, limit);
   const reports = await inventory(coordinator.cluster.nodes, records);
   const repos = await Promise.all(

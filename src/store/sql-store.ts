@@ -85,10 +85,18 @@ export class SqlStore implements Store {
     return this.#byName.get(name);
   }
 
-  async list({ prefix, deleted, after = { name: '', id: '' }, limit }: RepositoryQuery): Promise<RepositoryRecord[]> {
-    if (prefix.includes('\0')) return [];
+  async list({
+    prefix,
+    search = '',
+    deleted,
+    after = { name: '', id: '' },
+    limit,
+  }: RepositoryQuery): Promise<RepositoryRecord[]> {
+    if ((prefix + search).includes('\0')) return [];
+    const pattern = `%${search.toLowerCase().replace(/[!%_]/g, '!$&')}%`;
     return records(
       created(this.#db)
+        .$if(search !== '', (query) => query.where(sql<boolean>`lower(name) like ${pattern} escape '!'`))
         .where('deleted_at', deleted ? 'is not' : 'is', null)
         .where('name', '>=', prefix > after.name ? prefix : after.name)
         // Names are ASCII, so this is past all that have the prefix.

@@ -98,6 +98,8 @@ export type DecisionResult = { kind: 'decided' | 'fenced' | 'name_taken' } | { k
 
 export interface RepositoryQuery {
   prefix: string;
+  /** A part of the name, in any case. */
+  search?: string;
   deleted: boolean;
   after?: { name: string; id: string };
   limit: number;

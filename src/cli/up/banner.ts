@@ -30,6 +30,11 @@ function tokenExpression({ file, lines }: Secret): string {
   return lines.length > 1 ? `$(echo "$${ADMIN_TOKEN}" | head -n 1)` : `$${ADMIN_TOKEN}`;
 }
 
+function showToken(token: Secret): string {
+  const expression = tokenExpression(token);
+  return /^\$\((.*)\)$/s.exec(expression)?.[1] ?? `echo "${expression}"`;
+}
+
 export function banner(cluster: LocalCluster, nodes: number, adminToken: Secret, found: boolean): string {
   const { url, grpcAddress, sshAddress, dir } = cluster;
   const comitia = invocation();
@@ -37,6 +42,7 @@ export function banner(cluster: LocalCluster, nodes: number, adminToken: Secret,
   const remote = `${url.replace('://', () => `://x:${tokenExpression(adminToken)}@`)}/demo.git`;
   return `Comitia is ready at ${url}, with ${counted(nodes, 'node')}.
 It serves Gitaly's gRPC protocol at ${grpcAddress}, and Git over SSH at ssh://${sshAddress}.
+Its dashboard is at ${url}/ and takes the token from: ${showToken(adminToken)}
 Its data, secrets and logs are in ${typed(dir)}. Ctrl-C stops it.
 
 In another terminal, in this folder, push a Git repository and look at its replicas:

@@ -43,7 +43,12 @@ export const repositoryRoutes = [
     path: '/repos',
     summary: 'List the repositories that the token may read',
     access: 'token',
-    query: z.strictObject({ ...page, prefix: text.optional(), deleted: z.stringbool().optional() }),
+    query: z.strictObject({
+      ...page,
+      prefix: text.optional(),
+      search: text.max(255).optional(),
+      deleted: z.stringbool().optional(),
+    }),
     answer: z.object({ repos: z.array(repositoryView), next }),
     async handle(context) {
       const list = await listRepositories(context.coordinator, context.query, context.caller.grant);

@@ -1,0 +1,50 @@
+/** Builds and updates the page. A string only ever becomes a text node or an attribute's value, never markup. */
+
+export type Child = Node | string | number | false | null | undefined | Child[];
+type Attributes = Record<string, string | number | false | undefined>;
+
+const SVG_TAGS = new Set(['svg', 'g', 'path', 'rect', 'line', 'title']);
+
+/** `selector` is a tag and its classes, as in `td.number`. */
+export function h(selector: string, attributes: Attributes = {}, ...children: Child[]): Element {
+  const [tag = '', ...classes] = selector.split('.');
+  const element = SVG_TAGS.has(tag)
+    ? document.createElementNS('http://www.w3.org/2000/svg', tag)
+    : document.createElement(tag);
+  if (classes.length > 0) element.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== undefined && value !== false) element.setAttribute(name, String(value));
+  }
+  element.append(...nodesOf(children));
+  return element;
+}
+
+function nodesOf(child: Child): Node[] {
+  if (Array.isArray(child)) return child.flatMap(nodesOf);
+  if (child === undefined || child === null || child === false) return [];
+  return [child instanceof Node ? child : document.createTextNode(String(child))];
+}
+
+/** Changes only what differs, so that focus, a selection and typed text outlast each refresh. */
+export function update(parent: Element, children: Child): void {
+  const wanted = nodesOf(children);
+  for (const [index, next] of wanted.entries()) {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(next);
+    else if (old.nodeName !== next.nodeName || keyOf(old) !== keyOf(next)) old.replaceWith(next);
+    else if (old instanceof Element && next instanceof Element) updateElement(old, next);
+    else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
+  }
+  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+}
+
+/** An element with another `data-key` is another element. */
+function keyOf(node: Node): string | null {
+  return node instanceof Element ? node.getAttribute('data-key') : null;
+}
+
+function updateElement(old: Element, next: Element): void {
+  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  update(old, [...next.childNodes]);
+}

@@ -1,0 +1,45 @@
+import type { RefField } from '../src/api/types.js';
+
+export function number(value: number): string {
+  return value.toLocaleString('en', { maximumFractionDigits: value < 10 ? 1 : 0 });
+}
+
+export function counted(count: number, one: string, many = `${one}s`): string {
+  return `${number(count)} ${count === 1 ? one : many}`;
+}
+
+export function duration(ms: number): string {
+  return ms < 1000 ? `${number(ms)} ms` : `${number(ms / 1000)} s`;
+}
+
+export function size(bytes: number): string {
+  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${number(bytes / 1024 ** power)} ${units[power]}`;
+}
+
+/** With the date, unless that is today. */
+export function clock(time: string | number): string {
+  const date = new Date(time);
+  const day = date.toDateString() === new Date().toDateString() ? '' : `${date.toLocaleDateString()} `;
+  return day + date.toLocaleTimeString('en', { hourCycle: 'h23' });
+}
+
+/** Shows the characters that would be invisible, or would reorder the text around them. */
+export function visible(text: string): string {
+  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => `\\u${hex(character, 4)}`);
+}
+
+export function refName(field: RefField): string {
+  return 'ref' in field ? field.ref : atob(field.refBase64).replace(/[^ -~]/g, (byte) => `\\x${hex(byte, 2)}`);
+}
+
+function hex(character: string, digits: number): string {
+  return character.charCodeAt(0).toString(16).padStart(digits, '0');
+}
+
+/** The first of 1, 2, 4, 6, 8, 10, 20 and so on that is at least `value`. Its half is round too. */
+export function roundUp(value: number): number {
+  const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+  return unit * ([1, 2, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
+}

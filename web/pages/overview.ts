@@ -1,0 +1,63 @@
+import type { ActivityView, RepositoryList, TransactionList, TransactionView } from '../../src/api/types.js';
+import { get, getCluster } from '../api.js';
+import { type Child, h } from '../dom.js';
+import { counted, number } from '../format.js';
+import { activityCharts } from '../parts/charts.js';
+import { card, link, type Place } from '../parts/common.js';
+import { nodeCard, verdict } from '../parts/nodes.js';
+import { repositoryRows, repositoryTable } from '../parts/repositories.js';
+import { phaseLegend, timeline, transactionTable, voteTable } from '../parts/transactions.js';
+import { repositoriesPage } from './repositories.js';
+
+const ROWS = 5;
+const VOTE_ROWS = 4;
+
+export async function overviewPage(place: Place): Promise<Child> {
+  const cluster = await getCluster();
+  if (!cluster) return repositoriesPage(place);
+  const [activity, repos, { transactions }] = await Promise.all([
+    get<ActivityView>('/activity'),
+    get<RepositoryList>('/repos', { limit: ROWS }),
+    get<TransactionList>('/transactions', { limit: ROWS }),
+  ]);
+  const [tone, headline] = verdict(cluster);
+  const { nodes, coordinators, replicationFactor, quorum, repairs } = cluster;
+  const summary = [
+    counted(nodes.length, 'node'),
+    counted(coordinators.length, 'coordinator'),
+    counted(cluster.repositories, 'repository', 'repositories'),
+    `${counted(replicationFactor, 'replica')} by default`,
+    quorum === 'all' ? 'writes need all of them' : 'writes need a majority',
+    repairs.running > 0 && `${counted(repairs.running, 'repair')} running`,
+  ];
+  const rows = repositoryRows(repos, cluster.troubled).slice(0, ROWS);
+  return [
+    h('div.heading', {}, h(`h1.verdict.${tone}`, {}, headline), h('p.muted', {}, summary.filter(Boolean).join(' · '))),
+    h('div.nodes', {}, nodes.map(nodeCard)),
+    h('div.pair', {}, activityCharts(activity)),
+    await latest(transactions.find(({ finished }) => finished) ?? transactions[0]),
+    h(
+      'div.pair',
+      {},
+      card(
+        'Repositories',
+        link('repos', {}, `Search all ${number(cluster.repositories)}`),
+        repositoryTable(rows, 'There is no repository yet. Push one.'),
+      ),
+      card('Recent transactions', link('transactions', {}, 'Show more'), transactionTable(transactions, false)),
+    ),
+  ];
+}
+
+async function latest(listed: TransactionView | undefined): Promise<Child> {
+  if (!listed) return undefined;
+  // On a busy cluster it may have been forgotten already.
+  const view = await get<TransactionView>(`/transactions/${listed.id}`).catch(() => listed);
+  const aside = link(`transactions/${view.id}`, {}, `${view.repo}, ${counted(view.writeCount, 'write')}`);
+  return h(
+    'div.pair.latest',
+    {},
+    card('Latest transaction', phaseLegend(view), timeline(view)),
+    card('Its votes', aside, voteTable(view, VOTE_ROWS)),
+  );
+}

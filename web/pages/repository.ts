@@ -1,0 +1,137 @@
+import type { LogEntryView, LogPage, RefList, RepositoryView, TransactionList } from '../../src/api/types.js';
+import { get, getCluster, hasCode } from '../api.js';
+import { type Child, h } from '../dom.js';
+import { clock, counted, number, refName, visible } from '../format.js';
+import { card, code, digest, facts, link, type Place, pager, pill, searchBox, table } from '../parts/common.js';
+import { REPLICA_TONES, troublePill } from '../parts/repositories.js';
+import { transactionTable } from '../parts/transactions.js';
+
+const REFS = 15;
+const GENERATIONS = 15;
+const ENTRIES = 100;
+const UPDATES = 3;
+
+/** Refs and log can be large, so they are read again only when the repository or the view has changed. */
+let kept: { key: string; refs: RefList; log: LogEntryView[] } | undefined;
+
+export async function repositoryPage(place: Place): Promise<Child> {
+  const { prefix = '', cursor, before } = place.query;
+  const path = `/repos/id:${encodeURIComponent(place.id)}`;
+  const [repo, cluster] = await Promise.all([get<RepositoryView>(path), getCluster()]);
+  const recent = cluster && (await get<TransactionList>('/transactions', { repoId: repo.id, limit: 10 }));
+  const key = JSON.stringify([path, repo.generation, place.query]);
+  if (kept?.key !== key) {
+    const wanted = { prefix: prefix.trim(), cursor, limit: REFS };
+    const [refs, log] = await Promise.all([
+      repo.deletedAt ? { generation: repo.generation, refs: [] } : get<RefList>(`${path}/refs`, wanted),
+      readLog(path, Number(before) > 0 ? Number(before) - 1 : repo.generation),
+    ]);
+    kept = { key, refs, log };
+  }
+  const { refs, log } = kept;
+  const troubled = cluster?.troubled.find(({ id }) => id === repo.id);
+  const oldest = log.at(-1)?.generation ?? 1;
+  return [
+    h(
+      'div.heading',
+      {},
+      h('h1', {}, repo.name, repo.deletedAt ? pill('bad', 'deleted') : troubled && troublePill(troubled.trouble)),
+      h('p.muted', {}, troubled?.why),
+    ),
+    card(
+      'Replicas',
+      repo.url && [h('code.url', {}, repo.url), h('button', { type: 'button', name: 'copy' }, 'Copy')],
+      facts({
+        'Default branch': code(repo.defaultBranch),
+        Generation: number(repo.generation),
+        Checksum: digest(repo.checksum),
+        'Object format': repo.objectFormat,
+        Created: clock(repo.createdAt),
+        ID: code(repo.id),
+      }),
+      replicaTable(repo),
+    ),
+    h(
+      'div.pair.uneven',
+      {},
+      card(
+        'Refs',
+        searchBox('prefix', 'Prefix, as refs/tags/', place),
+        table(
+          ['Name', 'Object'],
+          refs.refs.map((ref) => [code(refName(ref)), digest(ref.oid)]),
+          'There is no such ref.',
+        ),
+        pager(place, 'cursor', refs.next, ['First page', 'Next page']),
+      ),
+      card(
+        'Log',
+        undefined,
+        logTable(log),
+        pager(place, 'before', oldest > 1 ? oldest : undefined, ['Newest', 'Older']),
+      ),
+    ),
+    recent &&
+      card(
+        'Recent transactions',
+        link('transactions', { repoId: repo.id }, 'Show more'),
+        transactionTable(recent.transactions, true),
+      ),
+  ];
+}
+
+/** The entries up to a generation, the newest first. The API reads forward, so a crowded span is narrowed. */
+async function readLog(path: string, last: number, after = Math.max(0, last - GENERATIONS)): Promise<LogEntryView[]> {
+  if (after >= last) return [];
+  try {
+    const { entries, next } = await get<LogPage>(`${path}/log`, { after, limit: ENTRIES });
+    const reached = entries.at(-1)?.generation ?? last;
+    if (next && reached < last) return await readLog(path, last, Math.max(reached, last - (reached - after)));
+    return entries.filter(({ generation }) => generation <= last).reverse();
+  } catch (error) {
+    if (hasCode(error, 'log_gap') && error.body.oldest) return readLog(path, last, error.body.oldest - 1);
+    throw error;
+  }
+}
+
+function replicaTable({ replicas }: RepositoryView): Element {
+  const rows = replicas.map(({ node, state, generation, checksum, path }) => [
+    node,
+    pill(REPLICA_TONES[state], state),
+    generation === null ? '–' : number(generation),
+    digest(checksum),
+    h('code.muted', {}, path),
+  ]);
+  return table(['Node', 'State', '>Generation', 'Checksum', "Path in the node's folder"], rows, 'It has no replica.');
+}
+
+function logTable(log: LogEntryView[]): Element {
+  const rows = log.map((entry) => [
+    number(entry.generation),
+    clock(entry.time),
+    [`${entry.type} by `, h('bdi', {}, visible(entry.actor.name))],
+    changesOf(entry).map((change) => h('div', {}, change)),
+  ]);
+  return table(['>Gen.', 'Time', 'Write', 'Changes'], rows, 'These entries have expired.');
+}
+
+function changesOf({ updates, name, defaultBranch, protections, replicas }: LogEntryView): Child[] {
+  const isZero = (oid: string): boolean => /^0+$/.test(oid);
+  const moves = updates.slice(0, UPDATES).map((update): Child => {
+    const [old, now] = [digest(update.old, 7), digest(update.new, 7)];
+    const move = isZero(update.new)
+      ? ['deleted, was ', old]
+      : isZero(update.old)
+        ? ['new at ', now]
+        : [old, ' → ', now];
+    return [code(refName(update)), ' ', h('span.muted.whole', {}, move)];
+  });
+  return [
+    ...moves,
+    updates.length > UPDATES && `and ${number(updates.length - UPDATES)} more`,
+    name !== undefined && ['named ', code(name)],
+    defaultBranch !== undefined && ['default branch ', code(defaultBranch)],
+    protections && counted(protections.length, 'protection'),
+    replicas && `replicas on ${replicas.join(', ')}`,
+  ].filter(Boolean);
+}

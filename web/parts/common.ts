@@ -1,0 +1,89 @@
+import { type Query, searchOf } from '../api.js';
+import { type Child, h } from '../dom.js';
+import { visible } from '../format.js';
+
+export type Tone = 'good' | 'warn' | 'bad' | 'plain';
+
+/** What the address holds after `#/`. */
+export interface Place {
+  path: string;
+  id: string;
+  query: Record<string, string | undefined>;
+}
+
+export function link(path: string, query: Query, ...children: Child[]): Element {
+  return h('a', { href: `#/${path}${searchOf(query)}` }, children);
+}
+
+export function pill(tone: Tone, text: string, title?: string): Element {
+  return h(`span.pill.${tone}`, { title }, text);
+}
+
+/** Text that a user chose. */
+export function code(text: string): Element {
+  return h('code', {}, visible(text));
+}
+
+export function digest(value: string | null, length = 10): Child {
+  return value ? h('code.muted', { title: value }, value.slice(0, length)) : '–';
+}
+
+export function card(title: string, aside: Child, ...body: Child[]): Element {
+  return h(
+    'section.card',
+    { 'aria-label': title },
+    h('header', {}, h('h2', {}, title), h('div.aside', {}, aside)),
+    body,
+  );
+}
+
+/** A heading that starts with `>` is that of a column of numbers. */
+export function table(headings: string[], rows: Child[][], empty: string): Element {
+  if (rows.length === 0) return h('p.empty', {}, empty);
+  const kind = (column: number): string => (headings[column]?.startsWith('>') ? '.number' : '');
+  const head = headings.map((heading, column) => h(`th${kind(column)}`, {}, heading.replace(/^>/, '')));
+  const body = rows.map((row) =>
+    h(
+      'tr',
+      {},
+      row.map((cell, column) => h(`td${kind(column)}`, {}, cell)),
+    ),
+  );
+  return h('div.scrolls', {}, h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, body)));
+}
+
+export function facts(entries: Record<string, Child>): Element {
+  return h(
+    'dl.facts',
+    {},
+    Object.entries(entries).map(([term, value]) => h('div', {}, h('dt', {}, term), h('dd', {}, value))),
+  );
+}
+
+/** What is typed into it becomes the parameter `name` of the address. */
+export function searchBox(name: string, label: string, { query }: Place): Element {
+  return h('input', {
+    type: 'search',
+    name,
+    value: query[name],
+    placeholder: label,
+    'aria-label': label,
+    spellcheck: 'false',
+    autocomplete: 'off',
+  });
+}
+
+export function pager(
+  { path, query }: Place,
+  name: string,
+  next: string | number | undefined,
+  words: [first: string, next: string],
+): Child {
+  if (next === undefined && query[name] === undefined) return undefined;
+  return h(
+    'footer',
+    {},
+    query[name] !== undefined && link(path, { ...query, [name]: undefined }, words[0]),
+    next !== undefined && link(path, { ...query, [name]: next }, words[1]),
+  );
+}

@@ -1,0 +1,54 @@
+import type { ClusterView, NodeView } from '../../src/api/types.js';
+import { h } from '../dom.js';
+import { counted, size } from '../format.js';
+import { pill, type Tone } from './common.js';
+
+function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
+  if (node.state === 'removed') return ['plain', 'removed', 'Its replicas are being rebuilt elsewhere'];
+  if (!node.healthy) return ['bad', 'down', node.problem];
+  if (node.writeProblem) return ['bad', 'read-only', node.writeProblem];
+  if (node.staleReplicas > 0) return ['warn', 'catching up', `${counted(node.staleReplicas, 'replica')} to repair`];
+  return node.state === 'draining' ? ['warn', 'draining', node.moveProblem] : ['good', 'up', node.moveProblem];
+}
+
+export function nodeCard(node: NodeView): Element {
+  const { name, address, zone, disk, version, gitVersion, replicas, safeToStop } = node;
+  const [tone, word, why] = conditionOf(node);
+  const used = disk?.totalBytes ? 1 - disk.freeBytes / disk.totalBytes : 0;
+  const fill = used > 0.95 ? 'bad' : used > 0.9 ? 'warn' : 'plain';
+  return h(
+    `section.card.node.${tone}`,
+    { 'aria-label': name },
+    h('header', {}, h('h2', {}, name), pill(tone, word)),
+    h(
+      'p.muted',
+      { title: version ? `Comitia ${version}, Git ${gitVersion}` : undefined },
+      [address, zone, version && `v${version}`].filter(Boolean).join(' · '),
+    ),
+    h(
+      `svg.gauge.${fill}`,
+      { role: 'img', 'aria-label': `${Math.round(used * 100)}% of the disk is used` },
+      h('rect', { width: `${used * 100}%`, height: '100%' }),
+    ),
+    h(
+      'p.spread',
+      {},
+      h('span', {}, counted(replicas, 'replica')),
+      h('span', {}, disk ? `${size(disk.freeBytes)} free of ${size(disk.totalBytes)}` : 'disk unknown'),
+    ),
+    h(why ? 'p.why' : 'p.muted', {}, why ?? (safeToStop ? 'Safe to stop' : 'Not safe to stop')),
+  );
+}
+
+/** The worst thing that can be said of the cluster. */
+export function verdict({ health, nodes }: ClusterView): [Tone, string] {
+  const repositories = (count: number): string => counted(count, 'repository is', 'repositories are');
+  const down = nodes.filter((node) => node.state !== 'removed' && !node.healthy).length;
+  const readOnly = nodes.filter((node) => node.writeProblem).length;
+  if (health.unavailable > 0) return ['bad', `${repositories(health.unavailable)} unavailable`];
+  if (health.damaged > 0) return ['bad', `${repositories(health.damaged)} damaged`];
+  if (down > 0) return ['warn', `${counted(down, 'node is', 'nodes are')} down`];
+  if (readOnly > 0) return ['warn', `${counted(readOnly, 'node')} cannot write`];
+  if (health.underReplicated > 0) return ['warn', `${repositories(health.underReplicated)} under-replicated`];
+  return ['good', 'Every replica is current'];
+}

@@ -1,0 +1,126 @@
+import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../../src/api/types.js';
+import { type Child, h } from '../dom.js';
+import { clock, counted, duration, number, visible } from '../format.js';
+import { code, link, pill, type Tone, table } from './common.js';
+
+const PHASES: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
+const OUTCOME_TONES: Record<TransactionView['outcome'], Tone> = {
+  running: 'plain',
+  committed: 'good',
+  unchanged: 'plain',
+  aborted: 'bad',
+  unknown: 'bad',
+};
+const SETBACKS = new Set(['withdrawn', 'outvoted', 'no quorum', 'aborted', 'skipped']);
+
+interface Span {
+  startMs: number;
+  ms: number;
+}
+
+export function outcomePill({ outcome }: TransactionView): Element {
+  return pill(OUTCOME_TONES[outcome], outcome);
+}
+
+function endOf(spans: Span[]): number {
+  return Math.max(0, ...spans.map(({ startMs, ms }) => startMs + ms));
+}
+
+/** Until the client had its answer. A slow replica may go on for longer. */
+export function answeredAfter({ phases }: TransactionView): string {
+  return phases.length > 0 ? duration(endOf(phases)) : '–';
+}
+
+function bar(kind: string, { startMs, ms }: Span, totalMs: number, tip: string): Element {
+  const percent = (part: number): string => `${((part / Math.max(totalMs, 0.01)) * 100).toFixed(2)}%`;
+  const box = { x: percent(startMs), width: percent(Math.max(ms, totalMs / 150)), height: '100%', rx: 3 };
+  return h(`rect.${kind}`, box, h('title', {}, tip));
+}
+
+function phaseBars(phases: PhaseView[], totalMs: number): Element[] {
+  return phases.map((view) => bar(view.phase, view, totalMs, `${view.phase}: ${duration(view.ms)}`));
+}
+
+export function phaseLegend({ phases }: TransactionView): Child {
+  return PHASES.map((name) => {
+    const view = phases.find(({ phase }) => phase === name);
+    return view && h(`span.key.${name}`, {}, `${name} `, h('b', {}, duration(view.ms)));
+  });
+}
+
+/** A row for each node's three phases, under one for the quorum's, which has the store's decision too. */
+export function timeline({ phases, voters }: TransactionView): Element {
+  if (phases.length === 0) return h('p.empty', {}, 'No phase has run.');
+  const totalMs = endOf(phases.flatMap((phase) => [phase, ...phase.nodes]));
+  const row = (name: string, bars: Element[], result: Child): Element =>
+    h(
+      'div.lane',
+      { 'data-key': name },
+      h('span', {}, name),
+      h('svg', { role: 'img', 'aria-label': `Phases of ${name}` }, bars),
+      result,
+    );
+  const rows = voters.map((name) => {
+    const steps = phases.flatMap(({ phase, nodes }) =>
+      nodes.filter(({ node }) => node === name).map((step) => ({ phase, ...step })),
+    );
+    const bars = steps.map(({ phase, result, ...span }) =>
+      bar(SETBACKS.has(result) ? 'bad' : phase, span, totalMs, `${phase}: ${result} in ${duration(span.ms)}`),
+    );
+    const { result = 'waiting', detail } = steps.at(-1) ?? {};
+    if (!SETBACKS.has(result)) return row(name, bars, h('span.muted', {}, result));
+    const why = result === 'withdrawn' && detail && h('p.why.bad', {}, visible(detail));
+    return [row(name, bars, h('span.why.bad', {}, result)), why];
+  });
+  const ticks = [0, 0.5, 1].map((share) => h('span', {}, duration(share * totalMs)));
+  return h('div.timeline', {}, row('quorum', phaseBars(phases, totalMs), h('span')), rows, h('div.times', {}, ticks));
+}
+
+export function voteTable(
+  { voters, subtransactions, subtransactionCount }: TransactionView,
+  most = subtransactions.length,
+): Child {
+  const cell = ({ votes }: SubtransactionRow, voter: string): Child => {
+    const vote = votes.find(({ node }) => node === voter);
+    if (!vote) return h('span.muted', { title: 'no vote' }, '–');
+    const [tone, mark] = ({ committed: ['good', '✓'], aborted: ['bad', '✕'], waiting: ['plain', '…'] } as const)[
+      vote.result
+    ];
+    return h(`code.ballot.${tone}`, { title: `${vote.result}: ${vote.value}` }, `${mark} ${vote.value.slice(0, 6)}`);
+  };
+  const rows = subtransactions
+    .slice(0, most)
+    .map((row) => [
+      row.index + 1,
+      [code(row.summary), row.state !== 'decided' && [' ', pill(row.state === 'open' ? 'plain' : 'bad', row.state)]],
+      ...voters.map((voter) => cell(row, voter)),
+    ]);
+  const more = subtransactionCount - rows.length;
+  return [
+    table(['>#', 'Subtransaction', ...voters], rows, 'No vote has been cast.'),
+    more > 0 && h('footer.muted', {}, `and ${number(more)} more`),
+  ];
+}
+
+/** `isWide` adds who asked for what. */
+export function transactionTable(transactions: TransactionView[], isWide: boolean): Element {
+  const longestMs = Math.max(0, ...transactions.map(({ phases }) => endOf(phases)));
+  const rows = transactions.map((view) => {
+    const { id, repo, repoId, startedAt, phases, writes, writeCount, subtransactions } = view;
+    const [first] = writes;
+    const what =
+      writeCount > 1
+        ? counted(writeCount, 'write')
+        : first && [`${first.type} by `, h('bdi', {}, visible(first.actor.name))];
+    return [
+      link(`transactions/${id}`, {}, clock(startedAt)),
+      h('div.clipped', {}, h('a.quiet', { href: `#/repos/${repoId}` }, repo)),
+      ...(isWide ? [what, h('div.clipped.wide', {}, code(subtransactions[0]?.summary ?? ''))] : []),
+      outcomePill(view),
+      h('svg.phases', { 'aria-hidden': 'true' }, phaseBars(phases, longestMs)),
+      answeredAfter(view),
+    ];
+  });
+  const headings = ['Began', 'Repository', ...(isWide ? ['Writes', 'First change'] : []), 'Outcome', 'Phases', '>Took'];
+  return table(headings, rows, 'No transaction has run since the coordinators started.');
+}
