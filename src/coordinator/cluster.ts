@@ -62,8 +62,7 @@ export class Cluster {
       const node = this.node(name);
       const hasMoved = node.isMember && formatAddress(address) !== formatAddress(node.peer.address);
       node.peer = { name, address };
-      // Two reads of the store may be answered out of order.
-      if (node.state !== 'removed') node.state = state;
+      node.state = state;
       if (hasMoved || !node.isMember) {
         const why = node.isMember ? 'its address has changed' : 'it has been removed';
         node.disconnect(new ComitiaError('unavailable', why, { reason: 'unreachable' }));

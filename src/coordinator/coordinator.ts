@@ -80,6 +80,7 @@ export class Coordinator {
   observer?: Observer;
   draining = false;
   #storeIsAway = false;
+  readonly #memberReads = { begun: 0, taken: 0 };
 
   constructor(
     readonly options: CoordinatorOptions,
@@ -123,6 +124,7 @@ export class Coordinator {
   }
 
   async readMembers(): Promise<void> {
+    const read = ++this.#memberReads.begun;
     const records = await this.store.members.nodes().catch((error: unknown) => {
       if (!this.#storeIsAway) this.logger.error(messageOf(error));
       this.#storeIsAway = true;
@@ -133,6 +135,9 @@ export class Coordinator {
     // A store that has gone back in time may have forgotten some.
     const forgotten = this.cluster.nodes.filter((node) => !records.some(({ name }) => name === node.name));
     for (const { peer } of forgotten) await this.store.members.register(peer);
+    // Two reads of the store may be answered out of order.
+    if (read < this.#memberReads.taken) return;
+    this.#memberReads.taken = read;
     const given = new Map(this.options.nodes.map((node) => [node.name, node]));
     this.cluster.update(records.map((record) => ({ ...record, ...given.get(record.name) })));
   }

@@ -97,7 +97,9 @@ async function loggedObjects(store: Store, repo: string, generation: number): Pr
   const oids = new Set<string>();
   for (let after = generation; oids.size <= MAX_KEPT_OBJECTS; ) {
     const entries = await store.log(repo, after, 200);
-    for (const update of entries.flatMap((entry) => entry.updates)) if (!isZeroOid(update.new)) oids.add(update.new);
+    // The entry that set an old value may have been pruned.
+    const values = entries.flatMap((entry) => entry.updates).flatMap((update) => [update.old, update.new]);
+    for (const oid of values) if (!isZeroOid(oid)) oids.add(oid);
     if (entries.length < 200) return [...oids];
     after = entries.at(-1)?.generation ?? after;
   }

@@ -15,17 +15,23 @@ import { describeNode } from './cluster-view.js';
 
 const NAMED_IN_REFUSAL = 5;
 
-/** The node must answer. Adding one again at the same address changes nothing. */
+/**
+ * The node must answer. Adding one again at the same address changes nothing. A removed node is taken back, to be
+ * drained, only while it is assigned replicas: their repositories may have no majority without it.
+ */
 export function addNode(coordinator: Coordinator, peer: Peer, caller: Caller): Promise<NodeView> {
   const { cluster, store } = coordinator;
   return change(coordinator, peer.name, caller, async () => {
     const known = (await store.members.nodes()).find(({ name }) => name === peer.name);
-    if (known?.state === 'removed') throw staysRemoved(peer.name);
-    if (known && formatAddress(known.address) !== formatAddress(peer.address)) {
-      const message = `the node ${peer.name} is at ${formatAddress(known.address)}. To move it, change --node on the coordinators`;
+    const wasRemoved = known?.state === 'removed';
+    if (wasRemoved && (await describeNode(coordinator, peer.name)).replicas === 0) throw staysRemoved(peer.name);
+    // An address from --node goes before the store's.
+    const fixed = wasRemoved ? coordinator.options.nodes.find(({ name }) => name === peer.name) : known;
+    if (fixed && formatAddress(fixed.address) !== formatAddress(peer.address)) {
+      const message = `the node ${peer.name} is at ${formatAddress(fixed.address)}. To move it, change --node on the coordinators`;
       throw new ComitiaError('exists', message);
     }
-    if (known) return;
+    if (known && !wasRemoved) return;
     const { connect, timeoutMs } = cluster.linkOptions;
     const client = connect(peer);
     const asking = client.call('ping', {});
@@ -35,7 +41,7 @@ export function addNode(coordinator: Coordinator, peer: Peer, caller: Caller): P
       const message = `the node ${peer.name} at ${formatAddress(peer.address)} cannot be used: ${messageOf(error)}`;
       throw new ComitiaError(hasReason(error, 'foreign') ? 'conflict' : 'unavailable', message);
     });
-    await store.members.register(peer);
+    await (wasRemoved ? store.members.recall(peer) : store.members.register(peer));
   });
 }
 

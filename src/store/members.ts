@@ -33,6 +33,12 @@ export class Members {
     await ask(update.where('state', '!=', 'removed').execute());
   }
 
+  /** The only way back for a removed node: it is then draining. */
+  async recall({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
+    const update = this.db.updateTable('nodes').set({ state: 'draining', ...address });
+    await ask(update.where('name', '=', name).where('state', '=', 'removed').execute());
+  }
+
   /** Says that the coordinator at `address` runs. Returns the addresses of all that do. */
   async heartbeat(address: string): Promise<string[]> {
     const seen = Date.now();

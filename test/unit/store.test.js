@@ -109,12 +109,14 @@ describe.each([
     expect([await store.log('1', 0, 2), (await store.byId('1')).logFloor]).toEqual([[], 2]);
   });
 
-  test('a removed node stays removed when it is registered again', async () => {
+  test('a removed node stays removed when it is registered again, until it is recalled', async () => {
     const { members } = await open(newLocation());
     await members.register({ name: 'n', address: { host: 'h', port: 1 } });
     await members.setState('n', 'removed');
     await members.register({ name: 'n', address: { host: 'h', port: 2 } });
     expect(await members.nodes()).toEqual([{ name: 'n', address: { host: 'h', port: 2 }, state: 'removed' }]);
+    await members.recall({ name: 'n', address: { host: 'h', port: 3 } });
+    expect(await members.nodes()).toEqual([{ name: 'n', address: { host: 'h', port: 3 }, state: 'draining' }]);
   });
 
   test('migrations run once each, in order, and not at all if one fails', async () => {

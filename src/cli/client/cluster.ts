@@ -90,9 +90,10 @@ export function addClusterCommands(program: Command): void {
     .argument('<node>', 'NAME=HOST:PORT', (text) => parseGiven(namedAddress, text, 'the node'))
     .action(async ({ name, address }: ReturnType<typeof namedAddress>, flags: WriteFlags) => {
       const client = await connect(flags);
-      show(flags, await client.addNode({ name, address: formatAddress(address) }, flags), () =>
-        printLine(`Added ${name}. To move existing replicas to it, run comitia cluster rebalance.`),
-      );
+      show(flags, await client.addNode({ name, address: formatAddress(address) }, flags), ({ state }) => {
+        if (state === 'draining') printLine(`${name} is a member, and is draining.`);
+        else printLine(`Added ${name}. To move existing replicas to it, run comitia cluster rebalance.`);
+      });
     });
 
   writeCommand(group, 'drain-node', "move a node's replicas to other nodes, and give it no new ones")
