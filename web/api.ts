@@ -17,6 +17,8 @@ export function hasCode(error: unknown, code: string): error is ApiError {
 
 /** The token stays in this tab, and is never a cookie, so no other site can make a request with it. */
 export const session = {
+  /** Counts sign-ins. What a page keeps under one is not shown under the next. */
+  serial: 0,
   get token(): string | null {
     return sessionStorage.getItem(TOKEN_KEY);
   },
@@ -26,6 +28,7 @@ export const session = {
   begin(pasted: string): void {
     sessionStorage.setItem(TOKEN_KEY, pasted.trim().replace(/^(["'])(.*)\1$/, '$2'));
     session.isClusterAdmin = true;
+    session.serial++;
   },
   end(): void {
     sessionStorage.removeItem(TOKEN_KEY);

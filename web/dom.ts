@@ -3,7 +3,7 @@
 export type Child = Node | string | number | false | null | undefined | Child[];
 type Attributes = Record<string, string | number | false | undefined>;
 
-const SVG_TAGS = new Set(['svg', 'g', 'path', 'rect', 'line', 'title']);
+const SVG_TAGS = new Set(['svg', 'g', 'path', 'rect', 'line', 'text', 'title']);
 
 /** `selector` is a tag and its classes, as in `td.number`. */
 export function h(selector: string, attributes: Attributes = {}, ...children: Child[]): Element {
@@ -43,7 +43,13 @@ function keyOf(node: Node): string | null {
   return node instanceof Element ? node.getAttribute('data-key') : null;
 }
 
+/** Nobody can click on a row that is replaced every second. On a touch screen, `:hover` never ends. */
+function isHeld(element: Element): boolean {
+  return element.matches('.holds:has(:focus-visible), .holds:hover') && matchMedia('(hover: hover)').matches;
+}
+
 function updateElement(old: Element, next: Element): void {
+  if (isHeld(old)) return;
   for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   update(old, [...next.childNodes]);

@@ -38,8 +38,8 @@ function hex(character: string, digits: number): string {
   return character.charCodeAt(0).toString(16).padStart(digits, '0');
 }
 
-/** The first of 1, 2, 4, 6, 8, 10, 20 and so on that is at least `value`. Its half is round too. */
+/** The first of 1, 1.2, 1.6, 2, 3 and so on that is at least `value`. Its half needs one decimal at most. */
 export function roundUp(value: number): number {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
-  return unit * ([1, 2, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
+  return unit * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
 }

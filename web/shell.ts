@@ -17,7 +17,7 @@ export function signIn(problem: string | undefined): Element {
     {},
     h('h1.brand', {}, brand()),
     h('label', { for: 'token' }, 'Token'),
-    h('input', { id: 'token', name: 'token', type: 'password', required: '', autofocus: '', autocomplete: 'off' }),
+    h('input', { id: 'token', name: 'token', type: 'password', required: '', autocomplete: 'off' }),
     h('p.why.bad', { role: 'alert' }, problem && `Not signed in: ${problem}.`),
     h('button.primary', { type: 'submit' }, 'Sign in'),
     h(
@@ -32,7 +32,11 @@ export function signIn(problem: string | undefined): Element {
 export function shell({ path }: Place, page: Child, problem: string | undefined, isPaused: boolean): Child {
   const [section] = path.split('/');
   const tabs = Object.entries(session.isClusterAdmin ? TABS : { repos: TABS.repos }).map(([target, name]) =>
-    h('a.tab', { href: `#/${target}`, 'aria-current': target === section && 'page' }, name),
+    h(
+      'a.tab',
+      { href: `#/${target}`, 'aria-current': (target === section || !session.isClusterAdmin) && 'page' },
+      name,
+    ),
   );
   const button = (name: string, text: string): Element => h('button', { type: 'button', name }, text);
   return [

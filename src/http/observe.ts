@@ -14,7 +14,17 @@ declare module 'fastify' {
 }
 
 /** What probes, scrapers and an open dashboard keep asking for. */
-const ROUTINE = new Set(['health', 'ready', 'metrics', 'dashboard', 'cluster', 'activity', 'transactions']);
+const ROUTINE = new Set([
+  'health',
+  'ready',
+  'metrics',
+  'dashboard',
+  'cluster',
+  'activity',
+  'transactions',
+  'transaction',
+  'repositories',
+]);
 
 /** Returns the request's ID to its client, and reports the request when it has ended, however it does. */
 export function observe(monitor: Monitor, request: FastifyRequest, { raw }: FastifyReply): void {

@@ -31,6 +31,10 @@ test('the printed commands work, and killed processes come back on their address
   expect(JSON.parse(box.read('.comitia/cluster.json')).url).toBe(up.url);
   expect(await box.git(['status', '--porcelain'])).toBe('');
 
+  const [, dashboard, showToken] = /dashboard is at (\S+) and takes the token from: (.*)/.exec(up.stdout);
+  expect(await (await fetch(dashboard)).text()).toContain('<title>Comitia</title>');
+  expect((await box.spawn('sh', ['-c', showToken]).done).stdout.trim()).toBe(box.read('.comitia/admin-token').trim());
+
   await paste(up, 'git push');
   expect((await paste(up, 'repo show')).stdout).toMatch(/node-\d +current/);
   const killed = pidOf('node-1');

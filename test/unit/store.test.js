@@ -92,13 +92,18 @@ describe.each([
     expect(await store.answer('key')).toBeUndefined();
   });
 
-  test('names are listed in byte order, and by prefix', async () => {
+  test('names are listed in byte order, by prefix and by any part', async () => {
     const store = await open(newLocation());
     for (const [at, name] of ['b', 'a_c', 'B', 'a/b', 'abc'].entries()) await create(store, `${at}`, name);
     const names = async (prefix) => (await store.list({ prefix, deleted: false, limit: 9 })).map(({ name }) => name);
     expect(await names('')).toEqual(['B', 'a/b', 'a_c', 'abc', 'b']);
     expect(await names('a_')).toEqual(['a_c']);
     expect(await names('\0')).toEqual([]);
+    const found = async (search) =>
+      (await store.list({ prefix: '', search, deleted: false, limit: 9 })).map(({ name }) => name);
+    expect(await found('B')).toEqual(['B', 'a/b', 'abc', 'b']);
+    expect(await found('_')).toEqual(['a_c']);
+    for (const search of ['%', '!', '\\', "'", '\0']) expect(await found(search)).toEqual([]);
   });
 
   test('a page of the log never splits a generation, and pruning raises the floor', async () => {

@@ -2,6 +2,7 @@ import type { ActivityView, RepositoryList, TransactionList, TransactionView } f
 import { get, getCluster } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { counted, number } from '../format.js';
+import { changesCard, noteChanges } from '../parts/changes.js';
 import { activityCharts } from '../parts/charts.js';
 import { card, link, type Place } from '../parts/common.js';
 import { nodeCard, verdict } from '../parts/nodes.js';
@@ -11,14 +12,17 @@ import { repositoriesPage } from './repositories.js';
 
 const ROWS = 5;
 const VOTE_ROWS = 4;
+/** On a busy cluster, the newest few are all still running. */
+const CANDIDATES = 20;
 
 export async function overviewPage(place: Place): Promise<Child> {
   const cluster = await getCluster();
   if (!cluster) return repositoriesPage(place);
+  noteChanges(cluster.nodes);
   const [activity, repos, { transactions }] = await Promise.all([
     get<ActivityView>('/activity'),
     get<RepositoryList>('/repos', { limit: ROWS }),
-    get<TransactionList>('/transactions', { limit: ROWS }),
+    get<TransactionList>('/transactions', { limit: CANDIDATES }),
   ]);
   const [tone, headline] = verdict(cluster);
   const { nodes, coordinators, replicationFactor, quorum, repairs } = cluster;
@@ -34,6 +38,7 @@ export async function overviewPage(place: Place): Promise<Child> {
   return [
     h('div.heading', {}, h(`h1.verdict.${tone}`, {}, headline), h('p.muted', {}, summary.filter(Boolean).join(' · '))),
     h('div.nodes', {}, nodes.map(nodeCard)),
+    changesCard(),
     h('div.pair', {}, activityCharts(activity)),
     await latest(transactions.find(({ finished }) => finished) ?? transactions[0]),
     h(
@@ -44,18 +49,22 @@ export async function overviewPage(place: Place): Promise<Child> {
         link('repos', {}, `Search all ${number(cluster.repositories)}`),
         repositoryTable(rows, 'There is no repository yet. Push one.'),
       ),
-      card('Recent transactions', link('transactions', {}, 'Show more'), transactionTable(transactions, false)),
+      card(
+        'Recent transactions',
+        link('transactions', {}, 'Show more'),
+        transactionTable(transactions.slice(0, ROWS), false),
+      ),
     ),
   ];
 }
 
 async function latest(listed: TransactionView | undefined): Promise<Child> {
-  if (!listed) return undefined;
+  if (!listed) return h('div', { hidden: '' });
   // On a busy cluster it may have been forgotten already.
   const view = await get<TransactionView>(`/transactions/${listed.id}`).catch(() => listed);
   const aside = link(`transactions/${view.id}`, {}, `${view.repo}, ${counted(view.writeCount, 'write')}`);
   return h(
-    'div.pair.latest',
+    'div.pair.latest.holds',
     {},
     card('Latest transaction', phaseLegend(view), timeline(view)),
     card('Its votes', aside, voteTable(view, VOTE_ROWS)),

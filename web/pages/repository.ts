@@ -1,5 +1,12 @@
-import type { LogEntryView, LogPage, RefList, RepositoryView, TransactionList } from '../../src/api/types.js';
-import { get, getCluster, hasCode } from '../api.js';
+import type {
+  LogEntryView,
+  LogPage,
+  RefList,
+  RepositoryList,
+  RepositoryView,
+  TransactionList,
+} from '../../src/api/types.js';
+import { get, getCluster, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, number, refName, visible } from '../format.js';
 import { card, code, digest, facts, link, type Place, pager, pill, searchBox, table } from '../parts/common.js';
@@ -13,22 +20,39 @@ const UPDATES = 3;
 
 /** Refs and log can be large, so they are read again only when the repository or the view has changed. */
 let kept: { key: string; refs: RefList; log: LogEntryView[] } | undefined;
+let known: RepositoryView | undefined;
+
+/** Asking for one repository makes each replica read all its refs from disk. The list costs little, so polls use it. */
+async function readRepository(path: string, id: string): Promise<RepositoryView> {
+  const listed = known?.id === id ? await get<RepositoryList>('/repos', { prefix: known.name, limit: 1 }) : undefined;
+  const repo = listed?.repos.find((each) => each.id === id) ?? (await get<RepositoryView>(path));
+  known = repo;
+  return repo;
+}
 
 export async function repositoryPage(place: Place): Promise<Child> {
   const { prefix = '', cursor, before } = place.query;
   const path = `/repos/id:${encodeURIComponent(place.id)}`;
-  const [repo, cluster] = await Promise.all([get<RepositoryView>(path), getCluster()]);
+  const [repo, cluster] = await Promise.all([readRepository(path, place.id), getCluster()]);
   const recent = cluster && (await get<TransactionList>('/transactions', { repoId: repo.id, limit: 10 }));
-  const key = JSON.stringify([path, repo.generation, place.query]);
-  if (kept?.key !== key) {
+  const key = JSON.stringify([session.serial, path, repo.generation, place.query]);
+  let content = kept;
+  let problem: string | undefined;
+  if (content?.key !== key) {
+    // Without a current replica there are no refs, and that is when the rest of this page is needed most.
+    const without = (why: string): RefList => {
+      problem = why;
+      return { generation: repo.generation, refs: [] };
+    };
     const wanted = { prefix: prefix.trim(), cursor, limit: REFS };
     const [refs, log] = await Promise.all([
-      repo.deletedAt ? { generation: repo.generation, refs: [] } : get<RefList>(`${path}/refs`, wanted),
+      get<RefList>(`${path}/refs`, wanted).catch((error: Error) => without(error.message)),
       readLog(path, Number(before) > 0 ? Number(before) - 1 : repo.generation),
     ]);
-    kept = { key, refs, log };
+    content = { key, refs, log: newest(log) };
+    if (problem === undefined) kept = content;
   }
-  const { refs, log } = kept;
+  const { refs, log } = content;
   const troubled = cluster?.troubled.find(({ id }) => id === repo.id);
   const oldest = log.at(-1)?.generation ?? 1;
   return [
@@ -58,9 +82,9 @@ export async function repositoryPage(place: Place): Promise<Child> {
         'Refs',
         searchBox('prefix', 'Prefix, as refs/tags/', place),
         table(
-          ['Name', 'Object'],
+          ['Name', ['Object', 'whole']],
           refs.refs.map((ref) => [code(refName(ref)), digest(ref.oid)]),
-          'There is no such ref.',
+          problem === undefined ? 'There is no such ref.' : `They cannot be read: ${visible(problem)}.`,
         ),
         pager(place, 'cursor', refs.next, ['First page', 'Next page']),
       ),
@@ -94,6 +118,12 @@ async function readLog(path: string, last: number, after = Math.max(0, last - GE
   }
 }
 
+/** About as many as there are refs beside them. Pages end between generations. */
+function newest(log: LogEntryView[]): LogEntryView[] {
+  const oldest = log[REFS - 1]?.generation ?? 0;
+  return log.filter(({ generation }) => generation >= oldest);
+}
+
 function replicaTable({ replicas }: RepositoryView): Element {
   const rows = replicas.map(({ node, state, generation, checksum, path }) => [
     node,
@@ -102,7 +132,17 @@ function replicaTable({ replicas }: RepositoryView): Element {
     digest(checksum),
     h('code.muted', {}, path),
   ]);
-  return table(['Node', 'State', '>Generation', 'Checksum', "Path in the node's folder"], rows, 'It has no replica.');
+  return table(
+    [
+      ['Node', 'whole'],
+      'State',
+      ['Generation', 'number'],
+      ['Checksum', 'whole'],
+      ["Path in the node's folder", 'minor'],
+    ],
+    rows,
+    'It has no replica.',
+  );
 }
 
 function logTable(log: LogEntryView[]): Element {
@@ -112,7 +152,7 @@ function logTable(log: LogEntryView[]): Element {
     [`${entry.type} by `, h('bdi', {}, visible(entry.actor.name))],
     changesOf(entry).map((change) => h('div', {}, change)),
   ]);
-  return table(['>Gen.', 'Time', 'Write', 'Changes'], rows, 'These entries have expired.');
+  return table([['Gen.', 'number'], ['Time', 'minor'], 'Write', 'Changes'], rows, 'These entries have expired.');
 }
 
 function changesOf({ updates, name, defaultBranch, protections, replicas }: LogEntryView): Child[] {

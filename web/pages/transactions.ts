@@ -1,5 +1,5 @@
 import type { TransactionList, TransactionView } from '../../src/api/types.js';
-import { get } from '../api.js';
+import { get, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, number, visible } from '../format.js';
 import { card, code, facts, link, type Place, table } from '../parts/common.js';
@@ -13,12 +13,12 @@ import {
 } from '../parts/transactions.js';
 
 /** A busy coordinator forgets a transaction within seconds, and its page should stay. */
-let finished: TransactionView | undefined;
+let kept: { key: string; view: TransactionView } | undefined;
 
 export async function transactionsPage({ query: { repoId } }: Place): Promise<Child> {
   const { transactions } = await get<TransactionList>('/transactions', { repoId });
   return [
-    h('div.heading', {}, h('h1', {}, 'Transactions'), h('p.muted', {}, 'Pause, to hold the list still.')),
+    h('div.heading', {}, h('h1', {}, 'Transactions'), h('p.muted', {}, 'The list holds still under the pointer.')),
     card(
       'The newest first',
       repoId && link('transactions', {}, 'Show those of all repositories'),
@@ -28,8 +28,9 @@ export async function transactionsPage({ query: { repoId } }: Place): Promise<Ch
 }
 
 export async function transactionPage({ id }: Place): Promise<Child> {
-  const view = finished?.id === id ? finished : await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
-  if (view.finished && view.outcome !== 'running') finished = view;
+  const key = `${session.serial} ${id}`;
+  const view = kept?.key === key ? kept.view : await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
+  if (view.finished && view.outcome !== 'running') kept = { key, view };
   const { repo, repoId, generation, threshold, voters, writes, writeCount } = view;
   const rows = writes.map(({ type, actor, requestId }) => [
     type,
@@ -54,7 +55,7 @@ export async function transactionPage({ id }: Place): Promise<Child> {
     card(
       'Writes',
       writeCount > writes.length && `the first ${writes.length} of ${number(writeCount)}`,
-      table(['Type', 'By', 'Request ID'], rows, 'It carried no write.'),
+      table([['Type', 'whole'], 'By', 'Request ID'], rows, 'It carried no write.'),
     ),
   ];
 }

@@ -42,7 +42,7 @@ function chart(
   const text = (value: number | undefined): string => (value === undefined ? '–' : format(value));
 
   const legend = all.map(({ name, colour, read }) =>
-    h(`span.key.${colour}`, {}, `${name} `, h('b', {}, text(read(shown.at(-1))))),
+    h(`span.key.figure.${colour}`, {}, `${name} `, h('b', {}, text(read(shown.at(-1))))),
   );
   const tips = shown.map((second, index): Child => {
     const values = all.map(({ name, read }) => `${name} ${text(read(second))}`).join(', ');
@@ -80,7 +80,7 @@ function chart(
   );
 }
 
-/** A line with the area below it. It breaks where there is no value, and a lone value is a dot. */
+/** A line, and for most the area below it. It breaks where there is no value, and a lone value is a dot. */
 function curve(colour: Series['colour'], values: (number | undefined)[], top: number): Element {
   let line = '';
   let area = '';
@@ -91,5 +91,5 @@ function curve(colour: Series['colour'], values: (number | undefined)[], top: nu
     line += begins ? `M${point}h0` : `L${point}`;
     area += `${begins ? `M${x} ${HEIGHT}` : ''}L${point}${values[x + 1] === undefined ? `V${HEIGHT}z` : ''}`;
   }
-  return h(`g.${colour}`, {}, h('path.area', { d: area }), h('path.line', { d: line }));
+  return h(`g.${colour}`, {}, colour !== 'second' && h('path.area', { d: area }), h('path.line', { d: line }));
 }

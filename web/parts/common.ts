@@ -37,11 +37,14 @@ export function card(title: string, aside: Child, ...body: Child[]): Element {
   );
 }
 
-/** A heading that starts with `>` is that of a column of numbers. */
-export function table(headings: string[], rows: Child[][], empty: string): Element {
+/** A `minor` column is left out on a narrow screen. */
+export type Column = string | [heading: string, ...kinds: ('number' | 'minor' | 'whole')[]];
+
+export function table(columns: Column[], rows: Child[][], empty: string): Element {
   if (rows.length === 0) return h('p.empty', {}, empty);
-  const kind = (column: number): string => (headings[column]?.startsWith('>') ? '.number' : '');
-  const head = headings.map((heading, column) => h(`th${kind(column)}`, {}, heading.replace(/^>/, '')));
+  const parts = columns.map((column) => [column].flat());
+  const kind = (column: number): string => ['', ...(parts[column]?.slice(1) ?? [])].join('.');
+  const head = parts.map(([heading], column) => h(`th${kind(column)}`, {}, heading));
   const body = rows.map((row) =>
     h(
       'tr',

@@ -3,7 +3,7 @@ import { h } from '../dom.js';
 import { counted, size } from '../format.js';
 import { pill, type Tone } from './common.js';
 
-function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
+export function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
   if (node.state === 'removed') return ['plain', 'removed', 'Its replicas are being rebuilt elsewhere'];
   if (!node.healthy) return ['bad', 'down', node.problem];
   if (node.writeProblem) return ['bad', 'read-only', node.writeProblem];
@@ -23,18 +23,18 @@ export function nodeCard(node: NodeView): Element {
     h(
       'p.muted',
       { title: version ? `Comitia ${version}, Git ${gitVersion}` : undefined },
-      [address, zone, version && `v${version}`].filter(Boolean).join(' · '),
+      [address, zone, counted(replicas, 'replica')].filter(Boolean).join(' · '),
     ),
     h(
       `svg.gauge.${fill}`,
       { role: 'img', 'aria-label': `${Math.round(used * 100)}% of the disk is used` },
-      h('rect', { width: `${used * 100}%`, height: '100%' }),
+      h('rect', { width: `${used * 100}%`, height: '100%', rx: 3 }),
     ),
     h(
       'p.spread',
       {},
-      h('span', {}, counted(replicas, 'replica')),
-      h('span', {}, disk ? `${size(disk.freeBytes)} free of ${size(disk.totalBytes)}` : 'disk unknown'),
+      h('span', {}, disk ? `Disk ${Math.round(used * 100)}% used` : 'Disk unknown'),
+      h('span', {}, disk && `${size(disk.freeBytes)} free of ${size(disk.totalBytes)}`),
     ),
     h(why ? 'p.why' : 'p.muted', {}, why ?? (safeToStop ? 'Safe to stop' : 'Not safe to stop')),
   );

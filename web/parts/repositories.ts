@@ -35,12 +35,14 @@ export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView[
   const ails = ({ replicas }: (typeof repos)[number]): boolean =>
     replicas.some(({ state }) => state !== 'current' && state !== 'behind');
   return [
-    ...troubled.map(({ id, name, trouble, why }) => row(id, name, troublePill(trouble), why)),
+    ...troubled.map(({ id, name, trouble, current, copies, why }) =>
+      row(id, name, troublePill(trouble), `${current} of ${copies} current: ${why}`),
+    ),
     ...others.filter(ails).map(({ id, name }) => row(id, name, pill('warn', 'degraded'))),
     ...others.filter((repo) => !ails(repo)).map(({ id, name }) => row(id, name, pill('good', 'healthy'))),
   ];
 }
 
 export function repositoryTable(rows: Child[][], empty: string): Element {
-  return table(['Name', 'Health', 'Replicas', '>Generation'], rows, empty);
+  return table(['Name', 'Health', 'Replicas', ['Generation', 'number', 'minor']], rows, empty);
 }

@@ -1,7 +1,7 @@
 import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../../src/api/types.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, duration, number, visible } from '../format.js';
-import { code, link, pill, type Tone, table } from './common.js';
+import { type Column, code, link, pill, type Tone, table } from './common.js';
 
 const PHASES: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
 const OUTCOME_TONES: Record<TransactionView['outcome'], Tone> = {
@@ -31,10 +31,18 @@ export function answeredAfter({ phases }: TransactionView): string {
   return phases.length > 0 ? duration(endOf(phases)) : '–';
 }
 
+function percent(ms: number, totalMs: number): string {
+  return `${((ms / Math.max(totalMs, 0.01)) * 100).toFixed(2)}%`;
+}
+
 function bar(kind: string, { startMs, ms }: Span, totalMs: number, tip: string): Element {
-  const percent = (part: number): string => `${((part / Math.max(totalMs, 0.01)) * 100).toFixed(2)}%`;
-  const box = { x: percent(startMs), width: percent(Math.max(ms, totalMs / 150)), height: '100%', rx: 3 };
-  return h(`rect.${kind}`, box, h('title', {}, tip));
+  const box = { x: percent(startMs, totalMs), width: percent(Math.max(ms, totalMs / 100), totalMs), height: '100%' };
+  return h(`rect.${kind}`, { ...box, rx: 4 }, h('title', {}, tip));
+}
+
+/** A bar's duration, if there is room for it. */
+function caption({ startMs, ms }: Span, totalMs: number): Child {
+  return ms > totalMs / 8 && h('text', { x: percent(startMs + ms / 2, totalMs), y: '50%' }, duration(ms));
 }
 
 function phaseBars(phases: PhaseView[], totalMs: number): Element[] {
@@ -52,7 +60,7 @@ export function phaseLegend({ phases }: TransactionView): Child {
 export function timeline({ phases, voters }: TransactionView): Element {
   if (phases.length === 0) return h('p.empty', {}, 'No phase has run.');
   const totalMs = endOf(phases.flatMap((phase) => [phase, ...phase.nodes]));
-  const row = (name: string, bars: Element[], result: Child): Element =>
+  const row = (name: string, bars: Child, result: Child): Element =>
     h(
       'div.lane',
       { 'data-key': name },
@@ -64,9 +72,10 @@ export function timeline({ phases, voters }: TransactionView): Element {
     const steps = phases.flatMap(({ phase, nodes }) =>
       nodes.filter(({ node }) => node === name).map((step) => ({ phase, ...step })),
     );
-    const bars = steps.map(({ phase, result, ...span }) =>
+    const bars = steps.map(({ phase, result, ...span }) => [
       bar(SETBACKS.has(result) ? 'bad' : phase, span, totalMs, `${phase}: ${result} in ${duration(span.ms)}`),
-    );
+      caption(span, totalMs),
+    ]);
     const { result = 'waiting', detail } = steps.at(-1) ?? {};
     if (!SETBACKS.has(result)) return row(name, bars, h('span.muted', {}, result));
     const why = result === 'withdrawn' && detail && h('p.why.bad', {}, visible(detail));
@@ -86,7 +95,12 @@ export function voteTable(
     const [tone, mark] = ({ committed: ['good', '✓'], aborted: ['bad', '✕'], waiting: ['plain', '…'] } as const)[
       vote.result
     ];
-    return h(`code.ballot.${tone}`, { title: `${vote.result}: ${vote.value}` }, `${mark} ${vote.value.slice(0, 6)}`);
+    return h(
+      `code.ballot.${tone}`,
+      { title: `${vote.result}: ${vote.value}` },
+      mark,
+      h('span.minor', {}, ` ${vote.value.slice(0, 6)}`),
+    );
   };
   const rows = subtransactions
     .slice(0, most)
@@ -97,7 +111,11 @@ export function voteTable(
     ]);
   const more = subtransactionCount - rows.length;
   return [
-    table(['>#', 'Subtransaction', ...voters], rows, 'No vote has been cast.'),
+    table(
+      [['#', 'number'], 'Subtransaction', ...voters.map((voter): Column => [voter, 'whole'])],
+      rows,
+      'No vote has been cast.',
+    ),
     more > 0 && h('footer.muted', {}, `and ${number(more)} more`),
   ];
 }
@@ -111,7 +129,7 @@ export function transactionTable(transactions: TransactionView[], isWide: boolea
     const what =
       writeCount > 1
         ? counted(writeCount, 'write')
-        : first && [`${first.type} by `, h('bdi', {}, visible(first.actor.name))];
+        : first && h('div.clipped', {}, `${first.type} by `, h('bdi', {}, visible(first.actor.name)));
     return [
       link(`transactions/${id}`, {}, clock(startedAt)),
       h('div.clipped', {}, h('a.quiet', { href: `#/repos/${repoId}` }, repo)),
@@ -121,6 +139,18 @@ export function transactionTable(transactions: TransactionView[], isWide: boolea
       answeredAfter(view),
     ];
   });
-  const headings = ['Began', 'Repository', ...(isWide ? ['Writes', 'First change'] : []), 'Outcome', 'Phases', '>Took'];
-  return table(headings, rows, 'No transaction has run since the coordinators started.');
+  const wide: Column[] = [
+    ['Writes', 'minor'],
+    ['First change', 'minor'],
+  ];
+  const columns: Column[] = [
+    ['Began', 'whole'],
+    'Repository',
+    ...(isWide ? wide : []),
+    'Outcome',
+    ['Phases', 'minor'],
+    ['Took', 'number'],
+  ];
+  const list = table(columns, rows, 'No transaction has run since the coordinators started.');
+  return h(rows.length > 0 ? 'div.holds' : 'div', {}, list);
 }

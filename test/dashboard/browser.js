@@ -1,0 +1,24 @@
+import { chromium } from 'playwright-core';
+import { findProgram } from '../helpers/find-program.js';
+
+export function launchBrowser() {
+  return chromium.launch({ executablePath: findProgram('chromium') });
+}
+
+/** By keyboard, since a pointer that is left over a list holds it still. */
+export async function signIn(page, token) {
+  await page.getByLabel('Token').fill(token);
+  await page.getByLabel('Token').press('Enter');
+}
+
+/** The card with this title. */
+export function card(page, name) {
+  return page.getByRole('region', { name, exact: true });
+}
+
+/** The text of each cell in a card's table, by row. */
+export function rowsOf(page, name) {
+  return card(page, name)
+    .locator('tbody tr')
+    .evaluateAll((rows) => rows.map((row) => Array.from(row.cells, (cell) => cell.textContent)));
+}

@@ -1,0 +1,122 @@
+import { expect } from 'vitest';
+import { card, rowsOf } from './browser.js';
+import { soon, test, useDashboard } from './harness.js';
+
+const rig = useDashboard();
+const write = (path, ref, revision = 'main') =>
+  rig.cluster.api('POST', `${path}/refs`, { updates: [{ ref, new: revision }] });
+const tips = (locator) => locator.locator('title').allTextContents();
+
+test('the charts count writes as they happen, and the polls stay out of the log', async () => {
+  const { cluster } = rig;
+  const page = await rig.open();
+  const charted = async () =>
+    (await tips(card(page, 'Writes per second'))).reduce((sum, tip) => sum + Number(/all (\d+)/.exec(tip)[1]), 0);
+  await card(page, 'Writes per second').waitFor();
+  expect(await charted()).toBe(0);
+
+  for (let index = 0; index < 7; index++) await cluster.ok('POST', '/repos', { name: `charted/${index}` });
+  await soon(charted).toBe(7);
+  await soon(async () => (await tips(card(page, 'Write latency'))).join()).toMatch(/median [\d.]+ m?s, 99th/);
+  expect(await card(page, 'Write latency').locator('.first .line').getAttribute('d')).toMatch(/^M\d/);
+  const routes = cluster.coordinator.logs.filter(({ msg }) => msg === 'request').map(({ route }) => route);
+  expect(new Set(routes)).toEqual(new Set(['createRepository']));
+});
+
+test('a transaction shows three phases on each node, and the votes on each subtransaction', async () => {
+  const { cluster } = rig;
+  const { name, path, client } = await cluster.seed();
+  await client.git('push', '-q', 'origin', 'main:a', 'main:b', 'main:c');
+  const [replica] = await cluster.settled(name);
+  const page = await rig.open('transactions');
+  await page.locator('tbody tr a').first().click();
+
+  for (const { name } of cluster.nodes) {
+    const phases = async () => (await tips(page.getByLabel(`Phases of ${name}`))).map((tip) => tip.split(':')[0]);
+    await soon(phases).toEqual(['vote', 'precommit', 'commit']);
+  }
+  const votes = async () => (await rowsOf(page, 'Votes')).map((row) => row.slice(1).map((cell) => cell.split(' ')[0]));
+  expect(await votes()).toEqual(['a', 'b', 'c'].map((branch) => [`refs/heads/${branch}`, '✓', '✓', '✓']));
+
+  const blob = await replica.git('hash-object', '-w', '--stdin', { input: 'only on one replica' });
+  expect((await write(path, 'refs/tags/dissent', blob)).status).toBe(404);
+  const [{ id }] = (await cluster.ok('GET', '/transactions')).transactions;
+  await page.goto(`${cluster.url}/#/transactions/${id}`);
+  await soon(async () => (await votes()).map((row) => row.slice(1))).toEqual([['✕', '✓', '✓']]);
+  await cluster.settled(name);
+});
+
+test('a list of transactions holds still under the pointer', async () => {
+  const { path } = await rig.cluster.seed();
+  const page = await rig.open('transactions');
+  await page.locator('tbody tr').first().hover();
+  await write(path, 'refs/tags/later');
+  // A poll is sent only when the one before it has been drawn.
+  for (let poll = 0; poll < 2; poll++) await page.waitForRequest(/\/transactions/);
+  expect(await page.locator('main').textContent()).not.toContain('refs/tags/later');
+  await page.mouse.move(0, 0);
+  await soon(() => page.locator('main').textContent()).toContain('refs/tags/later');
+});
+
+test('a stopped node goes, returns and catches up, and its repositories come first meanwhile', async () => {
+  const { cluster } = rig;
+  const { name, path } = await cluster.seed();
+  const { replicas } = await cluster.ok('POST', '/repos', { name: 'a-single', replicationFactor: 1 });
+  const node = cluster.nodes.find((each) => each.name !== replicas[0].node);
+  const page = await rig.open();
+  const list = await rig.open('repos');
+  const health = async () => (await rowsOf(list, 'The unhealthy first')).map((row) => row.slice(0, 2));
+  const condition = () => card(page, node.name).locator('.pill').textContent();
+  await soon(condition).toBe('up');
+  await soon(async () => (await health())[0]).toEqual(['a-single', 'healthy']);
+
+  await node.kill('SIGTERM');
+  await soon(condition).toBe('down');
+  expect(await page.locator('h1').textContent()).toBe('1 node is down');
+  await soon(async () => (await health()).at(-1)).toEqual(['a-single', 'healthy']);
+  expect(await health()).toContainEqual([name, 'under-replicated']);
+  expect((await write(path, 'refs/tags/missed')).status).toBe(200);
+  await soon(() => card(page, 'Latest transaction').textContent()).toContain('withdrawn');
+
+  const copy = await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', {
+    matching: '"copy"',
+  });
+  await node.start();
+  await copy.sprung;
+  await soon(condition).toBe('catching up');
+  expect(await card(page, node.name).textContent()).toContain('1 replica to repair');
+  copy.release();
+  await soon(condition).toBe('up');
+  expect(await page.locator('h1').textContent()).toBe('Every replica is current');
+  expect((await page.locator('.change').allTextContents()).reverse()).toEqual([
+    expect.stringMatching(`^${node.name} is down`),
+    expect.stringMatching(`^${node.name} is back after .*, and is catching up`),
+    expect.stringMatching(`^${node.name} has caught up after`),
+  ]);
+});
+
+test('a repository that cannot be read still shows its replicas and its log', async () => {
+  const { cluster } = rig;
+  const { id, replicas } = await cluster.ok('POST', '/repos', { name: 'lonely', replicationFactor: 1 });
+  const node = cluster.nodes.find(({ name }) => name === replicas[0].node);
+  await node.kill();
+  const page = await rig.open(`repos/${id}`);
+  await soon(() => page.locator('h1').textContent()).toBe('lonelyunavailable');
+  expect((await rowsOf(page, 'Replicas')).map((row) => row.slice(0, 2))).toEqual([[node.name, 'offline']]);
+  expect(await card(page, 'Refs').textContent()).toContain('They cannot be read');
+  expect(await card(page, 'Log').textContent()).toContain('create by admin');
+  await node.start();
+  await soon(() => card(page, 'Refs').textContent()).toContain('There is no such ref');
+});
+
+test('without its coordinator, the page says that it is stale, and then goes on', async () => {
+  const { coordinator } = rig.cluster;
+  const page = await rig.open();
+  await card(page, 'node-1').waitFor();
+  await coordinator.kill();
+  const alert = () => page.locator('[role=alert]').textContent();
+  await soon(alert).toBe('This page cannot be refreshed: the coordinator does not answer.');
+  expect(await card(page, 'node-1').count()).toBe(1);
+  await coordinator.start();
+  await soon(alert).toBe('');
+});

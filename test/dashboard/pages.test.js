@@ -1,0 +1,126 @@
+import { expect } from 'vitest';
+import { TOKEN } from '../helpers/cluster.js';
+import { card, rowsOf, signIn } from './browser.js';
+import { soon, test, useDashboard } from './harness.js';
+
+const rig = useDashboard();
+const column = async (page, name, index) => (await rowsOf(page, name)).map((row) => row[index]);
+const mint = (fields) =>
+  rig.cluster.ok('POST', '/tokens', { name: 'token', role: 'write', expiresIn: 3600, ...fields });
+const create = (...refs) => ({ updates: refs.map((ref) => ({ ref, new: 'main' })) });
+
+test('it shows nothing without a valid token, and forgets one at sign-out', async () => {
+  const page = await rig.open('', { token: 'wrong' });
+  await soon(() => page.getByRole('alert').textContent()).toMatch(/^Not signed in: /);
+  expect(await page.locator('body').textContent()).not.toContain('node-1');
+
+  await signIn(page, ` "${TOKEN}" `);
+  await soon(() => card(page, 'node-1').textContent()).toMatch(/up.*Disk \d+% used[\d.,]+ \w+ free of .*Safe to stop/);
+  await page.reload();
+  await card(page, 'node-3').waitFor();
+  expect([page.url(), await page.context().cookies()]).toEqual([`${rig.cluster.url}/#/`, []]);
+
+  await page.getByRole('button', { name: 'Sign out' }).click();
+  await page.getByLabel('Token').waitFor();
+  expect(await page.evaluate(() => JSON.stringify([sessionStorage, localStorage]))).not.toContain(TOKEN);
+  expect((await fetch(rig.cluster.url)).headers.get('content-security-policy')).toContain("default-src 'none'");
+});
+
+test('a token sees only its own repositories, until it is revoked', async () => {
+  const { cluster } = rig;
+  const { id: named } = await cluster.ok('POST', '/repos', { name: 'named/Lib' });
+  for (const name of ['mine/app', 'mine/lib', 'theirs/lib']) await cluster.ok('POST', '/repos', { name });
+  const { id, token } = await mint({ role: 'read', repos: ['mine/*', `id:${named}`] });
+  const [transaction] = (await cluster.ok('GET', '/transactions')).transactions;
+
+  const page = await rig.open(`transactions/${transaction.id}`);
+  await page.getByRole('link', { name: 'theirs/lib' }).waitFor();
+  await page.getByRole('button', { name: 'Sign out' }).click();
+  await signIn(page, token);
+  await soon(() => page.getByRole('alert').textContent()).toMatch(/^This page cannot be shown/);
+  expect(await page.locator('body').textContent()).not.toContain('theirs');
+
+  await page.getByRole('link', { name: 'Comitia' }).click();
+  const names = () => column(page, 'The unhealthy first', 0);
+  await soon(names).toEqual(['mine/app', 'mine/lib', 'named/Lib']);
+  await page.getByRole('searchbox').pressSequentially('LIB');
+  await soon(names).toEqual(['mine/lib', 'named/Lib']);
+  await page.getByRole('searchbox').fill('app');
+  await soon(names).toEqual(['mine/app']);
+
+  await cluster.ok('DELETE', `/tokens/${id}`);
+  await soon(() => page.getByRole('alert').textContent()).toMatch(/^Not signed in: /);
+});
+
+test('a repository has its clone URL, replicas, refs and log, and follows writes and a rename', async () => {
+  const { cluster } = rig;
+  const { name, path, commits, client } = await cluster.seed();
+  const tags = Array.from({ length: 20 }, (_, index) => `refs/tags/v${index + 10}`);
+  for (const tag of tags) await cluster.ok('POST', `${path}/refs`, create(tag));
+  const page = await rig.open('repos', { permissions: ['clipboard-read', 'clipboard-write'] });
+  await page.getByRole('link', { name, exact: true }).click();
+
+  await page.getByRole('button', { name: 'Copy' }).click();
+  const url = await page.evaluate(() => navigator.clipboard.readText());
+  expect(await client.git('ls-remote', url.replace('//', `//x:${TOKEN}@`), 'main')).toContain(commits[1]);
+  await soon(() => column(page, 'Replicas', 1)).toEqual(Array(3).fill('current'));
+
+  const all = ['refs/heads/main', ...tags];
+  expect(await rowsOf(page, 'Refs')).toEqual(all.slice(0, 15).map((ref) => [ref, commits[1].slice(0, 10)]));
+  await card(page, 'Refs').getByRole('link', { name: 'Next page' }).click();
+  await soon(() => column(page, 'Refs', 0)).toEqual(all.slice(15));
+  await page.getByRole('searchbox').fill('refs/heads/');
+  await soon(() => column(page, 'Refs', 0)).toEqual(['refs/heads/main']);
+
+  const logged = async () => (await column(page, 'Log', 3)).map((change) => change.split(' ')[0]);
+  expect(await logged()).toEqual(all.toReversed().slice(0, 15));
+  await page.getByRole('link', { name: 'Older' }).click();
+  await soon(logged).toEqual([...all.toReversed().slice(15), 'named']);
+  await page.getByRole('link', { name: 'Newest' }).click();
+
+  await client.git('push', '-q', 'origin', 'main:pushed');
+  await soon(() => column(page, 'Refs', 0)).toEqual(['refs/heads/main', 'refs/heads/pushed']);
+  await cluster.ok('PATCH', path, { name: 'renamed' });
+  await soon(() => page.locator('h1').textContent()).toBe('renamed');
+  await cluster.ok('DELETE', '/repos/renamed');
+  await soon(() => page.locator('h1').textContent()).toBe('renameddeleted');
+});
+
+test('a ref and a token name that contain HTML stay text, and fit a phone', async () => {
+  const { cluster } = rig;
+  const { name, path } = await cluster.seed();
+  const ref = `refs/heads/"><img/src=x/onerror=alert(1)><i>&amp;${'x'.repeat(100)}`;
+  const actor = `<script>alert(2)</script><i>${'y'.repeat(60)}`;
+  const { token } = await mint({ name: actor, repos: [name] });
+  const bytes = { refBase64: Buffer.from('refs/heads/\xff', 'latin1').toString('base64'), new: 'main' };
+  await cluster.ok('POST', `${path}/refs`, { updates: [bytes, { ref: 'refs/heads/\u202egnp', new: 'main' }] });
+  const written = await cluster.ok('POST', `${path}/refs`, create(ref), { authorization: `Bearer ${token}` });
+  const { id } = await cluster.ok('GET', path);
+
+  const page = await rig.open('', { viewport: { width: 360, height: 740 } });
+  for (const [place, ...texts] of [
+    ['', ref],
+    [`repos/${id}`, ref, actor, 'refs/heads/\\xff', 'refs/heads/\\u202egnp'],
+    ['transactions', ref, actor],
+    [`transactions/${written.transaction}`, ref, actor],
+    ['repos', name],
+  ]) {
+    await page.goto(`${cluster.url}/#/${place}`);
+    const main = page.locator(`main[data-key="${place}"]`);
+    for (const text of texts) await soon(() => main.textContent()).toContain(text);
+    expect(await main.locator('img, script, i').count()).toBe(0);
+    const tooWide = (boxes) => boxes.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.textContent);
+    expect(await page.locator('html, .scrolls').evaluateAll(tooWide), place).toEqual([]);
+  }
+});
+
+test("the theme is the system's until it is chosen", async () => {
+  const page = await rig.open('', { colorScheme: 'dark' });
+  const isDark = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128);
+  expect(await isDark()).toBe(true);
+  await page.getByRole('button', { name: 'Theme' }).click();
+  expect(await isDark()).toBe(false);
+  await page.reload();
+  await card(page, 'node-1').waitFor();
+  expect(await isDark()).toBe(false);
+});
