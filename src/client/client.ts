@@ -173,6 +173,15 @@ export class Client {
     return this.#write('PUT', repoPath(repo, '/protections'), { rules }, options);
   }
 
+  /** With `dropUnreachable`, objects that no ref reaches go at once, and no earlier write can be undone with them. */
+  optimizeRepository(
+    repo: string,
+    how: { dropUnreachable?: boolean } = {},
+    options?: WriteOptions,
+  ): Promise<RepositoryView> {
+    return this.#write('POST', repoPath(repo, '/optimize'), how, options);
+  }
+
   /** Without a `limit` the answer is one snapshot, which pages could not be. */
   refs(repo: string, query?: { prefix?: string } & ListOptions): Listing<RefList, 'refs'> {
     return this.#list(repoPath(repo, '/refs'), 'refs', query);

@@ -174,3 +174,17 @@ export async function forEachAtOnce<T>(
   };
   await Promise.all(Array.from({ length: Math.min(atOnce, items.length) }, work));
 }
+
+/** Runs `task` with a signal that aborts when either of these does. */
+export async function withEither<T>(
+  signals: [AbortSignal, AbortSignal],
+  task: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const either = new AbortController();
+  const listeners = signals.map((signal) => onAbort(signal, () => either.abort(signal.reason)));
+  try {
+    return await task(either.signal);
+  } finally {
+    for (const forget of listeners) forget();
+  }
+}

@@ -16,6 +16,8 @@ export interface Limits {
   waitingWrites: number;
   /** `--idle-timeout`: how long a transfer may move no bytes. */
   idleMs: number;
+  /** `--fetch-cache-size`: bytes of temporary files that hold the answers to fetches. */
+  fetchCacheBytes: number;
 }
 
 export const DEFAULT_LIMITS: Limits = {
@@ -26,6 +28,7 @@ export const DEFAULT_LIMITS: Limits = {
   bodyBytes: 64 * 2 ** 20,
   waitingWrites: 10_000,
   idleMs: 60_000,
+  fetchCacheBytes: 512 * 2 ** 20,
 };
 
 export function packTooLarge(maxBytes: number): ComitiaError {

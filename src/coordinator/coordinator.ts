@@ -12,6 +12,8 @@ import { Activity } from './activity.js';
 import { Census } from './census.js';
 import { Cluster, type Quorum } from './cluster.js';
 import { Events } from './events/events.js';
+import { FetchCache } from './fetch-cache.js';
+import { Housekeeping } from './housekeeping.js';
 import { Idempotency } from './idempotency.js';
 import { contested, Redirect } from './leadership.js';
 import { Mover } from './mover.js';
@@ -65,11 +67,13 @@ export class Coordinator {
   readonly cluster: Cluster;
   readonly peers: Peers;
   readonly idempotency: Idempotency;
+  readonly fetches: FetchCache;
   readonly fsckIgnore: string[];
   readonly vetting = new Vetting(this);
   readonly upkeep = new Upkeep(this);
   readonly mover = new Mover(this);
   readonly census = new Census(this);
+  readonly housekeeping = new Housekeeping(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
   readonly activity = new Activity();
@@ -96,6 +100,7 @@ export class Coordinator {
       const record = await store.byId(repo);
       return record && !record.purged && confirmCommitted(this, record);
     });
+    this.fetches = new FetchCache(options.limits.fetchCacheBytes);
     this.fsckIgnore = [...OLD_HISTORY_FAULTS, ...options.fsckIgnore];
   }
 

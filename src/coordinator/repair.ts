@@ -1,11 +1,11 @@
 import { ComitiaError, hasReason } from '../common/errors.js';
-import { isZeroOid } from '../git/object-id.js';
 import type { Report } from '../rpc/contract.js';
 import type { Store } from '../store/store.js';
 import { describeProblems, type Problems } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
 import type { Lane } from './lane.js';
 import type { Term } from './leadership.js';
+import { loggedValues } from './logged-values.js';
 import type { NodeLink } from './node-link.js';
 import { classify } from './replica-state.js';
 import type { Writer } from './writer.js';
@@ -60,6 +60,7 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
     await last;
     if (!copied) return;
     repairs.completed++;
+    coordinator.housekeeping.note(writer.id);
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
   } finally {
     if (copied) repairs.running--;
@@ -92,16 +93,12 @@ async function copyFromPeer(
   throw new ComitiaError('unavailable', `there is no current replica to copy from: ${describeProblems(problems)}`);
 }
 
-/** The values that refs have had since a generation. With them, a force-push can be undone on every replica. */
+/** With these, a force-push can be undone on every replica. */
 async function loggedObjects(store: Store, repo: string, generation: number): Promise<string[] | undefined> {
   const oids = new Set<string>();
-  for (let after = generation; oids.size <= MAX_KEPT_OBJECTS; ) {
-    const entries = await store.log(repo, after, 200);
-    // The entry that set an old value may have been pruned.
-    const values = entries.flatMap((entry) => entry.updates).flatMap((update) => [update.old, update.new]);
-    for (const oid of values) if (!isZeroOid(oid)) oids.add(oid);
-    if (entries.length < 200) return [...oids];
-    after = entries.at(-1)?.generation ?? after;
+  for await (const page of loggedValues(store, repo, generation)) {
+    for (const oid of page) oids.add(oid);
+    if (oids.size > MAX_KEPT_OBJECTS) return undefined;
   }
-  return undefined;
+  return [...oids];
 }

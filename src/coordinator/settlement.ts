@@ -13,7 +13,7 @@ const LOOK_UP_PAUSE_MS = 200;
 const PAGE = 500;
 
 /** After this, nothing of the record's epoch can be decided. */
-async function fence(store: Store, { id, epoch }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
+export async function fence(store: Store, { id, epoch }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
   return (await store.raiseEpoch(id, epoch, epoch + 1, null)) ?? (await store.byId(id));
 }
 

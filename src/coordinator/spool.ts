@@ -1,13 +1,10 @@
-import { randomUUID } from 'node:crypto';
-import { type FileHandle, open, unlink } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import type { FileHandle } from 'node:fs/promises';
 import { Condition, ignore, Shared } from '../common/async.js';
 import { packTooLarge } from '../common/limits.js';
 import { limited } from '../common/streams.js';
+import { openNameless, readChunk } from './nameless.js';
 
 const IN_MEMORY_BYTES = 64 * 1024;
-const CHUNK_BYTES = 128 * 1024;
 
 /**
  * A pack on its way to the replicas. Each reads it at its own pace, even while it is still arriving, and can read it
@@ -24,7 +21,12 @@ export class Spool {
   #ended = false;
   #disposed = false;
 
-  constructor(source: AsyncIterable<Buffer>, maxBytes: number) {
+  /** `patienceMs` is for a source that may stay open after the pack's last byte. */
+  constructor(
+    source: AsyncIterable<Buffer>,
+    maxBytes: number,
+    readonly patienceMs = Number.POSITIVE_INFINITY,
+  ) {
     this.filled = this.#fill(limited(source, maxBytes, packTooLarge(maxBytes))).finally(() => {
       this.#ended = true;
       this.#grew.notify();
@@ -36,9 +38,10 @@ export class Spool {
     return this.#ended;
   }
 
-  /** All of it, if it has ended within `ms` and is small enough to be in memory. */
-  async whole(ms: number): Promise<Buffer | undefined> {
-    if (!(await this.#grew.until(() => this.#ended || this.#file !== undefined, ms)) || this.#file) return undefined;
+  /** All of it, if it ends in time and is small enough to be in memory. */
+  async whole(): Promise<Buffer | undefined> {
+    const isKnown = await this.#grew.until(() => this.#ended || this.#file !== undefined, this.patienceMs);
+    if (!isKnown || this.#file) return undefined;
     return this.filled.then(() => this.#start, ignore) as Promise<Buffer | undefined>;
   }
 
@@ -51,9 +54,7 @@ export class Spool {
       if (unread() === 0) return;
       let chunk = this.#start.subarray(position);
       if (chunk.length === 0 && this.#file) {
-        const space = Buffer.allocUnsafe(Math.min(unread(), CHUNK_BYTES));
-        const { bytesRead } = await (await this.#file).read(space, 0, space.length, position - this.#start.length);
-        chunk = space.subarray(0, bytesRead);
+        chunk = await readChunk(await this.#file, position - this.#start.length, unread());
       }
       position += chunk.length;
       yield chunk;
@@ -66,7 +67,7 @@ export class Spool {
       if (!this.#file && this.#start.length + chunk.length <= IN_MEMORY_BYTES) {
         this.#start = Buffer.concat([this.#start, chunk]);
       } else {
-        this.#file ??= openNameless();
+        this.#file ??= openNameless('pack');
         await (await this.#file).appendFile(chunk);
         this.#fileBytes += chunk.length;
       }
@@ -78,11 +79,4 @@ export class Spool {
     this.#disposed = true;
     this.#file?.then((file) => file.close()).catch(ignore);
   }
-}
-
-async function openNameless(): Promise<FileHandle> {
-  const path = join(tmpdir(), `comitia-${randomUUID()}.pack`);
-  const file = await open(path, 'ax+', 0o600);
-  await unlink(path);
-  return file;
 }

@@ -187,7 +187,9 @@ export class Upkeep implements NodeEvents {
       const began = performance.now();
       const record = await store.chores.claimVerification(Date.now() - options.verifyMs);
       if (!record || routines.signal.aborted) return;
-      if (record.generation > 0) await verifyRepository(this.coordinator, record);
+      if (record.generation > 0 && (await verifyRepository(this.coordinator, record)).faults.size === 0) {
+        await this.coordinator.housekeeping.optimize(record, { force: false, keep: 'logged' });
+      }
       await new Condition().wait(performance.now() - began, routines.signal);
     }
   }

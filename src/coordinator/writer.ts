@@ -134,6 +134,8 @@ export class Writer {
     this.leadership.advance(term, record);
     this.#replicas = record?.replicas ?? this.#replicas;
     if (record?.generation !== term.record.generation) this.coordinator.decisions.notify();
+    if (term.record.generation > 0 && record?.checksum !== term.record.checksum)
+      this.coordinator.housekeeping.note(this.id);
     return again;
   }
 

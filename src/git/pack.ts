@@ -21,7 +21,13 @@ export function isWholePack(pack: Buffer, format: ObjectFormat): boolean {
   // No object takes less than a byte, and a pack without objects has nothing else.
   const count = objectCount(pack);
   if (count > end - HEADER_BYTES || (count === 0 && end > HEADER_BYTES)) return false;
-  return createHash(format).update(pack.subarray(0, end)).digest().equals(pack.subarray(end));
+  return endsWithItsHash(pack, format);
+}
+
+/** As a pack does, and the files that index one. */
+export function endsWithItsHash(file: Buffer, format: ObjectFormat): boolean {
+  const end = -hashBytes(format);
+  return createHash(format).update(file.subarray(0, end)).digest().equals(file.subarray(end));
 }
 
 export function objectCount(pack: Buffer): number {

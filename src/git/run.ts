@@ -54,7 +54,7 @@ const STDERR_CHARACTERS = 64 * 1024;
 
 const DEFAULT_CONFIG = [
   'core.hooksPath=/dev/null',
-  'core.fsync=pack,pack-metadata',
+  'core.fsync=pack,pack-metadata,commit-graph',
   'core.fsyncMethod=fsync',
   'gc.auto=0',
   'maintenance.auto=false',

@@ -38,6 +38,7 @@ export class Arrivals {
   /** Finds every object that the judge may ask about. */
   async lookUp(judge: Judge): Promise<ObjectLookup> {
     await this.#indexInline();
+    for (const quarantine of this.#quarantines()) await quarantine.recheck();
     const staged: ObjectLookup = (oid, id) => this.#quarantine(id)?.kinds.get(oid);
     const wanted = new Set<string>();
     for (const { updates, quarantine } of this.proposal.subtransactions) {

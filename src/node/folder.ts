@@ -40,8 +40,10 @@ export class Folder {
     return layOutReplica(this.path, this.repo, objectFormat, head);
   }
 
-  clearLocks(): Promise<void> {
-    return clearLocks(this.path);
+  /** Clears up after a crash: Git's lock files, and packs that were being dropped. */
+  async clearLocks(): Promise<void> {
+    await clearLocks(this.path);
+    await this.objects.finishDropping();
   }
 
   /** Nothing, if Git finds the repository broken. */

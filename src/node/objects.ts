@@ -1,13 +1,16 @@
-import { readdir, rename } from 'node:fs/promises';
-import { join } from 'node:path';
+import { readdir, readFile, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { Semaphore } from '../common/async.js';
 import type { ListedRef } from '../git/advertisement.js';
 import { Dialogue } from '../git/dialogue.js';
 import type { ObjectType } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
 import { asLines } from '../git/run.js';
-import { sync } from './files.js';
+import { ifAbsent, replaceFile, sync } from './files.js';
 
 export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)'];
+
+export const COMMIT_GRAPH = 'objects/info/commit-graph';
 
 const IDLE_MS = 3000;
 
@@ -27,16 +30,24 @@ export function typesOf(found: (Found | undefined)[]): Map<string, ObjectType> {
 
 /**
  * A replica's objects. They are closed: whatever an object refers to is there too. That holds because they arrive
- * only as whole packs whose links Git has checked, and none is ever deleted. So an object that exists is complete,
- * and no write has to walk the history.
+ * only as whole packs whose links Git has checked, and are dropped only all at once, leaving a closed set. So an object
+ * that exists is complete, and no write has to walk the history.
  */
 export class Objects {
   readonly packFolder: string;
+  /** Held by whatever removes packs. */
+  readonly merging = new Semaphore();
+  /** The packs that a repack or a verification is reading. No merge touches them. */
+  pinned: string[] = [];
+  /** How often objects have been dropped. A check of links that began before the last time means nothing. */
+  drops = 0;
+  readonly #dropList: string;
   readonly #lookUp: Dialogue;
   readonly #peeled = new Map<string, string>();
 
   constructor(gitDir: string) {
     this.packFolder = join(gitDir, 'objects/pack');
+    this.#dropList = join(gitDir, 'comitia-dropping');
     this.#lookUp = new Dialogue({ args: LOOK_UP, gitDir }, IDLE_MS);
   }
 
@@ -63,8 +74,12 @@ export class Objects {
   }
 
   /** Names without a suffix. */
-  async packs(folder = this.packFolder): Promise<string[]> {
-    return (await readdir(folder)).flatMap((name) => /^(pack-[0-9a-f]+)\.idx$/.exec(name)?.[1] ?? []);
+  packs(folder = this.packFolder): Promise<string[]> {
+    return packsWith(folder, 'idx');
+  }
+
+  bitmapped(): Promise<string[]> {
+    return packsWith(this.packFolder, 'bitmap');
   }
 
   /** Moves in the packs of `folder`, which Git has synced. Git sees a pack once its index is there. */
@@ -78,7 +93,38 @@ export class Objects {
     return packs;
   }
 
+  /** For packs whose objects are all in other packs too. */
+  async remove(packs: Iterable<string>): Promise<void> {
+    for (const pack of packs) {
+      for (const suffix of ['idx', 'bitmap', 'pack'])
+        await rm(join(this.packFolder, `${pack}.${suffix}`), { force: true });
+    }
+    // A running Git keeps the packs that it knew open, and still finds their objects.
+    await this.close();
+  }
+
+  /** Removes all these packs, even across a crash: some of them alone would not be closed. */
+  async drop(packs: string[]): Promise<void> {
+    await replaceFile(this.#dropList, asLines(packs));
+    await this.finishDropping();
+  }
+
+  async finishDropping(): Promise<void> {
+    const list = await readFile(this.#dropList, 'latin1').catch(ifAbsent);
+    if (list === undefined) return;
+    await this.remove(list.match(/pack-[0-9a-f]+/g) ?? []);
+    this.drops++;
+    await sync(this.packFolder);
+    await rm(this.#dropList);
+    await sync(dirname(this.#dropList));
+  }
+
   close(): Promise<void> {
     return this.#lookUp.close();
   }
+}
+
+async function packsWith(folder: string, suffix: string): Promise<string[]> {
+  const files = (await readdir(folder)).map((file) => file.split('.'));
+  return files.flatMap(([name = '', end]) => (end === suffix && name.startsWith('pack-') ? name : []));
 }

@@ -2,7 +2,7 @@ import { mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Semaphore, untilAborted } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
-import { asLines, runGit } from '../git/run.js';
+import { asLines, isGitRefusal, runGit } from '../git/run.js';
 import type { ObjectKind } from '../refs/judge.js';
 import { LOOK_UP, parseFound, typesOf } from './objects.js';
 import type { Replica } from './replica.js';
@@ -21,6 +21,7 @@ export class Quarantine {
   readonly inUse = new Semaphore();
   /** The links were checked against this copy of the repository, and mean nothing for another. */
   readonly #stamp: string | undefined;
+  #drops: number;
 
   constructor(
     readonly gitDir: string,
@@ -28,10 +29,35 @@ export class Quarantine {
     readonly borrows: boolean,
   ) {
     this.#stamp = replica.stamp;
+    this.#drops = replica.objects.drops;
   }
 
   get isValid(): boolean {
     return !this.borrows || this.#stamp === this.replica.stamp;
+  }
+
+  /** Whether the replica has dropped objects since the links were checked. */
+  get isOutdated(): boolean {
+    return this.borrows && this.#drops !== this.replica.objects.drops;
+  }
+
+  /** Under the replica's lock. If anything that the new values reach has been dropped, they all count as missing. */
+  async recheck(): Promise<void> {
+    if (!this.isOutdated) return;
+    const args = ['rev-list', '--objects', '--quiet', '--stdin'];
+    await runGit({ args, gitDir: this.gitDir }, asLines([...this.kinds.keys(), ...this.exclusions()])).catch(
+      (error) => {
+        if (!isGitRefusal(error)) throw error;
+        this.kinds.clear();
+      },
+    );
+    if (this.content === 'closed') this.content = 'mixed';
+    this.#drops = this.replica.objects.drops;
+  }
+
+  /** Revisions that end a walk at whatever the replica's refs reach. */
+  exclusions(): string[] {
+    return Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
   }
 
   get packFolder(): string {
@@ -63,7 +89,6 @@ export class Quarantine {
     }
     const folder = join(this.gitDir, 'accepted');
     await mkdir(folder, { recursive: true });
-    const present = Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
     const env = borrowing([this.replica.path]);
     const args = [
       'pack-objects',
@@ -74,7 +99,7 @@ export class Quarantine {
       '-q',
       join(folder, 'pack'),
     ];
-    await runGit({ args, gitDir: this.gitDir, env }, asLines([...accepted, ...present]));
+    await runGit({ args, gitDir: this.gitDir, env }, asLines([...accepted, ...this.exclusions()]));
     await this.replica.objects.admit(folder);
   }
 }

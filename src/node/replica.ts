@@ -10,6 +10,8 @@ import type { Journal, JournalRecord } from './journal.js';
 import type { Objects } from './objects.js';
 import type { RefFiles } from './ref-files.js';
 
+const GAP_WAIT_MS = 60_000;
+
 /** The round that has the repository's lock. Only a voted one may be given up without word of its fate. */
 export type HeldRound =
   | {
@@ -44,7 +46,9 @@ export class Replica {
   stamp?: string;
   hasUnsyncedRefs = false;
   readonly advanced = new Condition();
-  /** Held by whatever rewrites packs, and by whatever must not see them change. */
+  /** Collects the values that refs get during a repack. Unset if the replica changes in any other way. */
+  laterValues?: Set<string>;
+  /** Held by a repack, and by a verification. */
   readonly housekeeping = new Semaphore();
   readonly path: string;
   readonly files: RefFiles;
@@ -80,6 +84,20 @@ export class Replica {
     });
   }
 
+  /** Runs `task` on an intact replica, under the lock, while no round is held. A busy one has a gap after each commit. */
+  async betweenRounds(task: () => Promise<void>, signal: AbortSignal): Promise<void> {
+    const attempt = async (): Promise<boolean> => {
+      if (this.round) return false;
+      this.intactFacts();
+      await task();
+      return true;
+    };
+    for (const began = performance.now(); !(await this.locked(attempt)); signal.throwIfAborted()) {
+      if (performance.now() - began > GAP_WAIT_MS) throw new ComitiaError('unavailable', 'a round holds its replica');
+      await this.advanced.wait(100, signal);
+    }
+  }
+
   distrust(): void {
     this.#loaded = false;
   }
@@ -110,6 +128,7 @@ export class Replica {
   /** Recovers from whatever a crash left, and takes the state from the disk alone. */
   async load(): Promise<void> {
     this.#loaded = false;
+    this.laterValues = undefined;
     await this.folder.close();
     const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
     const stamp = this.folder.stamp();
@@ -160,6 +179,7 @@ export class Replica {
       await this.files.commit(this.refs, changes);
       if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
       this.refs.apply(changes);
+      for (const [, oid] of changes) if (oid) this.laterValues?.add(oid);
       this.facts = facts;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;

@@ -18,5 +18,7 @@ export interface Services {
   upkeep: Upkeep;
   /** For calls to peers. */
   membership(): Membership;
+  /** Aborts when the node begins to stop. It waits for clients' work, but not for chores. */
+  stopping: AbortSignal;
   logger: Logger;
 }

@@ -39,10 +39,9 @@ export function stage(node: Services, request: StageRequest, exchange: Exchange<
 async function markShallowTips(quarantine: Quarantine, git: Omit<GitCommand, 'args'>, cutOff: string[]): Promise<void> {
   const tips = [...quarantine.kinds.keys()];
   const peeled = await runGit({ ...git, args: LOOK_UP }, asLines(tips.map((oid) => `${oid}^{}`)));
-  const present = Array.from(new Set(quarantine.replica.refs.values.values()), (oid) => `^${oid}`);
   const args = ['rev-list', '--parents', '--topo-order', '--reverse', '--stdin'];
   const incomplete = new Set(cutOff);
-  for (const line of await runGit({ ...git, args }, asLines([...tips, ...present]))) {
+  for (const line of await runGit({ ...git, args }, asLines([...tips, ...quarantine.exclusions()]))) {
     const [commit = '', ...parents] = line.split(' ');
     if (parents.some((parent) => incomplete.has(parent))) incomplete.add(commit);
   }

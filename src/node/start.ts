@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { join, resolve as resolvePath } from 'node:path';
 import type { Logger } from 'pino';
-import { deferred } from '../common/async.js';
+import { deferred, withEither } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { bindGrpc } from '../common/grpc.js';
 import type { Address, Listener, Tls } from '../common/network.js';
@@ -19,6 +19,7 @@ import { DiskWatch } from './disk-watch.js';
 import { download } from './download.js';
 import { ifAbsent } from './files.js';
 import { Folder } from './folder.js';
+import { optimize } from './housekeeping/optimize.js';
 import { Journal } from './journal.js';
 import { NodeMonitor } from './monitor.js';
 import { protocolCalls } from './protocol-calls.js';
@@ -82,13 +83,24 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     await journal.unresolved(),
   );
   const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secrets, tls });
-  const node: Services = { dir, journal, replicas, transactions, quarantines, scratch, upkeep, membership, logger };
+  const stop = new AbortController();
+  const node: Services = {
+    stopping: stop.signal,
+    dir,
+    journal,
+    replicas,
+    transactions,
+    quarantines,
+    scratch,
+    upkeep,
+    membership,
+    logger,
+  };
   await Promise.all([scratch.clear(), intake.trays.clear(), disk.check()]);
 
-  let stopping = false;
   const constants = { version: VERSION, protocol: PROTOCOL_VERSION, gitVersion, incarnation: randomUUID(), zone };
   const ping: CallHandlers['ping'] = async () => ({
-    ...{ ...constants, ...disk.status, stopping },
+    ...{ ...constants, ...disk.status, stopping: stop.signal.aborted },
     ...{ clusterId: journal.clusterId, unresolved: transactions.unresolved() },
   });
 
@@ -129,7 +141,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   });
 
   const close = async (): Promise<void> => {
-    stopping = true;
+    stop.abort(new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' }));
     await server.close();
     await routines.stop();
     await upkeep.checkpoint();
@@ -147,7 +159,7 @@ function callsOf(node: Services): Omit<CallHandlers, 'ping' | 'metrics'> {
     listRefs: (request, signal) => listRefs(node, request, signal),
     searchRefs: (request, signal) => searchRefs(node, request, signal),
     resolve: (request, signal) => resolve(node, request, signal),
-    verify: (request, signal) => verify(node, request, signal),
+    verify: (request, signal) => withEither([signal, node.stopping], (either) => verify(node, request, either)),
   };
 }
 
@@ -156,6 +168,8 @@ function streamsOf(node: Services): StreamHandlers {
     ...contentStreams(node),
     stage: (request, exchange) => stage(node, request, exchange),
     uploadPack: (request, exchange) => uploadPack(node, request, exchange),
+    optimize: (request, exchange) =>
+      withEither([exchange.signal, node.stopping], (signal) => optimize(node, request, { ...exchange, signal })),
     snapshot: (request, exchange) => snapshot(node, request, exchange),
     command: (request, exchange) => command(node, request, exchange),
     download: (request, exchange) => download(node, request, exchange),

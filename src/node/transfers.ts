@@ -82,10 +82,11 @@ export class Transfers {
         await quarantine.lookUp(tips, signal);
         if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
         const admitObjects = async (): Promise<void> => {
+          replica.laterValues = undefined;
           await replica.objects.admit(quarantine.packFolder);
           upkeep.notePacks(repo);
         };
-        return install({ facts, refs, isValid: () => quarantine.isValid, admitObjects });
+        return install({ facts, refs, isValid: () => quarantine.isValid && !quarantine.isOutdated, admitObjects });
       });
     } finally {
       client.close('the copy has ended');

@@ -1,6 +1,11 @@
+import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { endsWithItsHash } from '../git/pack.js';
 import { isGitRefusal, runGit } from '../git/run.js';
 import type { Inspection, Read } from '../rpc/contract.js';
+import { ifAbsent } from './files.js';
+import { COMMIT_GRAPH } from './objects.js';
+import type { Replica } from './replica.js';
 import { snapshotOf } from './scratch.js';
 import type { Services } from './services.js';
 
@@ -10,7 +15,7 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
     replica.housekeeping.run(async () => {
       const { stamp = '', objects } = replica;
       const inspect = async (gitDir: string): Promise<void> => {
-        for (const pack of await objects.packs()) {
+        for (const pack of objects.pinned) {
           const args = ['index-pack', '--verify', '--threads=1', join(objects.packFolder, `${pack}.pack`)];
           await runGit({ args, gitDir, signal });
         }
@@ -18,6 +23,10 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
         await runGit({ args, gitDir, signal, config: ['core.commitGraph=false'] });
       };
       try {
+        await objects.merging.run(async () => {
+          objects.pinned = await objects.packs();
+        }, signal);
+        await dropDamagedIndexes(node, replica);
         await node.scratch.withRepository(snapshotOf(replica), (gitDir) =>
           node.scratch.jobs.run(() => inspect(gitDir), signal),
         );
@@ -26,7 +35,20 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
         if (!isGitRefusal(error) || /Out of memory|Too many open files/.test(error.message)) throw error;
         node.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
         return { stamp, fault: error.message.slice(0, 300) };
+      } finally {
+        objects.pinned = [];
       }
     }, signal),
   );
+}
+
+/** Git trusts a bitmap and a commit graph without checking them. It can do without both, and a repack makes new ones. */
+async function dropDamagedIndexes({ logger }: Services, replica: Replica): Promise<void> {
+  const bitmaps = (await replica.objects.bitmapped()).map((pack) => `objects/pack/${pack}.bitmap`);
+  for (const path of [COMMIT_GRAPH, ...bitmaps].map((file) => join(replica.path, file))) {
+    const bytes = await readFile(path).catch(ifAbsent);
+    if (!bytes || endsWithItsHash(bytes, replica.intactFacts().objectFormat)) continue;
+    await rm(path, { force: true });
+    logger.error({ repo: replica.id, path }, 'removed a damaged index');
+  }
 }

@@ -19,9 +19,6 @@ import type { Push } from './push.js';
 import { checkNames } from './refs.js';
 import { createPlanned, planRepository } from './repositories.js';
 
-/** A pack that is slower to arrive is staged while it does. Not every client ends its input after the pack. */
-const SMALL_PACK_WAIT_MS = 50;
-
 /** For each command: why it was not applied, or nothing if it was. */
 type Refusals = (string | undefined)[];
 
@@ -67,7 +64,7 @@ export async function applyPush(
     return verdicts;
   };
 
-  const small = found && shallow.length === 0 && firstFault === undefined && (await spool?.whole(SMALL_PACK_WAIT_MS));
+  const small = found && shallow.length === 0 && firstFault === undefined && (await spool?.whole());
   if (small && isWholePack(small, format)) {
     const verdicts = await submit({ subtransactions: subtransactionsIn(INLINE), pack: small.toString('base64') });
     if (!verdicts.some(({ refusal }) => refusal?.reason === 'stage_alone')) return refusalsFrom(verdicts);

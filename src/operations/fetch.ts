@@ -1,5 +1,6 @@
 /** Clone and fetch, for any transport. Ref listings come from a node's snapshot, and packs from Git. */
 
+import { hash } from 'node:crypto';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { uploadPackFrom } from '../coordinator/reads.js';
 import { servicePreamble } from '../git/advertisement.js';
@@ -49,7 +50,7 @@ export async function* serveFetchRequest(coordinator: Coordinator, fetch: Fetch,
   }
   // Broken framing is refused here, before three replicas have each tried it.
   while ((await reader.next()).kind !== 'end');
-  yield* uploadPackFrom(coordinator, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
+  yield* sharedPack(coordinator, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
 }
 
 /** Serves a whole connection, as over SSH: the advertisement, and whatever the client then asks. */
@@ -79,7 +80,7 @@ async function* serveV2(
   request: V2Request,
 ): AsyncGenerator<Buffer> {
   if (request.command === 'fetch') {
-    yield* uploadPackFrom(
+    yield* sharedPack(
       coordinator,
       record,
       { ...fetch.options, protocol: 'version=2' },
@@ -92,6 +93,19 @@ async function* serveV2(
       answerLsRefs(await listing(coordinator, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query),
     );
   }
+}
+
+/** Dropping objects raises the epoch, and a verification may replace a damaged copy. So both end the sharing too. */
+function sharedPack(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  options: FetchOptions,
+  request: Buffer,
+  signal: AbortSignal,
+): AsyncGenerator<Buffer> {
+  const { id, round, epoch, verifiedAt } = record;
+  const key = JSON.stringify([id, round, epoch, verifiedAt, options, hash('sha256', request)]);
+  return coordinator.fetches.serve(key, (stop) => uploadPackFrom(coordinator, record, options, request, stop), signal);
 }
 
 async function listing(

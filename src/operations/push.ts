@@ -33,6 +33,8 @@ export interface PushClient {
 }
 
 const KEEP_ALIVE_MS = 5000;
+/** Not every duplex client ends its input after the pack. After this wait, only Git can tell where the pack ends. */
+const END_OF_INPUT_MS = 50;
 
 /** Without a quorum this refuses, so that the client learns it before it uploads anything. */
 export async function advertiseForPush(coordinator: Coordinator, push: Push): Promise<Buffer> {
@@ -71,7 +73,8 @@ export async function receivePush(
     await request.read(reader, limits);
     if (request.commands.length === 0) return;
     if (request.commands.some((command) => !isZeroOid(command.new))) {
-      spool = new Spool(reader.rest(), Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes));
+      const maxBytes = Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes);
+      spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined);
     }
     // A client that has stalled in the middle of its pack must still time out.
     const isWaitingForUs = (): boolean => !spool || spool.hasEnded;

@@ -250,6 +250,11 @@ export interface Streams extends ContentStreams {
   stage: Stream<StageRequest, Buffer, { progress: string } | Staged>;
   /** A `session` includes Git's advertisement and lasts for the whole negotiation. */
   uploadPack: Stream<Read & { options: FetchOptions; session: boolean }, Buffer, Buffer>;
+  /**
+   * Packs objects and refs: as needed, or with `force` in any case. With `prune` it may ask for a list of objects, and
+   * then drops all that neither these nor the refs reach. The list must be made after it has asked.
+   */
+  optimize: Stream<Read & { force: boolean; prune: boolean }, string[], 'list'>;
   /** For a peer: the refs, then a pack. `have` is absent for a copy of every object. */
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },

@@ -45,6 +45,7 @@ export const ROWS = {
   acceptDataLoss: ['cluster', () => ({ body: { node: 'node-1' }, status: 409 })],
   protections: ['read'],
   setProtections: ['admin', () => ({ body: { rules: [{ pattern: `refs/${unique()}` }] } })],
+  optimizeRepository: ['cluster'],
   refs: ['read'],
   writeRefs: ['write', () => ({ body: { updates: [{ ref: `refs/tags/${unique()}`, new: 'main' }] } })],
   log: ['read'],

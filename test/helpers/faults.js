@@ -7,6 +7,9 @@
  * reports the call, and so suits a synchronous method too.
  */
 
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
+
 const holds = new Map();
 
 const ACTIONS = {
@@ -45,9 +48,17 @@ async function set(trap) {
   process.send({ set: trap.id });
 }
 
+function liveBytes() {
+  setFlagsFromString('--expose-gc');
+  runInNewContext('gc')();
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  return heapUsed + arrayBuffers;
+}
+
 process.on('message', (message) => {
   if (message.trap) set(message.trap).catch((error) => process.send({ set: message.trap.id, error: error.message }));
   else if (message.usage) process.send({ usage: process.resourceUsage() });
+  else if (message.heap) process.send({ heap: liveBytes() });
   else holds.get(message.release)?.();
 });
 // A test run that dies leaves no server behind.

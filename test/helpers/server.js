@@ -84,6 +84,12 @@ export class Server {
     return usage.maxRSS * 1024;
   }
 
+  /** The bytes that it still holds after a garbage collection. */
+  async liveMemory() {
+    this.#child.send({ heap: true });
+    return (await once(this.#child, 'message'))[0].heap;
+  }
+
   /** Sets a trap, as faults.js describes. Returns `sprung`, a promise, and `release` for a trap that holds. */
   async trap(at, method, action, options = {}) {
     const child = this.#child;

@@ -113,6 +113,17 @@ export function addRepoCommands(program: Command): void {
       );
     });
 
+  writeCommand(group, 'optimize', "pack every replica's objects and refs now")
+    .addArgument(repoArgument())
+    .option('--drop-unreachable', 'delete all objects that no ref reaches, also those that would undo a force-push')
+    .action(async (repo: string, flags: WriteFlags & { dropUnreachable?: boolean }) => {
+      const { dropUnreachable } = flags;
+      const client = await connect(flags);
+      show(flags, await client.optimizeRepository(repo, { dropUnreachable }, flags), ({ name, replicas }) =>
+        printLine(`Packed ${name} on ${replicas.map(({ node }) => node).join(', ')}.`),
+      );
+    });
+
   addLogCommand(group);
   addMirrorCommand(group);
   addImportCommand(group);

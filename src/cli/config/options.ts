@@ -89,6 +89,11 @@ export const COORDINATOR_TUNING = {
     help: "writes in a repository's queue",
     default: `${DEFAULT_LIMITS.waitingWrites}`,
   },
+  'fetch-cache-size': {
+    ...size,
+    help: 'temporary disk space for answers that identical fetches share',
+    default: `${DEFAULT_LIMITS.fetchCacheBytes / 2 ** 20}MiB`,
+  },
   'idle-timeout': {
     ...timeout,
     help: 'how long a transfer may move no bytes',

@@ -20,6 +20,7 @@ function limitsOf(values: Omit<Options, 'listen'>): Limits {
     bodyBytes: values['max-body-size'],
     waitingWrites: values['max-waiting-writes'],
     idleMs: values['idle-timeout'],
+    fetchCacheBytes: values['fetch-cache-size'],
   };
 }
 

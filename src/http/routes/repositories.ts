@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { RepositoryView } from '../../api/types.js';
 import type { RefName } from '../../git/ref-name.js';
 import { parseBranch } from '../../operations/names.js';
+import { optimizeRepository } from '../../operations/optimize.js';
 import { createRepository, deleteRepository, updateRepository } from '../../operations/repositories.js';
 import { listRepositories, showRepository } from '../../operations/repository-views.js';
 import { type Context, route } from '../route.js';
@@ -108,5 +109,22 @@ export const repositoryRoutes = [
     access: 'admin',
     answer: repositoryView,
     handle: ({ coordinator, repo, caller }) => deleteRepository(coordinator, repo, caller),
+  }),
+  route({
+    name: 'optimizeRepository',
+    method: 'POST',
+    path: '/repos/:repo/optimize',
+    summary: "Pack every replica's objects and refs now",
+    access: 'cluster',
+    body: z
+      .strictObject({
+        dropUnreachable: z.boolean().optional().describe('Also drop the objects that only the log still reaches.'),
+      })
+      .default({}),
+    answer: repositoryView,
+    async handle(context) {
+      const { coordinator, repo, body, caller } = context;
+      return withUrl(context, await optimizeRepository(coordinator, repo, body.dropUnreachable ?? false, caller));
+    },
   }),
 ];

@@ -1,0 +1,21 @@
+/** Temporary files without a name, of which a crash leaves nothing behind. */
+
+import { randomUUID } from 'node:crypto';
+import { type FileHandle, open, unlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+
+const CHUNK_BYTES = 128 * 1024;
+
+export async function openNameless(kind: string): Promise<FileHandle> {
+  const path = join(tmpdir(), `comitia-${randomUUID()}.${kind}`);
+  const file = await open(path, 'ax+', 0o600);
+  await unlink(path);
+  return file;
+}
+
+/** The first of the `unread` bytes at `position`. */
+export async function readChunk(file: FileHandle, position: number, unread: number): Promise<Buffer> {
+  const space = Buffer.allocUnsafe(Math.min(unread, CHUNK_BYTES));
+  return space.subarray(0, (await file.read(space, 0, space.length, position)).bytesRead);
+}

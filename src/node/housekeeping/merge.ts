@@ -1,0 +1,50 @@
+import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { asLines, runGit } from '../../git/run.js';
+import type { Replica } from '../replica.js';
+import type { Scratch } from '../scratch.js';
+
+/** Every push adds a pack, and every Git process opens them all. */
+const MAX_PACKS = 32;
+
+/** Merges the small packs, until each is at least twice all smaller ones together. So a byte is seldom rewritten. */
+export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSignal): Promise<void> {
+  const { objects, stamp, facts } = replica;
+  return objects.merging.run(async () => {
+    const all = await objects.packs();
+    if (!facts || all.length <= MAX_PACKS) return;
+    const spared = new Set([...objects.pinned, ...(await objects.bitmapped())]);
+    const merged = await smallestOf(
+      objects.packFolder,
+      all.filter((name) => !spared.has(name)),
+    );
+    if (merged.size < MAX_PACKS / 2) return;
+    await scratch.withRepository({ objectFormat: facts.objectFormat, borrows: [replica.path] }, async (gitDir) => {
+      const folder = join(gitDir, 'objects/pack');
+      const args = ['pack-objects', '--stdin-packs', '--non-empty', '--delta-base-offset', '--threads=1', '-q'];
+      const listing = asLines(all.map((name) => `${merged.has(name) ? '' : '^'}${name}.pack`));
+      await runGit({ args: [...args, join(folder, 'pack')], gitDir, signal }, listing);
+      await replica.locked(async () => {
+        if (replica.stamp !== stamp) return;
+        for (const name of await objects.admit(folder)) merged.delete(name);
+        await objects.remove(merged);
+        if (!replica.round) await replica.files.close();
+      });
+    });
+  }, signal);
+}
+
+async function smallestOf(folder: string, names: string[]): Promise<Set<string>> {
+  const sized = async (name: string): Promise<{ name: string; size: number }> => ({
+    name,
+    size: (await stat(join(folder, `${name}.pack`))).size,
+  });
+  const packs = (await Promise.all(names.map(sized))).sort((a, b) => a.size - b.size);
+  let count = 0;
+  let smaller = 0;
+  for (const [index, { size }] of packs.entries()) {
+    if (size < 2 * smaller) count = index + 1;
+    smaller += size;
+  }
+  return new Set(packs.slice(0, count).map(({ name }) => name));
+}

@@ -1,0 +1,142 @@
+import { rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ComitiaError } from '../../common/errors.js';
+import { asLines, runGit } from '../../git/run.js';
+import { ifAbsent } from '../files.js';
+import { COMMIT_GRAPH, typesOf } from '../objects.js';
+import type { Replica } from '../replica.js';
+import { type Scratch, snapshotOf } from '../scratch.js';
+
+/** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */
+export type Kept = () => AsyncIterable<string[]>;
+
+const PACK_OBJECTS = [
+  'pack-objects',
+  '--non-empty',
+  '--delta-base-offset',
+  '--threads=1',
+  '--window-memory=128m',
+  '-q',
+];
+
+/**
+ * Packs all that the refs reach as one pack, with a bitmap and a commit graph, while writes go on. The other objects
+ * get a pack of their own: all of them, or only the `kept` ones. Returns whether there were none.
+ */
+export async function repack(
+  scratch: Scratch,
+  replica: Replica,
+  kept: Kept | undefined,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { objects } = replica;
+  const later = new Set<string>();
+  const begin = async (): Promise<ReturnType<typeof snapshotOf>> => {
+    objects.pinned = await objects.packs();
+    replica.laterValues = later;
+    return snapshotOf(replica);
+  };
+  try {
+    const snapshot = await objects.merging.run(() => replica.locked(begin), signal);
+    return await scratch.withRepository(snapshot, async (gitDir) => {
+      const work = new Repacking(replica, gitDir, later, signal);
+      const base = await work.packReachable(snapshot.refs.values());
+      const rest = await (kept ? work.packKept(kept) : work.packRest(base));
+      await objects.merging.run(() => (kept ? work.replaceAll() : work.replacePinned()), signal);
+      return rest.length === 0;
+    });
+  } finally {
+    objects.pinned = [];
+    replica.laterValues = undefined;
+  }
+}
+
+/** New packs in a scratch repository, and the step that puts them in the place of the old ones. */
+class Repacking {
+  readonly #folder: string;
+  /** Whatever these reach is in the new packs. */
+  readonly #covered = new Set<string>();
+
+  constructor(
+    readonly replica: Replica,
+    readonly gitDir: string,
+    readonly later: Set<string>,
+    readonly signal: AbortSignal,
+  ) {
+    this.#folder = join(gitDir, 'objects/pack');
+  }
+
+  async packReachable(tips: Iterable<string>): Promise<string[]> {
+    const { gitDir, signal } = this;
+    const packs = await this.#pack(['--all', '--write-bitmap-index'], []);
+    for (const oid of tips) this.#covered.add(oid);
+    await runGit({ args: ['commit-graph', 'write', '--reachable', '--no-progress'], gitDir, signal });
+    return packs;
+  }
+
+  packRest(base: string[]): Promise<string[]> {
+    const old = this.replica.objects.pinned.filter((name) => !base.includes(name));
+    const listing = [...old, ...base.map((name) => `^${name}`)].map((name) => `${name}.pack`);
+    return this.#pack(['--stdin-packs'], listing);
+  }
+
+  async packKept(kept: Kept): Promise<string[]> {
+    const present = new Set<string>();
+    for await (const oids of kept()) {
+      for (const oid of typesOf(await this.replica.objects.find(oids)).keys()) present.add(oid);
+    }
+    return this.#cover(present);
+  }
+
+  /** No object is dropped, so a round may be under way. */
+  replacePinned(): Promise<void> {
+    const { replica } = this;
+    return replica.locked(async () => {
+      const fresh = await this.#moveIn();
+      await replica.objects.remove(replica.objects.pinned.filter((name) => !fresh.includes(name)));
+      if (!replica.round) await replica.files.close();
+    });
+  }
+
+  /** Objects are dropped only between two rounds, and only once all that was written meanwhile has been packed too. */
+  async replaceAll(): Promise<void> {
+    const { replica, later, signal } = this;
+    await this.#cover(later);
+    await replica.betweenRounds(async () => {
+      await this.#cover(later);
+      const fresh = await this.#moveIn();
+      await replica.files.close();
+      await replica.objects.drop((await replica.objects.packs()).filter((name) => !fresh.includes(name)));
+    }, signal);
+  }
+
+  async #cover(oids: Iterable<string>): Promise<string[]> {
+    const tips = [...oids].filter((oid) => !this.#covered.has(oid));
+    if (tips.length === 0) return [];
+    const packs = await this.#pack(['--revs'], [...tips, ...Array.from(this.#covered, (oid) => `^${oid}`)]);
+    for (const oid of tips) this.#covered.add(oid);
+    return packs;
+  }
+
+  async #pack(options: string[], input: string[]): Promise<string[]> {
+    const args = [...PACK_OBJECTS, ...options, join(this.#folder, 'pack')];
+    return (await runGit({ args, gitDir: this.gitDir, signal: this.signal }, asLines(input))).map((id) => `pack-${id}`);
+  }
+
+  async #moveIn(): Promise<string[]> {
+    const { objects, laterValues, path } = this.replica;
+    if (laterValues !== this.later) throw replaced();
+    const fresh = await objects.admit(this.#folder);
+    // Git uses one bitmap, and complains of a second.
+    for (const name of await objects.bitmapped()) await rm(join(objects.packFolder, `${name}.bitmap`));
+    await rm(join(path, COMMIT_GRAPH), { force: true });
+    for (const file of [COMMIT_GRAPH, ...fresh.map((name) => `objects/pack/${name}.bitmap`)]) {
+      await rename(join(this.gitDir, file), join(path, file)).catch(ifAbsent);
+    }
+    return fresh;
+  }
+}
+
+function replaced(): ComitiaError {
+  return new ComitiaError('unavailable', 'its replica was repaired or loaded again meanwhile');
+}
