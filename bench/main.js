@@ -1,0 +1,82 @@
+/** `npm run bench -- [--runs N] [--json FILE] [ROW...]`. It needs Linux and lighttpd. See docs/performance.md. */
+
+import { writeFileSync } from 'node:fs';
+import { cpus, totalmem } from 'node:os';
+import { parseArgs } from 'node:util';
+import { Repo } from '../test/helpers/git.js';
+import { median, quantile } from './measure.js';
+import { READS } from './reads.js';
+import { Baseline, Comitia, SCRATCH } from './servers.js';
+import { WRITES } from './writes.js';
+
+/** Longer than a coordinator waits before it starts the housekeeping. */
+const HOUSEKEEPING_SECONDS = 3.5;
+const ROWS = [...WRITES, ...READS];
+
+const { values, positionals } = parseArgs({
+  options: { runs: { type: 'string', default: '3' }, json: { type: 'string' } },
+  allowPositionals: true,
+});
+const runs = Number(values.runs);
+if (!(Number.isInteger(runs) && runs > 0) || positionals.some((id) => !ROWS.some((row) => row.id === id))) {
+  console.error(
+    `usage: npm run bench -- [--runs N] [--json FILE] [ROW...]\nrows: ${ROWS.map((row) => row.id).join(' ')}`,
+  );
+  process.exit(2);
+}
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
+function summarize(samples) {
+  const runValues = samples.map((sample) => sample.value);
+  return {
+    median: median(runValues),
+    p99Ms: quantile(
+      samples.flatMap((sample) => sample.times ?? []),
+      0.99,
+    ),
+    runs: runValues,
+  };
+}
+
+async function measure({ prepare, ...row }, servers, figures) {
+  const samplers = await prepare(servers, figures);
+  const samples = [[], []];
+  const settle = (seconds) => Promise.all([servers.comitia.quiet(seconds), servers.baseline.quiet(0.5)]);
+  await settle(HOUSEKEEPING_SECONDS);
+  for (let run = 0; run < runs; run++) {
+    for (const side of run % 2 === 0 ? [0, 1] : [1, 0]) {
+      samples[side].push(await samplers[side](run));
+      await settle(row.unit === 'pushes/s' && (side === 0 || row.against) ? HOUSEKEEPING_SECONDS : 0.5);
+    }
+  }
+  const [comitia, other] = samples.map(summarize);
+  const ratio = comitia.median / other.median;
+  const met = row.atMost === undefined ? ratio >= row.atLeast : ratio <= row.atMost;
+  return { against: 'baseline', ...row, comitia, other, ratio, met };
+}
+
+const figure = (value) => Number(value.toPrecision(3)).toLocaleString('en-US', { maximumFractionDigits: 3 });
+
+function line({ work, against, unit, comitia, other, ratio, atMost, atLeast, met }) {
+  const cell = ({ median, p99Ms }) => `${figure(median)} ${unit}${p99Ms ? ` (p99 ${figure(p99Ms)} ms)` : ''}`;
+  const target = atMost === undefined ? `≥ ${figure(atLeast)}` : `≤ ${figure(atMost)}`;
+  return `| ${[work, cell(comitia), `${against}: ${cell(other)}`, figure(ratio), `${target}, ${met ? 'met' : '**missed**'}`].join(' | ')} |`;
+}
+
+const machine = {
+  cpu: `${cpus().length} × ${cpus()[0].model}`,
+  memoryGb: Math.round(totalmem() / 2 ** 30),
+  node: process.version,
+  git: await new Repo(SCRATCH).git('version'),
+};
+const servers = { comitia: await new Comitia().start(), baseline: await new Baseline().start() };
+const result = { machine, runs, rows: [], figures: {} };
+console.log('| Work | Comitia | Compared with | Ratio | Target |\n| --- | --- | --- | --- | --- |');
+for (const row of ROWS.filter(({ id }) => positionals.length === 0 || positionals.includes(id))) {
+  result.rows.push(await measure(row, servers, result.figures));
+  console.log(line(result.rows.at(-1)));
+}
+await Promise.all([servers.comitia.stop(), servers.baseline.stop()]);
+for (const [name, value] of Object.entries(result.figures)) console.log(`\n${name}: ${figure(value)}`);
+if (values.json) writeFileSync(values.json, `${JSON.stringify(result, null, 2)}\n`);
+else console.log(`\n${JSON.stringify(result)}`);

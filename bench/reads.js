@@ -1,0 +1,146 @@
+/** The rows about clones, and about repositories that are many or old. They have the form of those in writes.js. */
+
+import { rmSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { forEachAtOnce } from '../dist/common/async.js';
+import { Repo } from '../test/helpers/git.js';
+import { SIGNED_IN, Writer } from './client.js';
+import { makeHistory } from './history.js';
+import { timed } from './measure.js';
+import { Comitia, SCRATCH } from './servers.js';
+import { pushRate, writersOn } from './writes.js';
+
+const IDLE_SECONDS = 10;
+const range = (count) => [...Array(count).keys()];
+
+/** Several rows share what is slow to build. */
+function once(build) {
+  let built;
+  return (...args) => {
+    built ??= build(...args);
+    return built;
+  };
+}
+
+async function packedCopy(server, source) {
+  const url = await server.create();
+  await source.git(...SIGNED_IN, 'push', '-q', '--mirror', url);
+  await server.pack(url);
+  return url;
+}
+
+/** Each sample follows a push to another branch, so that no answer to an earlier sample is used again. */
+function cloning(url, count, options, measure) {
+  const writer = new Writer(url, 'between-samples');
+  return async () => {
+    await writer.push();
+    let clones;
+    const value = await measure(async () => {
+      clones = await Promise.all(range(count).map(() => Repo.clone(SCRATCH, url, '--bare', ...SIGNED_IN, ...options)));
+    });
+    for (const { dir } of clones) rmSync(dir, { recursive: true });
+    return { value };
+  };
+}
+
+const cpuOf = (server) => async (work) => {
+  const before = server.cpuMs();
+  await work();
+  return server.cpuMs() - before;
+};
+
+const histories = once(async ({ comitia, baseline }) => {
+  const source = await makeHistory(100_000);
+  return [
+    [comitia, await packedCopy(comitia, source)],
+    [baseline, await packedCopy(baseline, source)],
+  ];
+});
+
+/** No command packs the first of these: it has only the housekeeping that the cluster does by itself. */
+const agedAndFresh = once(async ({ comitia }) => {
+  const url = await comitia.create();
+  const pushMany = async (writer) => {
+    for (const _ of range(20_000 / 16)) await writer.push();
+  };
+  await Promise.all((await writersOn(url, 16)).map(pushMany));
+  const copy = await Repo.clone(SCRATCH, url, '--mirror', ...SIGNED_IN);
+  await copy.git('repack', '-adfq');
+  return [url, await packedCopy(comitia, copy)];
+});
+
+const crowdedAndEmpty = once(async (_, figures) => {
+  const clusters = [];
+  for (const count of [10_000, 10]) {
+    const cluster = await new Comitia().start();
+    const took = await timed(() => forEachAtOnce(range(count), 16, () => cluster.create()));
+    figures['Repositories created a second, 16 at a time'] ??= (count * 1000) / took;
+    await cluster.stop();
+    clusters.push(cluster);
+  }
+  return clusters;
+});
+
+/** One life of a cluster gives a sample to each of three rows. */
+const lives = new Map();
+async function live(cluster) {
+  const startUp = await timed(() => cluster.start());
+  await cluster.quiet(2);
+  const cpu = (await cpuOf(cluster)(() => sleep(IDLE_SECONDS * 1000))) / IDLE_SECONDS;
+  const memory = cluster.memoryMb();
+  await cluster.stop();
+  return { startUp, cpu, memory };
+}
+
+const idle = (id, what, unit, field) => ({
+  id,
+  work: `10,000 idle repositories: ${what}`,
+  against: 'with 10',
+  unit,
+  atMost: 1.25,
+  async prepare(servers, figures) {
+    return (await crowdedAndEmpty(servers, figures)).map((cluster) => async (run) => {
+      const key = `${cluster.dir} ${run}`;
+      if (!lives.has(key)) lives.set(key, await live(cluster));
+      return { value: lives.get(key)[field] };
+    });
+  },
+});
+
+export const READS = [
+  {
+    id: 'clone',
+    work: 'Clone of a 100,000-object history',
+    unit: 'ms',
+    atMost: 1.1,
+    prepare: async (servers) => (await histories(servers)).map(([, url]) => cloning(url, 1, [], timed)),
+  },
+  {
+    id: 'shallow-clones',
+    work: '32 identical shallow clones at once',
+    unit: 'ms of server CPU',
+    atMost: 1 / 3,
+    prepare: async (servers) =>
+      (await histories(servers)).map(([server, url]) => cloning(url, 32, ['--depth=1'], cpuOf(server))),
+  },
+  {
+    id: 'aged-clone',
+    work: 'After 20,000 pushes: a clone',
+    against: 'a freshly packed copy',
+    unit: 'ms',
+    atMost: 1.5,
+    prepare: async (servers) => (await agedAndFresh(servers)).map((url) => cloning(url, 1, [], timed)),
+  },
+  {
+    id: 'aged-push',
+    work: 'After 20,000 pushes: 16 writers',
+    against: 'a freshly packed copy',
+    unit: 'pushes/s',
+    atLeast: 1 / 1.5,
+    prepare: async (servers) =>
+      Promise.all((await agedAndFresh(servers)).map(async (url) => pushRate(await writersOn(url, 16, 'later')))),
+  },
+  idle('idle-start', 'start-up', 'ms', 'startUp'),
+  idle('idle-cpu', 'CPU', 'ms/s', 'cpu'),
+  idle('idle-memory', 'memory', 'MB', 'memory'),
+];
