@@ -1,0 +1,131 @@
+/** Installs the package as its users do. It needs the npm registry, so only `npm run test:install` runs it. */
+
+import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { Sandbox } from '../cli/harness.js';
+
+const box = new Sandbox();
+// npm has put the checkout's tools on PATH, where they would hide one that an install lacks.
+box.env.PATH = process.env.PATH.split(delimiter)
+  .filter((folder) => !folder.includes('node_modules'))
+  .join(delimiter);
+const NETWORK = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => /_proxy$|^npm_config_(registry|userconfig)$/i.test(name)),
+);
+const source = box.path('source');
+let tarball;
+
+async function succeed(command, args, options) {
+  const { status, stdout, stderr } = await box.spawn(command, args, options).done;
+  if (status !== 0) throw new Error(`${command} ${args.join(' ')}:\n${stdout}${stderr}`);
+  return stdout.trim();
+}
+
+const npm = (cwd, ...args) => succeed('npm', args, { cwd, env: NETWORK });
+
+async function freshClone(name) {
+  await box.git(['clone', '-q', source, name]);
+  return box.path(name);
+}
+
+function newProject(name) {
+  box.write(`${name}/package.json`, '{"private": true, "type": "module"}');
+  return box.path(name);
+}
+
+/** Runs a command that starts `up`, pushes to it, loads the dashboard, and gives the cluster to `more`. */
+async function expectToServe(cwd, [command, ...args], more) {
+  const run = box.spawn(command, [...args, '--listen', '127.0.0.1:0'], { cwd, env: NETWORK });
+  const [, url] = await run.printed(/ready at (\S+),.* status.*\n\n/s);
+  const token = (await succeed('cat', ['.comitia/admin-token'], { cwd })).trim();
+  const remote = `${url.replace('://', `://x:${token}@`)}/demo.git`;
+  const commit = await box.commit(cwd);
+  await box.git(['push', '-q', remote, 'main']);
+  expect(await box.git(['ls-remote', remote, 'main'])).toBe(`${commit}\trefs/heads/main`);
+  await more?.({ url, token, commit });
+  await expectDashboard(url);
+  expect((await run.signal('SIGTERM')).status).toBe(0);
+}
+
+/** The page, and whatever it and its modules load. */
+async function expectDashboard(url) {
+  const page = await fetch(url);
+  expect([page.status, page.headers.get('content-type')]).toEqual([200, expect.stringContaining('text/html')]);
+  const linksIn = (text, pattern, base) => Array.from(text.matchAll(pattern), ([, link]) => new URL(link, base).href);
+  const assets = new Set(linksIn(await page.text(), /<(?:script|link)\b[^>]*\b(?:src|href)="([^":]+)"/g, url));
+  expect([...assets]).toContainEqual(expect.stringMatching(/\.js$/));
+  for (const asset of assets) {
+    const answer = await fetch(asset);
+    expect([asset, answer.status]).toEqual([asset, 200]);
+    for (const link of linksIn(await answer.text(), /(?:from|import) '(\.[^']+)'/g, asset)) assets.add(link);
+  }
+}
+
+const PROGRAM = `
+import { Client } from 'comitia/client';
+import * as voting from 'comitia/voting';
+
+const [url, token] = process.argv.slice(2);
+const { refs } = await new Client({ url, token }).refs('demo');
+console.log(JSON.stringify({ refs, voting: Object.keys(voting) }));
+`;
+
+async function expectToWork(name, spec) {
+  const cwd = newProject(name);
+  await npm(cwd, 'install', spec);
+  const installed = join(cwd, 'node_modules/comitia');
+  for (const file of ['dist/client/index.d.ts', 'dist/voting/index.d.ts', 'deploy/comitia-node.service'])
+    expect([file, existsSync(join(installed, file))]).toEqual([file, true]);
+  const program = box.write(`${name}/program.js`, PROGRAM);
+  await expectToServe(cwd, [join(cwd, 'node_modules/.bin/comitia'), 'up'], async ({ url, token, commit }) => {
+    expect(JSON.parse(await succeed('node', [program, url, token], { cwd }))).toEqual({
+      refs: [{ ref: 'refs/heads/main', oid: commit }],
+      voting: expect.arrayContaining(['Transaction']),
+    });
+  });
+}
+
+beforeAll(async () => {
+  // The files as they are now, committed or not.
+  const listed = await succeed('git', ['ls-files', '-z', '-co', '--exclude-standard'], { cwd: process.cwd() });
+  for (const file of listed.split('\0').filter(existsSync)) cpSync(file, join(source, file));
+  for (const args of ['init -q', 'add -A', 'commit -q -m source']) await box.git(args.split(' '), { cwd: source });
+
+  const clone = await freshClone('packed');
+  box.write('packed/deploy/.env', 'COMITIA_ADMIN_TOKEN=secret\n');
+  await npm(clone, 'pack', '--pack-destination', box.dir);
+  tarball = box.path(readdirSync(box.dir).find((name) => name.endsWith('.tgz')));
+  // Nothing that is installed may lean on it.
+  rmSync(clone, { recursive: true });
+});
+afterAll(() => box.close());
+
+test("the tarball leaves out the Compose file's secrets", async () => {
+  const files = (await succeed('tar', ['-tzf', tarball])).split('\n');
+  expect(files).toContain('package/deploy/compose.yaml');
+  expect(files).not.toContain('package/deploy/.env');
+});
+
+test('from the tarball', () => expectToWork('from-tarball', tarball));
+
+test('from a git URL', () => expectToWork('from-git', `git+${pathToFileURL(source)}`));
+
+test('from the tarball, globally', async () => {
+  const cwd = newProject('anywhere');
+  await npm(cwd, 'install', '--global', '--prefix', box.path('global'), tarball);
+  await expectToServe(cwd, [box.path('global/bin/comitia'), 'up']);
+});
+
+test('npm start in a fresh clone', async () => expectToServe(await freshClone('started'), ['npm', 'start', '--']));
+
+test('npm test in a fresh clone', async () => {
+  expect(await npm(await freshClone('tested'), 'test', '--', 'test/voting/examples')).toMatch(/\d+ passed/);
+});
+
+test('npm ci in a fresh clone builds it', async () => {
+  const clone = await freshClone('built');
+  await npm(clone, 'ci');
+  expect(await succeed(join(clone, 'dist/cli/main.js'), ['--version'])).toMatch(/^\d+\.\d+\.\d+/);
+});

@@ -1,0 +1,10 @@
+import { defineConfig } from 'vitest/config';
+
+export default defineConfig({
+  test: {
+    include: ['test/install/*.test.js'],
+    // An install downloads every dependency, and compiles an optional one.
+    testTimeout: 600_000,
+    hookTimeout: 600_000,
+  },
+});
