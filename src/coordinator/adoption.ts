@@ -80,6 +80,8 @@ function recordOf(previous: RepositoryRecord, facts: Facts): RepositoryRecord {
     ...{ ...previous, generation, checksum, round, head, replicas, protections },
     deletedAt: deleted ? (previous.deletedAt ?? Date.now()) : null,
     logFloor: previous.generation === 0 ? generation - 1 : previous.logFloor,
+    // The store may have decided rounds since it went back, unheard by this replica. A copy with those is set aside.
+    forkedAt: previous.generation === 0 ? 0 : previous.generation + 1,
   };
 }
 

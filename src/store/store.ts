@@ -33,7 +33,7 @@ export interface RepositoryRecord {
   deletedAt: number | null;
   /** Nothing but the ID is left. */
   purged: boolean;
-  /** The generation at which an operator last accepted a loss. A copy from before it belongs to another history. */
+  /** Set when a loss is accepted, or the store adopts a state. A copy from before it may belong to another history. */
   forkedAt: number;
   verifiedAt: number;
   /** What the last verification found and could not mend. */

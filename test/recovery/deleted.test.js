@@ -4,7 +4,7 @@ import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
-import { MAIN, setAside, write } from './harness.js';
+import { MAIN, setAside, wipe, write } from './harness.js';
 
 let cluster;
 beforeAll(async () => {
@@ -31,6 +31,22 @@ test('one ref write undoes a force-push that repo log shows', async () => {
   expect([ref, before, after]).toEqual([MAIN, commits[1], forced]);
   expect((await cluster.cli('ref', 'write', name, ref, before, '--old', after)).code).toBe(0);
   await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
+});
+
+test('a deleted branch can be brought back after every disk has been replaced', async () => {
+  const { name, client, commits } = await cluster.seed();
+  const tip = await client.commit('only on the branch');
+  await client.git('push', '-q', 'origin', 'main:topic');
+  await client.git('push', '-q', 'origin', ':topic');
+  for (const node of cluster.nodes) {
+    await cluster.settled(name);
+    await wipe(node);
+    await revive(cluster);
+  }
+  const { entries } = JSON.parse((await cluster.cli('repo', 'log', name, '--json')).stdout);
+  const [{ ref, old, new: zero }] = entries.at(-1).updates;
+  expect((await cluster.cli('ref', 'write', name, ref, old, '--old', zero)).code).toBe(0);
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/heads/topic': tip });
 });
 
 test('a restored repository has its refs, rules and log, also on a node that was away', async () => {

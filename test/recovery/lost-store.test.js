@@ -5,8 +5,9 @@ import { openStore } from '../../dist/store/open.js';
 import { reservation } from '../../dist/store/store.js';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster, SECRET } from '../helpers/cluster.js';
+import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
-import { MAIN, rebuild, removeSqlite, snapshotSqlite, wipe, write } from './harness.js';
+import { MAIN, rebuild, removeSqlite, setAside, snapshotSqlite, wipe, write } from './harness.js';
 
 let cluster;
 beforeAll(async () => {
@@ -84,6 +85,44 @@ describe('a store that is restored from a backup', () => {
     expect((await write(cluster, unchanged.path, 'refs/tags/v1', 'main')).status).toBe(200);
     await wipe(cluster.nodes[2]);
     await expectOnEveryDisk(cluster, changed.name, { [MAIN]: changed.commits[0] });
+  });
+
+  describe('when one holder of a lost write is wiped and the other is away', () => {
+    /** Has the store and node-2 lose `lost` writes, takes one more without node-3, and brings that back. */
+    async function fork(lost) {
+      const { name, path, commits } = await cluster.seed();
+      const { id } = await cluster.ok('GET', path);
+      const rewind = await snapshotSqlite(cluster);
+      const [stale, wiped, away] = cluster.nodes;
+      await stale.kill();
+      for (const ref of lost) expect((await write(cluster, path, ref, 'main')).status).toBe(200);
+      await away.kill();
+      await rewind();
+      await Promise.all([stale.start(), wipe(wiped)]);
+      await cluster.coordinator.start();
+      await cluster.settled(name);
+      expect((await write(cluster, path, 'refs/tags/later', 'main')).status).toBe(200);
+      await cluster.settled(name);
+      await revive(cluster);
+      const at = (...refs) => Object.fromEntries([MAIN, ...refs].map((ref) => [ref, commits[1]]));
+      return { id, name, at };
+    }
+    const refsSetAside = (node, id) => Promise.all(setAside(node, id).map((dir) => new Repo(dir).refs()));
+
+    test('that write is set aside if the others have got as far', async () => {
+      const { id, name, at } = await fork(['refs/tags/lost']);
+      await expectOnEveryDisk(cluster, name, at('refs/tags/later'));
+      expect(await refsSetAside(cluster.nodes[2], id)).toEqual([at('refs/tags/lost')]);
+    });
+
+    test('and otherwise the writes that were made meanwhile are', async () => {
+      const lost = ['refs/tags/lost', 'refs/tags/lost-too'];
+      const { id, name, at } = await fork(lost);
+      await until('it is adopted', async () => lost[0] in (await cluster.refs(name)));
+      await expectOnEveryDisk(cluster, name, at(...lost));
+      for (const node of cluster.nodes.slice(0, 2))
+        expect(await refsSetAside(node, id)).toEqual([at('refs/tags/later')]);
+    });
   });
 });
 

@@ -2,6 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { change } from '../git/helpers/pack.js';
+import { rawPush } from '../git/helpers/wire.js';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo, run } from '../helpers/git.js';
@@ -108,19 +110,32 @@ test('repo repair makes a missing replica, and fails while a node is down', asyn
   expect([code, existsSync(replica.dir)]).toEqual([1, true]);
 });
 
-test('a replica that is 1,000 writes behind rejoins while pushes go on', async () => {
+test('a node that starts touches no replica, and clears its locks at the first use', async () => {
+  const { name, client } = await cluster.seed();
+  const [replica] = await cluster.settled(name);
+  const [node, other] = cluster.nodes;
+  await Promise.all([cluster.coordinator, node, other].map((server) => server.kill('SIGTERM')));
+  const lock = join(replica.dir, 'HEAD.lock');
+  writeFileSync(lock, '');
+  await node.start();
+  expect(existsSync(lock)).toBe(true);
+  await cluster.coordinator.start();
+  const tip = await push(client, 'three');
+  expect([existsSync(lock), await replica.git('rev-parse', MAIN)]).toEqual([false, tip]);
+});
+
+test('a replica that is 1,000 pushes behind rejoins while pushes go on', { timeout: 600_000 }, async () => {
   const { name, path, client, commits } = await cluster.seed();
   const [replica] = await cluster.settled(name);
   const { generation } = await cluster.ok('GET', path);
   await cluster.nodes[0].kill();
-  for (let count = 0; count < 1000; count++) {
-    if (count % 100 === 0) await push(client, `missed ${count}`);
-    else
-      expect((await write(cluster, path, `refs/tags/t${count % 50}`, commits[Math.floor(count / 50) % 2])).status).toBe(
-        200,
-      );
+  for (let count = 0, parent = commits[1]; count < 1000; count++) {
+    const { oid, pack } = change({ parent });
+    expect(await rawPush(cluster, name, [[parent, oid, MAIN]], pack)).toEqual(['unpack ok', `ok ${MAIN}`]);
+    parent = oid;
   }
-  expect((await cluster.ok('GET', path)).generation).toBeGreaterThanOrEqual(generation + 1000);
+  expect((await cluster.ok('GET', path)).generation).toBe(generation + 1000);
+  await client.git('pull', '-q', '--ff-only', 'origin', 'main');
 
   let tip;
   let pushes = 0;
