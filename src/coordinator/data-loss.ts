@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Actor } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
+import { checksumOf } from '../refs/ref-table.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { hearNodes } from './adoption.js';
 import type { Coordinator } from './coordinator.js';
@@ -10,7 +11,10 @@ import { matches } from './replica-state.js';
 /** A node that cannot be heard may be ahead of a store that lost writes, and must not be when it returns. */
 const UNHEARD_GENERATIONS = 1_000_000_000;
 
-/** Makes the copy on one node the repository, as a new generation. The other copies are then set aside and replaced. */
+/**
+ * Makes the copy on one node the repository, as a new generation. The other copies are then set aside and replaced.
+ * A repository of which no copy is left starts again without refs: until then it cannot even be deleted.
+ */
 export async function acceptDataLoss(
   coordinator: Coordinator,
   { id }: RepositoryRecord,
@@ -36,7 +40,11 @@ export async function acceptDataLoss(
   if (current && !storeIsBehind)
     throw new ComitiaError('conflict', `nothing is lost: the copy on ${current} is current`);
   const chosen = heard.get(name);
-  if (!chosen?.found)
+  const isAllGone =
+    record.replicas.every((node) => heard.has(node) || cluster.node(node).state === 'removed') &&
+    [...heard.values()].every(({ report }) => report.condition === 'missing');
+  const kept = chosen?.found ?? (isAllGone ? { head: record.head, checksum: checksumOf([], record.head) } : undefined);
+  if (!chosen || !kept)
     throw new ComitiaError('conflict', `${name} ${chosen ? 'has no copy that Git can read' : 'does not answer'}`);
 
   const testimonies = [...heard.values()];
@@ -48,7 +56,7 @@ export async function acceptDataLoss(
     ...testimonies.map(({ facts, pending }) => (pending ?? facts)?.generation ?? 0),
   );
   const generation = highest + (storeIsBehind ? UNHEARD_GENERATIONS : 1);
-  const state = { ...chosen.found, generation, round: randomUUID() };
+  const state = { ...kept, generation, round: randomUUID() };
   const next = { ...previous, ...state, forkedAt: generation };
   // The store goes first: if the node then fails, there is still no current copy, and the command can be repeated.
   const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];

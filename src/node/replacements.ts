@@ -47,6 +47,7 @@ export class Replacements {
 
   promote({ facts, ...request }: Calls['promote']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
+      if (replica.stamp === undefined && facts.checksum === checksumOf([], facts.head)) await replica.layOut(facts);
       const found = await replica.folder.read();
       if (!found || checksumOf(found.refs, found.head) !== facts.checksum) throw changedMeanwhile();
       await replica.files.rewrite(found.refs);

@@ -116,6 +116,9 @@ test('a running node is drained under load and then removed, with no copy lost o
     for await (const { replicas } of client.log(name)) if (replicas) sizes.push(replicas.length);
     expect(sizes.join('')).toMatch(/^3(43)+$/);
   }
+  expect((await cluster.cli('repo', 'log', names[5])).stdout).toMatch(
+    /placement +comitia +replicas( node-[1345]){3}\n$/,
+  );
 }, 90_000);
 
 test('a new replica has the objects that only the log names', async () => {

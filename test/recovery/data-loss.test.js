@@ -1,7 +1,10 @@
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
+import { until } from '../helpers/wait.js';
 import { MAIN, setAside, snapshotSqlite, wipe, write } from './harness.js';
 
 let cluster;
@@ -51,6 +54,23 @@ test('with every current copy gone, nothing old is served until an operator name
   const tip = await client.commit('after');
   await client.git('push', '-q', 'origin', 'main');
   await expectOnEveryDisk(cluster, name, { [MAIN]: tip });
+});
+
+test('a repository of which every replica says that it has no copy starts again empty', async () => {
+  const { name, path, client, commits } = await cluster.seed();
+  const [first, second, third] = cluster.nodes;
+  await Promise.all(cluster.nodes.map((node) => node.kill()));
+  const { id, replicas } = await cluster.ok('GET', path);
+  for (const { dir } of cluster.nodes) rmSync(join(dir, replicas[0].path), { recursive: true });
+  await Promise.all([first.start(), second.start()]);
+  await until('node-1 answers', async () => (await accept(name, 'node-1')).stderr.includes('node-1 has no copy'));
+  await third.start();
+  await revive(cluster);
+  expect(await accept(name, 'node-1')).toMatchObject({ code: 0 });
+  await expectOnEveryDisk(cluster, name, {});
+  await client.git('push', '-q', 'origin', 'main');
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
+  expect(await cluster.ok('DELETE', path)).toMatchObject({ id });
 });
 
 test('copies that were given up and come back are set aside, with the lost write', async () => {

@@ -13,10 +13,11 @@ const HEADER = ['GENERATION', 'TIME', 'TYPE', 'ACTOR', 'CHANGE'];
 const WIDTHS = [10, 24, 6, 5];
 
 /** Object IDs are given in full, since undoing a write takes the old one. */
-function changesOf({ updates, name, defaultBranch, protections }: LogEntryView): string[] {
+function changesOf({ type, updates, name, defaultBranch, protections, replicas }: LogEntryView): string[] {
   const shown = (oid: string): string => (/^0+$/.test(oid) ? '(none)' : oid);
   const changes = updates.map((update) => `${refName(update)} ${shown(update.old)} -> ${shown(update.new)}`);
   if (protections) changes.push(`rules ${protections.map(({ pattern }) => pattern).join(' ') || '(none)'}`);
+  if (type === 'placement') changes.push(`replicas ${replicas?.join(' ')}`);
   if (defaultBranch !== undefined) changes.unshift(`default branch ${defaultBranch}`);
   if (name !== undefined) changes.unshift(`name ${name}`);
   return changes.length > 0 ? changes : [''];
