@@ -59,7 +59,8 @@ export async function adopt(
       `the store has adopted generation ${best.generation} from the replicas`,
     );
     coordinator.decisions.notify();
-    coordinator.upkeep.sweepSoon();
+    // The adopted placement may leave out a node that has a copy.
+    coordinator.upkeep.searchNodes();
     return;
   }
   throw contested();

@@ -23,7 +23,7 @@ export function nameTaken(name: string): ComitiaError {
 /** Takes a batch through vote, precommit, decide and commit, and answers every write that it does not return. */
 export async function carry(
   coordinator: Coordinator,
-  { record, base }: Term,
+  { record, base, era }: Term,
   { lanes, threshold }: { lanes: Lane[]; threshold: number },
   batch: Batch,
 ): Promise<Carried> {
@@ -71,7 +71,12 @@ export async function carry(
 
     if (!(await round.precommit())) return stalled();
     const next = recordAfter(record, facts, batch);
-    const { result, keptEpoch } = await decide(store, { previous: record, next, ...batch.records(verdicts, outcome) });
+    const { result, keptEpoch } = await decide(store, {
+      previous: record,
+      next,
+      era,
+      ...batch.records(verdicts, outcome),
+    });
     trace.endPhase('decide');
     if (result.kind === 'fenced') return fenced();
     if (result.kind === 'name_taken') return abort({ record, again: batch.except(() => true, nameTaken(next.name)) });

@@ -5,7 +5,7 @@ import { checksumOf } from '../refs/ref-table.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { hearNodes } from './adoption.js';
 import type { Coordinator } from './coordinator.js';
-import { contested, epochAbove, termOf } from './leadership.js';
+import { baseOf, contested, epochAbove } from './leadership.js';
 import { matches } from './replica-state.js';
 
 /** A node that cannot be heard may be ahead of a store that lost writes, and must not be when it returns. */
@@ -68,7 +68,7 @@ export async function acceptDataLoss(
 
   const { objectFormat, protections, replicas, deletedAt } = next;
   const facts = { ...state, objectFormat, protections, replicas, name: next.name, deleted: deletedAt !== null };
-  await cluster.node(name).call('promote', { repo: id, base: termOf(next).base, expected: chosen.report, facts });
+  await cluster.node(name).call('promote', { repo: id, base: baseOf(next), expected: chosen.report, facts });
   await store.chores.noteVerification(id, 0, null);
   coordinator.decisions.notify();
   await Promise.all(replicas.map((node) => upkeep.check(id, node)));

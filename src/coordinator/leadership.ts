@@ -17,6 +17,8 @@ const HAND_OVER_MS = 5000;
 export interface Term {
   record: RepositoryRecord;
   base: Base;
+  /** The store's era in which the epoch was raised. */
+  era: number;
 }
 
 /** Another coordinator is the repository's writer, and is alive. */
@@ -38,15 +40,13 @@ export function epochAbove(...epochs: number[]): number {
   return Math.max(...epochs) + 1 + Math.floor(Math.random() * MAX_EPOCH_STEP);
 }
 
-export function termOf(record: RepositoryRecord, sequence = 0): Term {
-  const { epoch, generation, checksum, round } = record;
-  return { record, base: { epoch, sequence, generation, checksum, round } };
+export function baseOf({ epoch, generation, checksum, round }: RepositoryRecord, sequence = 0): Base {
+  return { epoch, sequence, generation, checksum, round };
 }
 
 /** Whether this coordinator is a repository's writer. Taking over is always safe: the rest is about not duelling. */
 export class Leadership {
   #term?: Term;
-  #era = 0;
   /** The highest that the store or a node has shown. */
   #epoch = 0;
   /** The epoch of a writer that is not to be deferred to. */
@@ -60,7 +60,7 @@ export class Leadership {
 
   /** As far as this coordinator knows. Only the store's answer to a decision is certain. */
   get term(): Term | undefined {
-    return this.#era === this.coordinator.store.era ? this.#term : undefined;
+    return this.#term?.era === this.coordinator.store.era ? this.#term : undefined;
   }
 
   observe(epoch: number): void {
@@ -75,7 +75,7 @@ export class Leadership {
   /** After a round. Without a record the term is over. */
   advance(term: Term, record: RepositoryRecord | undefined): void {
     if (this.#term !== term) return;
-    this.#term = record && termOf(record, term.base.sequence + 1);
+    this.#term = record && { record, base: baseOf(record, term.base.sequence + 1), era: term.era };
     if (!record) this.#lostAt = performance.now();
   }
 
@@ -109,8 +109,7 @@ export class Leadership {
         peers.address,
       );
       if (!raised || era !== store.era) continue;
-      this.#era = era;
-      this.#term = termOf(raised);
+      this.#term = { record: raised, base: baseOf(raised), era };
       writer?.call('tookOver', { repo: this.id, epoch: raised.epoch }).catch(ignore);
       return this.#term;
     }

@@ -34,6 +34,7 @@ export class NodeLink {
   /** A health check has had no answer for a while, although it has not failed yet. */
   isSilent = false;
   readonly #onSilence = new Set<() => void>();
+  readonly #onDisconnect = new Set<() => void>();
   #client?: Connection;
   #probing?: Promise<void>;
   #closed = false;
@@ -85,18 +86,13 @@ export class NodeLink {
   }
 
   /** For a call that another node could answer as well. It is given up if this one falls silent. */
-  async impatiently<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
-    const stop = new AbortController();
-    const giveUp = (): void => stop.abort(new ComitiaError('unavailable', 'it is silent', { reason: 'unreachable' }));
-    const forget = onAbort(signal, () => stop.abort(signal?.reason));
-    this.#onSilence.add(giveUp);
-    try {
-      if (this.isSilent) giveUp();
-      return await attempt(stop.signal);
-    } finally {
-      this.#onSilence.delete(giveUp);
-      forget();
-    }
+  impatiently<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
+    return unlessGivenUp(this.#onSilence, this.isSilent, attempt, signal);
+  }
+
+  /** For another node's work that depends on this one. It is given up if a health check fails. */
+  whileHealthy<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
+    return unlessGivenUp(this.#onDisconnect, !this.healthy, attempt, signal);
   }
 
   /** Checks the node's health now, or joins the check under way. */
@@ -113,6 +109,7 @@ export class NodeLink {
     this.problem = why;
     this.#client?.close(why.message);
     this.#client = undefined;
+    for (const giveUp of this.#onDisconnect) giveUp();
   }
 
   close(): void {
@@ -172,5 +169,25 @@ export class NodeLink {
       events.returned(this);
     }
     if (status.unresolved.length > 0) events.unresolved(this, status.unresolved);
+  }
+}
+
+/** Runs `attempt` with a signal that aborts when the listeners are called, or at once if it is `tooLate`. */
+async function unlessGivenUp<T>(
+  listeners: Set<() => void>,
+  tooLate: boolean,
+  attempt: (signal: AbortSignal) => Promise<T>,
+  signal: AbortSignal | undefined,
+): Promise<T> {
+  const stop = new AbortController();
+  const giveUp = (): void => stop.abort(new ComitiaError('unavailable', 'it is silent', { reason: 'unreachable' }));
+  const forget = onAbort(signal, () => stop.abort(signal?.reason));
+  listeners.add(giveUp);
+  try {
+    if (tooLate) giveUp();
+    return await attempt(stop.signal);
+  } finally {
+    listeners.delete(giveUp);
+    forget();
   }
 }

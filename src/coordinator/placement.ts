@@ -5,7 +5,7 @@ import { ComitiaError } from '../common/errors.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { majorityOf } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
-import { type Term, termOf } from './leadership.js';
+import { baseOf, type Term } from './leadership.js';
 import { confirmCommitted } from './reads.js';
 import { repair } from './repair.js';
 import { inventory, matches } from './replica-state.js';
@@ -16,7 +16,7 @@ import type { Writer } from './writer.js';
 /** For which a replica that trails may hold the writes up, before another is removed. */
 const TRAILING_MS = 1000;
 /** A copy that requests under way may depend on is kept for this long after it is no longer assigned. */
-const GRACE_MS = 5000;
+export const GRACE_MS = 5000;
 
 /** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
 export async function addReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
@@ -31,8 +31,8 @@ export async function addReplica(coordinator: Coordinator, record: RepositoryRec
     const lane = writer.laneTo(node);
     lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
     await repair(writer, lane, (term) => place(writer, term, record, [...record.replicas, node].sort()));
-    await lane.drained();
   } finally {
+    await writer.laneTo(node).drained();
     writer.learners.delete(node);
     // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
     await coordinator.upkeep.check(record.id, node);
@@ -113,7 +113,7 @@ export async function evictPurged(
   if (expected.generation > record.generation) {
     return logger.error({ repo: record.id, node: name }, 'a purged repository has a newer copy, which is kept');
   }
-  const { base } = termOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
+  const base = baseOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
   await node.call('remove', { repo: record.id, base, expected, purged: true });
 }
 

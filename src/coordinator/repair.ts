@@ -84,7 +84,9 @@ async function copyFromPeer(
       await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
       if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
       const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
-      return await node.call('copy', { repo, base, expected, peer: peer.peer, keep }, signal);
+      const request = { repo, base, expected, peer: peer.peer, keep };
+      // The node itself would wait a minute for a peer that has frozen, and a quorum may depend on this copy.
+      return await peer.whileHealthy((stop) => node.call('copy', request, stop), signal);
     } catch (error) {
       if (!node.healthy || signal?.aborted || hasReason(error, 'fenced')) throw error;
       problems.set(peer.name, error);

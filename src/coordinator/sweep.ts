@@ -1,9 +1,10 @@
 /** The searches for replicas that need attention, from the store's side and from the nodes'. */
 
-import { forEachAtOnce } from '../common/async.js';
+import { Condition, forEachAtOnce } from '../common/async.js';
 import type { RepositoryRecord } from '../store/store.js';
 import type { Coordinator } from './coordinator.js';
 import type { NodeLink } from './node-link.js';
+import { GRACE_MS } from './placement.js';
 import { inventory, matches, type Reports, survey } from './replica-state.js';
 
 const CHECKED_AT_ONCE = 8;
@@ -55,6 +56,23 @@ export async function patrol(coordinator: Coordinator, after: string): Promise<s
 }
 
 /**
+ * Looks at the next few copies on a node, and deletes those that are not assigned: a coordinator that dies in the
+ * middle of a move leaves one behind. Returns where to go on.
+ */
+export async function patrolNode(coordinator: Coordinator, node: NodeLink, after: string): Promise<string> {
+  const { store, routines } = coordinator;
+  const held = await node.call('holdings', { after, limit: HOLDINGS_AT_ONCE });
+  const records = await store.byIds(held.map(({ repo }) => repo));
+  const strays = records.filter(({ purged, replicas }) => !purged && !replicas.includes(node.name));
+  if (strays.length > 0) await new Condition().wait(GRACE_MS, routines.signal);
+  await checkAll(
+    coordinator,
+    strays.map(({ id }) => [id, node.name]),
+  );
+  return held[HOLDINGS_AT_ONCE - 1]?.repo ?? '';
+}
+
+/**
  * Goes through what a node holds. The store adopts what it has lost, and copies that are no longer assigned are
  * deleted. Returns why some could not be adopted, by repository.
  */
@@ -69,12 +87,12 @@ export async function discover(coordinator: Coordinator, node: NodeLink): Promis
     });
     const records = new Map((await store.byIds(held.map(({ repo }) => repo))).map((record) => [record.id, record]));
     const compare = async ({ repo, generation }: (typeof held)[number]): Promise<void> => {
-      const record = records.get(repo);
+      let record = records.get(repo);
       if (!record?.purged && (await vetting.findsAhead(record ?? { id: repo, generation: 0 }, node.name, generation))) {
-        await vetting.recover(repo).catch((error: unknown) => failures.set(repo, error));
-      } else if (record?.purged || !record?.replicas.includes(node.name)) {
-        strays.push([repo, node.name]);
+        record = await vetting.recover(repo).catch((error: unknown) => void failures.set(repo, error));
+        if (!record) return;
       }
+      if (record?.purged || !record?.replicas.includes(node.name)) strays.push([repo, node.name]);
     };
     await forEachAtOnce(held, CHECKED_AT_ONCE, compare, routines.signal);
     after = held[HOLDINGS_AT_ONCE - 1]?.repo;

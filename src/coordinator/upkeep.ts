@@ -6,12 +6,13 @@ import { Redirect } from './leadership.js';
 import type { NodeEvents, NodeLink } from './node-link.js';
 import { evict, evictPurged } from './placement.js';
 import { purge } from './purge.js';
-import { discover, patrol, sweep } from './sweep.js';
+import { discover, patrol, patrolNode, sweep } from './sweep.js';
 import { verifyRepository } from './verification.js';
 
 const PING_MS = 250;
 const MEMBERS_MS = 1000;
 const PATROL_MS = 5000;
+const NODE_PATROL_MS = 30_000;
 const VERIFY_MS = 2000;
 const PRUNE_MS = 60_000;
 const FIRST_RETRY_MS = 600;
@@ -49,6 +50,12 @@ export class Upkeep implements NodeEvents {
     let cursor = '';
     every('patrol', PATROL_MS, async () => {
       cursor = await patrol(this.coordinator, cursor);
+    });
+    const cursors = new Map<NodeLink, string>();
+    every('patrol of the nodes', NODE_PATROL_MS, async () => {
+      for (const node of cluster.nodes.filter(({ healthy }) => healthy)) {
+        cursors.set(node, await patrolNode(this.coordinator, node, cursors.get(node) ?? ''));
+      }
     });
     every('verification', Math.min(VERIFY_MS, options.verifyMs), () => this.#verify());
     every('pruning', Math.min(PRUNE_MS, options.retentionMs), () => this.#prune());

@@ -59,7 +59,11 @@ export class WriteQueue {
     let count = 0;
     let updates = 0;
     let packed = 0;
+    const keys = new Set<string>();
     for (const { write } of this.#waiting) {
+      // A retry through another coordinator can meet its first attempt here, and the store takes each key once.
+      if (write.claim && keys.has(write.claim.id)) break;
+      if (write.claim) keys.add(write.claim.id);
       for (const subtransaction of write.subtransactions) updates += subtransaction.updates.length;
       packed += write.pack?.length ?? 0;
       if (count > 0 && (ALONE.has(write.type) || updates > UPDATES_PER_ROUND || packed > PACK_CHARACTERS_PER_ROUND))

@@ -21,9 +21,11 @@ export interface Database<Schema> {
   /**
    * Runs the update and, if that changes a row, the inserts. It is all one message, so a process that freezes holds no
    * lock. Returns whether it changed a row. After any error but `Unconfirmed`, nothing has changed.
+   * With `era`, it runs only in that one.
    */
   gated(
     update: UpdateQueryBuilder<Schema, keyof Schema, keyof Schema, UpdateResult>,
     inserts: Rows[],
+    era?: number,
   ): Promise<boolean>;
 }

@@ -39,7 +39,7 @@ export class Postgres<Schema> implements Database<Schema> {
     this.db = new Kysely<Schema>({ dialect: new PostgresDialect({ pool: pool as never }) });
   }
 
-  async gated(update: Compilable, inserts: Rows[]): Promise<boolean> {
+  async gated(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const values = [...parameters];
     const steps = inserts.flatMap(({ table, rows }, index) => {
@@ -49,6 +49,8 @@ export class Postgres<Schema> implements Database<Schema> {
     });
     const client = await this.#connect();
     try {
+      // Only a connection tells of a restart, so this cannot be checked any earlier.
+      if (era !== undefined && era !== this.era) return false;
       const { rows } = await client.query(
         `with gate as (${sql} returning 1)${steps.join('')} select from gate`,
         values,

@@ -123,7 +123,7 @@ export class SqlStore implements Store {
     return row && toRecord(row);
   }
 
-  async decide({ previous, next, entries, answers }: Decision): Promise<DecisionResult> {
+  async decide({ previous, next, era, entries, answers }: Decision): Promise<DecisionResult> {
     const { id, object_format, log_floor, created_at, verified_at, fault, purged, ...changed } = toRow(next);
     const { generation, round, checksum } = next;
     const time = Date.now();
@@ -138,10 +138,11 @@ export class SqlStore implements Store {
       entry: JSON.stringify(entry),
     }));
     try {
-      const moved = await this.database.gated(move as never, [
+      const inserts = [
         { table: 'log', rows },
         { table: 'answers', rows: answers.map(answerRow) },
-      ]);
+      ];
+      const moved = await this.database.gated(move as never, inserts, era);
       return { kind: moved ? 'decided' : 'fenced' };
     } catch (error) {
       if (error instanceof Unconfirmed) {

@@ -90,6 +90,8 @@ export interface Decision {
   /** Its epoch and generation are the decision's condition. */
   previous: RepositoryRecord;
   next: RepositoryRecord;
+  /** In a later era it is fenced: the store may have lost the epoch of a newer writer, whom the nodes follow. */
+  era?: number;
   entries: LogEntry[];
   answers: Answer[];
 }

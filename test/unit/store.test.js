@@ -154,6 +154,16 @@ withPostgres('a store goes on after its server has restarted, and knows that it 
   expect(store.era).toBe(1);
 });
 
+withPostgres('a decision from before a restart is fenced, even if it is the first to connect', async () => {
+  const store = await open(postgres.database());
+  const previous = await create(store, '1', 'r');
+  const decision = { previous, next: { ...previous, generation: 2 }, entries: [entry('r')], answers: [] };
+  await postgres.kill();
+  await postgres.start();
+  expect(await until('the store answers', () => store.decide({ ...decision, era: 0 }))).toEqual({ kind: 'fenced' });
+  expect(await store.decide({ ...decision, era: 1 })).toEqual({ kind: 'decided' });
+});
+
 withPostgres('a message about the store leaves its password out', async () => {
   const url = postgres.url('absent').replace('comitia@', 'comitia:hunter2@');
   await expect(openStore(url)).rejects.toThrow(`cannot open the store postgres://127.0.0.1:${postgres.port}/absent: `);

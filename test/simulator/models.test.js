@@ -1,0 +1,124 @@
+/** The simulator's store and journal must answer as the real ones do. */
+
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
+import { Journal } from '../../dist/node/journal.js';
+import { openStore } from '../../dist/store/open.js';
+import { reservation } from '../../dist/store/store.js';
+import { SimulatedJournal } from './journal.js';
+import { MemoryStore } from './memory-store.js';
+import { Random } from './scheduler.js';
+
+const dir = mkdtempSync(join(tmpdir(), 'comitia-models-'));
+afterAll(() => rmSync(dir, { recursive: true }));
+
+const STEPS = 1500;
+const IDS = ['1', '2', '3'];
+
+/** Makes random calls on both. `calls` has a way to make arguments for each method. Returns what they answered. */
+async function compare(real, model, calls, random) {
+  const outcomeOf = async (subject, path, args) => {
+    const [method, part] = path.split('.').reverse();
+    try {
+      return { value: await (part ? subject[part] : subject)[method](...args) };
+    } catch (error) {
+      return { isTaken: /UNIQUE constraint/.test(error.message) || error };
+    }
+  };
+  const outcomes = [];
+  for (let step = 0; step < STEPS; step++) {
+    const path = random.pick(Object.keys(calls));
+    const args = calls[path]();
+    const expected = await outcomeOf(real, path, args);
+    expect(await outcomeOf(model, path, args), `step ${step}: ${path} ${JSON.stringify(args)}`).toEqual(expected);
+    outcomes.push(expected);
+  }
+  return outcomes;
+}
+
+test('the store in memory', async () => {
+  const random = new Random(1);
+  const [real, model] = [await openStore(join(dir, 'store.db')), new MemoryStore()];
+  let now = 1000;
+  const clock = vi.spyOn(Date, 'now').mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  onTestFinished(() => real.close());
+  const [id, name, key] = [IDS, ['a', 'b', 'c'], [...'abcdefghijklmnop']].map((some) => () => random.pick(some));
+  const planned = () => reservation({ id: id(), name: name(), objectFormat: 'sha1', head: 'h', replicas: ['n'] });
+  const record = () => model.byId(id()) ?? planned();
+  const answer = () => ({ id: key(), fingerprint: 'f', outcome: { generation: random.below(2) } });
+  const decision = () => {
+    now++;
+    const previous = { ...record(), ...random.pick([{}, {}, {}, { epoch: 0 }, { generation: 1 }]) };
+    const next = { ...previous, generation: previous.generation + 1, round: random.hex(4) };
+    const entries = Array.from({ length: 1 + random.below(2) }, () => ({ type: 'refs', actor: {}, updates: [] }));
+    const answers = Array.from({ length: random.pick([0, 0, 1]) }, answer);
+    return [{ previous, next: { ...next, name: name() }, entries, answers }];
+  };
+  const outcomes = await compare(
+    real,
+    model,
+    {
+      reserve: () => [planned()],
+      raiseEpoch: () => [id(), record().epoch, now++, name()],
+      decide: decision,
+      byId: () => [id()],
+      byIds: () => [[id()]],
+      byName: () => [name()],
+      scan: () => [random.pick(['', ...IDS]), 2],
+      roundAt: () => [id(), record().generation],
+      log: () => [id(), random.below(20), 1 + random.below(4)],
+      answer: () => [key()],
+      remember: () => [{ ...answer(), reply: { body: now } }],
+      'chores.prune': () => [{ log: now - 30, answers: now - 10 }],
+      'chores.noteVerification': () => [id(), now++, null],
+      'members.register': () => [{ name: name(), address: { host: 'h', port: now } }],
+      'members.setState': () => [name(), random.pick(['active', 'draining', 'active', 'draining', 'removed'])],
+      'members.nodes': () => [],
+    },
+    random,
+  );
+  const kinds = new Set(outcomes.flatMap(({ value }) => value?.kind ?? []));
+  expect(kinds).toEqual(new Set(['decided', 'fenced', 'duplicate', 'name_taken']));
+});
+
+test('the journal in memory', async () => {
+  const random = new Random(1);
+  const real = await Journal.open(join(dir, 'journal.db'), 'node');
+  onTestFinished(() => real.close());
+  const wait = async () => {};
+  const model = new SimulatedJournal({ journal: { written: new Map() }, wait, beforeWrite: wait });
+  const [id, generation] = [() => random.pick(IDS), () => 1 + random.below(5)];
+  const record = () => ({
+    epoch: 1,
+    sequence: 2,
+    facts: { generation: generation() },
+    changes: [[random.hex(4), null]],
+  });
+  const once = (repos) => [...new Set(repos)].sort();
+  // A node holds one precommitted round at a time, and these calls keep to no such rule.
+  const unresolved = real.unresolved.bind(real);
+  real.unresolved = () => unresolved().then(once);
+  const outcomes = await compare(
+    real,
+    model,
+    {
+      history: () => [id()],
+      summaries: () => [IDS],
+      unresolved: () => [],
+      holdings: () => [random.pick(['', ...IDS]), 2],
+      fence: () => [id(), random.below(9)],
+      precommit: () => [id(), record()],
+      commit: () => [id(), generation()],
+      abort: () => [id()],
+      install: () => [id(), record()],
+      checkpoint: () => [id(), generation()],
+      forget: () => [id()],
+    },
+    random,
+  );
+  expect(outcomes.some(({ value }) => value?.precommitted && value.unsynced.length > 0)).toBe(true);
+  expect(outcomes).toContainEqual({ isTaken: true });
+});

@@ -1,0 +1,118 @@
+/** Races that random seeds have found. A seed means something else after any change, and a script does not. */
+
+import { addReplica } from '../../dist/coordinator/placement.js';
+import { FAULTS } from './faults.js';
+import { Violation } from './ledger.js';
+
+const QUIET = {
+  ...{ nodes: 3, coordinators: 2, copies: 3, quorum: 'majority', nodeTimeoutMs: 1000, faults: [], stagedShare: 0 },
+  ...{ networkMs: 1, diskMs: 1 },
+};
+
+/** Resolves when a machine has done `step`, and has not answered yet. */
+function reached(world, step, server) {
+  return new Promise((resolve) => {
+    world.watchers.add((done, _, by) => {
+      const isAwaited = done === step && (server ?? by) === by;
+      if (isAwaited) world.later(0, resolve);
+      return isAwaited;
+    });
+  });
+}
+
+/** The repository's writer, and the other coordinator. */
+async function roles({ clients, coordinators, store, scheduler }) {
+  const [repo] = clients.repos;
+  await scheduler.sleep(1500);
+  await clients.write(repo, { isBlind: true });
+  const isWriter = ({ name }) => name === store.tables.byId(repo.id).writer;
+  return { repo, writer: coordinators.find(isWriter), other: coordinators.find((machine) => !isWriter(machine)) };
+}
+
+async function mustApply(write, why) {
+  const { verdicts, error } = await write;
+  if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error ?? 'no answer'}`);
+}
+
+export const SCRIPTS = {
+  /** Two attempts with one key wait in the writer's queue, with another write between them. */
+  'one-key-twice': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { repo, writer, other } = await roles(world);
+      const resumes = world.nodes.map((node) => FAULTS.pause(world, node));
+      const request = clients.plan(repo, { isBlind: true, refs: ['refs/heads/a'] });
+      const bystander = () => clients.write(repo, { via: writer, isBlind: true, refs: ['refs/heads/a'] });
+      const keyed = (via) => () => clients.attemptWrite(request, { via, hasKey: true });
+      const writes = [];
+      for (const begin of [bystander, keyed(other), bystander, keyed(writer)]) {
+        writes.push(begin());
+        await world.scheduler.sleep(30);
+      }
+      for (const resume of resumes) resume();
+      for (const write of writes) await mustApply(write, 'a repeated key fails a write');
+    },
+  },
+
+  /** The only way to a quorum is a copy, whose source freezes. */
+  'frozen-source': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { repo, writer } = await roles(world);
+      const [source, , behind] = world.nodes;
+      const restart = FAULTS.crash(world, behind);
+      await clients.write(repo, { via: writer, isBlind: true });
+      const heal = world.network.cut((from, to) => from === source.name && to === behind.name);
+      restart();
+      await reached(world, 'snapshot', source.name);
+      const resume = FAULTS.pause(world, source);
+      await mustApply(clients.write(repo, { via: writer, isBlind: true }), 'a frozen node holds a repair up');
+      heal();
+      resume();
+    },
+  },
+
+  /** The store loses the epoch of a writer whom the nodes follow, while the old writer is about to decide. */
+  'revived-epoch': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { network, store, ledger, scheduler } = world;
+      const { repo, writer, other } = await roles(world);
+      void clients.write(repo, { via: writer, isBlind: true });
+      await reached(world, 'precommit');
+      const resume = FAULTS.pause(world, writer);
+      await scheduler.sleep(50);
+      const backup = store.tables.backUp();
+      void clients.write(repo, { via: other, isBlind: true });
+      await reached(world, 'vote');
+      const heal = network.cut((from, to) => from === other.name && to === 'store');
+      await scheduler.sleep(50);
+      store.started++;
+      store.tables.restore(backup);
+      ledger.rewinds.push(++ledger.ticks);
+      resume();
+      await scheduler.sleep(100);
+      heal();
+    },
+  },
+
+  /** A copy arrives on a node long after the coordinator that wanted it there has died. */
+  'late-copy': {
+    plan: { ...QUIET, nodes: 4 },
+    async run(world) {
+      const { repo, writer } = await roles(world);
+      const record = world.store.tables.byId(repo.id);
+      const learner = world.nodes.find(({ name }) => !record.replicas.includes(name));
+      world.scheduler.after(0, writer.process, () => void addReplica(writer.coordinator, record, learner.name));
+      await reached(world, 'snapshot');
+      const heal = world.network.cut((from, to) => record.replicas.includes(from) && to === learner.name);
+      const restart = FAULTS.powerCut(world, writer);
+      await world.scheduler.sleep(5000);
+      heal();
+      await reached(world, 'copy');
+      await world.until('self-repairing', 'the copy stays', () => !learner.disk.folders.has(repo.id));
+      restart();
+      await world.until('progress', 'the coordinator does not start', () => writer.accept);
+    },
+  },
+};

@@ -1,0 +1,97 @@
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { expect, test } from 'vitest';
+import { FAULTS } from './faults.js';
+import { SCRIPTS } from './scripts.js';
+
+const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
+const SEEDS = process.env.CI ? 2000 : 400;
+
+const RARE_BRANCHES = [
+  ...Object.keys(FAULTS).map((kind) => `fault: ${kind}`),
+  ...['before', 'after', 'early'].map((when) => `decision's connection lost: ${when}`),
+  ...['fenced', 'duplicate', 'from an earlier era'].map((kind) => `decision: ${kind}`),
+  ...['applied', 'conflict', 'no_quorum', 'unavailable', 'unknown'].map((outcome) => `write: ${outcome}`),
+  ...['vote', 'settle', 'copy'].map((call) => `${call} refused: fenced`),
+  ...['vote', 'stage', 'listRefs'].map((call) => `${call} refused: behind`),
+  ...['answer repeated for a key', 'forwarded write decided', 'round with several writes'],
+  ...['power cut hit unsynced refs', 'power cut lost a journal write', 'disk write failed', 'disk lost data'],
+  ...['replica added', 'replica removed', 'replica moved by rebalancing', 'node made draining', 'node removed'],
+  'progress demanded of a bare majority',
+  'logged: could not write the refs; replaying the journal',
+  'logged: repaired a replica',
+  'logged: removed a replica',
+  'logged: set a diverged replica aside',
+  'logged: the store has adopted from the replicas',
+];
+
+/** The simulator takes its process over, so it runs in another. */
+function simulate(...args) {
+  return new Promise((resolve) => {
+    execFile(process.execPath, [MAIN, ...args.map(String)], { maxBuffer: 2 ** 26 }, (error, stdout, stderr) =>
+      resolve({ status: error?.code ?? 0, stdout, stderr }),
+    );
+  });
+}
+
+async function summaryOf(...args) {
+  const { status, stdout, stderr } = await simulate('--json', ...args);
+  expect(stderr).toBe('');
+  const summary = JSON.parse(stdout);
+  expect(status).toBe(summary.violations.length > 0 ? 1 : 0);
+  return summary;
+}
+
+test(`${SEEDS} seeds keep the promises, and reach the rare branches`, { timeout: 900_000 }, async () => {
+  const { seeds, violations, reached } = await summaryOf('--seeds', SEEDS);
+  expect(violations).toEqual([]);
+  expect(seeds).toBe(SEEDS);
+  expect(RARE_BRANCHES.filter((branch) => !reached[branch])).toEqual([]);
+});
+
+test('a seed replays exactly: in another process, after other seeds, and without its transcript', async () => {
+  const seeds = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];
+  const replay = async (some) => (await simulate('--hashes', some.join())).stdout.trim().split('\n');
+  const lines = await replay(seeds);
+  expect((await replay(seeds.toReversed())).reverse()).toEqual(lines);
+  const runs = lines.map((line) => line.split(' '));
+  expect(new Set(runs.map(([, digest]) => digest)).size).toBe(seeds.length);
+  expect((await simulate('--seed', 7)).stdout).toContain(`no violation\ntranscript ${runs[6][1]}`);
+  const events = runs.reduce((sum, [, , count]) => sum + Number(count), 0);
+  expect(await summaryOf('--seeds', seeds.length)).toMatchObject({ events });
+});
+
+test('threads share the seeds out, and change no result', async () => {
+  const range = ['--from', 5001, '--seeds', 60];
+  const [one, two] = [await summaryOf(...range, '--jobs', 1), await summaryOf(...range, '--jobs', 2)];
+  expect(two).toMatchObject({ seeds: 60, events: one.events, reached: one.reached });
+});
+
+test.each([
+  ['no-epoch-check', /durable|honest/],
+  ['no-journal-sync', /durable/],
+  ['no-ref-sync', /durable|self-repairing/],
+  ['acknowledge-before-quorum', /durable/],
+  ['read-any-replica', /linearizable/],
+  ['trust-the-store', /durable|leaderless|self-repairing/],
+])('the mutation %s is reported, and its seed replays', async (mutation, promise) => {
+  const { violations } = await summaryOf('--mutation', mutation, '--seeds', 1000, '--jobs', 1, '--bail');
+  expect(violations).toEqual([expect.objectContaining({ promise: expect.stringMatching(promise) })]);
+  const [{ seed, message }] = violations;
+  expect(await simulate('--mutation', mutation, '--seed', seed)).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining(message),
+  });
+  expect((await simulate('--seed', seed)).status).toBe(0);
+});
+
+test.each(Object.keys(SCRIPTS))('the race %s does no harm', async (script) => {
+  expect(await summaryOf('--script', script, '--seeds', 10)).toMatchObject({ seeds: 10, violations: [] });
+});
+
+test.each([['--seeds', 'many'], ['--jobs', '0'], ['--mutation', 'toString'], ['--what']])(
+  '%s %s is refused',
+  async (...args) => {
+    expect(await simulate(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining('Usage:') });
+  },
+);
