@@ -168,7 +168,12 @@ describe('a server refuses to start, with exit status 2', () => {
       secret,
       /name a is given twice/,
     ],
-    ['with MySQL', [...coordinator, '--store', 'mysql://me:hunter2@db.invalid/x'], secret, /or a postgres:\/\/ URL/],
+    [
+      'with MySQL',
+      coordinator.slice(0, 3),
+      { ...secret, COMITIA_STORE: 'mysql://me:hunter2@db.invalid/x' },
+      /or a postgres:\/\/ URL/,
+    ],
   ])('%s', async (_, args, env, message) => {
     const { status, stderr } = await box.comitia(args, { env });
     expect(stderr).toMatch(message);
