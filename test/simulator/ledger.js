@@ -56,10 +56,12 @@ export class Ledger {
     if (!this.rounds.has(round)) this.world.violate('honest', `${where} commits round ${round}, which is undecided`);
   }
 
-  /** A rewind may lose a write's key. Its retry then changes nothing, and stands for the round that had the write. */
+  /** A rewind may lose a write's key. Its retry may then change nothing, and stands for the round that had the write. */
   roundOf({ began, subtransactions: [own] }, { transaction, generation }) {
-    if (this.rounds.has(transaction) || !this.rewinds.some((tick) => tick > began)) return transaction;
-    const hasIt = (round) => round.generation <= generation && round.steps.some((step) => step.subtransaction === own);
+    if (!this.rewinds.some((tick) => tick > began)) return transaction;
+    const named = this.rounds.get(transaction);
+    const isEarlier = (round) => (named ? follows(named, round) : round.generation <= generation);
+    const hasIt = (round) => isEarlier(round) && round.steps.some((step) => step.subtransaction === own);
     return [...this.rounds.values()].findLast(hasIt)?.id ?? transaction;
   }
 
@@ -106,7 +108,7 @@ export class Ledger {
     return this.world.nodes.filter(has).map(({ name }) => name);
   }
 
-  /** Each subtransaction sets a value that no other does, which tells whether the entry has it. */
+  /** Each subtransaction sets a value that no other does, which tells which of several the entry has. */
   #replay(round, { type, actor, updates, forwarded, replicas }) {
     const { world } = this;
     const attempt = this.attempts.get(actor.name);
@@ -114,7 +116,8 @@ export class Ledger {
     if (type === 'placement')
       world.count(`replica ${replicas.length > round.parent.replicas.length ? 'added' : 'removed'}`);
     for (const subtransaction of attempt?.request.subtransactions ?? []) {
-      if (!updates.some((update) => update.new === subtransaction.updates[0].new)) continue;
+      const isOwn = ({ new: oid }) => oid !== ZERO && subtransaction.updates.some((update) => update.new === oid);
+      if (attempt.request.subtransactions.length > 1 && !updates.some(isOwn)) continue;
       const stale = staleUpdate(subtransaction, round.refs);
       if (stale) world.violate('linearizable', `${attempt.name} was applied, and ${stale.ref} was not at ${stale.old}`);
       round.refs = new Map(round.refs);

@@ -162,9 +162,10 @@ export class NodeMachine extends Machine {
 
 /** Stands in for `Arrivals`. */
 function arrivals(quarantines, { folder }, { subtransactions, inline }) {
+  const inlined = inline?.packs.join(' ').split(' ');
   const objectsIn = (id) => {
     if (id === undefined) return [];
-    if (id === INLINE) return inline.packs.flatMap((pack) => pack.split(' '));
+    if (id === INLINE) return inlined;
     const held = [...quarantines].find(({ quarantine }) => quarantine === id);
     if (!held) throw new ComitiaError('unavailable', 'it no longer has the pack');
     return held.tips;

@@ -21,6 +21,8 @@ export const MUTATIONS = {
       return decide({ ...decision, previous: { ...decision.previous, epoch }, next: { ...decision.next, epoch } });
     }),
 
+  'no-fence-on-nodes': () => patch(TransactionManager, 'fence', async () => {}),
+
   'no-journal-sync': () => patch(SimulatedJournal, 'sync', async () => {}),
 
   'no-ref-sync': () =>

@@ -5,6 +5,15 @@ const HEARTBEAT = /^\[]$|"ping"|"incarnation"/;
 
 const unreachable = (why) => new ComitiaError('unavailable', why, { reason: 'unreachable' });
 
+/** What `JSON.parse(JSON.stringify(value))` makes of plain data, but quicker. */
+function throughJson(value) {
+  if (typeof value !== 'object' || value === null) return value ?? null;
+  if (Array.isArray(value)) return value.map(throughJson);
+  const copy = {};
+  for (const key in value) if (value[key] !== undefined) copy[key] = throughJson(value[key]);
+  return copy;
+}
+
 /** One direction of a connection. As with TCP, it keeps the order, and a partition only holds messages back. */
 class Pipe {
   #queue = [];
@@ -62,8 +71,8 @@ class Socket {
 
   send(frames) {
     if (!this.isOpen) return;
-    const text = JSON.stringify(frames);
-    this.pipe.send(() => this.other.#deliver(text));
+    const copy = throughJson(frames);
+    this.pipe.send(() => this.other.#deliver(copy));
   }
 
   listen(receive, closed) {
@@ -88,11 +97,12 @@ class Socket {
     }
   }
 
-  #deliver(text) {
+  #deliver(frames) {
     if (!this.isOpen) return;
     const { world } = this.pipe.network;
-    if (world.transcript && !HEARTBEAT.test(text)) world.note(`<- ${this.other.owner.name} ${text}`);
-    this.#receive(JSON.parse(text));
+    const text = world.transcript && JSON.stringify(frames);
+    if (text && !HEARTBEAT.test(text)) world.note(`<- ${this.other.owner.name} ${text}`);
+    this.#receive(frames);
   }
 
   #end() {
@@ -188,6 +198,7 @@ export class Connection {
 
   /** Only `stage` is simulated. Its quarantine lasts as long as a call that is never answered. */
   async *stream(method, request, _input, signal) {
+    if (method !== 'stage') return;
     const open = this.call('holdQuarantine', request, signal);
     open.catch(() => {});
     yield await this.call(method, request, signal);

@@ -1,4 +1,4 @@
-/** Races that random seeds have found. A seed means something else after any change, and a script does not. */
+/** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
 import { addReplica } from '../../dist/coordinator/placement.js';
 import { FAULTS } from './faults.js';
@@ -93,6 +93,27 @@ export const SCRIPTS = {
       resume();
       await scheduler.sleep(100);
       heal();
+    },
+  },
+
+  /** A fenced writer's vote arrives between the next writer's precommit and its decision. */
+  'late-vote': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { network, scheduler } = world;
+      const { repo, writer, other } = await roles(world);
+      const deliver = network.cut((from, to) => from === writer.name && to !== 'store');
+      void clients.write(repo, { via: writer, isBlind: true });
+      await scheduler.sleep(50);
+      const resume = FAULTS.pause(world, writer);
+      const write = clients.write(repo, { via: other, isBlind: true });
+      await reached(world, 'precommit');
+      const heal = network.cut((from, to) => from === other.name && to === 'store');
+      for (const step of [deliver, heal, resume]) {
+        await scheduler.sleep(50);
+        step();
+      }
+      await mustApply(write, 'a late vote fails a write');
     },
   },
 

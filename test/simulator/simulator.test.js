@@ -69,20 +69,21 @@ test('threads share the seeds out, and change no result', async () => {
 
 test.each([
   ['no-epoch-check', /durable|honest/],
+  ['no-fence-on-nodes', /durable/, '--script', 'late-vote'],
   ['no-journal-sync', /durable/],
   ['no-ref-sync', /durable|self-repairing/],
   ['acknowledge-before-quorum', /durable/],
   ['read-any-replica', /linearizable/],
   ['trust-the-store', /durable|leaderless|self-repairing/],
-])('the mutation %s is reported, and its seed replays', async (mutation, promise) => {
-  const { violations } = await summaryOf('--mutation', mutation, '--seeds', 1000, '--jobs', 1, '--bail');
+])('the mutation %s is reported, and its seed replays', async (mutation, promise, ...script) => {
+  const { violations } = await summaryOf(...script, '--mutation', mutation, '--seeds', 1000, '--jobs', 1, '--bail');
   expect(violations).toEqual([expect.objectContaining({ promise: expect.stringMatching(promise) })]);
   const [{ seed, message }] = violations;
-  expect(await simulate('--mutation', mutation, '--seed', seed)).toMatchObject({
+  expect(await simulate(...script, '--mutation', mutation, '--seed', seed)).toMatchObject({
     status: 1,
     stdout: expect.stringContaining(message),
   });
-  expect((await simulate('--seed', seed)).status).toBe(0);
+  expect((await simulate(...script, '--seed', seed)).status).toBe(0);
 });
 
 test.each(Object.keys(SCRIPTS))('the race %s does no harm', async (script) => {
