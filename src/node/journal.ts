@@ -10,6 +10,8 @@ export interface JournalRecord {
   sequence: number;
   facts: Facts;
   changes: RefChange[];
+  /** The values that refs had only in the middle of the round. The log names them too. */
+  passed?: string[];
 }
 
 export interface History {

@@ -49,19 +49,21 @@ export function resolve(
   request: Read & { revisions: string[] },
   signal: AbortSignal,
 ): Promise<(string | null)[]> {
+  const lookUp = async (gitDir: string): Promise<(string | null)[]> => {
+    const found: (string | null)[] = [];
+    // A process each, since Git dies of some revisions where it only passes over others.
+    for (const revision of request.revisions) {
+      const lines = await runGit({ args: LOOK_UP, gitDir, signal }, `${revision}\n`).catch((error) => {
+        if (isGitRefusal(error)) return [];
+        throw error;
+      });
+      found.push(parseFound(lines[0] ?? '')?.oid ?? null);
+    }
+    return found;
+  };
+  // The replica's own files show half of a round while it commits, and old values while the journal is replayed.
   return node.transactions.read(request, signal, (replica) =>
-    node.scratch.jobs.run(async () => {
-      const found: (string | null)[] = [];
-      // A process each, since Git dies of some revisions where it only passes over others.
-      for (const revision of request.revisions) {
-        const lines = await runGit({ args: LOOK_UP, gitDir: replica.path, signal }, `${revision}\n`).catch((error) => {
-          if (isGitRefusal(error)) return [];
-          throw error;
-        });
-        found.push(parseFound(lines[0] ?? '')?.oid ?? null);
-      }
-      return found;
-    }, signal),
+    node.scratch.withRepository(snapshotOf(replica), (gitDir) => node.scratch.jobs.run(() => lookUp(gitDir), signal)),
   );
 }
 

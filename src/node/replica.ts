@@ -173,13 +173,14 @@ export class Replica {
   }
 
   /** Writes the refs of a record that the journal has as committed, and then shows them to readers. */
-  async apply({ facts, changes }: JournalRecord): Promise<void> {
+  async apply({ facts, changes, passed = [] }: JournalRecord): Promise<void> {
     this.hold(undefined);
     try {
       await this.files.commit(this.refs, changes);
       if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
       this.refs.apply(changes);
       for (const [, oid] of changes) if (oid) this.laterValues?.add(oid);
+      for (const oid of passed) this.laterValues?.add(oid);
       this.facts = facts;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;

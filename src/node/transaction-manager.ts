@@ -20,7 +20,7 @@ const MAX_REPORTED = 100;
  * A precommitted round ends only on word from a coordinator, never on a timeout.
  */
 export class TransactionManager {
-  /** Repositories whose journal had a precommitted round at start-up, and that have not been asked about since. */
+  /** Repositories whose journal had a precommitted round at start-up, and that have not been loaded since. */
   readonly #inherited: Set<string>;
 
   constructor(
@@ -144,6 +144,10 @@ export class TransactionManager {
 
   /** The repositories whose precommitted round should have been resolved by now. */
   unresolved(): string[] {
+    // One that has been loaded shows its round itself, however that ends.
+    for (const replica of this.#inherited.size > 0 ? this.replicas.open() : []) {
+      if (this.#inherited.has(replica.id) && replica.isLoaded) this.#inherited.delete(replica.id);
+    }
     const overdue = this.#heldLongerThan('precommitted', REPORT_AFTER_MS).map((replica) => replica.id);
     return [...new Set([...overdue, ...this.#inherited])].slice(0, MAX_REPORTED);
   }
@@ -162,7 +166,6 @@ export class TransactionManager {
 
   /** Ends the held round if a decided state tells its fate. */
   async #learn(replica: Replica, state: State): Promise<void> {
-    this.#inherited.delete(replica.id);
     await this.#commitIfHeld(replica, state.round);
     const held = replica.round?.record;
     if (held?.facts.generation === state.generation && held.facts.round !== state.round) await this.#abort(replica);

@@ -49,9 +49,12 @@ export class Judge {
   }
 
   /** The repository as it will be if the round is decided. */
-  result(round: string): { facts: Facts; changes: RefChange[] } {
+  result(round: string): { facts: Facts; changes: RefChange[]; passed?: string[] } {
     const facts = { ...this.#facts, generation: this.#facts.generation + 1, round, checksum: this.checksum };
-    return { facts, changes: this.#draft.changes() };
+    const changes = this.#draft.changes();
+    const lasting = new Set(changes.map(([, oid]) => oid));
+    const passed = [...this.#accepted.keys()].filter((oid) => !lasting.has(oid));
+    return passed.length > 0 ? { facts, changes, passed } : { facts, changes };
   }
 
   /** The objects that `judge` may ask about for this revision, beside those that the round itself brings. */

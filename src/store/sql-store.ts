@@ -166,9 +166,10 @@ export class SqlStore implements Store {
       .where('repo', '=', id)
       .where('generation', '>', after)
       .orderBy('generation');
-    const last = (await ask(later.select('generation').limit(limit).execute())).at(-1);
-    if (!last) return [];
-    const rows = await ask(later.selectAll().where('generation', '<=', last.generation).orderBy('position').execute());
+    // In two statements, pruning could shorten a page, which would then pass for the last.
+    const page = later.select('generation').limit(limit).as('page');
+    const last = this.#db.selectFrom(page).select(({ fn }) => fn.max('page.generation').as('generation'));
+    const rows = await ask(later.selectAll().where('generation', '<=', last).orderBy('position').execute());
     return rows.map(({ generation, position, time, entry }) => ({
       generation,
       index: position,

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { utimesSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
@@ -194,4 +195,35 @@ describe('a coordinator with its own storage name, and little patience', () => {
     await revive(cluster);
     expect(await cluster.refs(name)).toEqual({});
   });
+});
+
+test('a revision is not resolved to an old value while a replica replays its journal', async () => {
+  // Packing would spring the trap that is meant for the read.
+  await cluster.coordinator.trap('before', 'coordinator/housekeeping:Housekeeping.optimize', 'hold', {
+    matching: '"force":false',
+  });
+  const { name, path, commits } = await cluster.seed();
+  const replicas = await cluster.settled(name);
+  const trapAll = (...trap) => Promise.all(cluster.nodes.map((node) => node.trap(...trap)));
+  await cluster.ok('POST', `${path}/optimize`);
+  for (const routine of ['checkpoint', 'mergePacks']) {
+    await Promise.all((await trapAll('before', `node/upkeep:Upkeep.${routine}`, 'hold')).map((trap) => trap.sprung));
+  }
+  await writeMain(name, commits[0]);
+  await cluster.settled(name);
+
+  const jobs = await trapAll('before', 'common/async:Semaphore.run', 'hold', { matching: '[null,{}]' });
+  const copy = { repository: repositoryOf(name), ref: bytes('refs/heads/copy'), revision: bytes('main') };
+  const copying = gitaly.ok('WriteRef', copy);
+  const reader = await Promise.race(jobs.map((trap, index) => trap.sprung.then(() => index)));
+  const node = cluster.nodes[reader];
+  const replay = await node.trap('after', 'node/ref-files:RefFiles.dropLooseFiles', 'hold');
+  // The node takes this for a folder that was restored, and loads the replica again.
+  utimesSync(`${replicas[reader].dir}/config`, 1, 1);
+  const writing = gitaly.ok('WriteRef', { ...copy, ref: bytes('refs/heads/other'), revision: bytes(commits[0]) });
+  await replay.sprung;
+  jobs[reader].release();
+  await Promise.all([copying, writing]);
+  expect(await replicas[(reader + 1) % 3].git('rev-parse', 'refs/heads/copy')).toBe(commits[0]);
+  await Promise.all([cluster.coordinator, ...cluster.nodes].map((server) => server.kill()));
 });

@@ -20,13 +20,14 @@ const packFiles = ({ dir }, suffix) => readdirSync(join(dir, 'objects/pack')).fi
 const holders = async (name, oid) => Promise.all((await cluster.settled(name)).map((replica) => replica.has(oid)));
 
 /** A repository whose `main` has been forced back from `lost`, which is two commits ahead of it. */
-async function forcedBack(on = cluster) {
+async function forcedBack(on = cluster, { packed = false } = {}) {
   const seeded = await on.seed();
   const { client, commits } = seeded;
   await client.commit('a secret', 'secret');
   await client.git('push', 'origin', 'main');
   const lost = await client.commit('more');
   await client.git('push', 'origin', 'main');
+  if (packed) await on.ok('POST', `${seeded.path}/optimize`);
   await client.git('push', '--force', 'origin', `${commits[1]}:refs/heads/main`);
   await on.settled(seeded.name);
   return {
@@ -140,6 +141,30 @@ describe('dropping objects', () => {
     expect(await cluster.repairs()).toBe(repairs);
   });
 
+  test('spares a value that a ref had only in the middle of a round, since the log names it', async () => {
+    const { name, path, client, commits } = await cluster.seed();
+    const { coordinator, nodes } = cluster;
+    const packed = await nodes[0].trap('before', 'node/replica:Replica.betweenRounds', 'hold');
+    const dropping = cluster.ok('POST', `${path}/optimize`);
+    await packed.sprung;
+    const write = (ref) => cluster.ok('POST', `${path}/refs`, { updates: [{ ref, new: commits[1] }] });
+    const deciding = await coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+    const writes = [write('refs/heads/other')];
+    await deciding.sprung;
+    const brief = await client.commit('brief');
+    for (const send of [() => client.git('push', 'origin', 'main'), () => write('refs/heads/main')]) {
+      const queued = await coordinator.trap('before', 'coordinator/write-queue:WriteQueue.add', 'watch');
+      writes.push(send());
+      await queued.sprung;
+    }
+    deciding.release();
+    await Promise.all(writes);
+    expect(await holders(name, brief)).toEqual([true, true, true]);
+    packed.release();
+    await dropping;
+    expect(await holders(name, brief)).toEqual([true, true, true]);
+  });
+
   test('waits for a round that has been voted on', async () => {
     const { name, path, lost, refs } = await forcedBack();
     const [node] = cluster.nodes;
@@ -190,13 +215,23 @@ describe('by itself, the cluster', () => {
     expect(await holders(name, lost)).toEqual([true, true, true]);
   });
 
-  test('drops objects once the log has forgotten them', async () => {
+  test('drops objects once the log has forgotten them, and a crash after that needs none of them', async () => {
     const brief = await Cluster.start({ args: ['--retention', '1s', '--verify-interval', '1s'] });
     try {
-      const { name, secret, refs } = await forcedBack(brief);
+      const { name, path, commits, secret, refs } = await forcedBack(brief, { packed: true });
       for (const replica of await brief.settled(name))
         await until('it is dropped', async () => !(await replica.has(secret)));
       await expectOnEveryDisk(brief, name, refs);
+
+      // A replay of the journal uncovers the value that `packed-refs` has for the ref.
+      const stopSyncing = async (node) => (await node.trap('before', 'node/upkeep:Upkeep.checkpoint', 'hold')).sprung;
+      await Promise.all(brief.nodes.map(stopSyncing));
+      await brief.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/main', new: commits[0] }] });
+      await brief.settled(name);
+      await Promise.all(brief.nodes.map((node) => node.kill()));
+      await revive(brief);
+      expect(await brief.refs(name)).toEqual({ 'refs/heads/main': commits[0] });
+      await expectOnEveryDisk(brief, name, { 'refs/heads/main': commits[0] });
     } finally {
       await brief.stop();
     }

@@ -4,6 +4,7 @@ import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
+import { scrape } from '../monitoring/scrape.js';
 import { MAIN, setAside, wipe, write } from './harness.js';
 
 let cluster;
@@ -99,6 +100,22 @@ test('a purge removes every copy, that of a node which is down once it returns',
   await cluster.coordinator.restart();
   await revive(cluster);
   await until('the last copy is gone', () => !existsSync(replicas[0].dir));
+});
+
+test('a node that died in a round stops reporting it once the repository is purged', async () => {
+  const { path, name } = await cluster.seed();
+  const [replica] = await cluster.settled(name);
+  const [node] = cluster.nodes;
+  await node.trap('after', 'node/journal:Journal.precommit', 'kill');
+  const { id } = await cluster.ok('DELETE', path);
+  await node.exited;
+  expect((await cluster.cli('repo', 'purge', `id:${id}`)).code).toBe(0);
+  await cluster.coordinator.restart();
+  await revive(cluster);
+  await until('the last copy is gone', () => !existsSync(replica.dir));
+  const unresolved = async () =>
+    (await scrape(cluster.coordinator)).sum('comitia_node_unresolved_rounds', { node: node.name });
+  await until('no round is unresolved', async () => (await unresolved()) === 0, 10_000);
 });
 
 test('a purge also removes copies that were set aside', async () => {

@@ -114,6 +114,23 @@ describe.each([
     expect([await store.log('1', 0, 2), (await store.byId('1')).logFloor]).toEqual([[], 2]);
   });
 
+  test('a page of the log is short only at its end, even while the oldest entries are pruned', async () => {
+    const store = await open(newLocation());
+    await create(store, '1', 'r');
+    for (let more = 0; more < 4; more++) await decide(store, await store.byId('1'));
+    const pruning = store.database.db.deleteFrom('log').where('generation', '=', 1);
+    const executor = store.database.db.getExecutor();
+    const provide = Object.getPrototypeOf(executor).provideConnection;
+    executor.provideConnection = async (query) => {
+      delete executor.provideConnection;
+      const result = await provide.call(executor, query);
+      await pruning.execute();
+      return result;
+    };
+    expect(await store.log('1', 0, 2)).toHaveLength(2);
+    expect((await store.log('1', 0, 2)).map(({ generation }) => generation)).toEqual([2, 3]);
+  });
+
   test('a removed node stays removed when it is registered again, until it is recalled', async () => {
     const { members } = await open(newLocation());
     await members.register({ name: 'n', address: { host: 'h', port: 1 } });

@@ -105,7 +105,8 @@ class Repacking {
     await replica.betweenRounds(async () => {
       await this.#cover(later);
       const fresh = await this.#moveIn();
-      await replica.files.close();
+      // Under a loose ref, `packed-refs` may have an old value. A replay uncovers it, and Git then needs its object.
+      await replica.files.rewrite(replica.refs.values);
       await replica.objects.drop((await replica.objects.packs()).filter((name) => !fresh.includes(name)));
     }, signal);
   }
