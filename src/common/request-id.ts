@@ -11,6 +11,6 @@ export function requestIdFrom(given: unknown): string {
 /** A read has no caller to carry its request's ID to a node. The signal that cancels it does that. */
 export type RequestSignal = AbortSignal & { requestId?: string };
 
-export function forRequest(signal: AbortSignal, requestId: string): RequestSignal {
+export function forRequest(signal: AbortSignal, requestId: string | undefined): RequestSignal {
   return Object.assign(signal, { requestId });
 }

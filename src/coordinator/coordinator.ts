@@ -78,7 +78,7 @@ export class Coordinator {
   readonly traces = new Traces();
   readonly activity = new Activity();
   readonly writers = new Map<string, Writer>();
-  readonly repairs = { running: 0, completed: 0, slots: new Semaphore(COPIES_AT_ONCE) };
+  readonly repairs = { running: 0, completed: 0, failed: 0, slots: new Semaphore(COPIES_AT_ONCE) };
   /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
   observer?: Observer;

@@ -62,6 +62,9 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
     repairs.completed++;
     coordinator.housekeeping.note(writer.id);
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
+  } catch (error) {
+    if (copied) repairs.failed++;
+    throw error;
   } finally {
     if (copied) repairs.running--;
   }

@@ -56,6 +56,7 @@ export class Monitor implements Observer {
     this.#readings = new FreshReads(() => readings.take());
     exposeProcess(this.#registry, '');
     expose(this.#registry, 'comitia_repairs_total', 'Replicas that have been repaired', () => repairs.completed);
+    expose(this.#registry, 'comitia_repair_failures_total', 'Repairs that began and failed', () => repairs.failed);
     expose(this.#registry, 'comitia_repairs_running', 'Replicas that are being repaired', () => repairs.running);
     // Prometheus sees no increase in a counter's first value, so those that raise alerts begin at zero.
     for (const outcome of ['committed', ...FAILURES]) this.#writes.inc({ outcome }, 0);

@@ -8,10 +8,10 @@ import type { Services } from './services.js';
 
 /** These would measure only the measuring. */
 const UNCOUNTED = new Set(['ping', 'metrics']);
-/** Reads that are heavy enough for a line of their own. */
-const TRANSFERS = new Set(['uploadPack', 'bytes']);
+/** Calls that are heavy enough for a line of their own. */
+const HEAVY = new Set(['uploadPack', 'bytes', 'bundle', 'stage', 'download', 'command']);
 
-/** A node's metrics, and its log of calls: one line for each round, each transfer and each unforeseen failure. */
+/** A node's metrics, and its log of calls: one line for each round, each heavy call and each unforeseen failure. */
 export class NodeMonitor {
   readonly #registry = new Registry();
   readonly #logger: Logger;
@@ -56,7 +56,7 @@ export class NodeMonitor {
     if (failure) this.#failures.inc({ code: failure.code });
     if (isUnforeseen) this.#logger.error({ ...fields, err: error }, 'call failed');
     else if (method === 'vote') this.#logger.info({ ...fields, ...summarize(answer as Ballot | undefined) }, 'round');
-    else if (requestId) this.#logger[TRANSFERS.has(method) || failure ? 'info' : 'debug'](fields, 'call');
+    else if (requestId) this.#logger[HEAVY.has(method) || failure ? 'info' : 'debug'](fields, 'call');
   }
 }
 

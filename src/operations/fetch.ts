@@ -1,6 +1,7 @@
 /** Clone and fetch, for any transport. Ref listings come from a node's snapshot, and packs from Git. */
 
 import { hash } from 'node:crypto';
+import { forRequest, type RequestSignal } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { uploadPackFrom } from '../coordinator/reads.js';
 import { servicePreamble } from '../git/advertisement.js';
@@ -101,11 +102,13 @@ function sharedPack(
   record: RepositoryRecord,
   options: FetchOptions,
   request: Buffer,
-  signal: AbortSignal,
+  signal: RequestSignal,
 ): AsyncGenerator<Buffer> {
   const { id, round, epoch, verifiedAt } = record;
   const key = JSON.stringify([id, round, epoch, verifiedAt, options, hash('sha256', request)]);
-  return coordinator.fetches.serve(key, (stop) => uploadPackFrom(coordinator, record, options, request, stop), signal);
+  const ask = (stop: AbortSignal): AsyncGenerator<Buffer> =>
+    uploadPackFrom(coordinator, record, options, request, forRequest(stop, signal.requestId));
+  return coordinator.fetches.serve(key, ask, signal);
 }
 
 async function listing(

@@ -61,7 +61,7 @@ export function mirrorRepository(
     };
     // One node downloads: a busy upstream would show each of them different refs.
     const { stream, first } = await readFrom(coordinator, record, undefined, async (node, read, stop) => {
-      const stream = node.stream('download', { ...read, ...request }, [], stop);
+      const stream = node.stream('download', { ...read, ...request, requestId: caller.requestId }, [], stop);
       return { stream, first: await stream.next() };
     });
     try {
@@ -115,7 +115,7 @@ async function fetchFrom(
     coordinator,
     record,
     spool,
-    { tips: [...new Set(refs.map(([, oid]) => oid))], shallow: [] },
+    { tips: [...new Set(refs.map(([, oid]) => oid))], shallow: [], requestId: caller.requestId },
     ignore,
   );
   spool.shared.release();

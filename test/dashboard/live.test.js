@@ -95,6 +95,18 @@ test('a stopped node goes, returns and catches up, and its repositories come fir
   ]);
 });
 
+test('a frozen node does not freeze the page', async () => {
+  const [node] = rig.cluster.nodes;
+  const page = await rig.open();
+  const condition = () => card(page, node.name).locator('.pill').textContent();
+  await soon(condition).toBe('up');
+  node.signal('SIGSTOP');
+  await soon(condition)
+    .toBe('down')
+    .finally(() => node.signal('SIGCONT'));
+  await soon(condition).toBe('up');
+});
+
 test('a repository that cannot be read still shows its replicas and its log', async () => {
   const { cluster } = rig;
   const { id, replicas } = await cluster.ok('POST', '/repos', { name: 'lonely', replicationFactor: 1 });

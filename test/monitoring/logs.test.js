@@ -97,6 +97,20 @@ test("a push, a clone and a node's failure are logged under their IDs", async ()
   await cluster.settled(repo.name);
 });
 
+test('a Git command that needs no round, and a download, are logged on the nodes too', async () => {
+  await cluster.ok('POST', `${repo.path}/git`, { args: ['branch', '--list'] }, { 'x-request-id': 'command-1' });
+  const ran = ({ logs }) => linesOf('command-1', logs).some(({ method, why }) => method === 'command' && !why);
+  await until('a quorum has logged it', () => cluster.nodes.filter(ran).length >= 2);
+  await cluster.ok('POST', '/repos', { name: 'mirrored' });
+  await cluster.ok(
+    'POST',
+    '/repos/mirrored/mirror',
+    { url: cluster.gitUrl(repo.name) },
+    { 'x-request-id': 'mirror-1' },
+  );
+  for (const method of ['download', 'stage']) await logged('mirror-1', { method, why: undefined }, ...cluster.nodes);
+});
+
 testNeeding('ssh', 'ssh-keygen')('an ID comes through SSH', async () => {
   const user = await SshUser.create(cluster);
   await cluster.ok('POST', '/keys', { key: user.publicKey, role: 'write', repos: ['**'] });
@@ -138,7 +152,8 @@ testNeeding('postgres')('an ID follows a forwarded write, and either coordinator
 
 testNeeding('script')("a terminal gets readable lines, in which a client's text stays text", async () => {
   await cluster.coordinator.kill();
-  const command = `exec "$NODE" "$BIN" coordinator --listen 127.0.0.1:0`;
+  const nodes = cluster.nodes.map(({ name, address }) => `--node ${name}=${address}`).join(' ');
+  const command = `exec "$NODE" "$BIN" coordinator --listen 127.0.0.1:0 ${nodes}`;
   const secrets = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_STORE: cluster.store };
   const child = spawn('script', ['-qec', command, '/dev/null'], {
     env: { ...GIT_ENV, ...secrets, NODE: process.execPath, BIN },
@@ -153,7 +168,7 @@ testNeeding('script')("a terminal gets readable lines, in which a client's text 
   const [, address] = await until('it listens', () => /INFO {2}listening \(address: (.+)\)/.exec(shown));
   const name = encodeURIComponent('a\x1b[2J\n00:00:00.000 ERROR forged\u202e');
   await cluster.api('GET', `/repos/${name}`, undefined, {}, { address });
-  await until('it logs the request', () => /why: .*\r\n/.test(shown));
+  await until('it logs the request', () => /INFO {2}request .*\r\n/.test(shown));
   expect(shown).toContain('repo: a\\x1b[2J\\x0a00:00:00.000 ERROR forged\\u202e');
-  for (const line of shown.trimEnd().split('\r\n')) expect(line).toMatch(/^[\d:.]{12} INFO {2}[ -~]+$/);
+  for (const line of shown.trimEnd().split('\r\n')) expect(line).toMatch(/^[\d:.]{12} (INFO|WARN) {2}[ -~]+$/);
 });

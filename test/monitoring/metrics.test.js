@@ -132,6 +132,18 @@ test('a node goes, returns behind, and is repaired', async () => {
   await reaches('comitia_node_stale_replicas', {}, 0);
 });
 
+test('a repair that fails is counted, and so is the one that follows', async () => {
+  const before = await now();
+  await cluster.nodes[2].kill();
+  await write('missed-again');
+  // A repair tries both peers before it fails.
+  for (let peer = 0; peer < 2; peer++)
+    await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'fail', { matching: '"copy"' });
+  await cluster.nodes[2].start();
+  await reaches('comitia_repair_failures_total', {}, before.sum('comitia_repair_failures_total') + 1);
+  await reaches('comitia_repairs_total', {}, before.sum('comitia_repairs_total') + 1);
+});
+
 test('without the store, the rest is still served', async () => {
   await cluster.coordinator.trap('before', 'store/deliveries:Deliveries.backlogs', 'fail', { code: 'unavailable' });
   const { sum } = await now();

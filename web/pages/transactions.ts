@@ -18,7 +18,7 @@ let kept: { key: string; view: TransactionView } | undefined;
 export async function transactionsPage({ query: { repoId } }: Place): Promise<Child> {
   const { transactions } = await get<TransactionList>('/transactions', { repoId });
   return [
-    h('div.heading', {}, h('h1', {}, 'Transactions'), h('p.muted', {}, 'The list holds still under the pointer.')),
+    h('div.heading', {}, h('h1', {}, 'Transactions'), h('p.muted', {}, 'Of every running coordinator')),
     card(
       'The newest first',
       repoId && link('transactions', {}, 'Show those of all repositories'),

@@ -44,5 +44,5 @@ export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView[
 }
 
 export function repositoryTable(rows: Child[][], empty: string): Element {
-  return table(['Name', 'Health', 'Replicas', ['Generation', 'number', 'minor']], rows, empty);
+  return table(['Name', 'Health', ['Replicas', 'minor'], ['Generation', 'number', 'minor']], rows, empty);
 }

@@ -27,8 +27,8 @@ function endOf(spans: Span[]): number {
 }
 
 /** Until the client had its answer. A slow replica may go on for longer. */
-export function answeredAfter({ phases }: TransactionView): string {
-  return phases.length > 0 ? duration(endOf(phases)) : '–';
+export function answeredAfter({ phases, outcome }: TransactionView): string {
+  return phases.length > 0 && outcome !== 'running' ? duration(endOf(phases)) : '–';
 }
 
 function percent(ms: number, totalMs: number): string {
