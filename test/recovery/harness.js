@@ -48,14 +48,14 @@ export async function snapshotSqlite({ coordinator, store }) {
   };
 }
 
-/** Flips a byte in the middle of the replica's largest pack. */
-export function damagePack(replica) {
+/** Flips a byte of the replica's largest pack: the middle one, unless `offset` is given. */
+export function damagePack(replica, offset) {
   const folder = join(replica.dir, 'objects/pack');
   const [{ path, bytes }] = readdirSync(folder)
     .filter((file) => file.endsWith('.pack'))
     .map((file) => ({ path: join(folder, file), bytes: readFileSync(join(folder, file)) }))
     .sort((a, b) => b.bytes.length - a.bytes.length);
-  bytes[bytes.length >> 1] ^= 0xff;
+  bytes[offset ?? bytes.length >> 1] ^= 0xff;
   chmodSync(path, 0o644);
   writeFileSync(path, bytes);
 }

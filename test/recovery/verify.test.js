@@ -83,9 +83,22 @@ test('a damaged replica is kept while no sound one can be reached', async () => 
   await expectOnEveryDisk(cluster, name, { [MAIN]: tip });
 });
 
-test('a clone that meets damage brings the verification forward', async () => {
+// Git sends a stored blob on without reading it, so only the client can notice.
+test('a clone that is sent a damaged blob fails, and succeeds after repo verify', async () => {
   const { name, tip, replicas } = await seed();
   damagePack(replicas[0]);
+  await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
+  await expect(Repo.clone(cluster.dir, cluster.gitUrl(name))).rejects.toThrow(/bad object|corrupt/);
+  await revive(cluster);
+  expect((await cluster.cli('repo', 'verify', name)).code).toBe(0);
+  await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
+  expect(await (await Repo.clone(cluster.dir, cluster.gitUrl(name))).git('rev-parse', 'HEAD')).toBe(tip);
+});
+
+test('a clone that meets a damaged commit brings the verification forward', async () => {
+  const { name, tip, replicas } = await seed();
+  // Within the first object.
+  damagePack(replicas[0], 60);
   await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
   // The sound replicas are to be back by the time that it looks.
   const claim = await cluster.coordinator.trap('before', 'store/chores:Chores.claimVerification', 'hold');
