@@ -100,7 +100,10 @@ export class Census {
   async take(fresh = false): Promise<Count> {
     const kept = this.#kept;
     if (!fresh && kept?.nodes === this.#nodes() && performance.now() < kept.until) return kept.count;
-    return this.#counts.get('');
+    const nodes = this.#nodes();
+    const count = await this.#counts.get('');
+    // A node that came back during the count was not heard, and would pass for one without a stale replica.
+    return nodes === this.#nodes() ? count : this.#counts.get('');
   }
 
   #nodes(): string {

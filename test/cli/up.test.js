@@ -39,9 +39,9 @@ test('the printed commands work, and killed processes come back on their address
   expect((await paste(up, 'repo show')).stdout).toMatch(/node-\d +current/);
   const killed = pidOf('node-1');
   await paste(up, 'kill -9');
-  await paste(up, ' status');
   await up.printed(/node-1 died \(SIGKILL\).*node-1 is back/s);
   expect(pidOf('node-1')).not.toBe(killed);
+  await eventually(() => paste(up, ' status'));
 
   process.kill(pidOf('coordinator'), 'SIGKILL');
   await up.printed(/coordinator is back/);

@@ -12,7 +12,7 @@ const [file] = process.argv.slice(2);
 if (!file) throw new Error('usage: node test/dashboard/screenshot.js FILE.png');
 
 const browser = await launchBrowser();
-const cluster = await Cluster.start({ nodes: 4 });
+const cluster = await Cluster.start();
 const pathOf = (name) => `/repos/${encodeURIComponent(name)}`;
 let isBusy = true;
 let writes = 0;

@@ -144,6 +144,22 @@ test('a repair that fails is counted, and so is the one that follows', async () 
   await reaches('comitia_repairs_total', {}, before.sum('comitia_repairs_total') + 1);
 });
 
+test('a node that returns during a count of the replicas does not pass for caught up', async () => {
+  const { coordinator, nodes } = cluster;
+  await nodes[2].kill();
+  await write('missed-once-more');
+  const count = await coordinator.trap('after', 'common/fresh-reads:FreshReads.get', 'hold', { matching: '[""]' });
+  const copy = await coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', { matching: '"copy"' });
+  const view = cluster.ok('GET', '/cluster');
+  await count.sprung;
+  await nodes[2].start();
+  await copy.sprung;
+  count.release();
+  const { nodes: seen } = await view.finally(copy.release);
+  expect(seen[2]).toMatchObject({ healthy: true, staleReplicas: 1 });
+  await cluster.settled(repo.name);
+});
+
 test('without the store, the rest is still served', async () => {
   await cluster.coordinator.trap('before', 'store/deliveries:Deliveries.backlogs', 'fail', { code: 'unavailable' });
   const { sum } = await now();

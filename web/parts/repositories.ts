@@ -20,9 +20,10 @@ export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView[
   const listed = new Map(repos.map((repo) => [repo.id, repo]));
   const row = (id: string, name: string, health: Child, why?: string): Child[] => {
     const repo = listed.get(id);
-    const replicas = repo?.replicas.map(({ node, state }) =>
-      h(`span.replica.${REPLICA_TONES[state]}`, { title: state }, state === 'current' ? node : `${node} ${state}`),
-    );
+    const replicas = repo?.replicas.map(({ node, state }) => {
+      const isWell = state === 'current' || (state === 'behind' && why === undefined);
+      return h(`span.replica.${REPLICA_TONES[state]}`, { title: state }, isWell ? node : `${node} ${state}`);
+    });
     return [
       link(`repos/${id}`, {}, name),
       health,
