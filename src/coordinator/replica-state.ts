@@ -1,18 +1,13 @@
 import type { ReplicaState } from '../api/types.js';
-import type { Report } from '../rpc/contract.js';
+import { isSameState, type Report, type State } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import type { Coordinator } from './coordinator.js';
 import type { NodeLink } from './node-link.js';
 
 export const SURVEYED_AT_ONCE = 500;
 
-export function matches(report: Report | undefined, { generation, checksum }: RepositoryRecord): boolean {
-  return (
-    report !== undefined &&
-    report.condition !== 'damaged' &&
-    report.generation === generation &&
-    report.checksum === checksum
-  );
+export function matches(report: Report | undefined, state: State): boolean {
+  return report !== undefined && report.condition !== 'damaged' && isSameState(report, state);
 }
 
 /**
@@ -31,7 +26,7 @@ export async function classify(
   if (report.condition !== 'intact') return report.condition === 'missing' ? 'missing' : 'diverged';
   if (report.generation < record.forkedAt) return 'diverged';
   const decided = report.generation === record.generation ? record : await store.roundAt(record.id, report.generation);
-  if (decided && decided.checksum !== report.checksum) return 'diverged';
+  if (decided && !isSameState(report, { generation: report.generation, ...decided })) return 'diverged';
   return report.generation > record.generation ? 'current' : 'behind';
 }
 

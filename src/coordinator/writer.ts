@@ -6,6 +6,7 @@ import type { Coordinator } from './coordinator.js';
 import { Lane } from './lane.js';
 import { Leadership, noSuchRepository, Redirect, type Term } from './leadership.js';
 import { Mender } from './mender.js';
+import { matches } from './replica-state.js';
 import type { Write, WriteResult } from './write.js';
 import { type Batch, type Waiting, WriteQueue } from './write-queue.js';
 
@@ -118,9 +119,9 @@ export class Writer {
       const lane = this.laneTo(node);
       if (!record.replicas.includes(node) || !lane.isOpen || lane.isBusy) return {};
       const settle = async (signal: AbortSignal): Promise<void> => {
-        const { generation, checksum, condition } = await lane.node.call('settle', { repo: this.id, base }, signal);
-        if (generation === base.generation && checksum === base.checksum && condition !== 'damaged') return;
-        throw new ComitiaError('unavailable', `its replica is ${condition}, at generation ${generation}`);
+        const report = await lane.node.call('settle', { repo: this.id, base }, signal);
+        if (matches(report, base)) return;
+        throw new ComitiaError('unavailable', `its replica is ${report.condition}, at generation ${report.generation}`);
       };
       return { checked: lane.run(settle) };
     });

@@ -40,10 +40,11 @@ export class Folder {
     return layOutReplica(this.path, this.repo, objectFormat, head);
   }
 
-  /** Clears up after a crash: Git's lock files, and packs that were being dropped. */
+  /** Clears up after a crash: Git's lock files, packs that were being dropped, and packs whose names are not synced. */
   async clearLocks(): Promise<void> {
     await clearLocks(this.path);
     await this.objects.finishDropping();
+    await sync(this.objects.packFolder).catch(ifAbsent);
   }
 
   /** Nothing, if Git finds the repository broken. */

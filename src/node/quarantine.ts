@@ -78,7 +78,9 @@ export class Quarantine {
 
   /** Moves in, synced, the objects of the accepted values. Those that only refused refs reach stay behind. */
   moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
-    return this.inUse.run(() => this.#moveIn(accepted, noneRefused));
+    // Any other value is in the replica, or comes with an earlier write of the round.
+    const own = new Set([...accepted].filter((oid) => this.kinds.has(oid)));
+    return this.inUse.run(() => this.#moveIn(own, noneRefused));
   }
 
   async #moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {

@@ -1,7 +1,14 @@
 import type { Logger } from 'pino';
 import { ComitiaError } from '../common/errors.js';
 import { changesBetween, checksumOf } from '../refs/ref-table.js';
-import type { Calls, Inspection, Replacement, Report, Testimony } from '../rpc/contract.js';
+import {
+  type Calls,
+  type Inspection,
+  isSameState,
+  type Replacement,
+  type Report,
+  type Testimony,
+} from '../rpc/contract.js';
 import type { Replica } from './replica.js';
 import type { TransactionManager } from './transaction-manager.js';
 import type { Transfers } from './transfers.js';
@@ -77,6 +84,7 @@ export class Replacements {
           const record = { ...orderOf(request), facts, changes: changesBetween(replica.refs.values, new Map(refs)) };
           await journal.install(replica.id, record);
           await replica.apply(record);
+          replica.recentValues.clear();
         }),
       );
     });
@@ -93,9 +101,8 @@ export class Replacements {
   #replace({ repo, base, expected }: Replacement, change: (replica: Replica) => Promise<void>): Promise<Report> {
     return this.transactions.replicas.locked(repo, async (replica) => {
       await this.transactions.fence(replica, base.epoch);
-      const { condition, generation, checksum } = replica.report();
-      const isExpected =
-        condition === expected.condition && generation === expected.generation && checksum === expected.checksum;
+      const found = replica.report();
+      const isExpected = found.condition === expected.condition && isSameState(found, expected);
       // A message that was long on its way must not undo a promise that the node has made since.
       const held = replica.round?.record;
       const isOvertaken = held?.epoch === base.epoch && held.sequence >= base.sequence;

@@ -4,10 +4,11 @@ import { ComitiaError } from '../common/errors.js';
 import type { RefName } from '../git/ref-name.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../refs/ref-table.js';
 import type { Facts } from '../refs/subtransaction.js';
-import type { Report, State } from '../rpc/contract.js';
+import { isSameState, type Report, type State } from '../rpc/contract.js';
 import type { Folder } from './folder.js';
 import type { Journal, JournalRecord } from './journal.js';
 import type { Objects } from './objects.js';
+import { RecentValues } from './recent-values.js';
 import type { RefFiles } from './ref-files.js';
 
 const GAP_WAIT_MS = 60_000;
@@ -25,8 +26,8 @@ export type HeldRound =
   | { phase: 'precommitted'; since: number; record: JournalRecord };
 
 export function reportOf(condition: Report['condition'], facts: Facts | undefined, precommitted?: number): Report {
-  const { generation = 0, checksum = NO_CHECKSUM } = (condition !== 'missing' && facts) || {};
-  return { condition, generation, checksum, precommitted };
+  const { generation = 0, checksum = NO_CHECKSUM, round = '' } = (condition !== 'missing' && facts) || {};
+  return { condition, generation, checksum, round, precommitted };
 }
 
 /**
@@ -48,6 +49,7 @@ export class Replica {
   readonly advanced = new Condition();
   /** Collects the values that refs get during a repack. Unset if the replica changes in any other way. */
   laterValues?: Set<string>;
+  readonly recentValues = new RecentValues();
   /** Held by a repack, and by a verification. */
   readonly housekeeping = new Semaphore();
   readonly path: string;
@@ -107,9 +109,9 @@ export class Replica {
     return reportOf(this.condition, this.facts, precommitted);
   }
 
-  isAt({ generation, checksum }: State): boolean {
-    if (generation === 0) return this.condition === 'missing' && !this.facts;
-    return this.condition === 'intact' && this.facts?.generation === generation && this.facts.checksum === checksum;
+  isAt(state: State): boolean {
+    if (state.generation === 0) return this.condition === 'missing' && !this.facts;
+    return this.condition === 'intact' && this.facts !== undefined && isSameState(this.facts, state);
   }
 
   /** Throws unless the replica can serve. */
@@ -129,6 +131,7 @@ export class Replica {
   async load(): Promise<void> {
     this.#loaded = false;
     this.laterValues = undefined;
+    this.recentValues.clear();
     await this.folder.close();
     const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
     const stamp = this.folder.stamp();
@@ -179,8 +182,9 @@ export class Replica {
       await this.files.commit(this.refs, changes);
       if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
       this.refs.apply(changes);
-      for (const [, oid] of changes) if (oid) this.laterValues?.add(oid);
-      for (const oid of passed) this.laterValues?.add(oid);
+      const values = new Set([...changes.flatMap(([, oid]) => oid ?? []), ...passed]);
+      for (const oid of values) this.laterValues?.add(oid);
+      this.recentValues.note(facts.generation, [...values]);
       this.facts = facts;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;

@@ -31,8 +31,10 @@ export function snapshot(
   return node.transactions.read(request, signal, async (replica) => {
     const facts = replica.intactFacts();
     const refs = [...replica.refs.values];
+    // The list to keep was made at the request's state, and may lack what a ref has had since.
+    const since = replica.recentValues.between(request.state.generation, facts.generation);
+    const [have, keep] = since ? [request.have, [...request.keep, ...since]] : [undefined, []];
     await send({ facts, refs });
-    const { have, keep } = request;
     const known = typesOf(await replica.objects.find([...keep, ...(have ?? [])]));
     const revisions = new Set([
       ...refs.map(([, oid]) => oid),

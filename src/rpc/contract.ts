@@ -41,11 +41,14 @@ export interface Read {
   requestId?: string;
 }
 
-export interface Report {
+/** After the store has gone back in time, two rounds can have one generation, and with the same refs. */
+export function isSameState(a: State, b: State): boolean {
+  return a.generation === b.generation && a.checksum === b.checksum && a.round === b.round;
+}
+
+export interface Report extends State {
   /** A damaged replica's refs are not the ones that its journal says it committed. */
   condition: 'intact' | 'missing' | 'damaged';
-  generation: number;
-  checksum: string;
   /** The generation of a round that is precommitted and not resolved. */
   precommitted?: number;
 }

@@ -83,6 +83,22 @@ test('a pack that only a refused push of its round completes never leaves a ref 
   await expectAbsent(seed.name, tipOnly.objects);
 });
 
+test('a push may name what a larger push of its round brings, beside a small one that is refused', async () => {
+  const seed = await cluster.seed();
+  const [small, refused, large] = [change(), change(), change({ size: 100_000 })];
+  const reports = await inOneRound(seed, [
+    [[ZERO, small.oid, branch('small')], small.pack],
+    [['1'.repeat(40), refused.oid, branch('refused')], refused.pack],
+    [[ZERO, large.oid, branch('large')], large.pack],
+    [[ZERO, large.oid, branch('same')], packOf([])],
+  ]);
+  expect(reports.map((report) => report.includes('\nok '))).toEqual([true, false, true, true]);
+  const [, tip] = seed.commits;
+  const values = { main: tip, first: tip, small: small.oid, large: large.oid, same: large.oid };
+  const refs = Object.fromEntries(Object.entries(values).map(([name, oid]) => [branch(name), oid]));
+  await expectReplicas(cluster, seed.name, refs);
+});
+
 test('none of this left anything behind, logged an error or needed a repair', async () => {
   await nothingLeft(cluster);
   expect(errorsLogged(cluster)).toEqual([]);
