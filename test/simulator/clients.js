@@ -70,6 +70,13 @@ export class Clients {
     });
   }
 
+  /** Calls a drain off, if too few nodes are active. */
+  async makeRoom() {
+    const { nodes, store, plan } = this.world;
+    const [active, draining] = ['active', 'draining'].map((state) => nodes.filter(({ name }) => store.stateOf(name) === state));
+    if (active.length < plan.copies && draining.length > 0) await this.drain(draining[0]);
+  }
+
   rebalance() {
     return this.#send(undefined, 'rebalance', async ({ mover }) => {
       if ((await mover.rebalance(10)).moved > 0) this.world.count('replica moved by rebalancing');

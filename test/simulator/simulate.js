@@ -77,6 +77,8 @@ async function demandProgress(world, clients) {
     let last;
     const succeeds = async (request) => {
       last = await request;
+      // No write succeeds until the replica of a node that is gone has somewhere to go.
+      if (plan.quorum === 'all') await clients.makeRoom();
       return last.listing || last.verdicts?.[0] === 'applied';
     };
     const why = () => `${last.name} to ${repo.name} fails with a majority up: ${last.error ?? 'no answer'}`;
