@@ -62,6 +62,7 @@ export class Round {
       for (const attachment of attachments) attachment.retain();
       try {
         await lane.run(async (signal) => {
+          if (lane.node.writeProblem) throw lane.node.writeProblem;
           if (lane.reached <= base.generation) return this.#walk(lane.node, at, signal);
           this.#withdraw(lane.node, at, 'a copy has taken it past this round');
         });
