@@ -157,6 +157,7 @@ export class Coordinator {
     };
     try {
       const result = await this.#deliver(found, write);
+      if (result.committedOn.length === 0 && write.claim) this.idempotency.noteUndecided(write.claim);
       if (result.committedOn.length > 0) note('committed');
       else note(result.verdicts.some(({ refusal }) => refusal) ? 'refused' : 'unchanged');
       return result;

@@ -28,12 +28,18 @@ const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'o
  */
 export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
+  readonly #undecided = new WeakSet<Claim>();
 
   /** `confirm` resolves once a majority of a repository's replicas have committed all that is decided. */
   constructor(
     readonly store: Store,
     readonly confirm: (repo: string) => Promise<unknown>,
   ) {}
+
+  /** The claim's write has changed nothing, so no decision has taken its key. */
+  noteUndecided(claim: Claim): void {
+    this.#undecided.add(claim);
+  }
 
   /** `run` must hand the claim to its write. `present` makes the answer from the outcome. */
   once<Outcome, Body>(
@@ -74,8 +80,12 @@ export class Idempotency {
       if (reply && 'error' in reply) throw ComitiaError.fromBody(reply.error);
       if (reply) return reply.body as Body;
       const replied = { ...answer, reply: { body: await show(outcome as Outcome) } };
-      // The write has ended well, and a store that fails now does not change that.
-      answer = await this.store.remember(replied).catch(() => replied);
+      answer = await this.store.remember(replied).catch((error: unknown) => {
+        // The write has ended well, and a store that fails now does not change that.
+        if (!this.#undecided.has(claim)) return replied;
+        // Another attempt with this key may have been applied, or may still be.
+        throw new ComitiaError('outcome_unknown', `the key's answer could not be recorded: ${messageOf(error)}`);
+      });
     }
   }
 

@@ -117,8 +117,9 @@ export async function evictPurged(
   await node.call('remove', { repo: record.id, base, expected, purged: true });
 }
 
-function checkUnchanged(term: Term, { replicas }: RepositoryRecord): void {
-  if (term.record.replicas.join() !== replicas.join()) throw changed();
+function checkUnchanged(term: Term, { replicas, copies }: RepositoryRecord): void {
+  // A store that has lost a repository's row takes the number of copies from the replicas that it finds.
+  if (term.record.replicas.join() !== replicas.join() || term.record.copies !== copies) throw changed();
 }
 
 function changed(): ComitiaError {

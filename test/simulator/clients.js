@@ -73,7 +73,9 @@ export class Clients {
   /** Calls a drain off, if too few nodes are active. */
   async makeRoom() {
     const { nodes, store, plan } = this.world;
-    const [active, draining] = ['active', 'draining'].map((state) => nodes.filter(({ name }) => store.stateOf(name) === state));
+    const [active, draining] = ['active', 'draining'].map((state) =>
+      nodes.filter(({ name }) => store.stateOf(name) === state),
+    );
     if (active.length < plan.copies && draining.length > 0) await this.drain(draining[0]);
   }
 

@@ -1,6 +1,6 @@
 /** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
-import { addReplica } from '../../dist/coordinator/placement.js';
+import { addReplica, removeReplica } from '../../dist/coordinator/placement.js';
 import { FAULTS } from './faults.js';
 import { Violation } from './ledger.js';
 
@@ -51,6 +51,24 @@ export const SCRIPTS = {
       }
       for (const resume of resumes) resume();
       for (const write of writes) await mustApply(write, 'a repeated key fails a write');
+    },
+  },
+
+  /** A retry finds nothing left to change, and the store then fails to tell it of the first attempt's answer. */
+  'idle-retry': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { repo, writer, other } = await roles(world);
+      const resumes = world.nodes.map((node) => FAULTS.pause(world, node));
+      const request = clients.plan(repo, { isBlind: true });
+      const first = clients.attemptWrite(request, { via: writer, hasKey: true });
+      await world.scheduler.sleep(30);
+      const retry = clients.attemptWrite(request, { via: other, hasKey: true });
+      await world.scheduler.sleep(30);
+      other.coordinator.store.remember = () => Promise.reject(new Error('the store does not answer'));
+      for (const resume of resumes) resume();
+      await mustApply(first, 'a retry fails the first attempt');
+      await retry;
     },
   },
 
@@ -114,6 +132,28 @@ export const SCRIPTS = {
         step();
       }
       await mustApply(write, 'a late vote fails a write');
+    },
+  },
+
+  /** The store loses a repository's row in the middle of a move, whose second half then goes by the old record. */
+  'move-across-rewind': {
+    plan: { ...QUIET, nodes: 4, coordinators: 1 },
+    async run(world, clients) {
+      const { store, ledger, scheduler, coordinators } = world;
+      const backup = store.tables.backUp();
+      await clients.create();
+      const repo = clients.repos.at(-1);
+      await clients.move(repo);
+      const record = store.tables.byId(repo.id);
+      store.started++;
+      store.tables.restore(backup);
+      ledger.rewinds.push(++ledger.ticks);
+      await world.until('durable', 'it is not adopted', () => store.tables.byId(repo.id)?.generation > 0);
+      const [{ process, coordinator }] = coordinators;
+      scheduler.after(0, process, () =>
+        removeReplica(coordinator, record, 'n1').catch((error) => world.checkError(error)),
+      );
+      await scheduler.sleep(500);
     },
   },
 
