@@ -80,6 +80,9 @@ describe('a replica that is edited by hand', () => {
     ['packed-refs is garbled', (replica) => writeFileSync(join(replica.dir, 'packed-refs'), 'nonsense\n')],
   ])('is set aside and replaced by repo repair, when %s', async (_, edit) => {
     const { name, commits } = await cluster.seed();
+    // A clean stop empties the journal, whose replay would undo some of these edits.
+    await cluster.nodes[1].kill('SIGTERM');
+    await revive(cluster);
     const [, replica] = await cluster.settled(name);
     await edit(replica, commits);
     const { code, stdout } = await cluster.cli('repo', 'repair', name, '--json');
@@ -190,6 +193,11 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
       node.env = { ...node.env, ...env };
       await node.restart();
       await revive(cluster);
+      // After a quick restart, the coordinator may still go by the last process's health check.
+      await until('the coordinator has heard', async () => {
+        const [{ healthy, writeProblem }] = (await cluster.ok('GET', '/cluster')).nodes;
+        return healthy && Boolean(writeProblem) === Boolean(env.COMITIA_MIN_FREE_SPACE);
+      });
     };
     const [full, roomy] = ['1000TB', ''].map((size) => restartWith({ COMITIA_MIN_FREE_SPACE: size }));
     return check(/its disk is full/, full, roomy);
