@@ -5,7 +5,7 @@ import { FAULTS } from './faults.js';
 import { SCRIPTS } from './scripts.js';
 
 const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
-const SEEDS = process.env.CI ? 2000 : 400;
+const SEEDS = process.env.CI ? 2000 : 600;
 
 const RARE_BRANCHES = [
   ...Object.keys(FAULTS).map((kind) => `fault: ${kind}`),
