@@ -1,4 +1,4 @@
-import { readFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { isOid, isZeroOid } from '../git/object-id.js';
@@ -7,8 +7,7 @@ import { isGitRefusal, runGit } from '../git/run.js';
 import type { Judge, ObjectLookup } from '../refs/judge.js';
 import type { Verdict } from '../refs/subtransaction.js';
 import { INLINE, type Proposal } from '../rpc/contract.js';
-import { blamesThePack, strictBut } from './index-pack.js';
-import { typesOf } from './objects.js';
+import { blamesThePack } from './index-pack.js';
 import { Quarantine, type Quarantines } from './quarantine.js';
 import type { Replica } from './replica.js';
 import { borrowing } from './scratch.js';
@@ -46,7 +45,7 @@ export class Arrivals {
         for (const oid of judge.candidates(update.new)) if (!staged(oid, quarantine)) wanted.add(oid);
       }
     }
-    const present = typesOf(await this.replica.objects.find([...wanted]));
+    const present = await this.replica.objects.types(wanted);
     return (oid, id) => present.get(oid) ?? staged(oid, id);
   }
 
@@ -102,25 +101,22 @@ export class Arrivals {
     const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
     const joined = joinPacks(packs, objectFormat);
     if (objectCount(joined) === 0) return;
-    const gitDir = await intake.trays.take(objectFormat);
-    this.#giveBack = () => intake.trays.giveBack(gitDir, objectFormat);
-    const args = ['index-pack', '--stdin', '--fix-thin', '--threads=1', strictBut(proposal.inline.fsckIgnore)];
-    const said = await runGit({ args, gitDir, env: borrowing([replica.path]) }, joined).catch((error: unknown) => {
+    const tray = await intake.trays.take(objectFormat);
+    this.#giveBack = () => intake.trays.giveBack(tray);
+    const name = await tray.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
       if (!blamesThePack(error)) throw error;
     });
-    // Git echoes whatever follows the last object, in which case the packs' counts were wrong.
-    const name = said?.length === 1 && /^pack\t([0-9a-f]+)$/.exec(said[0] ?? '')?.[1];
     this.mustBeStaged = !name;
     if (!name) return;
 
-    const quarantine = new Quarantine(gitDir, replica, true);
-    const read = (suffix: string): Promise<Buffer> => readFile(join(quarantine.packFolder, `pack-${name}.${suffix}`));
+    const quarantine = new Quarantine(tray.gitDir, replica, true);
+    // Git has just written these, so they are in memory.
+    const read = (suffix: string): Buffer => readFileSync(join(quarantine.packFolder, `${name}.${suffix}`));
     const tips = proposal.subtransactions
       .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
       .map((update) => update.new)
       .filter((revision) => isOid(revision, objectFormat));
-    const [pack, index] = await Promise.all([read('pack'), read('idx')]);
-    for (const [oid, type] of typesInPack(pack, index, objectFormat, tips)) quarantine.kinds.set(oid, type);
+    for (const [oid, type] of typesInPack(read('pack'), read('idx'), objectFormat, tips)) quarantine.kinds.set(oid, type);
     quarantine.content = 'closed';
     this.#inline = quarantine;
   }

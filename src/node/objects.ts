@@ -13,6 +13,7 @@ export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)']
 export const COMMIT_GRAPH = 'objects/info/commit-graph';
 
 const IDLE_MS = 3000;
+const REMEMBERED_TYPES = 256;
 
 export interface Found {
   oid: string;
@@ -44,6 +45,8 @@ export class Objects {
   readonly #dropList: string;
   readonly #lookUp: Dialogue;
   readonly #peeled = new Map<string, string>();
+  /** Of objects that were found lately. Forgotten whenever packs are removed, or the replica is loaded. */
+  #types = new Map<string, ObjectType>();
 
   constructor(gitDir: string) {
     this.packFolder = join(gitDir, 'objects/pack');
@@ -55,6 +58,19 @@ export class Objects {
   async find(revisions: string[]): Promise<(Found | undefined)[]> {
     if (revisions.length === 0) return [];
     return (await this.#lookUp.ask(asLines(revisions), revisions.length)).map(parseFound);
+  }
+
+  /** The types of those objects that exist. */
+  async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
+    const known = this.#types;
+    const wanted = [...oids];
+    const found = new Map(wanted.flatMap((oid) => (known.has(oid) ? [[oid, known.get(oid) as ObjectType]] : [])));
+    for (const [oid, type] of typesOf(await this.find(wanted.filter((oid) => !found.has(oid))))) {
+      if (known.size >= REMEMBERED_TYPES) known.clear();
+      known.set(oid, type);
+      found.set(oid, type);
+    }
+    return found;
   }
 
   /** `total` is the number of refs in the repository, which bounds what is remembered. */
@@ -120,6 +136,7 @@ export class Objects {
   }
 
   close(): Promise<void> {
+    this.#types = new Map();
     return this.#lookUp.close();
   }
 }

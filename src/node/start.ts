@@ -146,6 +146,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     await routines.stop();
     await upkeep.checkpoint();
     await Promise.all(replicas.open().map((replica) => replica.folder.close()));
+    await intake.trays.clear();
     await journal.close();
   };
   return { address, close, failed: failed.promise };

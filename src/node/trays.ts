@@ -1,38 +1,91 @@
 import { randomUUID } from 'node:crypto';
-import { readdir, rm } from 'node:fs/promises';
+import { readdir, rm, unlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { Dialogue } from '../git/dialogue.js';
 import type { ObjectFormat } from '../git/object-id.js';
-import { layOutScratch } from './scratch.js';
+import { GitError } from '../git/run.js';
+import { strictBut } from './index-pack.js';
+import { borrowing, layOutScratch } from './scratch.js';
 
 const KEPT = 32;
+const IDLE_MS = 30_000;
+const GIT_DIED = 128;
 
-/** Empty repositories in which rounds index their packs. Making one costs more than a small push, so they are reused. */
+/**
+ * Node copies its page tables to start a process, which costs more than a small pack does. So this shell starts Git.
+ * It answers each request with one line: the exit status, and Git's words. Nothing that it reads is evaluated.
+ */
+const CHECK_PACKS = String.raw`set -f; blanks=$(printf ' \t\n\r')
+while IFS= read -r borrowed && IFS= read -r strict; do
+  said=$(GIT_ALTERNATE_OBJECT_DIRECTORIES=$borrowed exec git index-pack --stdin --fix-thin --threads=1 "$strict" 2>&1 <"$GIT_DIR/incoming")
+  status=$? IFS=$blanks
+  set -- $said
+  printf '%s %s\n' "$status" "$*"
+done`;
+
+/** An empty repository in which a round indexes its packs. */
+export class Tray {
+  readonly #checker: Dialogue;
+
+  constructor(
+    readonly gitDir: string,
+    readonly objectFormat: ObjectFormat,
+  ) {
+    const config = [`alias.check-packs=!${CHECK_PACKS}`];
+    this.#checker = new Dialogue({ args: ['check-packs'], gitDir, config }, IDLE_MS);
+  }
+
+  /** Has Git check and index a pack that builds on a replica. Returns its name. Git refuses bytes after its end. */
+  async index(pack: Buffer, replica: string, fsckIgnore: string[]): Promise<string> {
+    const incoming = join(this.gitDir, 'incoming');
+    await writeFile(incoming, pack);
+    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${strictBut(fsckIgnore)}\n`;
+    const [answer = ''] = await this.#checker
+      .ask(Buffer.from(request).toString('latin1'), 1)
+      .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));
+    await unlink(incoming);
+    const name = /^0 .*\bpack ([0-9a-f]+)$/s.exec(answer)?.[1];
+    if (name) return `pack-${name}`;
+    throw new GitError('index-pack', { code: answer.startsWith(`${GIT_DIED} `) ? GIT_DIED : null, stderr: answer });
+  }
+
+  async isEmpty(): Promise<boolean> {
+    return (await readdir(join(this.gitDir, 'objects/pack'))).length === 0;
+  }
+
+  async discard(): Promise<void> {
+    await this.#checker.close();
+    await rm(this.gitDir, { recursive: true, force: true });
+  }
+}
+
+/** Making a tray costs more than a small push, so they are reused. */
 export class Trays {
   readonly #folder: string;
-  readonly #free: Record<ObjectFormat, string[]> = { sha1: [], sha256: [] };
+  readonly #free: Record<ObjectFormat, Tray[]> = { sha1: [], sha256: [] };
 
   constructor(dir: string) {
     this.#folder = join(dir, 'trays');
   }
 
-  /** Removes what an earlier process left. */
-  clear(): Promise<void> {
-    return rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
+  /** Removes the trays that are free, and what an earlier process left. */
+  async clear(): Promise<void> {
+    await Promise.all(Object.values(this.#free).flatMap((free) => free.splice(0).map((tray) => tray.discard())));
+    await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  async take(objectFormat: ObjectFormat): Promise<string> {
+  async take(objectFormat: ObjectFormat): Promise<Tray> {
     const free = this.#free[objectFormat].pop();
     if (free) return free;
-    const gitDir = join(this.#folder, randomUUID());
-    await layOutScratch(gitDir, { objectFormat, borrows: [] });
-    return gitDir;
+    const tray = new Tray(join(this.#folder, randomUUID()), objectFormat);
+    await layOutScratch(tray.gitDir, { objectFormat, borrows: [] });
+    return tray;
   }
 
   /** Only a tray that is empty again is kept, so that no round sees another's objects. */
-  async giveBack(gitDir: string, objectFormat: ObjectFormat): Promise<void> {
-    const free = this.#free[objectFormat];
-    const left = await readdir(join(gitDir, 'objects/pack'));
-    if (left.length === 0 && free.length < KEPT) free.push(gitDir);
-    else await rm(gitDir, { recursive: true, force: true });
+  async giveBack(tray: Tray): Promise<void> {
+    const free = this.#free[tray.objectFormat];
+    if ((await tray.isEmpty()) && free.length < KEPT) free.push(tray);
+    else await tray.discard();
   }
 }
