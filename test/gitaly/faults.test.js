@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { utimesSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { ZERO } from '../helpers/git.js';
@@ -198,7 +198,13 @@ describe('a coordinator with its own storage name, and little patience', () => {
 });
 
 test('a revision is not resolved to an old value while a replica replays its journal', async () => {
-  // Packing would spring the trap that is meant for the read.
+  // Packing, and the upkeep of other repositories, would spring the trap that is meant for the read.
+  const cluster = await Cluster.start({ args: WITH_GRPC });
+  const gitaly = new Gitaly(cluster.coordinator.grpcAddress);
+  onTestFinished(() => {
+    gitaly.close();
+    return cluster.stop();
+  });
   await cluster.coordinator.trap('before', 'coordinator/housekeeping:Housekeeping.optimize', 'hold', {
     matching: '"force":false',
   });
@@ -209,7 +215,7 @@ test('a revision is not resolved to an old value while a replica replays its jou
   for (const routine of ['checkpoint', 'mergePacks']) {
     await Promise.all((await trapAll('before', `node/upkeep:Upkeep.${routine}`, 'hold')).map((trap) => trap.sprung));
   }
-  await writeMain(name, commits[0]);
+  await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });
   await cluster.settled(name);
 
   const jobs = await trapAll('before', 'common/async:Semaphore.run', 'hold', { matching: '[null,{}]' });
@@ -225,5 +231,4 @@ test('a revision is not resolved to an old value while a replica replays its jou
   jobs[reader].release();
   await Promise.all([copying, writing]);
   expect(await replicas[(reader + 1) % 3].git('rev-parse', 'refs/heads/copy')).toBe(commits[0]);
-  await Promise.all([cluster.coordinator, ...cluster.nodes].map((server) => server.kill()));
 });

@@ -172,6 +172,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
     await push(busy.client, 'small');
     const tip = await push(busy.client, randomBytes(2 ** 20));
     await until('the node has noticed', () => node.logs.some(({ msg }) => complaint.test(msg)));
+    await until('the coordinator has heard', async () => (await cluster.ok('GET', '/cluster')).nodes[0].writeProblem);
     await cluster.ok('POST', '/repos', { name: `${busy.name}-new` });
     expect(await replica.git('rev-parse', MAIN)).toBe(busy.commits[1]);
 
