@@ -31,7 +31,7 @@ async function packedCopy(server, source) {
 
 /** Each sample follows a push to another branch, so that no answer to an earlier sample is used again. */
 function cloning(url, count, options, measure) {
-  const writer = new Writer(url, 'between-samples');
+  const writer = new Writer(url, `before-${count}-clones`);
   return async () => {
     await writer.push();
     let clones;

@@ -116,7 +116,8 @@ export class Arrivals {
       .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
       .map((update) => update.new)
       .filter((revision) => isOid(revision, objectFormat));
-    for (const [oid, type] of typesInPack(read('pack'), read('idx'), objectFormat, tips)) quarantine.kinds.set(oid, type);
+    for (const [oid, type] of typesInPack(read('pack'), read('idx'), objectFormat, tips))
+      quarantine.kinds.set(oid, type);
     quarantine.content = 'closed';
     this.#inline = quarantine;
   }

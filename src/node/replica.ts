@@ -57,6 +57,8 @@ export class Replica {
   readonly objects: Objects;
   readonly #lock = new Semaphore();
   #loaded = false;
+  /** The ref files are right, but the disk took no writes when the journal was replayed to make them durable. */
+  #owesReplay = false;
 
   constructor(
     readonly id: string,
@@ -136,13 +138,17 @@ export class Replica {
     const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
     const stamp = this.folder.stamp();
     let found: { refs: Map<RefName, string>; checksum: string } | undefined;
+    const failures: unknown[] = [];
+    const postpone = (error: unknown): unknown => failures.push(error);
     if (stamp) {
       await this.folder.clearLocks();
-      if (facts && unsynced.length > 0) await this.#replay(unsynced, facts);
+      if (facts && unsynced.length > 0) await this.#replay(unsynced, facts).catch(postpone);
       found = await this.#readDisk();
     }
     const intact = facts !== undefined && found?.checksum === facts.checksum && !(await this.folder.isCondemned());
-    if (intact && unsynced.length > 0) await this.journal.checkpoint(this.id, facts.generation);
+    if (failures.length > 0 && !intact) throw failures[0];
+    if (intact && unsynced.length > 0 && failures.length === 0)
+      await this.journal.checkpoint(this.id, facts.generation).catch(postpone);
 
     this.condition = intact ? 'intact' : !stamp || (!facts && found?.refs.size === 0) ? 'missing' : 'damaged';
     this.facts = facts;
@@ -150,7 +156,7 @@ export class Replica {
     this.epoch = epoch;
     this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted });
     this.stamp = stamp;
-    this.hasUnsyncedRefs = false;
+    this.#owesReplay = this.hasUnsyncedRefs = failures.length > 0;
     this.#loaded = true;
     this.advanced.notify();
     if (this.condition === 'damaged')
@@ -199,6 +205,7 @@ export class Replica {
   /** Syncs the refs, so that the journal can drop their records. */
   async checkpoint(): Promise<void> {
     if (!this.hasUnsyncedRefs || !this.facts) return;
+    if (this.#owesReplay) return this.load();
     await this.files.sync(this.refs);
     await this.journal.checkpoint(this.id, this.facts.generation);
     this.hasUnsyncedRefs = false;

@@ -129,7 +129,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const routines = new Routines(logger);
   const everySecond = (routine: string, task: () => Promise<void>): void =>
     routines.repeat(routine, () => UPKEEP_MS, task);
-  everySecond('checkpoint', () => upkeep.checkpoint());
+  everySecond('checkpoint', async () => {
+    if (!disk.status.writeProblem) await upkeep.checkpoint();
+  });
   everySecond('merging packs', () => upkeep.mergePacks(routines.signal));
   everySecond('closing replicas', () => replicas.trim());
   everySecond('expiring votes', () => transactions.expireVotes());

@@ -130,7 +130,7 @@ test('past --max-git-processes a request waits, and past --max-git-queue it is r
   await nothingLeft(cluster);
   const [running, waiting] = [change({ size: 100_000 }), change({ size: 100_000 })];
   const first = Exchange.post(cluster, name, 'receive-pack');
-  await first.write(pushBody([[ZERO, running.oid, NEW]], running.pack.subarray(0, 5000)));
+  await first.write(pushBody([[ZERO, running.oid, NEW]], running.pack.subarray(0, 80_000)));
   await untilRunning(cluster, 'index-pack', 3);
   const second = rawPush(cluster, name, [[ZERO, waiting.oid, 'refs/heads/waited']], waiting.pack);
   const quarantinesOf = ({ dir }) =>
@@ -142,7 +142,7 @@ test('past --max-git-processes a request waits, and past --max-git-queue it is r
   expect(await client.try('clone', cluster.gitUrl(name), 'clone')).toMatchObject({ code: 128, stderr: refusal });
   expect(await other.client.try('push', 'origin', 'main:side')).toMatchObject({ code: 1, stderr: refusal });
 
-  expect(wire.reportIn((await first.end(running.pack.subarray(5000)).answer()).text)[1]).toBe(`ok ${NEW}`);
+  expect(wire.reportIn((await first.end(running.pack.subarray(80_000)).answer()).text)[1]).toBe(`ok ${NEW}`);
   expect((await second)[1]).toBe('ok refs/heads/waited');
   await expectReplicas(cluster, name, { [MAIN]: commits[1], [NEW]: running.oid, 'refs/heads/waited': waiting.oid });
   await expectReplicas(cluster, other.name, { [MAIN]: other.commits[1] });

@@ -218,7 +218,7 @@ test('a revision is not resolved to an old value while a replica replays its jou
   await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });
   await cluster.settled(name);
 
-  const jobs = await trapAll('before', 'common/async:Semaphore.run', 'hold', { matching: '[null,{}]' });
+  const jobs = await trapAll('before', 'common/async:Semaphore.run', 'hold', { matching: '[null,{' });
   const copy = { repository: repositoryOf(name), ref: bytes('refs/heads/copy'), revision: bytes('main') };
   const copying = gitaly.ok('WriteRef', copy);
   const reader = await Promise.race(jobs.map((trap, index) => trap.sprung.then(() => index)));

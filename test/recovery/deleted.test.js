@@ -120,7 +120,7 @@ test('a node that died in a round stops reporting it once the repository is purg
 
 test('a purge also removes copies that were set aside', async () => {
   const { name, path, commits } = await cluster.seed();
-  await (await cluster.settled(name))[0].tamper('update-ref', MAIN, commits[0]);
+  await (await cluster.settled(name))[0].tamper('update-ref', 'refs/heads/by-hand', commits[0]);
   const { id } = await cluster.ok('POST', `${path}/repair`);
   await cluster.ok('DELETE', path);
   expect(setAside(cluster.nodes[0], id)).toHaveLength(1);

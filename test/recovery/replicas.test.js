@@ -204,9 +204,31 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
     return check(/its disk is full/, full, roomy);
   });
 
-  testNeeding('prlimit')('when writes begin to fail under the running node', () => {
-    const limit = (bytes) => async (node) =>
-      expect((await run('prlimit', ['--pid', `${node.pid}`, `--fsize=${bytes}:`])).code).toBe(0);
-    return check(/its disk cannot be written/, limit(0), limit('unlimited'));
+  const limitFiles = (bytes) => async (node) =>
+    expect((await run('prlimit', ['--pid', `${node.pid}`, `--fsize=${bytes}:`])).code).toBe(0);
+
+  testNeeding('prlimit')('when writes begin to fail under the running node', () =>
+    check(/its disk cannot be written/, limitFiles(0), limitFiles('unlimited')),
+  );
+
+  testNeeding('prlimit')('a replica whose last write is only in the journal still serves reads', async () => {
+    const [node, ...others] = cluster.nodes;
+    const checkpoint = await node.trap('before', 'node/upkeep:Upkeep.checkpoint', 'hold');
+    await checkpoint.sprung;
+    const { name, path, commits } = await cluster.seed();
+    const { id } = await cluster.ok('GET', path);
+    await limitFiles(0)(node);
+    checkpoint.release();
+    await until('the checkpoint has failed', () =>
+      node.logs.some(({ msg, repo }) => msg === 'upkeep failed' && repo === id),
+    );
+    await Promise.all(others.map((other) => other.kill()));
+    const clone = await Repo.clone(cluster.dir, cluster.gitUrl(name));
+    expect(await clone.git('rev-parse', 'HEAD')).toBe(commits[1]);
+
+    const synced = await node.trap('after', 'node/journal:Journal.checkpoint', 'watch', { matching: id });
+    await limitFiles('unlimited')(node);
+    await synced.sprung;
+    await revive(cluster);
   });
 });
