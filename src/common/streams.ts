@@ -1,5 +1,9 @@
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
+import { ignore } from './async.js';
+
+const GATHERED_BYTES = 256 * 1024;
+const GATHERING_MS = 10;
 
 /** Passes chunks on until they add up to more than `maxBytes`, and then throws `refusal`. */
 export async function* limited(
@@ -19,4 +23,36 @@ export async function* limited(
 export async function sendOn(stream: Writable, message: unknown, signal: AbortSignal): Promise<void> {
   signal.throwIfAborted();
   if (!stream.write(message)) await once(stream, 'drain', { signal });
+}
+
+/** Sends many small chunks as a few large ones, and holds none back for long. What came before an error is sent too. */
+export async function sendGathered(
+  source: AsyncIterable<Buffer>,
+  send: (chunk: Buffer) => Promise<void>,
+): Promise<void> {
+  const held: Buffer[] = [];
+  let size = 0;
+  let timer: NodeJS.Timeout | undefined;
+  let sending = Promise.resolve();
+  const flush = (): void => {
+    clearTimeout(timer);
+    timer = undefined;
+    if (size === 0) return;
+    const chunk = Buffer.concat(held.splice(0));
+    size = 0;
+    sending = sending.then(() => send(chunk));
+    sending.catch(ignore);
+  };
+  try {
+    for await (const chunk of source) {
+      held.push(chunk);
+      size += chunk.length;
+      if (size >= GATHERED_BYTES) flush();
+      else timer ??= setTimeout(flush, GATHERING_MS);
+      await sending;
+    }
+  } finally {
+    flush();
+    await sending;
+  }
 }

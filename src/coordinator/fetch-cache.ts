@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { FileHandle } from 'node:fs/promises';
 import { Condition, deferred, ignore, onAbort, Shared } from '../common/async.js';
 import { openNameless, readChunk } from './nameless.js';
@@ -6,6 +7,7 @@ const MAX_ANSWERS = 64;
 const KEPT_MS = 120_000;
 /** A client that waits for another's answer is sent nothing meanwhile, so this is well under any idle limit. */
 const WAIT_MS = 20_000;
+const RECENT_CHUNKS = 32;
 
 type Fetch = (signal: AbortSignal) => AsyncGenerator<Buffer>;
 
@@ -16,6 +18,7 @@ type Fetch = (signal: AbortSignal) => AsyncGenerator<Buffer>;
 export class FetchCache {
   /** The oldest comes first. */
   readonly #answers = new Map<string, Answer>();
+  readonly #recent = new RecentChunks();
   #bytes = 0;
 
   constructor(readonly maxBytes: number) {}
@@ -28,7 +31,7 @@ export class FetchCache {
     known.listeners.retain();
     try {
       await known.changed.until(() => known.state !== 'filling', WAIT_MS, signal);
-      if (known.state === 'whole') return yield* known.read(signal);
+      if (known.state === 'whole') return yield* known.read(signal, this.#recent);
     } finally {
       known.listeners.release();
       known.users.release();
@@ -83,6 +86,22 @@ export class FetchCache {
   }
 }
 
+/** Lets clients that come together share one read of each chunk. */
+class RecentChunks {
+  readonly #chunks = new Map<string, Promise<Buffer>>();
+
+  get(key: string, read: () => Promise<Buffer>): Promise<Buffer> {
+    const known = this.#chunks.get(key);
+    if (known) return known;
+    const [oldest] = this.#chunks.keys();
+    if (oldest && this.#chunks.size >= RECENT_CHUNKS) this.#chunks.delete(oldest);
+    const chunk = read();
+    this.#chunks.set(key, chunk);
+    chunk.catch(() => this.#chunks.delete(key));
+    return chunk;
+  }
+}
+
 /** Git's answer to one fetch, or its beginning. */
 class Answer {
   state: 'filling' | 'whole' | 'partial' = 'filling';
@@ -91,6 +110,7 @@ class Answer {
   readonly listeners = new Shared(() => this.#stop.abort());
   /** Whatever needs the file. */
   readonly users = new Shared(() => this.#dispose());
+  readonly #id = randomUUID();
   readonly #stop = new AbortController();
   #file?: FileHandle;
   #length = 0;
@@ -123,12 +143,14 @@ class Answer {
     this.#expiry = setTimeout(forget, KEPT_MS).unref();
   }
 
-  async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
+  async *read(signal: AbortSignal, recent?: RecentChunks): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {
       const hasNews = (): boolean => position < this.#length || this.state !== 'filling';
       await this.changed.until(hasNews, Number.POSITIVE_INFINITY, signal);
       if (!this.#file || position === this.#length) return;
-      const chunk = await readChunk(this.#file, position, this.#length - position);
+      const file = this.#file;
+      const fromFile = (): Promise<Buffer> => readChunk(file, position, this.#length - position);
+      const chunk = await (recent?.get(`${this.#id} ${position}`, fromFile) ?? fromFile());
       position += chunk.length;
       yield chunk;
     }

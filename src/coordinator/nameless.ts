@@ -5,7 +5,7 @@ import { type FileHandle, open, unlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-const CHUNK_BYTES = 128 * 1024;
+const CHUNK_BYTES = 256 * 1024;
 
 export async function openNameless(kind: string): Promise<FileHandle> {
   const path = join(tmpdir(), `comitia-${randomUUID()}.${kind}`);

@@ -1,4 +1,5 @@
 import { ComitiaError } from '../common/errors.js';
+import { sendGathered } from '../common/streams.js';
 import type { ListedRef } from '../git/advertisement.js';
 import { type RefName, refFromText, refToText } from '../git/ref-name.js';
 import { isGitRefusal, runGit, streamGit } from '../git/run.js';
@@ -80,11 +81,10 @@ export function uploadPack(
     ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${refToText(rule)}`),
   ];
   const serve = (gitDir: string): Promise<void> =>
-    node.scratch.jobs.run(async () => {
+    node.scratch.jobs.run(() => {
       const args = ['upload-pack', '--strict', ...(session ? [] : ['--stateless-rpc']), gitDir];
-      for await (const chunk of streamGit({ args, config, env: { GIT_PROTOCOL: options.protocol }, signal }, input)) {
-        await send(chunk);
-      }
+      // Git writes a pack in pieces of 8 KB, and a message costs about the same at any size.
+      return sendGathered(streamGit({ args, config, env: { GIT_PROTOCOL: options.protocol }, signal }, input), send);
     }, signal);
   return node.transactions
     .read(request, signal, (replica) =>

@@ -57,6 +57,7 @@ export interface RunningNode extends Listener {
   failed: Promise<Error>;
 }
 
+const CHECKPOINT_REST_MS = 5000;
 const UPKEEP_MS = 1000;
 
 export async function startNode(options: NodeOptions): Promise<RunningNode> {
@@ -130,7 +131,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const everySecond = (routine: string, task: () => Promise<void>): void =>
     routines.repeat(routine, () => UPKEEP_MS, task);
   everySecond('checkpoint', async () => {
-    if (!disk.status.writeProblem) await upkeep.checkpoint();
+    if (!disk.status.writeProblem) await upkeep.checkpoint(CHECKPOINT_REST_MS);
   });
   everySecond('merging packs', () => upkeep.mergePacks(routines.signal));
   everySecond('closing replicas', () => replicas.trim());

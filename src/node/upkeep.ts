@@ -1,11 +1,13 @@
 import type { Logger } from 'pino';
 import { mergePacks } from './housekeeping/merge.js';
+import type { Replica } from './replica.js';
 import type { Replicas } from './replicas.js';
 import type { Scratch } from './scratch.js';
 
 /** Background work on replicas. None of it changes a ref or drops an object. */
 export class Upkeep {
   readonly #grown = new Set<string>();
+  readonly #checkpointed = new WeakMap<Replica, number>();
 
   constructor(
     readonly replicas: Replicas,
@@ -17,9 +19,13 @@ export class Upkeep {
     this.#grown.add(repo);
   }
 
-  async checkpoint(): Promise<void> {
-    for (const { id, hasUnsyncedRefs } of this.replicas.open()) {
-      if (hasUnsyncedRefs) await this.replicas.locked(id, (replica) => replica.checkpoint()).catch(this.#warn(id));
+  /** Passes over the replicas that have had one within `restMs`. Their journal records keep their writes safe. */
+  async checkpoint(restMs = 0): Promise<void> {
+    for (const open of this.replicas.open()) {
+      const now = performance.now();
+      if (!open.hasUnsyncedRefs || now - (this.#checkpointed.get(open) ?? -Infinity) < restMs) continue;
+      this.#checkpointed.set(open, now);
+      await this.replicas.locked(open.id, (replica) => replica.checkpoint()).catch(this.#warn(open.id));
     }
   }
 

@@ -6,6 +6,16 @@ import type { Scratch } from '../scratch.js';
 
 /** Every push adds a pack, and every Git process opens them all. */
 const MAX_PACKS = 32;
+/** It runs often, and Git clients send their own deltas. So it tries only an object's nearest versions for new ones. */
+const MERGE = [
+  'pack-objects',
+  '--stdin-packs',
+  '--non-empty',
+  '--delta-base-offset',
+  '--window=2',
+  '--threads=1',
+  '-q',
+];
 
 /** Merges the small packs, until each is at least twice all smaller ones together. So a byte is seldom rewritten. */
 export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSignal): Promise<void> {
@@ -21,9 +31,8 @@ export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSign
     if (merged.size < MAX_PACKS / 2) return;
     await scratch.withRepository({ objectFormat: facts.objectFormat, borrows: [replica.path] }, async (gitDir) => {
       const folder = join(gitDir, 'objects/pack');
-      const args = ['pack-objects', '--stdin-packs', '--non-empty', '--delta-base-offset', '--threads=1', '-q'];
       const listing = asLines(all.map((name) => `${merged.has(name) ? '' : '^'}${name}.pack`));
-      await runGit({ args: [...args, join(folder, 'pack')], gitDir, signal }, listing);
+      await runGit({ args: [...MERGE, join(folder, 'pack')], gitDir, signal }, listing);
       await replica.locked(async () => {
         if (replica.stamp !== stamp) return;
         for (const name of await objects.admit(folder)) merged.delete(name);
