@@ -94,10 +94,7 @@ export class Comitia extends Server {
     this.url = `http://${address}`;
     const args = ['coordinator', '--store', 'store.db', '--listen', address, ...nodes];
     this.launch(process.execPath, [...profile, BIN, ...args], env);
-    await until('Comitia takes writes', async () => {
-      const { nodes } = await call('GET', `${this.url}/api/v1/cluster`);
-      return nodes.every((node) => node.healthy);
-    });
+    await until('Comitia takes a write', () => this.create());
     return this;
   }
 

@@ -98,17 +98,6 @@ export const WRITES = [
     },
   },
   {
-    id: 'push',
-    work: 'One small `git push`, real client',
-    unit: 'ms',
-    atMost: 1,
-    prepare: onBoth(async (server) => {
-      const [url, client] = [await server.create(), await Repo.init(SCRATCH)];
-      const commit = () => client.commit(Math.random().toString().repeat(110));
-      return () => latency(30, () => client.git(...SIGNED_IN, 'push', '-q', url, 'main'), commit);
-    }),
-  },
-  {
     id: 'one-repository',
     work: '16 writers, one repository, own branches',
     unit: 'pushes/s',
@@ -129,6 +118,17 @@ export const WRITES = [
     unit: 'pushes/s',
     atLeast: 1,
     prepare: onBoth(async (server) => pushRate(await times(16, async () => new Writer(await server.create(), 'main')))),
+  },
+  {
+    id: 'push',
+    work: 'One small `git push`, real client',
+    unit: 'ms',
+    atMost: 1,
+    prepare: onBoth(async (server) => {
+      const [url, client] = [await server.create(), await Repo.init(SCRATCH)];
+      const commit = () => client.commit(Math.random().toString().repeat(110));
+      return () => latency(30, () => client.git(...SIGNED_IN, 'push', '-q', url, 'main'), commit);
+    }),
   },
   {
     id: 'many-refs',
