@@ -92,7 +92,7 @@ async function check(subject) {
     if (!isDeepStrictEqual(refs, { ...saw, 'refs/tags/pool': pool[0] })) {
       violations.push(`${replica.dir} has ${JSON.stringify(refs)}, and the last read saw ${JSON.stringify(saw)}`);
     }
-    const { code, stdout, stderr } = await replica.try('fsck', '--strict', '--no-dangling');
+    const { code, stdout, stderr } = await replica.fsck('--strict');
     if (code !== 0) violations.push(`git fsck fails in ${replica.dir}: ${stdout}${stderr}`);
   }
 }

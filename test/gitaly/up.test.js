@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs';
 import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
-import { defaultGrpcAddress } from '../../dist/cli/up/grpc-address.js';
+import { nearbyAddress } from '../../dist/cli/up/nearby-address.js';
 import { Sandbox } from '../cli/harness.js';
 import { bearer, Gitaly, repositoryOf, WITH_GRPC } from './client.js';
 
@@ -33,9 +33,9 @@ test('comitia up serves the protocol with a token of its own, and on the same po
 test('up takes the port after the HTTP one, or any if that is taken', async () => {
   const host = '127.0.0.1';
   const port = Number(new URL(await box.serve(() => {})).port);
-  expect(await defaultGrpcAddress({ host, port: port - 1 })).toEqual({ host, port: 0 });
+  expect(await nearbyAddress({ host, port: port - 1 }, 1)).toEqual({ host, port: 0 });
   await box.close();
-  expect(await defaultGrpcAddress({ host, port: port - 1 })).toEqual({ host, port });
+  expect(await nearbyAddress({ host, port: port - 1 }, 1)).toEqual({ host, port });
 });
 
 test('a coordinator with --grpc-listen does not start without the token', async () => {

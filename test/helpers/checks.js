@@ -8,7 +8,8 @@ export async function expectOnEveryDisk(cluster, name, refs) {
   for (const [index, replica] of replicas.entries()) {
     if (!cluster.nodes[index].isRunning) continue;
     expect(await replica.refs()).toEqual(refs);
-    await replica.git('fsck', '--strict', '--no-dangling');
+    const { code, stderr } = await replica.fsck('--strict');
+    expect(code, stderr).toBe(0);
   }
   expect(await cluster.refs(name)).toEqual(refs);
 }

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { mkdtempSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 export const ZERO = '0'.repeat(40);
@@ -72,6 +72,16 @@ export class Repo {
   async refs() {
     const lines = (await this.git('for-each-ref', '--format=%(refname) %(objectname)')).split('\n').filter(Boolean);
     return Object.fromEntries(lines.map((line) => line.split(' ')));
+  }
+
+  /** For a replica. `git fsck` fails on a pack that a merge removes under it, so such a run is not counted. */
+  async fsck(...options) {
+    const packs = () => readdirSync(join(this.dir, 'objects/pack'));
+    for (;;) {
+      const before = packs();
+      const result = await this.try('fsck', '--no-dangling', ...options);
+      if (result.code === 0 || packs().join() === before.join()) return result;
+    }
   }
 
   async has(oid) {

@@ -67,7 +67,7 @@ export function errorsLogged({ coordinator, nodes }) {
 /** Checks that every replica has exactly these refs, and passes `git fsck`. */
 export async function expectReplicas(cluster, name, refs) {
   const replicas = await cluster.settled(name);
-  const read = async (replica) => ({ refs: await replica.refs(), fsck: await replica.try('fsck', '--no-dangling') });
+  const read = async (replica) => ({ refs: await replica.refs(), fsck: await replica.fsck() });
   const found = await Promise.all(replicas.map(read));
   expect(found.map((replica) => replica.refs)).toEqual([refs, refs, refs]);
   expect(found.map((replica) => replica.fsck)).toMatchObject([{ code: 0 }, { code: 0 }, { code: 0 }]);

@@ -74,6 +74,8 @@ test('a rebalancing whose coordinator dies between adding and removing leaves no
   const { name, address } = await startNode(cluster, 'node-4');
   await client.addNode({ name, address });
   await acquainted();
+  // One that has not yet heard from the new node would take the spare replica from that.
+  await until('the other has heard from it', async () => (await nodeView(clientOf(coordinators[1]), name)).healthy);
   await coordinators[0].trap('after', DECIDE, 'kill', PLACEMENT);
   await expect(clientOf(coordinators[0]).rebalance({ limit: 1 })).rejects.toThrow();
   await expectSettled(cluster);

@@ -95,7 +95,8 @@ export async function expectSettled(cluster, copies = 3) {
     const refs = await cluster.refs(name);
     for (const replica of await cluster.settled(name)) {
       expect(await replica.refs()).toEqual(refs);
-      await replica.git('fsck', '--strict', '--no-dangling');
+      const { code, stderr } = await replica.fsck('--strict');
+      expect(code, stderr).toBe(0);
     }
   }
   return repos;

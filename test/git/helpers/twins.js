@@ -62,7 +62,7 @@ export class Twins {
 
   async fsck() {
     const replicas = await this.cluster.settled(this.name);
-    const results = await Promise.all(replicas.map((replica) => replica.try('fsck', '--strict', '--no-dangling')));
+    const results = await Promise.all(replicas.map((replica) => replica.fsck('--strict')));
     expect(results).toMatchObject([{ code: 0 }, { code: 0 }, { code: 0 }]);
   }
 
