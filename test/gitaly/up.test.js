@@ -12,7 +12,7 @@ afterEach(() => box.close());
 
 test('comitia up serves the protocol with a token of its own, and on the same port after a restart', async () => {
   const up = await box.up(['--nodes', '1']);
-  const [, address] = /gRPC protocol at (\S+)\.\n/.exec(up.stdout);
+  const [, address] = /gRPC protocol at (\S+),/.exec(up.stdout);
   const token = box.read('.comitia/gitaly-token').trim();
   expect(statSync(box.path('.comitia/gitaly-token')).mode & 0o777).toBe(0o600);
   const call = (method, key) => {
