@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import { onAbort } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import type { Connection, StreamInput } from '../rpc/client.js';
-import type { Calls, NodeStatus, Peer, Streams } from '../rpc/contract.js';
+import { type Calls, type NodeStatus, type Peer, type Streams, WHILE_STOPPING } from '../rpc/contract.js';
 import type { NodeState } from '../store/members.js';
 
 const TICK_MS = 100;
@@ -66,7 +66,7 @@ export class NodeLink {
     signal?: AbortSignal,
   ): Promise<Calls[M]['response']> {
     try {
-      return await this.#connection().call(method, request, signal);
+      return await this.#connection(method).call(method, request, signal);
     } catch (error) {
       throw this.#suspect(error);
     }
@@ -79,7 +79,7 @@ export class NodeLink {
     signal?: AbortSignal,
   ): AsyncGenerator<Streams[M]['output']> {
     try {
-      yield* this.#connection().stream(method, request, input, signal);
+      yield* this.#connection(method).stream(method, request, input, signal);
     } catch (error) {
       throw this.#suspect(error);
     }
@@ -117,8 +117,9 @@ export class NodeLink {
     this.#client?.close('the coordinator is stopping');
   }
 
-  #connection(): Connection {
-    if (this.problem || !this.#client) throw this.problem;
+  #connection(method: string): Connection {
+    const isWelcome = this.healthy || (this.status?.stopping && WHILE_STOPPING.has(method));
+    if (!isWelcome || !this.#client) throw this.problem;
     return this.#client;
   }
 
@@ -159,7 +160,7 @@ export class NodeLink {
     const returned =
       !this.healthy || status.incarnation !== before?.incarnation || (before.writeProblem && !status.writeProblem);
     this.status = status;
-    // The connection stays, for the transfers that the node is ending.
+    // The connection stays, for the rounds and transfers that the node is ending.
     this.problem = status.stopping
       ? new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' })
       : undefined;

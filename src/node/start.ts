@@ -145,7 +145,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
 
   const close = async (): Promise<void> => {
     stop.abort(new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' }));
-    await server.close();
+    await server.close(() => replicas.open().some(({ round }) => round));
     await routines.stop();
     await upkeep.checkpoint();
     await Promise.all(replicas.open().map((replica) => replica.folder.close()));

@@ -296,3 +296,6 @@ export type StreamHandlers = {
 export function replicaPath(repo: string): string {
   return `repositories/${repo.slice(0, 2)}/${repo}.git`;
 }
+
+/** A node that is stopping still takes these calls, since they begin nothing new. */
+export const WHILE_STOPPING: ReadonlySet<string> = new Set<keyof Calls>(['ping', 'precommit', 'commit', 'abort']);

@@ -13,7 +13,7 @@ import { ComitiaError } from '../common/errors.js';
 import { isAccepted } from '../common/secrets.js';
 import { sendOn } from '../common/streams.js';
 import { CALLER_LEFT, Channel, type Frame, serving } from './channel.js';
-import type { CallHandlers, Calls, StreamHandlers } from './contract.js';
+import { type CallHandlers, type Calls, type StreamHandlers, WHILE_STOPPING } from './contract.js';
 import {
   CALLS,
   credentialOf,
@@ -50,18 +50,18 @@ export interface EndedCall {
 export interface RpcServer {
   grpc: Server;
   /** Takes no new work, lets the rounds and transfers under way end, and then hangs up. */
-  close(): Promise<void>;
+  close(holdsRound?: () => boolean): Promise<void>;
 }
 
 type Box = { message: unknown };
 type Duplex = ServerDuplexStream<Box, Box>;
 
-/** These begin nothing new. */
-const WHILE_STOPPING = new Set(['ping', 'precommit', 'commit', 'abort']);
 const STOPPING = new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' });
 const STRANGER = 'it has another cluster secret';
 /** For the last answers to leave. */
 const HANG_UP_MS = 500;
+/** A round that takes longer is in doubt, and is resolved after the restart. */
+const LAST_ROUND_MS = 10_000;
 
 export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcServerOptions): RpcServer {
   const grpc = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
@@ -118,6 +118,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
     const close = (): void => {
       channel.close(CALLER_LEFT);
       channels.delete(call);
+      ended.notify();
       call.end();
     };
     channels.add(call);
@@ -146,9 +147,13 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
     });
   }
 
-  const close = async (): Promise<void> => {
+  const close: RpcServer['close'] = async (holdsRound) => {
+    const callsEnded = (): Promise<boolean> => ended.until(() => underWay === 0, Number.POSITIVE_INFINITY);
     stopping = true;
-    await ended.until(() => underWay === 0, Number.POSITIVE_INFINITY);
+    await callsEnded();
+    // Between two phases no call is under way, and yet the quorum may rest on this node.
+    await ended.until(() => channels.size === 0 || !holdsRound?.(), LAST_ROUND_MS);
+    await callsEnded();
     await setImmediate();
     for (const call of channels) call.end();
     await atMost(HANG_UP_MS, new Promise((done) => grpc.tryShutdown(done)));

@@ -95,6 +95,26 @@ describe('a node that the quorum needs is killed', () => {
   });
 });
 
+describe('a node that the quorum needs is told to stop, and finishes the round', () => {
+  test.each([
+    { step: 'after its vote', at: 'after', method: `${MANAGER}.vote`, onNode: true },
+    { step: 'before the decision', at: 'before', method: 'store/sql-store:SqlStore.decide', onNode: false },
+  ])('$step', async ({ at, method, onNode }) => {
+    const { push, after, expectRecovery } = await preparePush();
+    const [node, , absent] = cluster.nodes;
+    await absent.kill();
+    const { sprung, release } = await (onNode ? node : cluster.coordinator).trap(at, method, 'hold');
+    const pushing = push();
+    await sprung;
+    const exited = node.kill('SIGTERM');
+    await until('the coordinator knows', async () => !(await cluster.ok('GET', '/cluster')).nodes[0].healthy);
+    release();
+    expect(await pushing).toMatchObject({ code: 0 });
+    expect(await exited).toEqual([0, null]);
+    await expectRecovery(after);
+  });
+});
+
 describe('the coordinator is killed', () => {
   test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, staged }) => {
     const { push, replicas, before, after, expectRecovery } = await preparePush(staged);
