@@ -59,6 +59,19 @@ export class StagedPack implements Attachment {
     const threshold = cluster.threshold(replicas.length);
     const result = deferred<Staged>();
     const problems: Problems = new Map();
+    const recalled = new Set<string>();
+    const isShort = (): boolean => replicas.length - problems.size < threshold;
+    // An upload can outlast a restart, so each node that was away gets one more turn before the write is refused.
+    const recall = async (): Promise<void> => {
+      const wasAway = (name: string): boolean => hasReason(problems.get(name), 'unreachable') && !recalled.has(name);
+      await cluster.lookAgain(replicas.filter(wasAway));
+      for (const node of replicas.filter(wasAway).map((name) => cluster.node(name))) {
+        if (node.writeProblem) continue;
+        recalled.add(node.name);
+        problems.delete(node.name);
+        void stageOn(node);
+      }
+    };
     let staged = 0;
     const stageOn = async (node: NodeLink): Promise<void> => {
       try {
@@ -70,7 +83,8 @@ export class StagedPack implements Attachment {
         if (++staged === threshold) result.resolve(answer);
       } catch (error) {
         problems.set(node.name, error);
-        if (replicas.length - problems.size < threshold) result.reject(cluster.failure(replicas, problems));
+        if (isShort()) await recall();
+        if (isShort()) result.reject(cluster.failure(replicas, problems));
       }
     };
     this.spool.filled.catch(result.reject);

@@ -115,6 +115,20 @@ describe('a node that the quorum needs is told to stop, and finishes the round',
   });
 });
 
+test('a large push outlasts the return of one node and the loss of another', async () => {
+  const { name, push, after, expectRecovery } = await preparePush(true);
+  const [leaving, , returning] = cluster.nodes;
+  await returning.kill();
+  const { sprung } = await leaving.trap('after', 'node/quarantine:Quarantine.lookUp', 'hold');
+  const pushing = push();
+  await sprung;
+  await revive(cluster);
+  await cluster.settled(name);
+  await leaving.kill();
+  expect(await pushing).toMatchObject({ code: 0 });
+  await expectRecovery(after);
+});
+
 describe('the coordinator is killed', () => {
   test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, staged }) => {
     const { push, replicas, before, after, expectRecovery } = await preparePush(staged);
