@@ -19,7 +19,7 @@ import { contested, Redirect } from './leadership.js';
 import { Mover } from './mover.js';
 import { FAILURES, type Observer, type WriteOutcome } from './observer.js';
 import { Peers } from './peers.js';
-import { confirmCommitted } from './reads.js';
+import { confirmDecided } from './settlement.js';
 import { Traces } from './trace.js';
 import { Upkeep } from './upkeep.js';
 import { Vetting } from './vetting.js';
@@ -96,10 +96,7 @@ export class Coordinator {
     this.routines = new Routines(logger);
     this.cluster = new Cluster({ connect, timeoutMs, events: this.upkeep, logger }, quorum, replicationFactor);
     this.peers = new Peers(this, dial);
-    this.idempotency = new Idempotency(store, async (repo) => {
-      const record = await store.byId(repo);
-      return record && !record.purged && confirmCommitted(this, record);
-    });
+    this.idempotency = new Idempotency(store, (outcome) => confirmDecided(this, outcome));
     this.fetches = new FetchCache(options.limits.fetchCacheBytes);
     this.fsckIgnore = [...OLD_HISTORY_FAULTS, ...options.fsckIgnore];
   }

@@ -30,10 +30,10 @@ export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
   readonly #undecided = new WeakSet<Claim>();
 
-  /** `confirm` resolves once a majority of a repository's replicas have committed all that is decided. */
+  /** `confirm` resolves once a majority of a repository's replicas have committed a decided write. */
   constructor(
     readonly store: Store,
-    readonly confirm: (repo: string) => Promise<unknown>,
+    readonly confirm: (outcome: Outcome) => Promise<unknown>,
   ) {}
 
   /** The claim's write has changed nothing, so no decision has taken its key. */
@@ -97,7 +97,7 @@ export class Idempotency {
   /** A write that was decided and never answered may not have been committed on a majority yet. */
   async #confirmed(answer: Answer): Promise<Answer> {
     if (answer.reply) return answer;
-    await this.confirm((answer.outcome as Outcome).repoId).catch((error: unknown) => {
+    await this.confirm(answer.outcome as Outcome).catch((error: unknown) => {
       throw new ComitiaError('outcome_unknown', `the write was decided, but ${messageOf(error)}`);
     });
     return answer;

@@ -5,7 +5,7 @@ import { ComitiaError, messageOf } from '../common/errors.js';
 import type { Decision, DecisionResult, RepositoryRecord, Store, StoredLogEntry } from '../store/store.js';
 import type { Coordinator } from './coordinator.js';
 import { confirmCommitted } from './reads.js';
-import type { Write, WriteResult } from './write.js';
+import type { Outcome, Write, WriteResult } from './write.js';
 
 /** How often the store is asked, before the write is answered as unknown. */
 const LOOK_UPS = 5;
@@ -48,6 +48,21 @@ export async function decide(
   }
 }
 
+/**
+ * For a write that the store has just shown as decided. Resolves to a majority of the replicas that have committed it.
+ * If the store has gone back since, its record lacks the write, and replicas that match the record prove nothing.
+ */
+export async function confirmDecided(coordinator: Coordinator, { repoId, generation }: Outcome): Promise<string[]> {
+  const { store } = coordinator;
+  const { era } = store;
+  const record = await store.byId(repoId);
+  if (record?.purged) return [];
+  if (!record || record.generation < generation || era !== store.era) {
+    throw new ComitiaError('unavailable', 'the store may have lost it since');
+  }
+  return confirmCommitted(coordinator, record);
+}
+
 /** For a write that was sent to the writer of `record`, in the store's `era`. Returns nothing if it was not applied. */
 export function settleForwarded(
   coordinator: Coordinator,
@@ -60,16 +75,16 @@ export function settleForwarded(
   return lookUp(`the coordinator ${record.writer} did not say what became of the write`, async () => {
     await fence(store, record);
     const entry = await findEntry(store, record, id);
-    const now = await store.byId(record.id);
-    if (!entry?.forwarded || !now) {
+    if (!entry?.forwarded) {
+      const now = await store.byId(record.id);
       if (!now || now.logFloor > record.generation || era !== store.era) throw new Error('the log may have lost it');
       return undefined;
     }
-    const committedOn = await confirmCommitted(coordinator, now);
-    const { transaction } = entry.forwarded;
+    const outcome = { repoId: record.id, transaction: entry.forwarded.transaction, generation: entry.generation };
+    const committedOn = await confirmDecided(coordinator, outcome);
     const refusals = new Map(entry.forwarded.refusals);
     return {
-      outcome: { repoId: record.id, transaction, generation: entry.generation, ...write.known },
+      outcome: { ...outcome, ...write.known },
       verdicts: write.subtransactions.map((_, index) => {
         const refusal = refusals.get(index);
         return refusal ? { refusal } : { effect: { updates: [] } };

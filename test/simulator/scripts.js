@@ -34,6 +34,35 @@ async function mustApply(write, why) {
   if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error ?? 'no answer'}`);
 }
 
+function rewindTo({ store, ledger }, backup) {
+  store.started++;
+  store.tables.restore(backup);
+  ledger.rewinds.push(++ledger.ticks);
+}
+
+/**
+ * The writer dies between a decision and its commit. The other coordinator then finds the write by the store's `method`,
+ * and the store at once goes back to before it.
+ */
+async function rewindAfterLookUp(world, method, write) {
+  const { repo, writer, other } = await roles(world);
+  const backup = world.store.tables.backUp();
+  const { store } = other.coordinator;
+  const lookUp = store[method].bind(store);
+  let isRewound = false;
+  store[method] = async (...args) => {
+    const found = await lookUp(...args);
+    if (isRewound || [found ?? []].flat().length === 0) return found;
+    isRewound = true;
+    rewindTo(world, backup);
+    return found;
+  };
+  const crashed = reached(world, 'decide').then(() => FAULTS.crash(world, writer));
+  await write({ repo, writer, other, crashed });
+  (await crashed)();
+  await world.until('progress', 'the write is not looked up', () => isRewound && writer.accept);
+}
+
 export const SCRIPTS = {
   /** Two attempts with one key wait in the writer's queue, with another write between them. */
   'one-key-twice': {
@@ -94,7 +123,7 @@ export const SCRIPTS = {
   'revived-epoch': {
     plan: QUIET,
     async run(world, clients) {
-      const { network, store, ledger, scheduler } = world;
+      const { network, store, scheduler } = world;
       const { repo, writer, other } = await roles(world);
       void clients.write(repo, { via: writer, isBlind: true });
       await reached(world, 'precommit');
@@ -105,13 +134,28 @@ export const SCRIPTS = {
       await reached(world, 'vote');
       const heal = network.cut((from, to) => from === other.name && to === 'store');
       await scheduler.sleep(50);
-      store.started++;
-      store.tables.restore(backup);
-      ledger.rewinds.push(++ledger.ticks);
+      rewindTo(world, backup);
       resume();
       await scheduler.sleep(100);
       heal();
     },
+  },
+
+  'rewind-after-log': {
+    plan: QUIET,
+    run: (world, clients) =>
+      rewindAfterLookUp(world, 'log', ({ repo, other }) => clients.write(repo, { via: other, isBlind: true })),
+  },
+
+  'rewind-after-key': {
+    plan: QUIET,
+    run: (world, clients) =>
+      rewindAfterLookUp(world, 'answer', async ({ repo, writer, other, crashed }) => {
+        const request = clients.plan(repo, { isBlind: true });
+        void clients.attemptWrite(request, { via: writer, hasKey: true });
+        await crashed;
+        await clients.attemptWrite(request, { via: other, hasKey: true });
+      }),
   },
 
   /** A fenced writer's vote arrives between the next writer's precommit and its decision. */
@@ -139,15 +183,13 @@ export const SCRIPTS = {
   'move-across-rewind': {
     plan: { ...QUIET, nodes: 4, coordinators: 1 },
     async run(world, clients) {
-      const { store, ledger, scheduler, coordinators } = world;
+      const { store, scheduler, coordinators } = world;
       const backup = store.tables.backUp();
       await clients.create();
       const repo = clients.repos.at(-1);
       await clients.move(repo);
       const record = store.tables.byId(repo.id);
-      store.started++;
-      store.tables.restore(backup);
-      ledger.rewinds.push(++ledger.ticks);
+      rewindTo(world, backup);
       await world.until('durable', 'it is not adopted', () => store.tables.byId(repo.id)?.generation > 0);
       const [{ process, coordinator }] = coordinators;
       scheduler.after(0, process, () =>
