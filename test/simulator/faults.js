@@ -1,5 +1,11 @@
 const STEPS = ['vote', 'precommit', 'precommit', 'decide', 'commit', 'raiseEpoch', 'settle', 'snapshot', 'copy'];
 
+export function rewindTo({ store, ledger }, backup) {
+  store.started++;
+  store.tables.restore(backup);
+  ledger.rewinds.push(++ledger.ticks);
+}
+
 /** Each begins a fault on a machine or near it, and returns the way to end it, if it lasts. */
 export const FAULTS = {
   crash(_, machine) {
@@ -68,12 +74,10 @@ export const FAULTS = {
     return () => store.outages--;
   },
 
-  rewind({ store, random, ledger }) {
+  rewind(world) {
+    const { store, random } = world;
     const [backup] = store.backups.splice(-Math.floor(random.between(1, store.backups.length + 1)));
-    if (!backup) return;
-    store.started++;
-    store.tables.restore(backup);
-    ledger.rewinds.push(++ledger.ticks);
+    if (backup) rewindTo(world, backup);
   },
 
   diskErrors(world, machine) {

@@ -1,7 +1,7 @@
 /** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
 import { addReplica, removeReplica } from '../../dist/coordinator/placement.js';
-import { FAULTS } from './faults.js';
+import { FAULTS, rewindTo } from './faults.js';
 import { Violation } from './ledger.js';
 
 const QUIET = {
@@ -32,12 +32,6 @@ async function roles({ clients, coordinators, store, scheduler }) {
 async function mustApply(write, why) {
   const { verdicts, error } = await write;
   if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error ?? 'no answer'}`);
-}
-
-function rewindTo({ store, ledger }, backup) {
-  store.started++;
-  store.tables.restore(backup);
-  ledger.rewinds.push(++ledger.ticks);
 }
 
 /**
