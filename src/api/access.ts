@@ -69,3 +69,8 @@ export interface HostKeyView {
   key: string;
   fingerprint: string;
 }
+
+export interface RevokedToken extends TokenView {
+  /** How many others went with it, if that was asked for. */
+  cascaded?: { tokens: number; keys: number };
+}

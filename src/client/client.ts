@@ -6,8 +6,8 @@ import type {
   KeyView,
   NewKey,
   NewToken,
+  RevokedToken,
   TokenList,
-  TokenView,
 } from '../api/access.js';
 import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
 import type { NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
@@ -271,8 +271,10 @@ export class Client {
     return this.#list('/tokens', 'tokens', query);
   }
 
-  revokeToken(id: string, options?: WriteOptions): Promise<TokenView> {
-    return this.#write('DELETE', `/tokens/${encodeURIComponent(id)}`, undefined, options);
+  /** With `cascade`, every token and key that it minted goes too, and all that those minted. */
+  revokeToken(id: string, { cascade, ...options }: { cascade?: boolean } & WriteOptions = {}): Promise<RevokedToken> {
+    const path = `/tokens/${encodeURIComponent(id)}${cascade ? '?cascade=true' : ''}`;
+    return this.#write('DELETE', path, undefined, options);
   }
 
   addKey(key: NewKey, options?: WriteOptions): Promise<AddedKey> {

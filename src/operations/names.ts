@@ -63,6 +63,16 @@ export async function reachRepository(
   return { asked, record };
 }
 
+/** As `reachRepository`, for Git's own protocols. `notice` is for the person at the client. */
+export function reachForGit(
+  coordinator: Coordinator,
+  grant: Grant,
+  need: 'read' | 'write',
+  asked: string,
+): Promise<Target & { notice?: string }> {
+  return reachRepository(coordinator, grant, need, asked);
+}
+
 async function readRecord({ store, upkeep }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
   const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
   if (isId(repo) && !id) return undefined;
