@@ -18,6 +18,16 @@ export const repositoryState = z.object({
   protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })),
 });
 
+/** The header by which a push says what it creates. Its value is a `Creation`, as JSON in base64. */
+export const CREATION_HEADER = 'comitia-create';
+
+export const creation = z.strictObject({
+  id: id.length(32).optional(),
+  objectFormat: repositoryState.shape.objectFormat,
+  head: repositoryState.shape.head,
+  replicationFactor: repositoryState.shape.replicationFactor.optional(),
+});
+
 const credential = z.object({
   id,
   digest: z.string(),
@@ -49,6 +59,7 @@ export const backupPage = settings
   .extend({ clusterId: z.string(), repos: z.array(repositoryState).optional(), next: z.string().optional() });
 
 export type RepositoryState = z.output<typeof repositoryState>;
+export type Creation = z.output<typeof creation>;
 export type Settings = z.output<typeof settings>;
 export type BackupPage = z.output<typeof backupPage>;
 export type RestoredRepository = Pick<RepositoryState, 'name' | 'objectFormat' | 'head' | 'replicationFactor'> & {

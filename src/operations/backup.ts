@@ -12,9 +12,10 @@ import type { Outcome } from '../coordinator/write.js';
 import { isOid } from '../git/object-id.js';
 import type { Facts } from '../refs/subtransaction.js';
 import { type Opened, openStream } from './content/stream.js';
+import { planAsSaved } from './creating-push.js';
 import { findRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
-import { createPlanned, planRepository } from './repositories.js';
+import { createPlanned } from './repositories.js';
 import { describeAfterWrite } from './repository-views.js';
 import { storeWebhook } from './webhooks.js';
 
@@ -68,21 +69,12 @@ export async function readBundle(
 /** Creates a repository under its old ID, which tokens and webhooks may name. */
 export function recreateRepository(
   coordinator: Coordinator,
-  { id, ...wanted }: RestoredRepository,
+  { name, ...wanted }: RestoredRepository,
   caller: Caller,
 ): Promise<RepositoryView> {
-  const { store, cluster, idempotency } = coordinator;
-  const run = async (): Promise<Outcome> => {
-    // Never fewer copies than this cluster gives a new repository.
-    const factor = Math.max(cluster.replicationFactor, Math.min(wanted.replicationFactor, cluster.nodes.length));
-    const planned = planRepository(coordinator, { ...wanted, replicationFactor: factor });
-    const used = id === undefined ? undefined : await store.byId(id);
-    if (!used) return createPlanned(coordinator, { ...planned, id: id ?? planned.id }, caller);
-    const isOwnAttempt =
-      used.generation === 0 && !used.purged && used.name === planned.name && used.objectFormat === planned.objectFormat;
-    return createPlanned(coordinator, isOwnAttempt ? { ...used, head: planned.head } : planned, caller);
-  };
-  return idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+  const run = async (): Promise<Outcome> =>
+    createPlanned(coordinator, await planAsSaved(coordinator, name, wanted), caller);
+  return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
 }
 
 /** Adds the records that the store lacks, and replaces the host key. Doing it twice changes nothing. */

@@ -1,0 +1,56 @@
+/**
+ * A push that says which repository it creates, as those of an import or a restore do. The repository appears only
+ * once the pack has been accepted, so a push that fails leaves the name free.
+ */
+
+import { authorize } from '../access/authorize.js';
+import type { Grant } from '../access/grant.js';
+import { CREATION_HEADER, type Creation, creation } from '../api/backup.js';
+import { ComitiaError } from '../common/errors.js';
+import { nameTaken } from '../coordinator/carry.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { RepositoryRecord } from '../store/store.js';
+import { parseName, reachRepository, type Target } from './names.js';
+import { planRepository } from './repositories.js';
+
+/** Where such a push starts. `header` is its `CREATION_HEADER`. It follows no rename, and refuses a name that is taken. */
+export async function reachToCreate(
+  coordinator: Coordinator,
+  grant: Grant,
+  asked: string,
+  header: string,
+): Promise<Target & { planned: RepositoryRecord }> {
+  const name = parseName(asked);
+  const wanted = parseCreation(header);
+  authorize(grant, 'create', { name, asked: name });
+  // Tokens and webhooks may name an ID.
+  if (wanted.id !== undefined) authorize(grant, 'cluster');
+  const target = await reachRepository(coordinator, grant, 'write', asked);
+  if (target.record) throw nameTaken(name);
+  return { ...target, planned: await planAsSaved(coordinator, name, wanted) };
+}
+
+function parseCreation(header: string): Creation {
+  try {
+    return creation.parse(JSON.parse(Buffer.from(header, 'base64').toString()));
+  } catch {
+    throw new ComitiaError('invalid', `the ${CREATION_HEADER} header does not describe a repository`);
+  }
+}
+
+/** Plans the repository under its old ID, unless this cluster has used that ID. Nothing is stored. */
+export async function planAsSaved(
+  coordinator: Coordinator,
+  name: string,
+  { id, replicationFactor: saved = 1, ...wanted }: Creation,
+): Promise<RepositoryRecord> {
+  const { store, cluster } = coordinator;
+  // Never fewer copies than this cluster gives a new repository.
+  const replicationFactor = Math.max(cluster.replicationFactor, Math.min(saved, cluster.nodes.length));
+  const planned = planRepository(coordinator, { ...wanted, name, replicationFactor });
+  const used = id === undefined ? undefined : await store.byId(id);
+  if (!used) return { ...planned, id: id ?? planned.id };
+  const isOwnAttempt =
+    used.generation === 0 && !used.purged && used.name === planned.name && used.objectFormat === planned.objectFormat;
+  return isOwnAttempt ? { ...used, head: planned.head } : planned;
+}
