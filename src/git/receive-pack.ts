@@ -20,11 +20,17 @@ export interface PushCommand {
  */
 const NO_SUCH_OBJECT: ListedRef = ['.have', '1'.padStart(40, '0')];
 
+/**
+ * Offers both hashes. go-git refuses an advertisement that repeats `object-format`, so the second comes after a tab:
+ * Git takes any white space for a separator, and to other clients it is part of a capability that they do not know.
+ */
+const EITHER_FORMAT = 'object-format=sha1 or\tobject-format=sha256';
+
 /** Without a format, the repository does not exist yet and takes that of the client. */
 export function advertisePush(refs: readonly ListedRef[], format: ObjectFormat | undefined): string {
   return advertiseRefs(format ? refs : [NO_SUCH_OBJECT], format ?? 'sha1', [
     'report-status report-status-v2 delete-refs side-band-64k quiet atomic ofs-delta push-options',
-    format ? `object-format=${format}` : 'object-format=sha1 object-format=sha256',
+    format ? `object-format=${format}` : EITHER_FORMAT,
   ]);
 }
 
@@ -83,6 +89,11 @@ export class PushRequest {
   progress(text: string): string {
     if (!this.hasSideband || this.#capabilities.has('quiet')) return '';
     return sideband(Band.progress, Buffer.from(text).toString('latin1'));
+  }
+
+  /** A line that the user sees even in a quiet push. Git asks for quiet whenever it has no terminal. */
+  notice(message: string): string {
+    return this.hasSideband ? sideband(Band.progress, messageLine(message)) : '';
   }
 
   keepAlive(): string {

@@ -55,6 +55,12 @@ describe('creation by pushing', () => {
     expect(report[1]).toBe('ng refs/heads/old the repository uses sha256, and this push uses sha1');
   });
 
+  test('is offered with one object format, to a client that splits the capabilities at spaces', async () => {
+    const { text } = await get(cluster, '/free.git/info/refs?service=git-receive-pack');
+    const capabilities = /\0(.*)/.exec(text)[1].split(' ');
+    expect(capabilities.filter((word) => word.startsWith('object-format='))).toEqual(['object-format=sha1']);
+  });
+
   test('does not happen when the push is refused, or is a dry run', async () => {
     const files = () => cluster.nodes.map(({ dir }) => readdirSync(dir, { recursive: true }).filter(isReplica));
     const isReplica = (file) => file.endsWith('/config');
