@@ -26,8 +26,9 @@ export class Spool {
     source: AsyncIterable<Buffer>,
     maxBytes: number,
     readonly patienceMs = Number.POSITIVE_INFINITY,
+    tooLarge: Error = packTooLarge(maxBytes),
   ) {
-    this.filled = this.#fill(limited(source, maxBytes, packTooLarge(maxBytes))).finally(() => {
+    this.filled = this.#fill(limited(source, maxBytes, tooLarge)).finally(() => {
       this.#ended = true;
       this.#grew.notify();
     });

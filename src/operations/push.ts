@@ -20,7 +20,7 @@ export interface Push extends Principal {
   mayCreate: boolean;
   /** Hidden refs are neither listed nor writable. */
   hideRefs?: string[];
-  /** Lowers the coordinator's own limit. */
+  /** Git's `receive.maxInputSize`, which lowers the coordinator's own limit. */
   maxPackBytes?: number;
   signal: AbortSignal;
 }
@@ -72,9 +72,10 @@ export async function receivePush(
     const record = await findTarget(coordinator, push);
     await request.read(reader, limits);
     if (request.commands.length === 0) return;
+    const maxBytes = Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes);
+    const tooLarge = maxBytes === push.maxPackBytes ? overMaxInputSize(maxBytes) : undefined;
     if (request.commands.some((command) => !isZeroOid(command.new))) {
-      const maxBytes = Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes);
-      spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined);
+      spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined, tooLarge);
     }
     // A client that has stalled in the middle of its pack must still time out.
     const isWaitingForUs = (): boolean => !spool || spool.hasEnded;
@@ -98,6 +99,7 @@ export async function receivePush(
         request.commands.map(() => (badPack ? 'unpacker error' : error.message)),
         badPack ? error.message : undefined,
       );
+      if (error === tooLarge) report = request.notice(`fatal: ${error.message}`) + report;
       if (!request.wantsReport) throw error;
       if (error.code !== 'invalid') failure = error;
     }
@@ -125,6 +127,12 @@ export async function servePushSession(
   client.send(await advertiseForPush(coordinator, push));
   const failure = await receivePush(coordinator, push, { ...client, duplex: true });
   if (failure) throw failure;
+}
+
+/** Git reports this as a pack that it could not take, and callers look for its words. */
+function overMaxInputSize(maxBytes: number): ComitiaError {
+  const message = `pack exceeds maximum allowed size of ${maxBytes} bytes (receive.maxInputSize)`;
+  return new ComitiaError('invalid', message, { reason: 'bad_pack' });
 }
 
 function findTarget(coordinator: Coordinator, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {

@@ -5,6 +5,7 @@ import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { Gitaly, joined, repositoryOf, WITH_GRPC } from '../gitaly/client.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, harmless, nothingLeft, untilRunning } from '../helpers/leftovers.js';
@@ -22,7 +23,10 @@ const BODY_REFUSAL = 'the request is over the limit of 2048 bytes (--max-body-si
 let cluster;
 beforeAll(async () => {
   cluster = await Cluster.start({
-    args: '--max-pack-size 1MiB --max-refs 50 --max-ref-name 100 --max-ref-segment 40 --max-body-size 2KiB'.split(' '),
+    args: [
+      ...'--max-pack-size 1MiB --max-refs 50 --max-ref-name 100 --max-ref-segment 40 --max-body-size 2KiB'.split(' '),
+      ...WITH_GRPC,
+    ],
     nodeArgs: ['--max-git-processes', '1', '--max-git-queue', '1'],
   });
 });
@@ -67,6 +71,37 @@ describe('--max-pack-size', () => {
         expect(code).not.toBe(0);
         expect(stderr).toContain(`remote: error: ${PACK_REFUSAL}`);
       }
+    });
+  });
+});
+
+describe("Gitaly's receive.maxInputSize", () => {
+  const refusal = (bytes) => `pack exceeds maximum allowed size of ${bytes} bytes (receive.maxInputSize)`;
+
+  async function postLimited(name, limit, { oid, pack }) {
+    const gitaly = new Gitaly(cluster.coordinator.grpcAddress);
+    onTestFinished(() => gitaly.close());
+    const body = pushBody([[ZERO, oid, NEW]], pack);
+    // Each message must be under --max-body-size.
+    const pieces = Array.from({ length: Math.ceil(body.length / 2000) }, (_, at) =>
+      body.subarray(at * 2000, (at + 1) * 2000),
+    );
+    const outcome = await gitaly.call('PostReceivePack', [
+      { repository: repositoryOf(name), gl_id: 'user-1', git_config_options: [`receive.maxInputSize=${limit}`] },
+      ...pieces.map((data) => ({ data })),
+    ]);
+    return { code: outcome.code, text: joined(outcome, 'data') };
+  }
+
+  test("is named in Git's report, unless --max-pack-size is the lower limit", async () => {
+    const { name } = await cluster.seed();
+    await harmless(cluster, name, async () => {
+      for (const limit of [2048, 200_000]) {
+        const { code, text } = await postLimited(name, limit, change({ size: limit }));
+        expect([code, ...wire.reportIn(text)]).toEqual(['OK', `unpack ${refusal(limit)}`, `ng ${NEW} unpacker error`]);
+        expect(wire.band(text, 2)).toContain(`fatal: ${refusal(limit)}\n`);
+      }
+      expect(wire.band((await postLimited(name, '2m', change({ size: MIB }))).text, 3)).toContain(PACK_REFUSAL);
     });
   });
 });

@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { WITH_GRPC } from '../gitaly/client.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, harmless, nothingLeft } from '../helpers/leftovers.js';
@@ -15,7 +17,7 @@ const TRACE_HEADERS = { env: { GIT_TRACE_CURL: '1', GIT_TRACE_CURL_NO_DATA: '1' 
 
 let cluster;
 beforeAll(async () => {
-  cluster = await Cluster.start();
+  cluster = await Cluster.start({ args: WITH_GRPC });
 });
 afterAll(() => cluster?.stop());
 
@@ -54,6 +56,22 @@ describe('a push', () => {
     expect(await rawPush(cluster, name, [[commits[0], ZERO, gone]])).toEqual(['unpack ok', `ok ${gone}`]);
     delete all[gone];
     await expectReplicas(cluster, name, all);
+  });
+
+  test("over Gitaly's receive.maxInputSize gets its report over SSH, also while Git has much left to send", async () => {
+    const { name, client } = await cluster.seed();
+    await client.commit(randomBytes(4 * 2 ** 20));
+    const env = {
+      GIT_SSH_COMMAND: `"${process.execPath}" "${fileURLToPath(new URL('../gitaly/bridge.js', import.meta.url))}"`,
+      GIT_SSH_VARIANT: 'ssh',
+      BRIDGE_ADDRESS: cluster.coordinator.grpcAddress,
+      BRIDGE_CONFIG: JSON.stringify(['receive.maxInputSize=2k']),
+    };
+    await harmless(cluster, name, async () => {
+      const { stderr } = await client.try('push', '-q', `ssh://127.0.0.1/${name}.git`, 'main', { env });
+      expect(stderr).toContain(`remote: fatal: pack exceeds maximum allowed size of 2048 bytes (receive.maxInputSize)`);
+      expect(stderr).toContain('[remote rejected] main -> main (unpacker error)');
+    });
   });
 
   test('over 1 MiB comes as a probe and then a chunked body', async () => {
