@@ -11,6 +11,7 @@ export type Need = Role | 'create' | 'cluster';
 export interface Subject {
   name?: string;
   id?: string;
+  deletedAt?: number | null;
   /** What the client called it. A refusal repeats only this. */
   asked: string;
 }

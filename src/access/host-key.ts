@@ -1,13 +1,57 @@
+/** The private keys that every coordinator presents to SSH clients. Each is made when it is first needed. */
+
+import { promisify } from 'node:util';
 import ssh2, { type ParsedKey } from 'ssh2';
 import type { HostKeyView } from '../api/access.js';
+import { ComitiaError } from '../common/errors.js';
 import type { Store } from '../store/store.js';
 import { describeKey } from './public-key.js';
 
-/** The private key that every coordinator presents. It is made when it is first needed. */
-export function hostKeyOf(store: Store): Promise<string> {
-  return store.hostKeys.obtain('ssh-ed25519', () => ssh2.utils.generateKeyPairSync('ed25519').private);
+const generateKeyPair = promisify(ssh2.utils.generateKeyPair) as (
+  kind: string,
+  options: { bits?: number },
+) => Promise<{ private: string }>;
+
+/** Keys are made off the event loop, since one for RSA takes about a second. */
+const GENERATORS = {
+  'ssh-ed25519': () => generateKeyPair('ed25519', {}),
+  'ecdsa-sha2-nistp256': () => generateKeyPair('ecdsa', { bits: 256 }),
+  'ssh-rsa': () => generateKeyPair('rsa', { bits: 3072 }),
+};
+
+type KeyType = keyof typeof GENERATORS;
+
+const TYPES = Object.keys(GENERATORS) as KeyType[];
+
+function obtain(store: Store, type: KeyType): Promise<string> {
+  return store.hostKeys.obtain(type, async () => (await GENERATORS[type]()).private);
 }
 
-export async function describeHostKey(store: Store): Promise<HostKeyView> {
-  return describeKey(ssh2.utils.parseKey(await hostKeyOf(store)) as ParsedKey);
+/** The Ed25519 key. */
+export function hostKeyOf(store: Store): Promise<string> {
+  return obtain(store, 'ssh-ed25519');
+}
+
+/** All the keys, Ed25519 first. */
+export function hostKeysOf(store: Store): Promise<string[]> {
+  return Promise.all(TYPES.map((type) => obtain(store, type)));
+}
+
+/** As `hostKeysOf`, but it makes no key, and returns nothing if one has yet to be made. */
+export async function storedHostKeys(store: Store): Promise<string[] | undefined> {
+  const keys = await Promise.all(TYPES.map((type) => store.hostKeys.find(type)));
+  return keys.every((key) => key !== undefined) ? keys : undefined;
+}
+
+/** Replaces the key of the same type. */
+export async function restoreHostKey(store: Store, privateKey: string): Promise<void> {
+  // An OpenSSH file that holds no key parses to nothing.
+  const key: ParsedKey | Error | undefined = ssh2.utils.parseKey(privateKey);
+  if (!key || key instanceof Error || !Object.hasOwn(GENERATORS, key.type) || !key.isPrivateKey())
+    throw new ComitiaError('invalid', 'the host key is not a private Ed25519, ECDSA P-256 or RSA key');
+  await store.hostKeys.replace(key.type, privateKey);
+}
+
+export function hostKeyView(privateKey: string): HostKeyView {
+  return describeKey(ssh2.utils.parseKey(privateKey) as ParsedKey);
 }

@@ -70,6 +70,11 @@ export interface HostKeyView {
   fingerprint: string;
 }
 
+export interface HostKeyList {
+  /** Ed25519, ECDSA and RSA. */
+  keys: HostKeyView[];
+}
+
 export interface RevokedToken extends TokenView {
   /** How many others went with it, if that was asked for. */
   cascaded?: { tokens: number; keys: number };

@@ -67,6 +67,11 @@ export class PacketReader {
     return { kind: 'line', line };
   }
 
+  /** Waits for another byte, or for the end of the source. It consumes nothing. */
+  hasMore(): Promise<boolean> {
+    return this.#fill(1);
+  }
+
   /** The bytes after the last packet read. */
   async *rest(): AsyncGenerator<Buffer> {
     while (await this.#fill(1)) {

@@ -19,5 +19,13 @@ export function parseCommand(text: string): SshCommand {
       : "the only commands here are git-upload-pack 'NAME' and git-receive-pack 'NAME'";
     throw new ComitiaError('invalid', why);
   }
-  return { service: `git-${program}` as Service, repo: (single ?? double ?? bare ?? '').replace(/^\/|\/$/g, '') };
+  return { service: `git-${program}` as Service, repo: repoAt(single ?? double ?? bare ?? '') };
+}
+
+/** Reads a path as a file system would whose root, home and working folder all hold the repositories. */
+function repoAt(path: string): string {
+  const segments = path.split('/').filter((segment) => segment !== '' && segment !== '.');
+  if (segments[0] === '~') segments.shift();
+  if (segments.at(-1) === '.git') segments.pop();
+  return segments.join('/');
 }

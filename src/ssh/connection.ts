@@ -1,6 +1,5 @@
 import type { Socket } from 'node:net';
 import type { AuthContext, Connection, ServerChannel, Session } from 'ssh2';
-import { ignore } from '../common/async.js';
 import { ComitiaError, idleFor } from '../common/errors.js';
 import { forRequest, requestIdFrom } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -37,7 +36,7 @@ export class SshConnection {
     this.#coordinator = coordinator;
     this.#socket = socket;
     this.#unused = setTimeout(() => this.#endIfUnused(), coordinator.options.limits.idleMs);
-    socket.on('error', ignore).once('close', () => {
+    socket.once('close', () => {
       clearTimeout(this.#unused);
       for (const session of this.#sessions) session.abort(CLIENT_LEFT);
     });
@@ -116,8 +115,9 @@ export class SshConnection {
     const client = this.#socket.remoteAddress;
     const notes: EndedRequest = { requestId, door: 'ssh', route: 'other', code: 'ok', ms: 0, client };
     const report = (): void => this.#monitor.requestEnded({ ...notes, ms: performance.now() - began });
+    let status: number;
     try {
-      await serveCommand(this.#coordinator, request, terminal, notes);
+      status = await serveCommand(this.#coordinator, request, terminal, notes);
     } catch (caught) {
       const error = ComitiaError.from(terminal.signal.aborted ? terminal.signal.reason : caught);
       if (error.code === 'internal') this.#coordinator.logger.error({ err: caught, requestId }, 'SSH command failed');
@@ -126,7 +126,8 @@ export class SshConnection {
       return terminal.fail(error.message);
     }
     report();
-    await terminal.succeed();
+    if (status === 0) await terminal.succeed();
+    else terminal.exit(status);
   }
 
   #endIfUnused(): void {

@@ -51,6 +51,14 @@ export class Terminal {
     if (this.socket.writableNeedDrain) await once(this.socket, 'drain', { signal: this.signal });
   }
 
+  /** Writes one line for the person at the client, on standard error. */
+  async say(message: string): Promise<void> {
+    const { channel, signal } = this;
+    await abortable(this.#flushed, signal).catch(ignore);
+    const written = new Promise((resolve) => channel.stderr.write(toBytes(messageLine(message.trimEnd())), resolve));
+    await abortable(written, signal).catch(ignore);
+  }
+
   /** A push may be answered before its pack is in. Git reads that answer only if it could send the rest. */
   async succeed(): Promise<void> {
     const { channel, signal } = this;
@@ -61,12 +69,14 @@ export class Terminal {
     channel.close();
   }
 
+  /** Ends the command without reading what else the client sends. */
+  exit(status: number): void {
+    this.channel.exit(status);
+    this.channel.close();
+  }
+
   async fail(message: string): Promise<void> {
-    const { channel, signal } = this;
-    await abortable(this.#flushed, signal).catch(ignore);
-    const written = new Promise((resolve) => channel.stderr.write(toBytes(messageLine(`fatal: ${message}`)), resolve));
-    await abortable(written, signal).catch(ignore);
-    channel.exit(FAILED);
-    channel.close();
+    await this.say(`fatal: ${message}`);
+    this.exit(FAILED);
   }
 }

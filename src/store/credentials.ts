@@ -86,6 +86,9 @@ function toCredential(row: Row): Credential {
 }
 
 export class HostKeys {
+  /** Callers that ask for a key while it is being made share the work. */
+  readonly #making = new Map<string, Promise<string>>();
+
   constructor(readonly db: Db) {}
 
   async replace(type: string, key: string): Promise<void> {
@@ -93,13 +96,24 @@ export class HostKeys {
     await ask(insert.onConflict((conflict) => conflict.column('type').doUpdateSet({ private_key: key })).execute());
   }
 
-  /** The cluster's private key of this type. Of coordinators that start together, the first to store its own wins. */
-  async obtain(type: string, generate: () => string): Promise<string> {
+  async find(type: string): Promise<string | undefined> {
     const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);
-    const known = await ask(stored.executeTakeFirst());
-    if (known) return known.private_key;
-    const insert = this.db.insertInto('host_keys').values({ type, private_key: generate() });
+    return (await ask(stored.executeTakeFirst()))?.private_key;
+  }
+
+  /** The cluster's private key of this type. Of coordinators that make one together, the first to store its own wins. */
+  async obtain(type: string, generate: () => Promise<string>): Promise<string> {
+    const known = await this.find(type);
+    if (known) return known;
+    const making = this.#making.get(type) ?? this.#make(type, generate).finally(() => this.#making.delete(type));
+    this.#making.set(type, making);
+    return making;
+  }
+
+  async #make(type: string, generate: () => Promise<string>): Promise<string> {
+    const insert = this.db.insertInto('host_keys').values({ type, private_key: await generate() });
     await ask(insert.onConflict((conflict) => conflict.doNothing()).execute());
+    const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);
     return (await ask(stored.executeTakeFirstOrThrow())).private_key;
   }
 }

@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
+import crypto, { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
@@ -94,6 +94,46 @@ test.each(['rsa 2048', 'ecdsa 256', 'ecdsa 521'])('takes a key of the type %s', 
   const user = await member({}, ['-t', type, '-b', bits]);
   expect((await run('ssh-keygen', ['-lf', user.file])).stdout).toContain(` ${user.fingerprint} `);
   expect((await run('ssh', user.args(cluster.coordinator, '-T'))).stderr).toContain(`known as ${user.name}`);
+});
+
+test('presents an Ed25519, an ECDSA and an RSA host key', async () => {
+  const user = await member();
+  const logIn = (algorithm) => run('ssh', user.args(cluster.coordinator, '-T', '-o', `HostKeyAlgorithms=${algorithm}`));
+  expect((await logIn('ecdsa-sha2-nistp256')).stderr).toContain('Host key verification failed');
+  const { keys } = await cluster.ok('GET', '/host-keys');
+  expect(keys.map(({ key }) => key.split(' ')[0])).toEqual(['ssh-ed25519', 'ecdsa-sha2-nistp256', 'ssh-rsa']);
+  expect(await cluster.ok('GET', '/host-key')).toEqual(keys[0]);
+  writeFileSync(`${user.file}.hosts`, keys.map(({ key }) => `comitia ${key}\n`).join(''));
+  for (const algorithm of ['ssh-ed25519', 'ecdsa-sha2-nistp256', 'rsa-sha2-512', 'rsa-sha2-256'])
+    expect((await logIn(algorithm)).stderr).toContain(`known as ${user.name}`);
+});
+
+test('offers a post-quantum key exchange first where Node has one, and no finite-field one', async () => {
+  const user = await member();
+  const { stderr } = await run('ssh', user.args(cluster.coordinator, '-T', '-vv'));
+  const offered = /peer server KEXINIT proposal\s+debug2: KEX algorithms: (\S+)/.exec(stderr)[1];
+  expect(offered.startsWith('mlkem768x25519-sha256,')).toBe('encapsulate' in crypto);
+  expect(offered).toContain('curve25519-sha256');
+  expect(offered).not.toContain('diffie-hellman');
+});
+
+test('greets `ssh -T`, which is no error', async () => {
+  const user = await member();
+  expect(await run('ssh', user.args(cluster.coordinator, '-T'))).toEqual({
+    code: 1,
+    stdout: '',
+    stderr: `Welcome to Comitia. Your key works, and is known as ${user.name}. There is no shell here, only Git.\n`,
+  });
+});
+
+test('takes a path as people write it', async () => {
+  const { name } = await cluster.seed();
+  const { env } = await member();
+  const [host, port] = cluster.coordinator.sshAddress.split(':');
+  env.GIT_SSH_COMMAND += ` -p ${port}`;
+  const urls = [`~/${name}.git`, `/${name}.git//`, `${name}/.git`].map((path) => `ssh://${host}/${path}`);
+  for (const url of [...urls, `git@${host}:~/${name}`, `git@${host}:./${name}.git/`])
+    expect((await run('git', ['ls-remote', url], { env })).stdout, url).toContain('refs/heads/main');
 });
 
 test('tells why a push is refused, also while its pack is still being sent', async () => {

@@ -219,11 +219,11 @@ describe('a glob', () => {
 
 describe('an SSH command', () => {
   const services = fc.constantFrom('git-upload-pack', 'git-receive-pack');
-  const names = fc.stringMatching(/^[\w.@+-]{1,8}(\/[\w.@+-]{1,8}){0,2}$/);
+  const names = fc.stringMatching(/^\w[\w.@+-]{0,7}(\/\w[\w.@+-]{0,7}){0,2}$/);
 
   test('is read as Git and other clients quote it', () =>
     check(
-      [services, names, fc.constantFrom("'", '"', ''), fc.constantFrom('', '/')],
+      [services, names, fc.constantFrom("'", '"', ''), fc.constantFrom('', '/', '//', '~/', '/~/', './')],
       [undefined],
       (service, repo, quote, slash) => {
         expect(parseCommand(`${service} ${quote}${slash}${repo}${quote}`)).toEqual({ service, repo });
@@ -241,7 +241,8 @@ describe('an SSH command', () => {
       if (outcome.value) {
         const { service, name } = outcome.value;
         const words = (command + tail).replace('git ', 'git-').split(' ').filter(Boolean);
-        expect(words).toEqual([service, expect.stringContaining(name)]);
+        const plain = words.map((word) => word.replace(/\/(\.?\/)+/g, '/'));
+        expect(plain).toEqual([service, expect.stringContaining(name)]);
       }
       return kindOf(outcome);
     });

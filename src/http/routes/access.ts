@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { describeHostKey } from '../../access/host-key.js';
+import { hostKeyOf, hostKeysOf, hostKeyView } from '../../access/host-key.js';
 import {
   addKey,
   createToken,
@@ -131,9 +131,18 @@ export const accessRoutes = [
     name: 'hostKey',
     method: 'GET',
     path: '/host-key',
-    summary: 'Show the SSH host key that every coordinator presents',
+    summary: 'Show the Ed25519 SSH host key that every coordinator presents',
     access: 'token',
     answer: z.object(publicKey),
-    handle: ({ coordinator }) => describeHostKey(coordinator.store),
+    handle: async ({ coordinator }) => hostKeyView(await hostKeyOf(coordinator.store)),
+  }),
+  route({
+    name: 'hostKeys',
+    method: 'GET',
+    path: '/host-keys',
+    summary: 'List the SSH host keys of every type',
+    access: 'token',
+    answer: z.object({ keys: z.array(z.object(publicKey)) }),
+    handle: async ({ coordinator }) => ({ keys: (await hostKeysOf(coordinator.store)).map(hostKeyView) }),
   }),
 ];
