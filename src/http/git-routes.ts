@@ -3,6 +3,7 @@ import { pipeline, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import { CREATION_HEADER } from '../api/backup.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError, type ErrorCode, hasReason, messageOf } from '../common/errors.js';
 import { limited, sendOn } from '../common/streams.js';
@@ -10,8 +11,9 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import { type Service, servicePreamble } from '../git/advertisement.js';
 import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
 import { requestTooLarge } from '../git/upload-pack.js';
+import { reachToCreate } from '../operations/creating-push.js';
 import { advertiseFetch, type Fetch, serveFetchRequest } from '../operations/fetch.js';
-import { reachRepository } from '../operations/names.js';
+import { reachForGit } from '../operations/names.js';
 import { advertiseForPush, type Push, receivePush } from '../operations/push.js';
 import { beginStream, signalOf } from './exchange.js';
 
@@ -43,7 +45,10 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     if (!action) return reply.callNotFound();
     request.notes.route = action === 'info/refs' ? 'info-refs' : action;
     request.notes.repo = asked;
-    const repo = await reachRepository(coordinator, principal.grant, pushes ? 'write' : 'read', asked);
+    const creation = pushes ? request.headers[CREATION_HEADER]?.toString() : undefined;
+    const repo = await (creation === undefined
+      ? reachForGit(coordinator, principal.grant, pushes ? 'write' : 'read', asked)
+      : reachToCreate(coordinator, principal.grant, asked, creation));
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
     const push: Push = { repo, ...principal, mayCreate: principal.grant.create, signal };
 

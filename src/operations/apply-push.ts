@@ -34,7 +34,8 @@ export async function applyPush(
   const { commands, atomic, shallow, format } = request;
   const { actor, grant, requestId } = push;
   const { limits } = coordinator.options;
-  const record = found ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
+  const planned = typeof push.repo === 'string' ? undefined : push.repo.planned;
+  const record = found ?? planned ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
   if (record.objectFormat !== format) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
   }
@@ -83,11 +84,14 @@ export async function applyPush(
       const effects = verdicts.map((verdict) => verdict.effect).filter(changesSomething);
       if (effects.length === 0) return refusalsFrom(verdicts);
       const head =
-        defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ?? record.head;
+        planned?.head ??
+        defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ??
+        record.head;
       try {
         await createPlanned(coordinator, { ...record, head }, { actor, grant, requestId });
       } catch (error) {
-        if (!(error instanceof ComitiaError) || error.code !== 'exists') throw error;
+        // A push that has said what it creates never joins another's repository.
+        if (!(error instanceof ComitiaError) || error.code !== 'exists' || planned) throw error;
         return await applyPush(
           coordinator,
           push,

@@ -41,6 +41,8 @@ export function checkBranch(ref: RefName, limits: Limits): RefName {
 export interface Target {
   asked: string;
   record: RepositoryRecord | undefined;
+  /** What a push creates under a free name, where the client has said so. */
+  planned?: RepositoryRecord;
 }
 
 /** A name or `id:ID`, or what `reachRepository` made of one. Only an ID finds a deleted repository. */
