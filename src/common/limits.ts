@@ -16,6 +16,8 @@ export interface Limits {
   waitingWrites: number;
   /** `--idle-timeout`: how long a transfer may move no bytes. */
   idleMs: number;
+  /** `--client-wait`: how long an SSH client may work by itself, as in its `pre-push` hook. */
+  clientWaitMs: number;
   /** `--fetch-cache-size`: bytes of temporary files that hold the answers to fetches. */
   fetchCacheBytes: number;
 }
@@ -28,6 +30,7 @@ export const DEFAULT_LIMITS: Limits = {
   bodyBytes: 64 * 2 ** 20,
   waitingWrites: 10_000,
   idleMs: 60_000,
+  clientWaitMs: 3_600_000,
   fetchCacheBytes: 512 * 2 ** 20,
 };
 

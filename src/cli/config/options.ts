@@ -94,6 +94,11 @@ export const COORDINATOR_TUNING = {
     help: 'temporary disk space for answers that identical fetches share',
     default: `${DEFAULT_LIMITS.fetchCacheBytes / 2 ** 20}MiB`,
   },
+  'client-wait': {
+    ...timeout,
+    help: 'how long an SSH client may work by itself, as in its pre-push hook',
+    default: `${DEFAULT_LIMITS.clientWaitMs / 3_600_000}h`,
+  },
   'idle-timeout': {
     ...timeout,
     help: 'how long a transfer may move no bytes',

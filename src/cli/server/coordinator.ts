@@ -20,6 +20,7 @@ function limitsOf(values: Omit<Options, 'listen'>): Limits {
     bodyBytes: values['max-body-size'],
     waitingWrites: values['max-waiting-writes'],
     idleMs: values['idle-timeout'],
+    clientWaitMs: values['client-wait'],
     fetchCacheBytes: values['fetch-cache-size'],
   };
 }
