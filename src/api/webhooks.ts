@@ -24,7 +24,7 @@ export interface WebhookView {
 }
 
 export interface CreatedWebhook extends WebhookView {
-  /** Only if it was generated, and only this once. */
+  /** The key as Standard Webhooks libraries take it, only this once. Absent if it was given in that very form. */
   secret?: string;
 }
 
@@ -36,4 +36,6 @@ export interface WebhookList extends Page {
 export interface WebhookEvent extends LogEntryView {
   /** The repository's name just after this write. */
   repo: string;
+  /** The `id` of the cluster that sent it. A cluster that is restored from a backup has another. */
+  clusterId: string;
 }

@@ -3,7 +3,7 @@ import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../ap
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { announceAll } from '../coordinator/events/announce.js';
-import { keyOf, SECRET_PREFIX } from '../coordinator/events/post.js';
+import { keyOf, SECRET_PREFIX, standardSecret } from '../coordinator/events/post.js';
 import type { Caller } from '../coordinator/idempotency.js';
 import type { Backlog } from '../store/deliveries.js';
 import type { Webhook } from '../store/webhooks.js';
@@ -13,12 +13,15 @@ const MAX_WEBHOOKS = 256;
 
 export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
   const run = async (): Promise<CreatedWebhook> => {
-    const { secret = SECRET_PREFIX + randomBytes(32).toString('base64') } = wanted;
+    // A backup may have such a webhook, and must still restore, so `parseUrl` lets it pass.
+    if (URL.parse(wanted.url)?.port === '0') throw new ComitiaError('invalid', 'no receiver can listen on port 0');
+    const { secret = standardSecret(randomBytes(32)) } = wanted;
     // With a key, an attempt that is repeated after a crash finds the webhook that the first one made.
     const id = hash('sha256', caller.claim ? JSON.stringify(caller.claim) : randomBytes(16)).slice(0, 24);
     const webhook = { id, url: wanted.url, repos: wanted.repos, secret, createdAt: Date.now() };
     const stored = await storeWebhook(coordinator, webhook);
-    return { ...viewOf(stored), secret: wanted.secret === undefined ? stored.secret : undefined };
+    const standard = standardSecret(keyOf(stored.secret));
+    return { ...viewOf(stored), secret: standard === wanted.secret ? undefined : standard };
   };
   return coordinator.idempotency.once(caller, run, (view) => view);
 }
@@ -48,7 +51,7 @@ function checkSecret(secret: string): void {
   if (!secret.startsWith(SECRET_PREFIX)) return;
   const key = keyOf(secret);
   const unpadded = (text: string): string => text.replace(/={1,2}$/, '');
-  if (key.length === 0 || unpadded(SECRET_PREFIX + key.toString('base64')) !== unpadded(secret))
+  if (key.length === 0 || unpadded(standardSecret(key)) !== unpadded(secret))
     throw new ComitiaError('invalid', `a secret that starts with ${SECRET_PREFIX} must go on in base64`);
 }
 

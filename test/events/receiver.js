@@ -21,9 +21,9 @@ export class Receiver {
   });
 
   /** Starts one and registers it. It is removed when the test ends. */
-  static async start(cluster, { onTestFinished }, repos, fields = {}) {
+  static async start(cluster, { onTestFinished }, repos, { port = 0, ...fields } = {}) {
     const receiver = new Receiver();
-    await once(receiver.#server.listen(0, '127.0.0.1'), 'listening');
+    await once(receiver.#server.listen(port, '127.0.0.1'), 'listening');
     receiver.url = `http://127.0.0.1:${receiver.#server.address().port}/hook`;
     receiver.webhook = await cluster.ok('POST', '/webhooks', { url: receiver.url, repos, ...fields });
     onTestFinished(async () => {
@@ -52,5 +52,6 @@ export function tag(cluster, name, label, coordinator) {
 /** The log, as a webhook delivers it. */
 export async function eventsOf(cluster, name, after = 0) {
   const { entries } = await cluster.ok('GET', `/repos/${name}/log?after=${after}`);
-  return entries.map((entry) => ({ ...entry, repo: name }));
+  const { id: clusterId } = await cluster.ok('GET', '/cluster');
+  return entries.map((entry) => ({ ...entry, repo: name, clusterId }));
 }

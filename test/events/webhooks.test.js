@@ -1,3 +1,4 @@
+import { Webhook } from 'standardwebhooks';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
 import { until } from '../helpers/wait.js';
@@ -36,8 +37,36 @@ test('the writes after its creation arrive in order, signed, and can be fetched 
   expect(new Set(receiver.attempts.map(({ headers }) => headers['webhook-id'])).size).toBe(31);
   await plain.has(1);
   expect(plain.attempts[0].headers['webhook-signature']).toBe(signatureOf(plain.attempts[0], 'plain wörds'));
-  const shown = JSON.stringify([await cluster.ok('GET', '/webhooks'), plain.webhook, cluster.coordinator.logs]);
+  const shown = JSON.stringify([await cluster.ok('GET', '/webhooks'), cluster.coordinator.logs]);
   expect(shown).not.toMatch(/whsec_|wörds/);
+});
+
+test('a Standard Webhooks library checks deliveries with the secret that it is given, whatever was chosen', async (context) => {
+  const { name } = await cluster.seed();
+  const standard = `whsec_${Buffer.alloc(32, 0xfb).toString('base64')}`;
+  // The second looks like base64, which a library would decode. Some libraries refuse the third for lack of padding.
+  const chosen = ['plain wörds', 'abcdabcdabcdabcd', standard.replace('=', ''), standard, undefined];
+  const receivers = [];
+  for (const secret of chosen) receivers.push(await Receiver.start(cluster, context, [name], { secret }));
+  expect(receivers.slice(2, 4).map(({ webhook }) => webhook.secret)).toEqual([standard, undefined]);
+  await tag(cluster, name, 'signed');
+  for (const receiver of receivers) {
+    const [event] = await receiver.has(1);
+    const [{ body, headers }] = receiver.attempts;
+    expect(new Webhook(receiver.webhook.secret ?? standard).verify(body, headers)).toEqual(event);
+  }
+});
+
+test('a receiver on a port that browsers block is sent its events', async (context) => {
+  const { name } = await cluster.seed();
+  const ports = [10080, 6669, 6668, 6667, 6666, 6665, 6566];
+  const receiver = await until('one of the ports is free', () => {
+    ports.push(ports.shift());
+    return Receiver.start(cluster, context, [name], { port: ports.at(-1) });
+  });
+  await expect(fetch(receiver.url)).rejects.toMatchObject({ cause: { message: 'bad port' } });
+  await tag(cluster, name, 'blocked');
+  expect(await receiver.has(1)).toEqual(await eventsOf(cluster, name, 2));
 });
 
 test('a glob is matched against the name at the time of each write', async (context) => {
@@ -121,6 +150,7 @@ test.each([
   { url: 'not a URL' },
   { url: 'ftp://127.0.0.1/' },
   { url: 'http://user:hidden@127.0.0.1/' },
+  { url: 'http://127.0.0.1:0/' },
   { secret: '' },
   { secret: 'whsec_' },
   { secret: 'whsec_hidden!' },
@@ -137,7 +167,10 @@ test('the command line adds once for a key, lists in pages and removes', async (
   const { stdout: secret } = await add(['--idempotency-key', 'hook']);
   expect(secret).toMatch(/^whsec_\S{44}\n$/);
   expect((await add(['--idempotency-key', 'hook'])).stdout).toBe(secret);
-  expect(await add([{ env: { COMITIA_WEBHOOK_SECRET: 'mine' } }])).toMatchObject({ code: 0, stdout: '' });
+  expect(await add([{ env: { COMITIA_WEBHOOK_SECRET: 'mine' } }])).toMatchObject({
+    code: 0,
+    stdout: 'whsec_bWluZQ==\n',
+  });
   const first = await cluster.ok('GET', '/webhooks?limit=1');
   const second = await cluster.ok('GET', `/webhooks?limit=1&cursor=${first.next}`);
   expect(second.next).toBeUndefined();

@@ -18,7 +18,8 @@ export function addWebhookCommands(program: Command): void {
       const given = findSecret('COMITIA_WEBHOOK_SECRET')?.lines[0];
       const client = await connect(flags);
       show(flags, await client.addWebhook({ url, repos: flags.repo, secret: given }, flags), ({ id, secret }) => {
-        printNotice(`Added the webhook ${id}.${secret ? ' Its secret is shown only this once.' : ''}`);
+        const form = given === undefined ? '' : ', in the form that Standard Webhooks libraries take,';
+        printNotice(`Added the webhook ${id}.${secret ? ` Its secret${form} is shown only this once.` : ''}`);
         // Alone on standard output, for $(comitia webhook add ...).
         if (secret) printLine(secret);
       });

@@ -69,7 +69,7 @@ export class Sender {
       logger.warn({ webhook, repo, generation }, 'a log entry has expired before it was delivered');
       return store.deliveries.finish(delivery);
     }
-    const event: WebhookEvent = { ...entryView(repo, entry), repo: delivery.name };
+    const event: WebhookEvent = { ...entryView(repo, entry), repo: delivery.name, clusterId: store.clusterId };
     // With the time, since a repository that is restored from a backup counts its generations anew.
     const id = `msg_${webhook}_${repo}_${generation}_${position}_${entry.time}`;
     const why = await post(this.webhook, id, JSON.stringify(event), routines.signal);

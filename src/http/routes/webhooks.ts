@@ -25,7 +25,12 @@ export const webhookRoutes = [
     access: 'cluster',
     body: z.strictObject({ url: text.max(2048), repos: repoGlobs, secret: webhookSecret.optional() }),
     status: 201,
-    answer: webhook.extend({ secret: z.string().optional().describe('Only if it was generated, and only this once.') }),
+    answer: webhook.extend({
+      secret: z
+        .string()
+        .optional()
+        .describe('The key as Standard Webhooks libraries take it. Absent if it was given in that very form.'),
+    }),
     handle: ({ coordinator, body, caller }) => addWebhook(coordinator, body, caller),
   }),
   route({
