@@ -61,14 +61,28 @@ export interface WriteAnswer {
   generation: number;
 }
 
-export interface MirrorAnswer extends WriteAnswer {
+export interface ProgramAnswer extends WriteAnswer {
   subtransactions: number;
+}
+
+export interface MirrorAnswer extends ProgramAnswer {
+  /** Only for a dry run. Then `transaction` is empty, and `generation` is the one that was compared. */
+  preview?: MirrorPreview;
+}
+
+/** What a mirror would do. */
+export interface MirrorPreview {
+  /** Whether the name is free, so that it would create the repository. */
+  creates: boolean;
+  updates: LogEntryView['updates'];
+  /** The default branch, if it would be set. */
+  defaultBranch?: string;
 }
 
 /** One line of the answer to a mirror request that accepts `application/x-ndjson`. The last has `result` or `error`. */
 export type MirrorLine = { progress: string } | { result: MirrorAnswer } | { error: { code: string; message: string } };
 
-export interface CommandAnswer extends MirrorAnswer {
+export interface CommandAnswer extends ProgramAnswer {
   exitCode: number;
   stdout: string;
   stderr: string;

@@ -22,6 +22,10 @@ export interface MirrorSource {
   url: string;
   username?: string;
   password?: string;
+  /** Lets an upstream that has no refs delete all of the repository's. */
+  allowEmpty?: boolean;
+  /** Changes nothing, and answers with a `preview`. */
+  dryRun?: boolean;
 }
 
 export interface PathQuery {

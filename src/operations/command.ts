@@ -33,13 +33,16 @@ export function runGitCommand(
   );
 }
 
-/** The replicas vote on each step of the program, and its net change then goes through the three phases. */
+/**
+ * The replicas vote on each step of the program, and its net change then goes through the three phases.
+ * `approve` sees that change first, and throws to refuse it.
+ */
 export async function runProgram(
   coordinator: Coordinator,
   record: RepositoryRecord,
   program: Program,
   caller: Caller,
-  pack?: StagedPack,
+  { pack, approve }: { pack?: StagedPack; approve?: (updates: readonly unknown[]) => void } = {},
 ): Promise<CommandAnswer> {
   const { cluster, traces, options, observer } = coordinator;
   const writer = coordinator.writerOf(record);
@@ -71,6 +74,7 @@ export async function runProgram(
       trace.outcome = output.exitCode === 0 ? 'unchanged' : 'aborted';
       return { ...known, generation: trace.generation };
     }
+    approve?.(updates);
     checkNames(updates, options.limits);
     if (head) checkBranch(head.new, options.limits);
     const subtransaction = { updates, head, quarantine: pack?.id ?? trace.id };

@@ -7,26 +7,28 @@ import type { Caller } from '../coordinator/idempotency.js';
 import { readFrom } from '../coordinator/reads.js';
 import { Spool } from '../coordinator/spool.js';
 import { StagedPack } from '../coordinator/staged-pack.js';
-import { tooManyRefs } from '../git/receive-pack.js';
-import { BRANCH_PREFIX } from '../git/ref-name.js';
 import type { Download, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { runProgram } from './command.js';
-import { askedAs, checkBranch, findOrFree, findRepository, type Repo } from './names.js';
-import { checkNames } from './refs.js';
-import { createPlanned, planRepository } from './repositories.js';
+import { restoreRepository } from './deleted.js';
+import { type MirrorPlan, planMirror, previewOf } from './mirror-plan.js';
+import { askedAs, findOrFree, findRepository, type Repo } from './names.js';
+import { createPlanned, deleteRepository, planRepository } from './repositories.js';
 
-export interface Source {
+export interface MirrorRequest {
   url: string;
   username?: string;
   password?: string;
+  /** Lets an upstream that has no refs delete all of the repository's. */
+  allowEmpty?: boolean;
+  dryRun?: boolean;
 }
 
 type Progress = (text: string) => void;
 type DownloadStream = AsyncGenerator<Streams['download']['output']>;
 
 /** Moves credentials out of the URL, which may then be shown, logged and passed to Git. */
-export function parseSource(given: Source): Source {
+export function parseSource(given: MirrorRequest): MirrorRequest {
   const url = URL.parse(given.url);
   // No message repeats the URL, since one that cannot be parsed may hold a password anywhere.
   if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
@@ -38,14 +40,14 @@ export function parseSource(given: Source): Source {
   const password = given.password ?? (unescapeUrl(url.password) || undefined);
   if (/[\0\r\n]/.test(`${username}${password}`))
     throw new ComitiaError('invalid', 'the credentials hold a line break or a NUL');
-  return { url: url.origin + url.pathname, username, password };
+  return { ...given, url: url.origin + url.pathname, username, password };
 }
 
-/** Makes the repository's refs and HEAD those of `source`, which comes from `parseSource`. It creates it if needed. */
+/** Makes the repository's refs and HEAD those of the upstream, or creates it. The request comes from `parseSource`. */
 export function mirrorRepository(
   coordinator: Coordinator,
   repo: Repo,
-  source: Source,
+  { allowEmpty, dryRun, ...source }: MirrorRequest,
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
@@ -68,11 +70,14 @@ export function mirrorRepository(
       let next = first;
       for (; !next.done && 'progress' in next.value; next = await stream.next()) progress(next.value.progress);
       if (next.done) throw new ComitiaError('unavailable', 'the download ended without its refs');
-      return await fetchFrom(coordinator, record, next.value as Download, stream, caller, progress);
+      const plan = await planMirror(coordinator, record, next.value as Download, allowEmpty);
+      return await (dryRun ? previewOf(coordinator, plan) : fetchFrom(coordinator, plan, stream, caller, progress));
     } finally {
       stream.return({ progress: '' }).catch(ignore);
     }
   };
+  // It writes nothing, so it leaves its idempotency key to the mirror that follows.
+  if (dryRun) return attempt(repo);
   const run = (): Promise<MirrorAnswer> =>
     attempt(repo).catch((error: unknown) => {
       // The name was taken during the download, so the import becomes a refresh.
@@ -88,29 +93,12 @@ export function mirrorRepository(
 
 async function fetchFrom(
   coordinator: Coordinator,
-  target: RepositoryRecord,
-  { refs, objectFormat, ...download }: Download,
+  { record, isNew, refs, head, approve }: MirrorPlan,
   stream: DownloadStream,
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
-  const { limits } = coordinator.options;
-  if (refs.length > limits.refs) throw tooManyRefs(limits);
-  checkNames(
-    refs.map(([ref]) => ({ ref })),
-    limits,
-  );
-  const head = download.head?.startsWith(BRANCH_PREFIX) ? checkBranch(download.head, limits) : undefined;
-  const isNew = target.generation === 0;
-  // The pack leaves out what the downloading replica had, which may be more than there was when the mirror began.
-  const record = isNew
-    ? { ...target, objectFormat, head: head ?? target.head }
-    : await findRepository(coordinator, `id:${target.id}`);
-  if (record.objectFormat !== objectFormat) {
-    throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and the upstream ${objectFormat}`);
-  }
-
-  const spool = new Spool(stream as AsyncIterable<Buffer>, limits.packBytes);
+  const spool = new Spool(stream as AsyncIterable<Buffer>, coordinator.options.limits.packBytes);
   const pack = new StagedPack(
     coordinator,
     record,
@@ -119,24 +107,37 @@ async function fetchFrom(
     ignore,
   );
   spool.shared.release();
+  const unkeyed = { ...caller, claim: undefined };
+  let hasCreated = false;
   try {
     progress(`Copying objects to ${record.replicas.join(', ')}\n`);
     await pack.stage();
     await spool.filled;
-    if (isNew) await createPlanned(coordinator, record, { ...caller, claim: undefined });
+    if (isNew) await createPlanned(coordinator, record, unkeyed);
+    hasCreated = isNew;
     progress(`Voting on ${refs.length} refs\n`);
-    const answer = await runProgram(
-      coordinator,
-      record,
-      { kind: 'mirror', quarantine: pack.id, head, refs },
-      caller,
-      pack,
-    );
+    const program = { kind: 'mirror' as const, quarantine: pack.id, head, refs };
+    const answer = await runProgram(coordinator, record, program, caller, { pack, approve });
     if (answer.exitCode === 0) return answer;
     throw new ComitiaError('invalid', `Git cannot fetch the download: ${answer.stderr.trim()}`, {
       transaction: answer.transaction,
     });
+  } catch (error) {
+    // If this fails too, as it does without a quorum, the next mirror fills the empty repository.
+    if (hasCreated && ComitiaError.from(error).code !== 'outcome_unknown')
+      await undoCreation(coordinator, record, unkeyed).catch(ignore);
+    throw error;
   } finally {
     pack.release();
   }
+}
+
+/** Frees the name again, unless somebody else has written to the repository. */
+async function undoCreation(coordinator: Coordinator, { id }: RepositoryRecord, caller: Caller): Promise<void> {
+  const repo = `id:${id}`;
+  const created = await findRepository(coordinator, repo);
+  if (created.generation > 1) return;
+  const { checksum } = await deleteRepository(coordinator, repo, caller);
+  // A deletion has no condition, so a push can still have come before it.
+  if (checksum !== created.checksum) await restoreRepository(coordinator, repo, undefined, caller);
 }

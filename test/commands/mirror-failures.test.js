@@ -107,3 +107,33 @@ describe('a failed download changes nothing, and creates nothing', () => {
     });
   });
 });
+
+describe('a first mirror that fails after its download', () => {
+  const trapVote = (action) =>
+    cluster.coordinator.trap('before', 'coordinator/writer:Writer.gatherQuorum', action, { code: 'overloaded' });
+
+  test('leaves the name free', async () => {
+    const { url, name } = await upstreamWith();
+    await trapVote('fail');
+    expect(await mirror(cluster, name, url)).toMatchObject({ status: 429 });
+    expect((await cluster.api('GET', `/repos/${name}`)).status).toBe(404);
+    expect(await mirror(cluster, name, url)).toMatchObject({ status: 200, generation: 2 });
+  });
+
+  test('keeps what somebody has pushed to it, even at the last moment', async () => {
+    const { upstream, url, name } = await upstreamWith();
+    await trapVote('fail');
+    // The first write is the creation.
+    const deletion = await cluster.coordinator.trap('before', 'coordinator/coordinator:Coordinator.submit', 'hold', {
+      skip: 1,
+    });
+    const answer = mirror(cluster, name, url);
+    await Promise.race([deletion.sprung, answer]);
+    // A small pack would leave an idle Git process behind for a while.
+    await upstream.commit(randomBytes(100_000));
+    await upstream.git('push', '-q', cluster.gitUrl(name), 'main:refs/heads/a');
+    deletion.release();
+    expect(await answer).toMatchObject({ status: 429 });
+    expect(Object.keys(await cluster.refs(name))).toEqual(['refs/heads/a']);
+  });
+});

@@ -66,11 +66,26 @@ describe('a refresh', () => {
     await expectCopy(name, upstream);
   });
 
-  test('from an empty upstream prunes everything, and an import from one makes an empty repository', async () => {
+  test('from an empty upstream prunes everything only when that is asked for', async () => {
     const { name } = await mirroredBefore();
     const empty = await Repo.init(cluster.dir, '-b', 'unborn');
+    const url = server.urlOf(empty);
+    await harmless(cluster, name, async () => {
+      for (const dryRun of [undefined, true])
+        expect(await mirror(cluster, name, { url, dryRun })).toMatchObject({
+          status: 409,
+          error: { reason: 'empty_source' },
+        });
+      expect(await cluster.cli('repo', 'mirror', name, url)).toMatchObject({
+        code: 1,
+        stderr: expect.stringMatching(/would delete 4 refs.*--allow-empty/),
+      });
+    });
+    expect((await cluster.cli('repo', 'mirror', name, url, '--allow-empty')).code).toBe(0);
+    await expectCopy(name, empty);
+    // Where there is nothing to lose, there is nothing to ask for.
     for (const target of [name, `${name}-empty`]) {
-      expect(await mirror(cluster, target, server.urlOf(empty))).toMatchObject({ status: 200 });
+      expect(await mirror(cluster, target, url)).toMatchObject({ status: 200 });
       await expectCopy(target, empty);
     }
   });
@@ -113,6 +128,35 @@ describe('a refresh', () => {
     held.release();
     expect(await answer).toMatchObject({ status: 200, generation: 4 });
     await expectCopy(name, upstream);
+  });
+});
+
+describe('a dry run', () => {
+  test('lists what the mirror then does, and changes nothing', async () => {
+    const { upstream, url, name } = await mirroredBefore();
+    await upstream.git('branch', '-m', 'a', 'b');
+    await upstream.git('symbolic-ref', 'HEAD', 'refs/heads/b');
+    let answer;
+    await harmless(cluster, name, async () => {
+      answer = await mirror(cluster, name, { url, dryRun: true });
+      const { code, stdout } = await cluster.cli('repo', 'mirror', name, url, '--dry-run');
+      expect(code).toBe(0);
+      expect(stdout).toMatch(/^delete +refs\/heads\/a .*^create +refs\/heads\/b .*^update +refs\/heads\/main /ms);
+      expect(stdout).toContain(`would change 3 refs of ${name}, and make b its default branch`);
+    });
+    await mirror(cluster, name, url);
+    const [{ updates, defaultBranch }] = (await cluster.ok('GET', `/repos/${name}/log?after=2`)).entries;
+    expect(answer).toMatchObject({ status: 200, generation: 2, preview: { creates: false, updates, defaultBranch } });
+    expect((await mirror(cluster, name, { url, dryRun: true })).preview).toEqual({ creates: false, updates: [] });
+  });
+
+  test('creates nothing, and is never taken for the mirror under one idempotency key', async () => {
+    const { url, name } = await upstreamWith();
+    const key = { 'idempotency-key': name };
+    const { preview } = await mirror(cluster, name, { url, dryRun: true }, key);
+    expect(preview).toMatchObject({ creates: true, defaultBranch: 'main', updates: { length: 4 } });
+    expect((await cluster.api('GET', `/repos/${name}`)).status).toBe(404);
+    expect(await mirror(cluster, name, url, key)).toMatchObject({ status: 200, generation: 2 });
   });
 });
 

@@ -1,13 +1,29 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
+import type { MirrorAnswer, MirrorPreview } from '../../api/types.js';
+import { isZeroOid } from '../../git/object-id.js';
 import { findSecret } from '../config/secrets.js';
-import { printable, printLine } from '../output.js';
+import { counted, printable, printLine, printTable } from '../output.js';
 import { repoArgument } from './command.js';
 import { connect } from './connect.js';
 import { type TraceFlags, traced, tracedCommand } from './trace.js';
 
+type MirrorFlags = TraceFlags & { username?: string; allowEmpty?: boolean; dryRun?: boolean; quiet?: boolean };
+
 /** The text is partly the upstream server's. */
 function printProgress(text: string): void {
   process.stderr.write(printable(text, '\r\n\t'));
+}
+
+function printPreview(repo: string, { creates, updates, defaultBranch }: MirrorPreview): void {
+  const rows = updates.map((update) => {
+    const [old, next] = [update.old, update.new].map((oid) => (isZeroOid(oid) ? undefined : oid));
+    const ref = 'ref' in update ? update.ref : Buffer.from(update.refBase64, 'base64').toString();
+    return [old && next ? 'update' : old ? 'delete' : 'create', ref, old, next];
+  });
+  if (rows.length > 0) printTable([['CHANGE', 'REF', 'OLD', 'NEW'], ...rows]);
+  const refs = counted(rows.length, 'ref');
+  const head = defaultBranch === undefined ? '' : `, and make ${defaultBranch} its default branch`;
+  printLine(`A mirror would ${creates ? `create ${repo} with ${refs}` : `change ${refs} of ${repo}`}${head}.`);
 }
 
 export function addMirrorCommand(group: Command): void {
@@ -15,22 +31,19 @@ export function addMirrorCommand(group: Command): void {
     .addArgument(repoArgument())
     .argument('<url>', 'an http:// or https:// Git URL')
     .option('--username <name>', 'the user there; the password comes from COMITIA_MIRROR_PASSWORD or its _FILE')
+    .option('--allow-empty', "let an upstream that has no refs delete all of the repository's")
+    .addOption(new Option('--dry-run', 'list what would change, and change nothing').conflicts('trace'))
     .option('-q, --quiet', "leave out Git's progress")
-    .action(async (repo: string, url: string, flags: TraceFlags & { username?: string; quiet?: boolean }) => {
-      const { username, idempotencyKey } = flags;
+    .action(async (repo: string, url: string, flags: MirrorFlags) => {
+      const { username, allowEmpty, dryRun, idempotencyKey } = flags;
       const password = findSecret('COMITIA_MIRROR_PASSWORD')?.lines[0];
       const onProgress = flags.quiet || flags.json ? undefined : printProgress;
       const client = await connect(flags);
-      const write = client.mirror(repo, { url, username, password }, { idempotencyKey, onProgress });
+      const source = { url, username, password, allowEmpty, dryRun };
+      const write = client.mirror(repo, source, { idempotencyKey, onProgress });
       // The URL may hold credentials, so it is never printed.
-      await traced(
-        client,
-        flags,
-        write,
-        ({ generation }) => printLine(`Mirrored ${repo} at generation ${generation}.`),
-        {
-          subtransactions: true,
-        },
-      );
+      const forPeople = ({ generation, preview }: MirrorAnswer): void =>
+        preview ? printPreview(repo, preview) : printLine(`Mirrored ${repo} at generation ${generation}.`);
+      await traced(client, flags, write, forPeople, { subtransactions: true });
     });
 }

@@ -3,13 +3,19 @@ import { z } from 'zod';
 import type { MirrorAnswer, MirrorLine } from '../../api/types.js';
 import { ComitiaError } from '../../common/errors.js';
 import { runGitCommand } from '../../operations/command.js';
-import { mirrorRepository, parseSource, type Source } from '../../operations/mirror.js';
+import { type MirrorRequest, mirrorRepository, parseSource } from '../../operations/mirror.js';
 import { beginStream } from '../exchange.js';
 import { type Context, route } from '../route.js';
-import { mirrorAnswer, text } from '../schemas.js';
+import { mirrorAnswer, text, withRef } from '../schemas.js';
 
 const NDJSON = 'application/x-ndjson';
 const KEEP_ALIVE_MS = 5000;
+
+const preview = z.object({
+  creates: z.boolean(),
+  updates: z.array(withRef({ old: z.string(), new: z.string() })),
+  defaultBranch: z.string().optional(),
+});
 
 export const commandRoutes = [
   route({
@@ -28,15 +34,24 @@ export const commandRoutes = [
     path: '/repos/:repo/mirror',
     summary: `Copy the refs of another server's repository, with progress if ${NDJSON} is accepted`,
     access: 'cluster',
-    body: z.strictObject({ url: text, username: text.optional(), password: text.optional() }),
-    meaning: (body) => parseSource(body).url,
-    answer: mirrorAnswer,
+    body: z.strictObject({
+      url: text,
+      username: text.optional(),
+      password: text.optional(),
+      allowEmpty: z.boolean().optional().describe("Let an upstream that has no refs delete all of the repository's."),
+      dryRun: z.boolean().optional().describe('Change nothing, and answer with a `preview`.'),
+    }),
+    meaning(body) {
+      const { url } = parseSource(body);
+      return body.allowEmpty ? { url, allowEmpty: true } : url;
+    },
+    answer: mirrorAnswer.extend({ preview: preview.optional().describe('Only for a dry run.') }),
     handle: mirror,
   }),
 ];
 
 /** It goes on if the client leaves. */
-async function mirror(context: Context<unknown, Source>): Promise<MirrorAnswer | FastifyReply> {
+async function mirror(context: Context<unknown, MirrorRequest>): Promise<MirrorAnswer | FastifyReply> {
   const { coordinator, repo, body, caller, request, reply } = context;
   const streams = request.headers.accept?.includes(NDJSON) ?? false;
   const send = (line: MirrorLine): void => {
