@@ -1,3 +1,5 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
 import { Client, type ClientDuplexStream, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
 import { abortable, ignore, onAbort, Shared } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
@@ -37,6 +39,8 @@ interface Line {
 }
 
 const HANG_UP_MS = 2000;
+/** TLS allows no IP address as the server's name, and grpc-js always sends a name. No certificate is checked for it. */
+const NAME_OF_AN_IP = 'comitia.invalid';
 const LEFT = new ComitiaError('unavailable', 'the call has ended');
 
 /** A connection to one node. A failure of the connection itself has the reason `unreachable`. */
@@ -52,9 +56,13 @@ export class RpcClient {
     readonly peer: Peer,
     { clusterId, secrets, tls }: Membership,
   ) {
-    const security = tls.ca ? credentials.createSsl(tls.ca) : credentials.createInsecure();
+    const { host } = peer.address;
+    const security = tls.ca
+      ? credentials.createSsl(tls.ca, null, null, { checkServerIdentity: (_, cert) => checkServerIdentity(host, cert) })
+      : credentials.createInsecure();
     this.#client = new Client(`dns:${formatAddress(peer.address)}`, security, {
       ...TRANSPORT_OPTIONS,
+      ...(isIP(host) !== 0 && { 'grpc.ssl_target_name_override': NAME_OF_AN_IP }),
       'grpc.enable_retries': 0,
       'grpc.enable_http_proxy': 0,
       'grpc.service_config_disable_resolution': 1,

@@ -25,6 +25,8 @@ export function dialTunnel(
   signal: AbortSignal,
 ): Promise<Wire> {
   const headers = {
+    // Node checks the certificate against this header, which its newer releases would fill with the target.
+    host: address,
     [Header.credential]: credentialOf(secrets[0] ?? ''),
     [Header.cluster]: clusterId,
     [Header.protocol]: PROTOCOL_VERSION,
