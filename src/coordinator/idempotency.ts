@@ -22,6 +22,22 @@ export function claimFor(actor: Actor, key: string, request: unknown): Claim {
 /** These say nothing final about a write, so a retry runs it again. */
 const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
 
+/** A failure to describe a write that has ended must not read as "not applied". */
+function showing<Outcome, Body>(
+  present: (outcome: Outcome) => Body | Promise<Body>,
+): (outcome: Outcome) => Promise<Body> {
+  return async (outcome) => {
+    try {
+      return await present(outcome);
+    } catch (error) {
+      throw new ComitiaError(
+        'outcome_unknown',
+        `the write has ended, but its result cannot be read: ${messageOf(error)}`,
+      );
+    }
+  };
+}
+
 /**
  * Applies a write once for its key, and repeats its first answer. The decision records the outcome of a write that
  * it applies. Anything else is recorded here, under the same unique key, so only one of the two can happen.
@@ -47,16 +63,7 @@ export class Idempotency {
     run: () => Promise<Outcome>,
     present: (outcome: Outcome) => Body | Promise<Body>,
   ): Promise<Body> {
-    const show = async (outcome: Outcome): Promise<Body> => {
-      try {
-        return await present(outcome);
-      } catch (error) {
-        throw new ComitiaError(
-          'outcome_unknown',
-          `the write has ended, but its result cannot be read: ${messageOf(error)}`,
-        );
-      }
-    };
+    const show = showing(present);
     if (!claim) return run().then(show);
     const before = this.#underWay.get(claim.id)?.catch(ignore);
     const result = Promise.resolve(before).then(() => this.#answer(claim, run, show));
@@ -66,13 +73,26 @@ export class Idempotency {
     });
   }
 
+  /** Repeats the answer that the key has, and returns nothing if it has none. It never runs a write. */
+  async repeat<Outcome, Body>(
+    claim: Claim,
+    present: (outcome: Outcome) => Body | Promise<Body>,
+  ): Promise<Body | undefined> {
+    await this.#underWay.get(claim.id)?.catch(ignore);
+    const answer = await this.#earlier(claim);
+    return answer && this.#reply(claim, answer, showing(present));
+  }
+
   async #answer<Outcome, Body>(
     claim: Claim,
     run: () => Promise<Outcome>,
     show: (outcome: Outcome) => Promise<Body>,
   ): Promise<Body> {
-    let answer = (await this.#earlier(claim)) ?? (await this.#run(claim, run));
-    for (;;) {
+    return this.#reply(claim, (await this.#earlier(claim)) ?? (await this.#run(claim, run)), show);
+  }
+
+  async #reply<Outcome, Body>(claim: Claim, first: Answer, show: (outcome: Outcome) => Promise<Body>): Promise<Body> {
+    for (let answer = first; ; ) {
       const { fingerprint, reply, outcome } = answer;
       if (fingerprint !== claim.fingerprint) {
         throw new ComitiaError('idempotency_mismatch', 'this idempotency key has been used for another request');

@@ -1,16 +1,24 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
-import { authorize } from '../access/authorize.js';
+import { authorize, type Need } from '../access/authorize.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { claimFor } from '../coordinator/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
-import { signalOf } from './exchange.js';
+import type { Claim } from '../store/store.js';
+import { baseUrlOf, signalOf } from './exchange.js';
+import { checkInReach, replay } from './replay.js';
 import { isKeyed, type Route, urlOf } from './route.js';
 import { ROUTES } from './routes/index.js';
 import { idempotencyKey, noQuery } from './schemas.js';
 
 type ApiRequest = FastifyRequest<{ Params: { repo?: string; id?: string } }>;
+
+interface Parsed {
+  query: unknown;
+  body: unknown;
+  claim?: Claim;
+}
 
 /** Serves the route table. */
 export function apiRoutes(app: FastifyInstance, monitor: Monitor, publicUrl: string | undefined): void {
@@ -48,49 +56,61 @@ async function serve(
   const { principal, params, headers } = request;
   request.notes.repo = params.repo;
   const key = isKeyed(route) ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
-  const repo = await admit(coordinator, route, request, key);
-
-  // Probes and scrapers add parameters of their own.
-  const query = route.atRoot && !route.query ? {} : (route.query ?? noQuery).parse(request.query);
-  route.screen?.(request.body, coordinator.options.limits);
-  const body = route.body?.parse(request.body);
-  // The parsed body counts, so that spacing and the order of fields do not make another request.
-  const claim =
-    key === undefined
-      ? undefined
-      : claimFor(principal.actor, key, [route.name, params, query, route.meaning ? route.meaning(body) : body]);
-
-  let signal: AbortSignal | undefined;
+  const baseUrl = baseUrlOf(request, publicUrl);
+  const parse = (): Parsed => parseRequest(coordinator, route, request, key);
   if (route.status) reply.code(route.status);
-  return route.handle({
-    ...{ coordinator, monitor, repo, id: params.id ?? '', query, body, request, reply },
+
+  let repo: Target;
+  try {
+    repo = await admit(coordinator, route, request);
+  } catch (refusal) {
+    // A rename or a deletion may be what took the name out of reach. No way leads from here to the handler.
+    if (key === undefined || !hasReason(refusal, 'repository')) throw refusal;
+    let parsed: Parsed;
+    try {
+      authorize(principal.grant, route.access as Need);
+      parsed = parse();
+    } catch {
+      // The token lacks the role, or the request is malformed, so it has never been answered under a key.
+      throw refusal;
+    }
+    const { claim, body } = parsed;
+    const repeated = claim && (await replay(coordinator, route.answer, { claim, body, baseUrl }));
+    if (repeated === undefined) throw refusal;
+    checkInReach(route.answer, repeated, principal.grant);
+    return repeated;
+  }
+
+  const { query, body, claim } = parse();
+  let signal: AbortSignal | undefined;
+  const answer = await route.handle({
+    ...{ coordinator, monitor, repo, id: params.id ?? '', query, body, request, reply, baseUrl },
     caller: { ...principal, claim },
-    baseUrl: publicUrl?.replace(/\/+$/, '') ?? `${request.protocol}://${request.host}`,
     get signal() {
       signal ??= signalOf(reply);
       return signal;
     },
   });
+  if (claim) checkInReach(route.answer, answer, principal.grant);
+  return answer;
 }
 
-async function admit(
-  coordinator: Coordinator,
-  { access }: Route,
-  { principal, params }: ApiRequest,
-  key: string | undefined,
-): Promise<Target> {
-  const nothing = { asked: params.repo ?? '', record: undefined };
-  if (access === 'none' || access === 'token') return nothing;
-  if (params.repo === undefined) {
+function parseRequest(coordinator: Coordinator, route: Route, request: ApiRequest, key: string | undefined): Parsed {
+  // Probes and scrapers add parameters of their own.
+  const query = route.atRoot && !route.query ? {} : (route.query ?? noQuery).parse(request.query);
+  route.screen?.(request.body, coordinator.options.limits);
+  const body = route.body?.parse(request.body);
+  if (key === undefined) return { query, body };
+  // The parsed body counts, so that spacing and the order of fields do not make another request.
+  const meaning = [route.name, request.params, query, route.meaning ? route.meaning(body) : body];
+  return { query, body, claim: claimFor(request.principal.actor, key, meaning) };
+}
+
+/** Throws unless the token may make the request. */
+async function admit(coordinator: Coordinator, { access }: Route, { principal, params }: ApiRequest): Promise<Target> {
+  if (access !== 'none' && access !== 'token') {
+    if (params.repo !== undefined) return reachRepository(coordinator, principal.grant, access, params.repo);
     authorize(principal.grant, access);
-    return nothing;
   }
-  try {
-    return await reachRepository(coordinator, principal.grant, access, params.repo);
-  } catch (error) {
-    if (key === undefined || !hasReason(error, 'repository')) throw error;
-    // A rename or a deletion may be what took the name out of reach. Its answer is repeated; nothing can be written.
-    if (await coordinator.store.answer(claimFor(principal.actor, key, null).id)) return nothing;
-    throw error;
-  }
+  return { asked: params.repo ?? '', record: undefined };
 }

@@ -1,6 +1,11 @@
-import type { FastifyReply } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
 import { ComitiaError } from '../common/errors.js';
 import { forRequest } from '../common/request-id.js';
+
+/** Where clients reach this cluster, without a trailing slash. */
+export function baseUrlOf({ protocol, host }: FastifyRequest, publicUrl: string | undefined): string {
+  return publicUrl?.replace(/\/+$/, '') ?? `${protocol}://${host}`;
+}
 
 /** Aborts if the client leaves before it has the whole answer. */
 export function signalOf({ raw, request }: FastifyReply): AbortSignal {

@@ -1,0 +1,45 @@
+/**
+ * Answers a keyed request whose repository is out of the token's reach, as it may be after the request's own rename or
+ * deletion. Such a request has not been admitted, so this module is given no handler: it only reads what is on record.
+ */
+
+import { covers } from '../access/authorize.js';
+import type { Grant } from '../access/grant.js';
+import type { RepositoryView } from '../api/types.js';
+import { ComitiaError } from '../common/errors.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Outcome } from '../coordinator/write.js';
+import { describeAfterWrite } from '../operations/repository-views.js';
+import type { Claim } from '../store/store.js';
+import type { Context, Route } from './route.js';
+import { repositoryView, withUrl } from './routes/repositories.js';
+
+interface Repeated {
+  claim: Claim;
+  body: unknown;
+  baseUrl: string;
+}
+
+/** Returns nothing if the key has no answer. `schema` is that of the route's answer. */
+export async function replay(
+  coordinator: Coordinator,
+  schema: Route['answer'],
+  { claim, body, baseUrl }: Repeated,
+): Promise<unknown> {
+  const { idempotency } = coordinator;
+  if ('media' in schema) return undefined;
+  if (schema === repositoryView) {
+    const view = await idempotency.repeat(claim, ({ repoId }: Outcome) => describeAfterWrite(coordinator, repoId));
+    return view && withUrl({ baseUrl } as Context, view);
+  }
+  // Any other answer is made of fields of the request and of the outcome, and its schema picks them.
+  return idempotency.repeat(claim, (outcome: Outcome) => schema.parse({ ...Object(body), ...outcome }));
+}
+
+/** A write that was decided and never answered is described as its repository is today, which may be out of reach. */
+export function checkInReach(schema: Route['answer'], answer: unknown, grant: Grant): void {
+  if (schema !== repositoryView) return;
+  const { name, id } = answer as RepositoryView;
+  if (covers(grant, { name, id })) return;
+  throw new ComitiaError('outcome_unknown', "the write has ended, but the repository has left this token's reach");
+}
