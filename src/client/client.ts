@@ -1,6 +1,7 @@
 import type {
   AddedKey,
   CreatedToken,
+  HostKeyList,
   HostKeyView,
   KeyList,
   KeyView,
@@ -21,6 +22,7 @@ import type {
   NewMerge,
   TreePage,
 } from '../api/content.js';
+import { endsInAction } from '../api/paths.js';
 import type {
   ActivityView,
   CheckedRepository,
@@ -53,7 +55,9 @@ const WAIT_SECONDS = 25;
 type ListOptions = PageOptions & ReadOptions;
 
 function repoPath(repo: string, below = ''): string {
-  return `/repos/${encodeURIComponent(repo)}${below}`;
+  // Behind a proxy that decodes slashes, the name `team/log` would otherwise ask for the log of `team`.
+  const suffix = below === '' && endsInAction(repo) ? '.git' : below;
+  return `/repos/${encodeURIComponent(repo)}${suffix}`;
 }
 
 /** The HTTP API, with a method named after each route. `repo` is a repository's name, or `id:ID`. */
@@ -171,6 +175,15 @@ export class Client {
   /** Replaces all the rules. */
   setProtections(repo: string, rules: ProtectionRule[], options?: WriteOptions): Promise<ProtectionList> {
     return this.#write('PUT', repoPath(repo, '/protections'), { rules }, options);
+  }
+
+  /** Adds or replaces the rules in `add`, and removes those with the patterns in `remove`. Other rules stay. */
+  changeProtections(
+    repo: string,
+    change: { add?: ProtectionRule[]; remove?: string[] },
+    options?: WriteOptions,
+  ): Promise<ProtectionList> {
+    return this.#write('POST', repoPath(repo, '/protections'), change, options);
   }
 
   /** With `dropUnreachable`, objects that no ref reaches go at once, and no earlier write can be undone with them. */
@@ -291,6 +304,10 @@ export class Client {
 
   hostKey(options?: ReadOptions): Promise<HostKeyView> {
     return this.#get('/host-key', options);
+  }
+
+  hostKeys(options?: ReadOptions): Promise<HostKeyList> {
+    return this.#get('/host-keys', options);
   }
 
   addWebhook(webhook: NewWebhook, options?: WriteOptions): Promise<CreatedWebhook> {

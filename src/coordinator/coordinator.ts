@@ -145,7 +145,12 @@ export class Coordinator {
   }
 
   /** Has a write carried by the repository's writer: this coordinator, or another that is alive. */
-  async submit(found: RepositoryRecord, write: Write): Promise<WriteResult> {
+  submit(found: RepositoryRecord, write: Write): Promise<WriteResult> {
+    return this.track(write, () => this.#deliver(found, write));
+  }
+
+  /** Notes how a write ends, for the metrics and for its idempotency key. */
+  async track(write: Write, deliver: () => Promise<WriteResult>): Promise<WriteResult> {
     const began = performance.now();
     const note = (outcome: WriteOutcome): void => {
       const ms = performance.now() - began;
@@ -153,7 +158,7 @@ export class Coordinator {
       this.observer?.writeEnded(write.type, outcome, ms);
     };
     try {
-      const result = await this.#deliver(found, write);
+      const result = await deliver();
       if (result.committedOn.length === 0 && write.claim) this.idempotency.noteUndecided(write.claim);
       if (result.committedOn.length > 0) note('committed');
       else note(result.verdicts.some(({ refusal }) => refusal) ? 'refused' : 'unchanged');

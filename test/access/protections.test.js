@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { bytes, Gitaly, joined, pushBody, repositoryOf, WITH_GRPC } from '../gitaly/client.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { ZERO } from '../helpers/git.js';
+import { Pair } from '../helpers/pair.js';
 import { testNeeding } from '../helpers/programs.js';
 import { SshUser } from '../helpers/ssh.js';
 
@@ -223,4 +224,63 @@ test('repo protect adds, changes, lists and removes rules', async () => {
   ]);
   expect(await codeOf(path, MAIN, commits[0])).toBe('ok');
   expect((await cluster.cli('repo', 'log', name)).stdout).toMatch(/protect +admin +rules refs\/tags\/\*\*\n/);
+});
+
+const patternsOf = ({ rules }) => rules.map(({ pattern }) => pattern).sort();
+
+test('two calls of repo protect at once both take effect', async () => {
+  const { name, path } = await cluster.seed();
+  await protect(path, { pattern: 'refs/old' });
+  // The first has read the rules and waits for its decision, while the second reads them.
+  const decision = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+  const first = cluster.cli('repo', 'protect', name, MAIN);
+  await decision.sprung;
+  const read = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.byName', 'hold', { matching: name });
+  const second = cluster.cli('repo', 'protect', name, 'refs/old', '--remove');
+  await read.sprung;
+  read.release();
+  decision.release();
+  expect([(await first).code, (await second).code]).toEqual([0, 0]);
+  expect(patternsOf(await cluster.ok('GET', `${path}/protections`))).toEqual([MAIN]);
+});
+
+test('a change of rules applies whole or not at all, and once for its key', async () => {
+  const { path } = await cluster.seed();
+  const change = (body, headers) => cluster.api('POST', `${path}/protections`, body, headers);
+  const many = Array.from({ length: 100 }, (_, index) => ({ pattern: `refs/many/${index}` }));
+  const { generation } = await protect(path, { pattern: MAIN }, { pattern: KEPT });
+  for (const [body, status] of [
+    [{}, 400],
+    [{ add: [{ pattern: 'main' }] }, 400],
+    [{ add: [{ pattern: MAIN }], remove: [MAIN] }, 400],
+    [{ add: [{ pattern: 'refs/new' }], remove: ['refs/absent'] }, 404],
+    [{ add: many }, 413],
+    [{ add: [{ pattern: MAIN }] }, 200],
+  ]) {
+    expect((await change(body)).status, JSON.stringify(body)).toBe(status);
+  }
+  expect((await cluster.ok('GET', path)).generation).toBe(generation);
+  const removal = () => change({ remove: [KEPT] }, { 'idempotency-key': 'removal' });
+  const { body } = await removal();
+  expect([patternsOf(body), body.generation]).toEqual([[MAIN], generation + 1]);
+  expect((await removal()).body).toEqual(body);
+});
+
+testNeeding('postgres')('changes of rules through several coordinators at once all take effect', async () => {
+  const pair = await Pair.start();
+  onTestFinished(() => pair.stop());
+  await pair.reunite();
+  const { path } = await pair.cluster.seed();
+  const send = (index, below, body) =>
+    pair.cluster.ok('POST', `${path}/${below}`, body, {}, index % 2 ? pair.sender : pair.writer);
+  const patterns = Array.from({ length: 16 }, (_, index) => `refs/tags/${index}`).sort();
+  await Promise.all(
+    patterns.flatMap((pattern, index) => [
+      send(index, 'protections', { add: [{ pattern }] }),
+      send(index, 'refs', { updates: [{ ref: pattern, new: 'main' }] }),
+    ]),
+  );
+  expect(patternsOf(await pair.cluster.ok('GET', `${path}/protections`))).toEqual(patterns);
+  await Promise.all(patterns.map((pattern, index) => send(index, 'protections', { remove: [pattern] })));
+  expect((await pair.cluster.ok('GET', `${path}/protections`)).rules).toEqual([]);
 });

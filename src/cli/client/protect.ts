@@ -1,6 +1,5 @@
 import { type Command, Option } from 'commander';
 import type { ProtectionList } from '../../api/types.js';
-import { ComitiaError } from '../../common/errors.js';
 import { UsageError } from '../exit.js';
 import { printLine, printTable } from '../output.js';
 import { repoArgument, show, type WriteFlags, writeCommand } from './command.js';
@@ -30,15 +29,10 @@ export function addProtectCommand(group: Command): void {
       const { allowForce = false, allowDelete = false, remove } = flags;
       if (patterns.length === 0 && (allowForce || allowDelete || remove)) throw new UsageError('give a pattern');
       const client = await connect(flags);
-      const before = await client.protections(repo);
-      if (patterns.length === 0) return show(flags, before, printRules);
-
-      const unknown = patterns.find((pattern) => !before.rules.some((rule) => rule.pattern === pattern));
-      // Under a key, the rule may be gone because this is the second try.
-      if (remove && unknown !== undefined && flags.idempotencyKey === undefined)
-        throw new ComitiaError('not_found', `there is no rule ${unknown}`);
-      const kept = before.rules.filter(({ pattern }) => !patterns.includes(pattern));
-      const added = remove ? [] : [...new Set(patterns)].map((pattern) => ({ pattern, allowForce, allowDelete }));
-      show(flags, await client.setProtections(repo, [...kept, ...added], flags), printRules);
+      if (patterns.length === 0) return show(flags, await client.protections(repo), printRules);
+      const change = remove
+        ? { remove: patterns }
+        : { add: patterns.map((pattern) => ({ pattern, allowForce, allowDelete })) };
+      show(flags, await client.changeProtections(repo, change, flags), printRules);
     });
 }
