@@ -34,6 +34,9 @@ export const DEFAULT_LIMITS: Limits = {
   fetchCacheBytes: 512 * 2 ** 20,
 };
 
+/** `--keep-alive-timeout`. It is longer than the 60 s for which load balancers commonly reuse a connection. */
+export const DEFAULT_KEEP_ALIVE_MS = 72_000;
+
 export function packTooLarge(maxBytes: number): ComitiaError {
   return new ComitiaError('too_large', `the pack is over the limit of ${maxBytes} bytes (--max-pack-size)`);
 }

@@ -34,11 +34,15 @@ describe('sources', () => {
   });
 
   test('a list is replaced whole, and a variable separates its items with commas or blanks', async () => {
-    const env = { COMITIA_CONFIG: box.write('up.toml', 'fsck-ignore = ["a", "b"]') };
+    const env = { COMITIA_CONFIG: box.write('up.toml', 'fsck-ignore = ["badDate", "badName"]') };
     const ignored = async (flags, more) => (await valuesOf(UP, flags, { ...env, ...more }))['fsck-ignore'];
-    expect(await ignored({}, { COMITIA_FSCK_IGNORE: '' })).toEqual(['a', 'b']);
-    expect(await ignored({}, { COMITIA_FSCK_IGNORE: 'c, d e,' })).toEqual(['c', 'd', 'e']);
-    expect(await ignored({ fsckIgnore: ['f'] }, { COMITIA_FSCK_IGNORE: 'c' })).toEqual(['f']);
+    expect(await ignored({}, { COMITIA_FSCK_IGNORE: '' })).toEqual(['badDate', 'badName']);
+    expect(await ignored({}, { COMITIA_FSCK_IGNORE: 'hasDot, badTree badType,' })).toEqual([
+      'hasDot',
+      'badTree',
+      'badType',
+    ]);
+    expect(await ignored({ fsckIgnore: ['badEmail'] }, { COMITIA_FSCK_IGNORE: 'hasDot' })).toEqual(['badEmail']);
   });
 
   test('a variable can turn off a switch that the file turns on', async () => {

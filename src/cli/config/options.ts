@@ -1,4 +1,5 @@
-import { DEFAULT_LIMITS } from '../../common/limits.js';
+import { DEFAULT_KEEP_ALIVE_MS, DEFAULT_LIMITS } from '../../common/limits.js';
+import { parseFsckId } from '../../git/fsck-ids.js';
 import type { Settings } from './settings.js';
 import * as value from './values.js';
 
@@ -72,7 +73,7 @@ export const COORDINATOR_TUNING = {
   'fsck-ignore': {
     argument: 'id',
     help: 'a Git fsck message ID to allow in pushed objects (repeatable)',
-    parse: value.matching(/^[A-Za-z0-9]+$/, 'a Git fsck message ID, of letters and digits only'),
+    parse: parseFsckId,
     repeatable: true,
   },
   'max-pack-size': { ...size, help: 'size of a pushed pack', default: `${DEFAULT_LIMITS.packBytes / 2 ** 30}GiB` },
@@ -103,6 +104,11 @@ export const COORDINATOR_TUNING = {
     ...timeout,
     help: 'how long a transfer may move no bytes',
     default: `${DEFAULT_LIMITS.idleMs / 1000}s`,
+  },
+  'keep-alive-timeout': {
+    ...timeout,
+    help: 'how long an HTTP connection may wait for its next request',
+    default: `${DEFAULT_KEEP_ALIVE_MS / 1000}s`,
   },
 } as const satisfies Settings;
 
