@@ -70,9 +70,9 @@ export class Transport {
       call.idempotencyKey ?? (isWrite && !call.unkeyed && retries > 0 ? crypto.randomUUID() : undefined);
     if (idempotencyKey !== undefined && !/^[ -~]+$/.test(idempotencyKey))
       throw new ComitiaError('invalid', 'idempotencyKey must be printable ASCII characters');
-    // A URL drops such a segment, and would then name another route.
-    if (/\/\.{0,2}(\/|$)/.test(call.path))
-      throw new ComitiaError('invalid', 'a name or an ID cannot be empty, . or ..');
+    // A URL drops such a segment, as does a proxy that decodes slashes. The path would then name something else.
+    if (/\/\.{0,2}(\/|$)/.test(call.path.replace(/%2F/gi, '/')))
+      throw new ComitiaError('invalid', 'a name, a segment of a name or an ID cannot be empty, . or ..');
     signal.throwIfAborted();
 
     const first = this.#preferred;

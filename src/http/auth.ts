@@ -11,12 +11,16 @@ declare module 'fastify' {
   }
 }
 
-/** The token is a Bearer token, or the Basic password under any user name. */
+/** The passwords with which tools send a token as the user name. */
+const NO_PASSWORD = ['', 'x-oauth-basic'];
+
+/** The token follows `Bearer` or `token`, or is the Basic password, or the Basic user name if there is no password. */
 export function tokenOf(header: string | undefined): string {
-  const [, scheme, value = ''] = /^(basic|bearer) +(.+)$/i.exec(header ?? '') ?? [];
+  const [, scheme, value = ''] = /^(basic|bearer|token) +(.+)$/i.exec(header ?? '') ?? [];
   if (!scheme)
     throw new ComitiaError('unauthenticated', 'a token is needed, as the Basic password or as a Bearer token');
-  const isBasic = scheme.toLowerCase() === 'basic';
-  const text = Buffer.from(value, isBasic ? 'base64' : 'latin1').toString();
-  return isBasic ? text.slice(text.indexOf(':') + 1) : text;
+  if (scheme.toLowerCase() !== 'basic') return Buffer.from(value, 'latin1').toString();
+  const [user = '', ...rest] = Buffer.from(value, 'base64').toString().split(':');
+  const password = rest.join(':');
+  return NO_PASSWORD.includes(password) ? user : password;
 }

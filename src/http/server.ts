@@ -4,7 +4,9 @@ import type { AddressInfo, Socket } from 'node:net';
 import { type FastifyBaseLogger, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
 import type { Logger } from 'pino';
 import { authenticateToken } from '../access/authenticate.js';
+import type { Principal } from '../access/grant.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
+import { DEFAULT_KEEP_ALIVE_MS } from '../common/limits.js';
 import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
 import { requestIdFrom } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -15,7 +17,9 @@ import { tokenOf } from './auth.js';
 import { dashboardRoutes } from './dashboard.js';
 import { sendError, toComitiaError } from './errors.js';
 import { gitRoutes } from './git-routes.js';
+import { goImportRoutes, listWrongGuess, refuseCloneUrl } from './go-import.js';
 import { observe } from './observe.js';
+import { adviceFor, rewriteUrl } from './rewrite.js';
 import { API_PREFIX } from './route.js';
 
 export interface HttpOptions {
@@ -26,11 +30,10 @@ export interface HttpOptions {
   adminTokens: string[];
   /** The start of the Git URLs in answers. By default, whatever the client called. */
   publicUrl: string | undefined;
+  /** How long a connection may wait for its next request. */
+  keepAliveMs?: number;
   logger: Logger;
 }
-
-/** Longer than the 60 s for which load balancers commonly reuse a connection. */
-const KEEP_ALIVE_MS = 72_000;
 
 export async function startHttp({
   coordinator,
@@ -39,6 +42,7 @@ export async function startHttp({
   tls,
   adminTokens,
   publicUrl,
+  keepAliveMs = DEFAULT_KEEP_ALIVE_MS,
   logger,
 }: HttpOptions): Promise<Listener> {
   const { limits } = coordinator.options;
@@ -56,12 +60,13 @@ export async function startHttp({
     loggerInstance: logger.child({}, { level: 'error' }) as FastifyBaseLogger,
     serverFactory: (handler) => {
       // A transfer has no time limit while its bytes move.
-      const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: KEEP_ALIVE_MS };
+      const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: keepAliveMs };
       const secure = tls.identity && createTlsServer({ ...timeouts, ...tls.identity }, handler);
       tls.onRenewal?.((identity) => secure?.setSecureContext(identity));
       const server = secure ?? createServer(timeouts, handler);
       return server.setTimeout(limits.idleMs);
     },
+    rewriteUrl,
     genReqId: ({ headers }) => requestIdFrom(headers['x-request-id']),
     bodyLimit: limits.bodyBytes,
     routerOptions: { maxParamLength: 2048 },
@@ -70,21 +75,28 @@ export async function startHttp({
   });
   app.setErrorHandler(fail);
   app.setNotFoundHandler(({ method, url }) => {
-    throw new ComitiaError('not_found', `there is no route ${method} ${url.split('?')[0]}`);
+    const [path = ''] = url.split('?');
+    throw new ComitiaError('not_found', `there is no route ${method} ${path}${adviceFor(path)}`);
   });
   app.decorateRequest('principal');
   app.decorateRequest('notes');
+  const authenticate = async ({ headers, id }: FastifyRequest): Promise<Principal> => {
+    const { actor, grant } = await authenticateToken(coordinator.store, adminTokens, tokenOf(headers.authorization));
+    return { actor, grant, requestId: id };
+  };
   app.addHook('onRequest', async (request, reply) => {
     observe(monitor, request, reply);
     reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
     if (request.routeOptions.config.open) return;
-    const token = tokenOf(request.headers.authorization);
-    const { actor, grant } = await authenticateToken(coordinator.store, adminTokens, token);
-    request.principal = { actor, grant, requestId: request.id };
+    refuseCloneUrl(request);
+    request.principal = await authenticate(request);
+    const listing = await listWrongGuess(coordinator, request);
+    if (listing) return reply.type('application/x-git-upload-pack-advertisement').send(listing);
   });
 
   app.register(async (scope) => apiRoutes(scope, monitor, publicUrl));
   app.register(dashboardRoutes);
+  app.register(async (scope) => goImportRoutes(scope, coordinator, publicUrl, authenticate));
   app.register(async (scope) => gitRoutes(scope, coordinator));
 
   const tunnels = new Set<Socket>();

@@ -185,7 +185,7 @@ test('the admin token guards everything but the health routes', async () => {
     for (const headers of [
       {},
       { authorization: `Bearer ${TOKEN}x` },
-      { authorization: `Basic ${btoa(`${TOKEN}:`)}` },
+      { authorization: `Basic ${btoa(`${TOKEN}:wrong`)}` },
     ]) {
       expect((await fetch(cluster.url + path, { headers })).status).toBe(401);
     }

@@ -79,6 +79,7 @@ export function runCoordinator(values: Options): Promise<never> {
       tls,
       adminTokens,
       publicUrl: values['public-url'],
+      keepAliveMs: values['keep-alive-timeout'],
       logger,
     });
     await coordinator.advertise(formatAddress(values.advertise ?? reachableAs(http.address)));
