@@ -1,4 +1,6 @@
 import { ComitiaError } from '../common/errors.js';
+import { newestNames } from '../refs/former-names.js';
+import { hasProvisionalHead } from '../refs/provisional-head.js';
 import type { Facts } from '../refs/subtransaction.js';
 import type { Testimony } from '../rpc/contract.js';
 import { type LogEntry, type RepositoryRecord, reservation } from '../store/store.js';
@@ -42,9 +44,12 @@ export async function adopt(
     const epoch = epochAbove(record.epoch, ...[...heard.values()].map((testimony) => testimony.epoch));
     const previous = await store.raiseEpoch(id, record.epoch, epoch, null);
     if (previous?.generation !== stored) continue;
+    // A node of an older release has not kept them, so the best replica alone may not have them all.
+    const formerNames = newestNames([...heard.values()].flatMap(({ facts }) => facts?.formerNames ?? []));
     const decide = (name: string): ReturnType<typeof store.decide> => {
       const entry: LogEntry = { type: 'recover', actor: SYSTEM, updates: [], name };
-      return store.decide({ previous, next: { ...recordOf(previous, best), name }, entries: [entry], answers: [] });
+      const next = { ...recordOf(previous, best), name };
+      return store.decide({ previous, next, entries: [entry], answers: [], formerNames });
     };
     let { kind } = await decide(best.name);
     if (kind === 'name_taken') {
@@ -79,6 +84,7 @@ function recordOf(previous: RepositoryRecord, facts: Facts): RepositoryRecord {
   const { generation, checksum, round, head, replicas, protections, deleted } = facts;
   return {
     ...{ ...previous, generation, checksum, round, head, replicas, protections },
+    provisionalHead: hasProvisionalHead(facts),
     deletedAt: deleted ? (previous.deletedAt ?? Date.now()) : null,
     logFloor: previous.generation === 0 ? generation - 1 : previous.logFloor,
     // The store may have decided rounds since it went back, unheard by this replica. A copy with those is set aside.

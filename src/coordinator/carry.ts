@@ -1,10 +1,12 @@
 import { ComitiaError, messageOf } from '../common/errors.js';
+import { isProvisionalAfter, leavesHeadUnchosen } from '../refs/provisional-head.js';
 import type { Facts } from '../refs/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { describeProblems } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
 import type { Lane } from './lane.js';
 import { contested, type Term } from './leadership.js';
+import { propose } from './proposal.js';
 import { Round } from './round.js';
 import { decide } from './settlement.js';
 import type { Batch, Waiting } from './write-queue.js';
@@ -28,6 +30,9 @@ export async function carry(
   batch: Batch,
 ): Promise<Carried> {
   const { store, cluster, traces, fsckIgnore, observer } = coordinator;
+  const proposed = await propose(store, record, batch).catch((error: unknown) => batch.fail(error));
+  if (!proposed) return { record, again: [] };
+  const { subtransactions, formerNames } = proposed;
   const trace = traces.begin(
     record.id,
     lanes.map((lane) => lane.node.name),
@@ -37,7 +42,7 @@ export async function carry(
   const writes = batch.writes.map(({ write }) => write);
   const requestIds = writes.flatMap(({ requestId }) => requestId ?? []);
   trace.attribute(record.name, writes);
-  const { subtransactions, attachments, packs } = batch;
+  const { attachments, packs } = batch;
   const inline = packs.length > 0 ? { packs, fsckIgnore } : undefined;
   const round = new Round({ repo: record.id, base, lanes, subtransactions, inline, attachments, requestIds, trace });
   const abort = (carried: Carried): Carried => {
@@ -58,23 +63,35 @@ export async function carry(
     if (!ballot) return stalled();
     const { verdicts, facts } = ballot;
     const outcome = { repoId: record.id, transaction: round.id, generation: facts?.generation ?? base.generation };
+    const accepted = subtransactions.filter((_, index) => verdicts[index]?.effect);
+    const provisionalHead = accepted.reduce(isProvisionalAfter, record.provisionalHead);
 
     if (!facts) {
       // A refusal is a read, so it stands only if the base is still the newest state.
       const newest = await store.byId(record.id);
       if (newest?.round !== base.round || newest.purged) return fenced();
+      // Choosing the branch that HEAD names already is no change to the replicas, so only the store learns of it.
+      if (provisionalHead !== record.provisionalHead && !(await store.confirmHead(record))) return fenced();
       Object.assign(trace, { outcome: 'unchanged', generation: base.generation });
       round.giveUp('abort');
       batch.answer(verdicts, outcome, [], trace);
-      return { record, again: [] };
+      return { record: { ...record, provisionalHead }, again: [] };
+    }
+
+    if (record.provisionalHead && leavesHeadUnchosen(accepted)) {
+      // The branch that was picked for HEAD is refused, and another is not.
+      batch.noteRefusals(verdicts);
+      const error = new ComitiaError('unavailable', 'the replicas keep refusing the choice of a default branch');
+      return abort({ record, again: batch.again(error) });
     }
 
     if (!(await round.precommit())) return stalled();
-    const next = recordAfter(record, facts, batch);
+    const next = { ...recordAfter(record, facts, batch), provisionalHead };
     const { result, keptEpoch } = await decide(store, {
       previous: record,
       next,
       era,
+      formerNames,
       ...batch.records(verdicts, outcome),
     });
     trace.endPhase('decide');

@@ -23,6 +23,8 @@ export interface Waiting {
   /** Subtransactions that have been taken out of the rounds, by their index in the write. */
   failed: Map<number, ComitiaError>;
   setbacks: number;
+  /** Those that a vote refused in a round that was then given up. */
+  refused?: Subtransaction[];
   /** Since when it has been waiting for replicas to catch up. */
   blockedSince?: number;
 }
@@ -127,7 +129,8 @@ export class Batch {
       if (!first) continue;
       const { type, actor, pushOptions, claim, known } = write;
       const updates = effects.flatMap((effect) => effect.updates);
-      const { head, name, protections, replicas } = first;
+      const { name, protections, replicas } = first;
+      const head = effects.find((effect) => effect.head !== undefined)?.head;
       const forwarded = write.forwarded && {
         id: write.forwarded.id,
         transaction: outcome.transaction,
@@ -149,6 +152,17 @@ export class Batch {
         trace,
       });
     }
+  }
+
+  /** The next round asks for these again, but does not rest the choice of a default branch on them. */
+  noteRefusals(verdicts: Verdict[]): void {
+    for (const [waiting, own] of this.#split(verdicts)) {
+      waiting.refused = waiting.write.subtransactions.filter((_, index) => own[index]?.refusal);
+    }
+  }
+
+  refused(): Set<Subtransaction> {
+    return new Set(this.writes.flatMap(({ refused = [] }) => refused));
   }
 
   fail(error: unknown): void {

@@ -4,6 +4,8 @@ export interface Rows {
   table: string;
   /** All with the same columns. */
   rows: Record<string, unknown>[];
+  /** The SQL after `on conflict`, for rows that may replace others. */
+  onConflict?: string;
 }
 
 /** A write that broke a unique constraint, and so changed nothing. */

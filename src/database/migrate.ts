@@ -1,4 +1,4 @@
-import { sql } from 'kysely';
+import { type Kysely, sql } from 'kysely';
 import type { Database } from './database.js';
 
 /**
@@ -7,30 +7,42 @@ import type { Database } from './database.js';
  */
 export type Migration = readonly string[];
 
+/**
+ * A migration that releases without it can ignore. Its version is stored with a minus sign, so that they still start:
+ * an old process that crashes in the middle of an upgrade can come back.
+ */
+export interface Addition<Schema> {
+  adds: readonly (string | ((db: Kysely<Schema>) => Promise<void>))[];
+}
+
 /** Any number would do: it only has to be the same in every process. */
 const ADVISORY_LOCK = 0x636f6d69;
 
 /** One transaction that holds a lock from its start, so that several processes may begin at once. */
 export async function migrate<Schema>(
   { db, dialect }: Database<Schema>,
-  migrations: readonly Migration[],
+  migrations: readonly (Migration | Addition<Schema>)[],
 ): Promise<void> {
   const isPostgres = dialect === 'postgres';
   await db.transaction().execute(async (tx) => {
     if (isPostgres) await sql`select pg_advisory_xact_lock(${ADVISORY_LOCK})`.execute(tx);
     await sql`create table if not exists migrations (version integer primary key)`.execute(tx);
-    const { rows } = await sql<{ version: number | null }>`select max(version) as version from migrations`.execute(tx);
-    let version = rows[0]?.version ?? 0;
-    if (version > migrations.length) {
+    const { rows } = await sql<{ version: number }>`select version from migrations`.execute(tx);
+    const needed = Math.max(0, ...rows.map((row) => row.version));
+    if (needed > migrations.length) {
       throw new Error(
-        `its format is version ${version}, and this release knows only ${migrations.length}: upgrade Comitia`,
+        `its format is version ${needed}, and this release knows only ${migrations.length}: upgrade Comitia`,
       );
     }
+    let version = Math.max(0, ...rows.map((row) => Math.abs(row.version)));
     for (const migration of migrations.slice(version)) {
-      for (const statement of migration) {
-        await sql.raw(isPostgres ? statement.replaceAll(/ text\b/g, ' text collate "C"') : statement).execute(tx);
+      const isAddition = 'adds' in migration;
+      for (const step of isAddition ? migration.adds : migration) {
+        if (typeof step !== 'string') await step(tx);
+        else await sql.raw(isPostgres ? step.replaceAll(/ text\b/g, ' text collate "C"') : step).execute(tx);
       }
-      await sql`insert into migrations values (${++version})`.execute(tx);
+      version++;
+      await sql`insert into migrations values (${isAddition ? -version : version})`.execute(tx);
     }
   });
 }

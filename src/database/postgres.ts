@@ -42,10 +42,11 @@ export class Postgres<Schema> implements Database<Schema> {
   async gated(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const values = [...parameters];
-    const steps = inserts.flatMap(({ table, rows }, index) => {
+    const steps = inserts.flatMap(({ table, rows, onConflict }, index) => {
       if (rows.length === 0) return [];
       const source = `json_populate_recordset(null::${table}, $${values.push(JSON.stringify(rows))})`;
-      return `, step${index} as (insert into ${table} select * from ${source} where exists (select from gate))`;
+      const upsert = onConflict ? ` on conflict ${onConflict}` : '';
+      return `, step${index} as (insert into ${table} select * from ${source} where exists (select from gate)${upsert})`;
     });
     const client = await this.#connect();
     try {

@@ -55,9 +55,10 @@ export class Sqlite<Schema> implements Database<Schema> {
 
   async gated(update: Compilable, inserts: Rows[]): Promise<boolean> {
     const { sql, parameters } = update.compile();
-    const rest = inserts.flatMap(({ table, rows }) => {
+    const rest = inserts.flatMap(({ table, rows, onConflict }) => {
       const columns = Object.keys(rows[0] ?? {});
-      const insert = `insert into ${table} (${columns}) values (${columns.map(() => '?')})`;
+      const upsert = onConflict ? ` on conflict ${onConflict}` : '';
+      const insert = `insert into ${table} (${columns}) values (${columns.map(() => '?')})${upsert}`;
       return rows.map((row) => ({ sql: insert, parameters: columns.map((column) => row[column] ?? null) }));
     });
     return (await this.run([{ sql, parameters }, ...rest], true)).changes > 0;

@@ -3,7 +3,17 @@
 import { ComitiaError } from '../common/errors.js';
 import { AGENT, advertiseRefs, type ListedRef } from './advertisement.js';
 import type { ObjectFormat } from './object-id.js';
-import { DELIMITER, FLUSH, malformed, type PacketReader, packet } from './pkt-line.js';
+import {
+  Band,
+  DELIMITER,
+  FLUSH,
+  malformed,
+  messageLine,
+  type PacketReader,
+  packet,
+  sideband,
+  toBytes,
+} from './pkt-line.js';
 import type { RefName } from './ref-name.js';
 
 export interface FetchOptions {
@@ -78,6 +88,39 @@ export async function readV2Request(reader: PacketReader, maxBytes: number): Pro
 
 export function requestTooLarge(maxBytes: number): ComitiaError {
   return new ComitiaError('too_large', `the request is over the limit of ${maxBytes} bytes (--max-body-size)`);
+}
+
+/**
+ * Puts a line for the user into the answer to a fetch, where its side band begins. An answer without a side band, such
+ * as a ref listing, has no place for one and passes unchanged.
+ */
+export async function* withNotice(answer: AsyncIterable<Buffer>, notice: string): AsyncGenerator<Buffer> {
+  // The bytes from a packet's start on. Its length and the next byte tell whether it belongs to a band.
+  let held: Buffer = Buffer.alloc(0);
+  let isSearching = true;
+  for await (const chunk of answer) {
+    if (!isSearching) {
+      yield chunk;
+      continue;
+    }
+    held = Buffer.concat([held, chunk]);
+    let start = 0;
+    while (isSearching && start + 4 < held.length) {
+      const length = Number(`0x${held.toString('latin1', start, start + 4)}`);
+      const isBand = length > 4 && (held[start + 4] as number) <= Band.fatal;
+      // Without a side band, the pack follows the packets as it is.
+      if (isBand || Number.isNaN(length)) isSearching = false;
+      else if (start + length > held.length) break;
+      else start += Math.max(length, 4);
+      if (!isBand) continue;
+      const line = toBytes(sideband(Band.progress, messageLine(notice)));
+      held = Buffer.concat([held.subarray(0, start), line, held.subarray(start)]);
+    }
+    const passed = isSearching ? start : held.length;
+    if (passed > 0) yield held.subarray(0, passed);
+    held = held.subarray(passed);
+  }
+  if (held.length > 0) yield held;
 }
 
 export interface LsRefs {

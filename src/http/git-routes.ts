@@ -10,10 +10,10 @@ import { limited, sendOn } from '../common/streams.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { type Service, servicePreamble } from '../git/advertisement.js';
 import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
-import { requestTooLarge } from '../git/upload-pack.js';
+import { requestTooLarge, withNotice } from '../git/upload-pack.js';
 import { reachToCreate } from '../operations/creating-push.js';
 import { advertiseFetch, type Fetch, serveFetchRequest } from '../operations/fetch.js';
-import { reachForGit } from '../operations/names.js';
+import { type GitTarget, reachForGit } from '../operations/names.js';
 import { advertiseForPush, type Push, receivePush } from '../operations/push.js';
 import { beginStream, signalOf } from './exchange.js';
 
@@ -46,11 +46,11 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     request.notes.route = action === 'info/refs' ? 'info-refs' : action;
     request.notes.repo = asked;
     const creation = pushes ? request.headers[CREATION_HEADER]?.toString() : undefined;
-    const repo = await (creation === undefined
+    const { notice, ...repo }: GitTarget = await (creation === undefined
       ? reachForGit(coordinator, principal.grant, pushes ? 'write' : 'read', asked)
       : reachToCreate(coordinator, principal.grant, asked, creation));
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
-    const push: Push = { repo, ...principal, mayCreate: principal.grant.create, signal };
+    const push: Push = { repo, ...principal, mayCreate: principal.grant.create, notice, signal };
 
     if (action === 'info/refs' && request.method === 'GET') {
       const { service } = request.query;
@@ -73,7 +73,7 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     try {
       const body = decodedBody(request, action, raw);
       await (action === 'git-upload-pack'
-        ? uploadPack(coordinator, fetch, body, reply)
+        ? uploadPack(coordinator, fetch, body, reply, notice)
         : receivePack(coordinator, push, body, reply));
     } finally {
       void discardRest(request.raw, raw);
@@ -87,12 +87,14 @@ async function uploadPack(
   fetch: Fetch,
   input: AsyncIterable<Buffer>,
   reply: FastifyReply,
+  notice: string | undefined,
 ): Promise<void> {
   const { bodyBytes } = coordinator.options.limits;
   const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-upload-pack-result');
   try {
     const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
-    for await (const chunk of serveFetchRequest(coordinator, fetch, body))
+    const answer = serveFetchRequest(coordinator, fetch, body);
+    for await (const chunk of notice ? withNotice(answer, notice) : answer)
       await sendOn(response(), chunk, fetch.signal);
     response().end();
   } catch (caught) {

@@ -14,13 +14,19 @@ import { RefTable } from '../refs/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../refs/subtransaction.js';
 import { INLINE, type Staged } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { askedAs, findRepository } from './names.js';
+import { askedAs, findRepository, plannedFor } from './names.js';
 import type { Push } from './push.js';
 import { checkNames } from './refs.js';
 import { createPlanned, planRepository } from './repositories.js';
 
 /** For each command: why it was not applied, or nothing if it was. */
 type Refusals = (string | undefined)[];
+
+/** What the person at the client is told. Progress may go unseen, and a notice may not. */
+interface PushMessages {
+  progress(text: string): void;
+  notice(line: string): void;
+}
 
 /** Stages the pack, creates the repository if there is none, and has the replicas vote on the commands. */
 export async function applyPush(
@@ -29,12 +35,13 @@ export async function applyPush(
   found: RepositoryRecord | undefined,
   request: PushRequest,
   spool: Spool | undefined,
-  progress: (text: string) => void,
+  messages: PushMessages,
 ): Promise<Refusals> {
+  const { progress, notice } = messages;
   const { commands, atomic, shallow, format } = request;
   const { actor, grant, requestId } = push;
   const { limits } = coordinator.options;
-  const planned = typeof push.repo === 'string' ? undefined : push.repo.planned;
+  const planned = plannedFor(push.repo);
   const record = found ?? planned ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
   if (record.objectFormat !== format) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
@@ -88,7 +95,8 @@ export async function applyPush(
         defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ??
         record.head;
       try {
-        await createPlanned(coordinator, { ...record, head }, { actor, grant, requestId });
+        await createPlanned(coordinator, { ...record, head }, { actor, grant, requestId }, { implicit: !planned });
+        if (!planned) notice(`Created the repository ${record.name}.`);
       } catch (error) {
         // A push that has said what it creates never joins another's repository.
         if (!(error instanceof ComitiaError) || error.code !== 'exists' || planned) throw error;
@@ -98,7 +106,7 @@ export async function applyPush(
           await findRepository(coordinator, record.name),
           request,
           spool,
-          progress,
+          messages,
         );
       }
     }

@@ -29,6 +29,8 @@ export interface Fetch {
   signal: AbortSignal;
   /** Authorizes each further request of a session, given the repository's `id:ID`. */
   readmit?(id: string): Promise<Repo>;
+  /** Waits for a client that works by itself between two requests, as when it indexes a pack. */
+  awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
 /** The body of smart HTTP's `info/refs`. */
@@ -67,6 +69,7 @@ export async function* serveFetchSession(
   yield toBytes(advertiseV2(record.objectFormat, options));
   const reader = new PacketReader(input);
   for (;;) {
+    await fetch.awaitClient?.(reader.hasMore());
     const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
     if (!request) return;
     const id = `id:${record.id}`;

@@ -1,10 +1,11 @@
-import { authorize, isId, type Need } from '../access/authorize.js';
+import { authorize, covers, isId, type Need } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { noSuchRepository } from '../coordinator/leadership.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
+import type { FormerName } from '../refs/former-names.js';
 import type { RepositoryRecord } from '../store/store.js';
 
 const MAX_NAME_BYTES = 255;
@@ -37,12 +38,22 @@ export function checkBranch(ref: RefName, limits: Limits): RefName {
   return ref;
 }
 
+/** A repository that is yet to be created. */
+export interface PlannedRepository extends RepositoryRecord {
+  formerNames?: FormerName[];
+}
+
 /** A name or `id:ID` that has been looked up. A request keeps to it, so that no rename can redirect the request. */
 export interface Target {
   asked: string;
   record: RepositoryRecord | undefined;
   /** What a push creates under a free name, where the client has said so. */
-  planned?: RepositoryRecord;
+  planned?: PlannedRepository;
+}
+
+export interface GitTarget extends Target {
+  /** Tells the person at the client that a rename was followed. */
+  notice?: string;
 }
 
 /** A name or `id:ID`, or what `reachRepository` made of one. Only an ID finds a deleted repository. */
@@ -52,6 +63,10 @@ export function askedAs(repo: Repo): string {
   return typeof repo === 'string' ? repo : repo.asked;
 }
 
+export function plannedFor(repo: Repo): PlannedRepository | undefined {
+  return typeof repo === 'string' ? undefined : repo.planned;
+}
+
 /** Where a front door starts: the request's one read of the repository, and the decision on its access. */
 export async function reachRepository(
   coordinator: Coordinator,
@@ -59,20 +74,47 @@ export async function reachRepository(
   need: Need,
   asked: string,
 ): Promise<Target> {
-  const record = await readRecord(coordinator, asked);
-  const name = record?.name ?? (isId(asked) ? undefined : parseName(asked));
-  authorize(grant, need, { asked, name, id: record?.id });
-  return { asked, record };
+  return admit(grant, need, { asked, record: await readRecord(coordinator, asked) });
 }
 
-/** As `reachRepository`, for Git's own protocols. `notice` is for the person at the client. */
-export function reachForGit(
+/**
+ * As `reachRepository`, for Git's own protocols, which follow a rename.
+ * To a grant that does not cover the renamed repository, its former name is one that does not exist.
+ */
+export async function reachForGit(
   coordinator: Coordinator,
   grant: Grant,
   need: 'read' | 'write',
   asked: string,
-): Promise<Target & { notice?: string }> {
-  return reachRepository(coordinator, grant, need, asked);
+): Promise<GitTarget> {
+  const record = await readRecord(coordinator, asked);
+  if (record || isId(asked)) return admit(grant, need, { asked, record });
+  const name = parseName(asked);
+  const renamed = await renamedFrom(coordinator, name);
+  if (renamed?.deletedAt !== null || !covers(grant, renamed)) return admit(grant, need, { asked, record });
+  const notice = `The repository ${name} has been renamed to ${renamed.name}. Please update your remote's URL.`;
+  return { ...admit(grant, need, { asked, record: renamed }), notice };
+}
+
+function admit(grant: Grant, need: Need, target: Target): Target {
+  const { asked, record } = target;
+  const name = record?.name ?? (isId(asked) ? undefined : parseName(asked));
+  authorize(grant, need, { asked, name, id: record?.id, deletedAt: record?.deletedAt });
+  return target;
+}
+
+/** The repository, live or deleted, that had this free name last and goes by another since. */
+async function renamedFrom({ store }: Coordinator, name: string): Promise<RepositoryRecord | undefined> {
+  const last = await store.formerNames.lastHolder(name);
+  const record = last && (await store.byId(last.repo));
+  return record && !record.purged && record.name !== name ? record : undefined;
+}
+
+/** Throws if a free name is a renamed repository's. Whoever still uses it means that one, and not a new one. */
+export async function refuseFormerName(coordinator: Coordinator, name: string): Promise<void> {
+  if (!(await renamedFrom(coordinator, name))) return;
+  const advice = 'the name has been used before, so a new one must be made with comitia repo create';
+  throw new ComitiaError('not_found', `there is no repository ${name}: ${advice}`, { reason: 'repository' });
 }
 
 async function readRecord({ store, upkeep }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
@@ -98,6 +140,10 @@ export async function findRepository(coordinator: Coordinator, repo: Repo): Prom
 }
 
 /** Returns nothing for a name that is free, which a push or a mirror may then take. */
-export function findOrFree(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
-  return isId(askedAs(repo)) ? findRepository(coordinator, repo) : lookUpRepository(coordinator, repo);
+export async function findOrFree(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
+  const asked = askedAs(repo);
+  if (isId(asked)) return findRepository(coordinator, repo);
+  const record = await lookUpRepository(coordinator, repo);
+  if (!record && !plannedFor(repo)) await refuseFormerName(coordinator, parseName(asked));
+  return record;
 }

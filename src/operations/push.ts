@@ -18,6 +18,8 @@ export interface Push extends Principal {
   repo: Repo;
   /** Whether a push to a free name creates the repository. */
   mayCreate: boolean;
+  /** A line for the person at the client, where the transport has no way of its own to show one. */
+  notice?: string;
   /** Hidden refs are neither listed nor writable. */
   hideRefs?: string[];
   /** Git's `receive.maxInputSize`, which lowers the coordinator's own limit. */
@@ -30,6 +32,8 @@ export interface PushClient {
   send(bytes: Buffer): void;
   /** Whether the client listens while it sends, as over SSH. One that does not is sent nothing until it is done. */
   duplex: boolean;
+  /** Waits for a client that works by itself, in its `pre-push` hook or on its pack. That is not idleness. */
+  awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
 const KEEP_ALIVE_MS = 5000;
@@ -67,14 +71,23 @@ export async function receivePush(
   };
   const isListening = (): boolean => client.duplex || !spool || spool.hasEnded;
   const chat = (packets: string): void => send(isListening() ? packets : '');
+  // They go out with the last word, which is when every client listens.
+  const notices = push.notice ? [push.notice] : [];
+  const conclude = (packets: string): void => send(notices.map((line) => request.notice(line)).join('') + packets);
+  const messages = {
+    progress: (text: string): void => chat(request.progress(text)),
+    notice: (line: string): void => void notices.push(line),
+  };
 
   try {
     const record = await findTarget(coordinator, push);
+    await client.awaitClient?.(reader.hasMore());
     await request.read(reader, limits);
     if (request.commands.length === 0) return;
     const maxBytes = Math.min(limits.packBytes, push.maxPackBytes ?? limits.packBytes);
     const tooLarge = maxBytes === push.maxPackBytes ? overMaxInputSize(maxBytes) : undefined;
     if (request.commands.some((command) => !isZeroOid(command.new))) {
+      await client.awaitClient?.(reader.hasMore());
       spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined, tooLarge);
     }
     // A client that has stalled in the middle of its pack must still time out.
@@ -87,9 +100,7 @@ export async function receivePush(
     let report: string;
     let failure: ComitiaError | undefined;
     try {
-      report = request.report(
-        await applyPush(coordinator, push, record, request, spool, (text) => chat(request.progress(text))),
-      );
+      report = request.report(await applyPush(coordinator, push, record, request, spool, messages));
     } catch (error) {
       // A report says of each ref that it was not applied, so it is only for errors that mean that.
       if (!(error instanceof ComitiaError) || error.code === 'outcome_unknown' || error.code === 'too_large')
@@ -99,17 +110,17 @@ export async function receivePush(
         request.commands.map(() => (badPack ? 'unpacker error' : error.message)),
         badPack ? error.message : undefined,
       );
-      if (error === tooLarge) report = request.notice(`fatal: ${error.message}`) + report;
+      if (error === tooLarge) notices.push(`fatal: ${error.message}`);
       if (!request.wantsReport) throw error;
       if (error.code !== 'invalid') failure = error;
     }
     if (!client.duplex) await spool?.filled.catch(ignore);
-    send(report);
+    conclude(report);
     return failure;
   } catch (caught) {
     const error = ComitiaError.from(caught);
     const prefix = error.code === 'outcome_unknown' ? 'the outcome is unknown, so fetch to see it: ' : '';
-    if (request.hasSideband && error.code !== 'invalid') send(request.fatal(prefix + error.message));
+    if (request.hasSideband && error.code !== 'invalid') conclude(request.fatal(prefix + error.message));
     throw error;
   } finally {
     ended = true;

@@ -6,10 +6,19 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/idempotency.js';
 import type { Outcome, Write } from '../coordinator/write.js';
 import type { ObjectFormat } from '../git/object-id.js';
-import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
+import type { RefName } from '../git/ref-name.js';
+import { type FormerName, newestNames } from '../refs/former-names.js';
+import { PROVISIONAL_HEAD } from '../refs/provisional-head.js';
 import type { Subtransaction } from '../refs/subtransaction.js';
-import { type RepositoryRecord, reservation } from '../store/store.js';
-import { checkBranch, findRepository, parseName, type Repo } from './names.js';
+import { reservation } from '../store/store.js';
+import {
+  checkBranch,
+  findRepository,
+  type PlannedRepository,
+  parseName,
+  type Repo,
+  refuseFormerName,
+} from './names.js';
 import { describeAfterWrite } from './repository-views.js';
 import { submitAtomic } from './submit.js';
 
@@ -18,34 +27,56 @@ export interface NewRepository {
   head?: RefName;
   objectFormat?: ObjectFormat;
   replicationFactor?: number;
+  /** These two come from a backup. Without `head`, HEAD is provisional anyway. */
+  provisionalHead?: boolean;
+  formerNames?: FormerName[];
 }
 
 /** A repository that is yet to be created, with its ID and placement. Nothing is stored. */
-export function planRepository({ cluster, options }: Coordinator, wanted: NewRepository): RepositoryRecord {
-  return reservation({
+export function planRepository({ cluster, options }: Coordinator, wanted: NewRepository): PlannedRepository {
+  const record = reservation({
     id: randomBytes(16).toString('hex'),
     name: parseName(wanted.name),
     objectFormat: wanted.objectFormat ?? 'sha1',
-    head: checkBranch(wanted.head ?? `${BRANCH_PREFIX}main`, options.limits),
+    head: checkBranch(wanted.head ?? PROVISIONAL_HEAD, options.limits),
     replicas: cluster.place(wanted.replicationFactor),
   });
+  const formerNames =
+    wanted.formerNames && newestNames(wanted.formerNames.map(({ name, time }) => ({ name: parseName(name), time })));
+  return { ...record, provisionalHead: wanted.provisionalHead ?? wanted.head === undefined, formerNames };
 }
 
-/** The decision claims the name. Until then the repository's row is invisible. */
+/**
+ * The decision claims the name. Until then the repository's row is invisible.
+ * An `implicit` creation is one that a push or a mirror makes on its way, and may not take a former name.
+ */
 export async function createPlanned(
   coordinator: Coordinator,
-  planned: RepositoryRecord,
+  { formerNames, ...planned }: PlannedRepository,
   caller: Caller,
+  { implicit = false } = {},
 ): Promise<Outcome> {
   const { store, cluster, vetting } = coordinator;
   const { id, name, head, objectFormat, replicas } = planned;
   authorize(caller.grant, 'create', { name, asked: name });
+  for (const former of formerNames ?? []) authorizeName(caller.grant, former.name);
   await coordinator.upkeep.awaitDiscovery();
   if (await store.byName(name)) throw nameTaken(name);
+  if (implicit) await refuseFormerName(coordinator, name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
   vetting.trust(id);
-  const creation = { updates: [], create: objectFormat, name, replicas, head: { new: head } };
+  // A push or a mirror may have put its own choice in the plan.
+  const provisionalHead = planned.provisionalHead && head === PROVISIONAL_HEAD;
+  const creation = {
+    updates: [],
+    create: objectFormat,
+    name,
+    replicas,
+    head: { new: head },
+    provisionalHead,
+    formerNames,
+  };
   return (await submitAtomic(coordinator, planned, creation, { ...caller, type: 'create' })).outcome;
 }
 

@@ -3,6 +3,7 @@ import { matchesGlob } from '../common/glob.js';
 import { isOid, isZeroOid, type ObjectFormat, type ObjectType, zeroOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName, refField, refFromText, refToText } from '../git/ref-name.js';
 import { Draft } from './draft.js';
+import { hasProvisionalHead, isProvisionalAfter } from './provisional-head.js';
 import { checksumTerm, formatChecksum, NO_CHECKSUM, type RefChange, type RefTable } from './ref-table.js';
 import {
   type AppliedUpdate,
@@ -36,12 +37,14 @@ export class Judge {
   /** The values that this round has given to refs. Their objects may still be in another write's quarantine. */
   readonly #accepted = new Map<string, ObjectKind>();
   #checksum: bigint;
+  #provisionalHead: boolean;
 
   constructor(refs: RefTable, facts: Facts) {
     this.#draft = new Draft(refs);
     this.#facts = { ...facts };
     this.#zero = zeroOid(facts.objectFormat);
     this.#checksum = BigInt(`0x${facts.checksum}`);
+    this.#provisionalHead = hasProvisionalHead(facts);
   }
 
   get checksum(): string {
@@ -51,6 +54,7 @@ export class Judge {
   /** The repository as it will be if the round is decided. */
   result(round: string): { facts: Facts; changes: RefChange[]; passed?: string[] } {
     const facts = { ...this.#facts, generation: this.#facts.generation + 1, round, checksum: this.checksum };
+    facts.provisionalAt = this.#provisionalHead ? facts.generation : undefined;
     const changes = this.#draft.changes();
     const lasting = new Set(changes.map(([, oid]) => oid));
     const passed = [...this.#accepted.keys()].filter((oid) => !lasting.has(oid));
@@ -104,6 +108,8 @@ export class Judge {
       if (value === undefined || JSON.stringify(value) === JSON.stringify(this.#facts[key])) continue;
       for (const target of [this.#facts, effect]) Object.assign(target, { [key]: value });
     }
+    this.#provisionalHead = isProvisionalAfter(this.#provisionalHead, subtransaction);
+    if (subtransaction.formerNames) this.#facts.formerNames = subtransaction.formerNames;
     return { effect };
   }
 

@@ -2,6 +2,7 @@ import type { Protection } from '../api/types.js';
 import type { ErrorBody } from '../common/errors.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
+import type { FormerName } from './former-names.js';
 
 export interface RefUpdate {
   ref: RefName;
@@ -31,6 +32,10 @@ export interface Subtransaction extends Partial<Settings> {
   push?: boolean;
   head?: { new: RefName; old?: RefName };
   create?: ObjectFormat;
+  /** With `create`: nobody has chosen `head`. Like the next, it is in no effect and no vote, so a node may ignore it. */
+  provisionalHead?: boolean;
+  /** All that the repository has afterwards. The nodes keep them for a store that is lost. */
+  formerNames?: FormerName[];
 }
 
 export interface AppliedUpdate {
@@ -55,6 +60,10 @@ export interface Facts extends Settings {
   checksum: string;
   objectFormat: ObjectFormat;
   head: RefName;
+  /** HEAD is provisional while this equals `generation`. So a round on a release that ignores it ends that. */
+  provisionalAt?: number;
+  /** As of the last rename or deletion. Another repository may have taken some of them since. */
+  formerNames?: FormerName[];
 }
 
 export function changesSomething(effect: Effect | undefined): effect is Effect {

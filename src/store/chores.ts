@@ -15,7 +15,12 @@ export class Chores {
     const oldAnswers = this.db.selectFrom('answers').select('id').where('time', '<', before.answers).limit(AT_ONCE);
     const dropAnswers = this.db.deleteFrom('answers').where('id', 'in', oldAnswers);
     while ((await ask(dropAnswers.executeTakeFirst())).numDeletedRows > 0);
-    const expired = this.db.selectFrom('credentials').select('id').where('expires_at', '<', before.answers);
+    // A token stays for as long as anything that it minted does, so that a cascading revocation can follow the chain.
+    const expired = this.db
+      .selectFrom('credentials')
+      .select('id')
+      .where('expires_at', '<', before.answers)
+      .except(this.db.selectFrom('credentials').select('created_by as id'));
     const dropExpired = this.db.deleteFrom('credentials').where('id', 'in', expired.limit(AT_ONCE));
     while ((await ask(dropExpired.executeTakeFirst())).numDeletedRows > 0);
     while (await this.#pruneLog(before.log));
@@ -46,8 +51,10 @@ export class Chores {
         .returningAll()
         .executeTakeFirst(),
     );
-    if (row) await ask(this.db.deleteFrom('log').where('repo', '=', id).execute());
-    return row && toRecord(row);
+    if (!row) return undefined;
+    await ask(this.db.deleteFrom('log').where('repo', '=', id).execute());
+    await ask(this.db.deleteFrom('former_names').where('repo', '=', id).execute());
+    return toRecord(row);
   }
 
   /** Takes the repository that has waited longest for its verification, if that began before `before`. */

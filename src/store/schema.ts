@@ -1,5 +1,6 @@
-import type { Migration } from '../database/migrate.js';
+import type { Addition, Migration } from '../database/migrate.js';
 import type { ObjectFormat } from '../git/object-id.js';
+import { recordLoggedRenames } from './logged-renames.js';
 import type { NodeState } from './members.js';
 import type { RepositoryRecord } from './store.js';
 
@@ -28,10 +29,13 @@ export interface Schema {
     forked_at: number;
     verified_at: number;
     fault: string | null;
+    /** HEAD is provisional while this equals `generation`. So a decision by a release that ignores it ends that. */
+    provisional_at: number | null;
     /** These two are the webhooks' mark, which no decision sets. */
     announced?: number;
     announced_name?: string | null;
   };
+  former_names: { name: string; repo: string; time: number };
   log: {
     repo: string;
     generation: number;
@@ -76,7 +80,7 @@ export interface Schema {
   answers: { id: string; fingerprint: string; time: number; outcome: string | null; reply: string | null };
 }
 
-export const MIGRATIONS: Migration[] = [
+export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
   [
     'create table cluster (one integer primary key, id text not null)',
     'create table nodes (name text primary key, host text not null, port integer not null, state text not null)',
@@ -114,6 +118,15 @@ export const MIGRATIONS: Migration[] = [
     'create index delivery_times on deliveries (time)',
     'create table host_keys (type text primary key, private_key text not null)',
   ],
+  {
+    adds: [
+      'create table former_names (name text primary key, repo text not null, time bigint not null)',
+      'create index former_names_by_repo on former_names (repo, time)',
+      recordLoggedRenames,
+      // Last, since running coordinators wait from here until the commit.
+      'alter table repositories add column provisional_at bigint',
+    ],
+  },
 ];
 
 export function toRecord(row: Schema['repositories']): RepositoryRecord {
@@ -122,6 +135,7 @@ export function toRecord(row: Schema['repositories']): RepositoryRecord {
     name: row.name,
     objectFormat: row.object_format,
     head: row.head,
+    provisionalHead: row.provisional_at === row.generation,
     replicas: JSON.parse(row.replicas),
     copies: row.copies,
     protections: JSON.parse(row.protections),
@@ -141,10 +155,11 @@ export function toRecord(row: Schema['repositories']): RepositoryRecord {
 }
 
 export function toRow(record: RepositoryRecord): Schema['repositories'] {
-  const { objectFormat, logFloor, createdAt, deletedAt, forkedAt, verifiedAt, ...same } = record;
+  const { objectFormat, provisionalHead, logFloor, createdAt, deletedAt, forkedAt, verifiedAt, ...same } = record;
   return {
     ...same,
     object_format: objectFormat,
+    provisional_at: provisionalHead ? record.generation : null,
     replicas: JSON.stringify(record.replicas),
     protections: JSON.stringify(record.protections),
     log_floor: logFloor,

@@ -1,10 +1,12 @@
 import { type SelectQueryBuilder, sql } from 'kysely';
+import { ignore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { type Database, Taken, Unconfirmed } from '../database/database.js';
 import { Chores } from './chores.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
+import { FormerNames, formerNameRows } from './former-names.js';
 import { Members } from './members.js';
 import { ask, type Db, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
@@ -25,6 +27,7 @@ type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositor
 export class SqlStore implements Store {
   readonly members: Members;
   readonly chores: Chores;
+  readonly formerNames: FormerNames;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
   readonly tokens: Credentials;
@@ -46,6 +49,7 @@ export class SqlStore implements Store {
     this.webhooks = new Webhooks(this.#db);
     this.deliveries = new Deliveries(database);
     this.chores = new Chores(this.#db);
+    this.formerNames = new FormerNames(this.#db);
     this.tokens = new Credentials(this.#db, 'token');
     this.keys = new Credentials(this.#db, 'key');
     this.hostKeys = new HostKeys(this.#db);
@@ -123,7 +127,7 @@ export class SqlStore implements Store {
     return row && toRecord(row);
   }
 
-  async decide({ previous, next, era, entries, answers }: Decision): Promise<DecisionResult> {
+  async decide({ previous, next, era, entries, answers, formerNames = [] }: Decision): Promise<DecisionResult> {
     const { id, object_format, log_floor, created_at, verified_at, fault, purged, ...changed } = toRow(next);
     const { generation, round, checksum } = next;
     const time = Date.now();
@@ -141,8 +145,11 @@ export class SqlStore implements Store {
       const inserts = [
         { table: 'log', rows },
         { table: 'answers', rows: answers.map(answerRow) },
+        formerNameRows(id, formerNames),
       ];
       const moved = await this.database.gated(move as never, inserts, era);
+      // The decision stands whatever becomes of this, and the next rename trims again.
+      if (moved && formerNames.length > 0) await this.formerNames.trim(id).catch(ignore);
       return { kind: moved ? 'decided' : 'fenced' };
     } catch (error) {
       if (error instanceof Unconfirmed) {
@@ -153,6 +160,12 @@ export class SqlStore implements Store {
       if (/live_names|repositories\.name/.test(error.message)) return { kind: 'name_taken' };
       throw unavailable(error);
     }
+  }
+
+  async confirmHead({ id, epoch, generation }: RepositoryRecord): Promise<boolean> {
+    const confirm = this.#db.updateTable('repositories').set({ provisional_at: null }).where('id', '=', id);
+    const unchanged = confirm.where('epoch', '=', epoch).where('generation', '=', generation);
+    return (await ask(unchanged.executeTakeFirst())).numUpdatedRows > 0;
   }
 
   roundAt(id: string, generation: number): Promise<{ round: string; checksum: string } | undefined> {

@@ -2,10 +2,12 @@ import type { Actor, Protection, WriteType } from '../api/types.js';
 import type { ErrorBody } from '../common/errors.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
+import type { FormerName } from '../refs/former-names.js';
 import { NO_CHECKSUM } from '../refs/ref-table.js';
 import type { Chores } from './chores.js';
 import type { Credentials, HostKeys } from './credentials.js';
 import type { Deliveries } from './deliveries.js';
+import type { FormerNames } from './former-names.js';
 import type { Members } from './members.js';
 import type { Webhooks } from './webhooks.js';
 
@@ -15,6 +17,8 @@ export interface RepositoryRecord {
   name: string;
   objectFormat: ObjectFormat;
   head: RefName;
+  /** Nobody has chosen the default branch, and there has never been a branch. */
+  provisionalHead: boolean;
   /** The names of the nodes that are assigned a replica. */
   replicas: string[];
   /** How many it is meant to have. It has one more while a replica moves. */
@@ -47,6 +51,7 @@ export function reservation(
   const now = Date.now();
   return {
     copies: chosen.replicas.length,
+    provisionalHead: false,
     ...{ ...chosen, protections: [], epoch: 0, writer: null, generation: 0, checksum: NO_CHECKSUM, round: '' },
     ...{ logFloor: 0, createdAt: now, deletedAt: null, purged: false, forkedAt: 0, verifiedAt: now, fault: null },
   };
@@ -94,6 +99,8 @@ export interface Decision {
   era?: number;
   entries: LogEntry[];
   answers: Answer[];
+  /** Added to the repository's own, each name once. A name that another repository had later stays that one's. */
+  formerNames?: FormerName[];
 }
 
 export type DecisionResult = { kind: 'decided' | 'fenced' | 'name_taken' } | { kind: 'duplicate'; id: string };
@@ -116,6 +123,7 @@ export interface Store {
   readonly isShared: boolean;
   readonly members: Members;
   readonly chores: Chores;
+  readonly formerNames: FormerNames;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
   readonly tokens: Credentials;
@@ -136,6 +144,8 @@ export interface Store {
   raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined>;
   /** The commit point. Throws `outcome_unknown` if it may have committed, and `unavailable` only if it has not. */
   decide(decision: Decision): Promise<DecisionResult>;
+  /** Makes a provisional HEAD final, on the same condition as a decision. Returns whether that held. */
+  confirmHead(record: RepositoryRecord): Promise<boolean>;
 
   /** Nothing for a generation that is not, or no longer, in the log. */
   roundAt(id: string, generation: number): Promise<{ round: string; checksum: string } | undefined>;

@@ -107,6 +107,81 @@ describe('creation by pushing', () => {
   });
 });
 
+describe('the default branch of a repository that was created without one', () => {
+  let created = 0;
+  async function create(options) {
+    return (await cluster.ok('POST', '/repos', { name: `unchosen-${++created}`, ...options })).name;
+  }
+  const push = (name, ...specs) => client.try('push', cluster.gitUrl(name), ...specs);
+  const to = (branch) => `main:refs/heads/${branch}`;
+  const defaultBranchOf = async (name) => (await show(name)).body.defaultBranch;
+
+  test('is the first that is pushed, in the same generation, so that a clone has a checkout', async () => {
+    const name = await create();
+    await push(name, to('master'));
+    const clone = await Repo.clone(cluster.dir, cluster.gitUrl(name));
+    for (const repo of [clone, ...(await cluster.settled(name))]) expect(await repo.git('rev-parse', 'HEAD')).toBe(tip);
+    const { entries } = await cluster.ok('GET', `/repos/${name}/log`);
+    expect(entries).toMatchObject([{ type: 'create' }, { type: 'push', defaultBranch: 'master' }]);
+    await push(name, to('main'));
+    expect(await defaultBranchOf(name)).toBe('master');
+  });
+
+  test.each([
+    [[to('zebra'), to('master'), to('main')], 'main'],
+    [[to('zebra'), to('master')], 'master'],
+    [['--atomic', to('zebra'), to('apple')], 'zebra'],
+    [[`main^{tree}:${MAIN}`, to('zebra'), 'main^{tree}:refs/heads/master', to('apple')], 'zebra'],
+  ])('is chosen among %j as creation by pushing does', async (specs, expected) => {
+    const name = await create();
+    await push(name, ...specs);
+    const { entries } = await cluster.ok('GET', `/repos/${name}/log`);
+    expect([await defaultBranchOf(name), entries.findLast((entry) => entry.defaultBranch).defaultBranch]).toEqual([
+      expected,
+      expected,
+    ]);
+  });
+
+  test.each([
+    ['a push', (name) => client.git('push', cluster.gitUrl(name), to('dev'))],
+    [
+      'a ref write',
+      (name) => cluster.ok('POST', `/repos/${name}/refs`, { updates: [{ ref: 'refs/heads/dev', new: tip }] }),
+    ],
+    ['a Git command', (name) => cluster.ok('POST', `/repos/${name}/git`, { args: ['branch', 'dev', tip] })],
+  ])('waits through a push of tags for %s', async (_, write) => {
+    const name = `tagged-${++created}`;
+    await push(name, 'main:refs/tags/v1');
+    await write(name);
+    expect(await defaultBranchOf(name)).toBe('dev');
+  });
+
+  test('is the branch of a first commit, and that of the upstream after a mirror', async () => {
+    const [committed, mirrored, upstream] = [await create(), await create(), await create({ defaultBranch: 'trunk' })];
+    const commit = {
+      branch: 'dev',
+      message: 'one',
+      author: { name: 'A', email: 'a@example.com' },
+      files: [{ path: 'a', content: 'a' }],
+    };
+    await cluster.ok('POST', `/repos/${committed}/commits`, commit);
+    expect(await defaultBranchOf(committed)).toBe('dev');
+    await push(upstream, to('main'), to('trunk'));
+    expect((await cluster.cli('repo', 'mirror', mirrored, cluster.gitUrl(upstream))).code).toBe(0);
+    expect(await defaultBranchOf(mirrored)).toBe('trunk');
+  });
+
+  test('is kept once someone has chosen it, even as main', async () => {
+    const names = [await create({ defaultBranch: 'main' }), await create(), await create(), await create()];
+    await cluster.ok('PATCH', `/repos/${names[1]}`, { defaultBranch: 'main' });
+    await cluster.ok('PATCH', `/repos/${names[2]}`, { defaultBranch: 'trunk' });
+    await push(names[3], 'main');
+    await cluster.ok('POST', `/repos/${names[3]}/refs`, { updates: [{ ref: MAIN, new: ZERO }] });
+    for (const name of names) await push(name, to('master'));
+    expect(await Promise.all(names.map(defaultBranchOf))).toEqual(['main', 'main', 'trunk', 'main']);
+  });
+});
+
 describe('a name', () => {
   test.each(['team/sub/A_b-1.x@y+z', 'healthz', 'api', 'x/info/refs', 'y/git-receive-pack', 'n'.repeat(255)])(
     'may be %s, with or without .git',

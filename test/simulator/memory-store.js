@@ -1,3 +1,5 @@
+import { MAX_FORMER_NAMES, newestNames } from '../../dist/refs/former-names.js';
+
 const isCreated = (record) => record.generation > 0 && !record.purged;
 const isLive = (record) => record.generation > 0 && record.deletedAt === null;
 const compare = (a, b) => Number(a > b) - Number(a < b);
@@ -7,7 +9,14 @@ const compare = (a, b) => Number(a > b) - Number(a < b);
  * No row is changed in place, so a backup is a copy of the maps.
  */
 export class MemoryStore {
-  #tables = { repositories: new Map(), logs: new Map(), answers: new Map(), nodes: new Map(), seen: new Map() };
+  #tables = {
+    repositories: new Map(),
+    logs: new Map(),
+    answers: new Map(),
+    nodes: new Map(),
+    seen: new Map(),
+    formerNames: new Map(),
+  };
 
   members = {
     nodes: () => [...this.#tables.nodes.values()].sort((a, b) => compare(a.name, b.name)),
@@ -20,6 +29,14 @@ export class MemoryStore {
     },
     heartbeat: (address) => [...this.#tables.seen.set(address, true).keys()].sort(),
     leave: (address) => void this.#tables.seen.delete(address),
+  };
+
+  formerNames = {
+    lastHolder: (name) => this.#tables.formerNames.get(name),
+    of: (ids) => {
+      const unused = (id) => newestNames(this.#namesOf(id).filter(({ name }) => !this.byName(name)));
+      return new Map(ids.map((id) => [id, unused(id)]).filter(([, names]) => names.length > 0));
+    },
   };
 
   chores = {
@@ -95,7 +112,7 @@ export class MemoryStore {
     return this.byId(id)?.epoch === from ? this.#update(id, { epoch, writer }) : undefined;
   }
 
-  decide({ previous, next, entries, answers }) {
+  decide({ previous, next, entries, answers, formerNames = [] }) {
     const { id, objectFormat, logFloor, createdAt, verifiedAt, fault, purged, ...changed } = next;
     const record = this.byId(id);
     if (record?.epoch !== previous.epoch || record.generation !== previous.generation) return { kind: 'fenced' };
@@ -109,7 +126,22 @@ export class MemoryStore {
     const rows = entries.map((entry, index) => ({ round, checksum, entry: { generation, index, time, ...entry } }));
     this.#tables.logs.set(id, [...this.#log(id), ...rows]);
     for (const answer of answers) this.#tables.answers.set(answer.id, { time, answer });
+    const holders = this.#tables.formerNames;
+    for (const former of formerNames) {
+      if (former.time > (holders.get(former.name)?.time ?? -1))
+        holders.set(former.name, { repo: id, time: former.time });
+    }
+    const surplus = this.#namesOf(id)
+      .sort((a, b) => b.time - a.time)
+      .slice(MAX_FORMER_NAMES);
+    for (const { name } of surplus) holders.delete(name);
     return { kind: 'decided' };
+  }
+
+  confirmHead({ id, epoch, generation }) {
+    const holds = this.byId(id)?.epoch === epoch && this.byId(id).generation === generation;
+    if (holds) this.#update(id, { provisionalHead: false });
+    return holds;
   }
 
   roundAt(id, generation) {
@@ -135,6 +167,10 @@ export class MemoryStore {
 
   #records() {
     return [...this.#tables.repositories.values()];
+  }
+
+  #namesOf(id) {
+    return [...this.#tables.formerNames].flatMap(([name, { repo, time }]) => (repo === id ? { name, time } : []));
   }
 
   #log(id) {

@@ -55,7 +55,11 @@ test('the store in memory', async () => {
     const next = { ...previous, generation: previous.generation + 1, round: random.hex(4) };
     const entries = Array.from({ length: 1 + random.below(2) }, () => ({ type: 'refs', actor: {}, updates: [] }));
     const answers = Array.from({ length: random.pick([0, 0, 1]) }, answer);
-    return [{ previous, next: { ...next, name: name() }, entries, answers }];
+    // No two times are equal, and they do not come in order.
+    const formerNames = random.pick([undefined, [{ name: key(), time: random.below(1000) * 10_000 + now }]]);
+    return [
+      { previous, next: { ...next, name: name(), provisionalHead: random.chance(0.5) }, entries, answers, formerNames },
+    ];
   };
   const outcomes = await compare(
     real,
@@ -64,6 +68,9 @@ test('the store in memory', async () => {
       reserve: () => [planned()],
       raiseEpoch: () => [id(), record().epoch, now++, name()],
       decide: decision,
+      confirmHead: () => [{ ...record(), ...random.pick([{}, { epoch: 0 }, { generation: 1 }]) }],
+      'formerNames.lastHolder': () => [key()],
+      'formerNames.of': () => [IDS],
       byId: () => [id()],
       byIds: () => [[id()]],
       byName: () => [name()],

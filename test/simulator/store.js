@@ -3,7 +3,7 @@ import { FreshReads } from '../../dist/common/fresh-reads.js';
 import { MemoryStore } from './memory-store.js';
 import { Process } from './scheduler.js';
 
-const QUERIES = 'ping byIds scan reserve raiseEpoch roundAt log answer remember'.split(' ');
+const QUERIES = 'ping byIds scan reserve raiseEpoch confirmHead roundAt log answer remember'.split(' ');
 const UNNOTED = new Set(['nodes', 'heartbeat', 'ping', 'claimVerification']);
 
 /** The database server. It can be away, restart, and come back with an older state. */
@@ -54,7 +54,11 @@ export class StoreClient {
     const { tables } = world.store;
     const remote = (target, methods = Object.keys(target)) =>
       Object.fromEntries(methods.map((method) => [method, (...args) => this.#query(target, method, args)]));
-    Object.assign(this, remote(tables, QUERIES), { members: remote(tables.members), chores: remote(tables.chores) });
+    Object.assign(this, remote(tables, QUERIES), {
+      members: remote(tables.members),
+      chores: remote(tables.chores),
+      formerNames: remote(tables.formerNames),
+    });
     for (const method of ['byId', 'byName']) {
       const reads = new FreshReads((key) => this.#query(tables, method, [key]));
       this[method] = (key) => reads.get(key);

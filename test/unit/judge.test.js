@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Judge } from '../../dist/refs/judge.js';
+import { factsBeforeCreation, Judge } from '../../dist/refs/judge.js';
 import { applyChanges, RefTable } from '../../dist/refs/ref-table.js';
 import { ZERO } from '../helpers/git.js';
 
@@ -111,4 +111,25 @@ test('a listing is what filtering and sorting every ref gives', () => {
     fc.property(fc.uniqueArray(name, { maxLength: 40, size: 'max' }), fc.array(name), name, fc.nat(50), check),
     { numRuns: 2000 },
   );
+});
+
+test('former names and a provisional HEAD are kept in the facts, and are no part of a vote', () => {
+  const creation = { updates: [], create: 'sha1', name: 'r', head: { new: HEAD } };
+  const formerNames = [{ name: 'old', time: 1 }];
+  const [plain, full] = [creation, { ...creation, provisionalHead: true, formerNames }].map((subtransaction) => {
+    const judge = new Judge(new RefTable(), factsBeforeCreation('sha1'));
+    return { vote: JSON.stringify([judge.judge(subtransaction, () => {}), judge.checksum]), ...judge.result('1') };
+  });
+  expect(full.vote).toBe(plain.vote);
+  expect(full.facts).toEqual({ ...plain.facts, provisionalAt: 1, formerNames });
+
+  const after = (facts, ref) => {
+    const judge = new Judge(new RefTable(), facts);
+    judge.judge({ updates: [{ ref, new: A }] }, (oid) => KINDS[oid]);
+    return judge.result('2').facts;
+  };
+  expect(after(full.facts, 'refs/tags/a')).toMatchObject({ provisionalAt: 2, formerNames });
+  expect(after(full.facts, 'refs/heads/a').provisionalAt).toBeUndefined();
+  // As after a round on a node that does not know the field.
+  expect(after({ ...full.facts, generation: 2 }, 'refs/tags/a').provisionalAt).toBeUndefined();
 });

@@ -8,6 +8,7 @@ import { Postgres as PostgresDatabase } from '../../dist/database/postgres.js';
 import { Sqlite } from '../../dist/database/sqlite.js';
 import { Journal } from '../../dist/node/journal.js';
 import { openStore } from '../../dist/store/open.js';
+import { MIGRATIONS, toRow } from '../../dist/store/schema.js';
 import { reservation } from '../../dist/store/store.js';
 import { Postgres } from '../helpers/postgres.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -32,10 +33,10 @@ async function open(location) {
 
 const planned = (id, name) => reservation({ id, name, objectFormat: 'sha1', head: 'refs/heads/\xff', replicas: ['a'] });
 const entry = (name) => ({ type: 'create', actor: {}, updates: [], name });
-const decide = (store, previous, { answers = [], entries = [entry(previous.name)], ...changes } = {}) => {
+const decide = (store, previous, { answers = [], formerNames, entries = [entry(previous.name)], ...changes } = {}) => {
   const generation = previous.generation + 1;
   const next = { ...previous, generation, round: `round-${generation}`, ...changes };
-  return store.decide({ previous, next, entries, answers });
+  return store.decide({ previous, next, entries, answers, formerNames });
 };
 async function create(store, id, name) {
   const record = planned(id, name);
@@ -139,6 +140,78 @@ describe.each([
     expect(await members.nodes()).toEqual([{ name: 'n', address: { host: 'h', port: 2 }, state: 'removed' }]);
     await members.recall({ name: 'n', address: { host: 'h', port: 3 } });
     expect(await members.nodes()).toEqual([{ name: 'n', address: { host: 'h', port: 3 }, state: 'draining' }]);
+  });
+
+  test('a former name is written only with its decision, and belongs to whoever had it last', async () => {
+    const store = await open(newLocation());
+    const [first, second] = [await create(store, '1', 'r'), await create(store, '2', 's')];
+    const at = (time) => ({ formerNames: [{ name: 'old', time }] });
+    expect(await decide(store, { ...first, epoch: 9 }, at(9))).toEqual({ kind: 'fenced' });
+    expect(await decide(store, first, { name: 's', ...at(9) })).toEqual({ kind: 'name_taken' });
+    expect(await store.formerNames.lastHolder('old')).toBeUndefined();
+    await decide(store, first, at(5));
+    await decide(store, second, at(4));
+    expect(await store.formerNames.lastHolder('old')).toEqual({ repo: '1', time: 5 });
+    await decide(store, await store.byId('2'), at(6));
+    expect(await store.formerNames.of(['1', '2'])).toEqual(new Map([['2', at(6).formerNames]]));
+    await create(store, '3', 'old');
+    expect(await store.formerNames.of(['1', '2'])).toEqual(new Map());
+    await store.chores.purge(await store.byId('2'));
+    expect(await store.formerNames.lastHolder('old')).toBeUndefined();
+  });
+
+  test('a repository keeps its newest 100 former names', async () => {
+    const store = await open(newLocation());
+    const names = Array.from({ length: 101 }, (_, time) => ({ name: `n${time}`, time }));
+    await decide(store, await create(store, '1', 'r'), { formerNames: names.slice(0, 100) });
+    expect(await store.formerNames.lastHolder('n0')).toBeDefined();
+    await decide(store, await store.byId('1'), { formerNames: names.slice(100) });
+    expect(await store.formerNames.lastHolder('n0')).toBeUndefined();
+    expect((await store.formerNames.of(['1'])).get('1')).toEqual(names.slice(1));
+  });
+
+  test('a store of the first format gains the renames in its log, and keeps its version', async () => {
+    const location = await newLocation();
+    const database = connect(location);
+    onTestFinished(() => database.db.destroy());
+    const { db } = database;
+    await migrate(database, MIGRATIONS.slice(0, 1));
+    let time = 0;
+    for (const [id, names, isDeleted] of [
+      ['1', ['a', 'b', 'c', 'd']],
+      ['2', ['b', 'e']],
+      ['3', ['c'], true],
+    ]) {
+      for (const [index, name] of names.entries()) {
+        const logged = JSON.stringify({ ...entry(name), type: index === 0 ? 'create' : 'rename' });
+        const row = { repo: id, generation: index + 1, position: 0, round: '', checksum: '', time: ++time };
+        await db
+          .insertInto('log')
+          .values({ ...row, entry: logged })
+          .execute();
+      }
+      const record = { ...planned(id, names.at(-1)), generation: names.length, deletedAt: isDeleted ? ++time : null };
+      await db
+        .insertInto('repositories')
+        .values({ ...toRow(record), provisional_at: undefined })
+        .execute();
+    }
+    const store = await open(location);
+    const holders = await Promise.all([...'abcde'].map((name) => store.formerNames.lastHolder(name)));
+    expect(holders.map((holder) => holder?.repo)).toEqual(['1', '2', undefined, undefined, undefined]);
+    expect(await store.byName('d')).toMatchObject({ id: '1', provisionalHead: false });
+    // The first release starts only if this is so.
+    const versions = await db.selectFrom('migrations').select('version').execute();
+    expect(Math.max(...versions.map(({ version }) => version))).toBe(1);
+  });
+
+  test('an addition runs once, and stops no release that lacks it', async () => {
+    const database = connect(await newLocation());
+    onTestFinished(() => database.db.destroy());
+    const all = [['create table t (v integer)'], { adds: ['insert into t values (1)'] }, ['update t set v = v + 1']];
+    for (const known of [2, 1, 2, 3, 3]) await migrate(database, all.slice(0, known));
+    expect(await database.db.selectFrom('t').selectAll().execute()).toEqual([{ v: 2 }]);
+    await expect(migrate(database, all.slice(0, 2))).rejects.toThrow('its format is version 3');
   });
 
   test('migrations run once each, in order, and not at all if one fails', async () => {
