@@ -50,7 +50,8 @@ export const settings = z.object({
   tokens: z.array(credential),
   keys: z.array(credential),
   webhooks: z.array(z.object({ id, url: z.string(), repos: globs, secret: z.string(), createdAt: time })),
-  hostKey: z.string().describe('The private SSH host key.'),
+  hostKey: z.string().describe('The private Ed25519 host key for SSH.'),
+  hostKeys: z.array(z.string()).max(10).optional().describe('The private SSH host keys of every type.'),
 });
 
 /** Each page has some of the records. */

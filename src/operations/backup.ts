@@ -1,8 +1,7 @@
 /** The cluster's side of backups. The folder is the client's. */
 
-import ssh2 from 'ssh2';
 import { excessOver } from '../access/containment.js';
-import { hostKeyOf } from '../access/host-key.js';
+import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
 import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
@@ -27,8 +26,10 @@ export async function readBackupPage({ store }: Coordinator, { cursor, limit: as
   const { clusterId } = store;
   const cursorAt = (section: number, id = ''): string | undefined =>
     section < SECTIONS.length ? toCursor(`${section} ${id}`) : undefined;
-  if (cursor === undefined)
-    return { clusterId, webhooks: await store.webhooks.all(), hostKey: await hostKeyOf(store), next: cursorAt(0) };
+  if (cursor === undefined) {
+    const hostKeys = await hostKeysOf(store);
+    return { clusterId, webhooks: await store.webhooks.all(), hostKey: hostKeys[0], hostKeys, next: cursorAt(0) };
+  }
 
   const [position, after = ''] = fromCursor(cursor, /^[0-2] [0-9a-f]*$/).split(' ');
   const index = Number(position);
@@ -77,10 +78,10 @@ export function recreateRepository(
   return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
 }
 
-/** Adds the records that the store lacks, and replaces the host key. Doing it twice changes nothing. */
+/** Adds the records that the store lacks, and replaces the host keys. Doing it twice changes nothing. */
 export async function restoreSettings(
   coordinator: Coordinator,
-  { tokens = [], keys = [], webhooks = [], hostKey }: Partial<Settings>,
+  { tokens = [], keys = [], webhooks = [], hostKey, hostKeys = [] }: Partial<Settings>,
   caller: Caller,
 ): Promise<void> {
   const { store } = coordinator;
@@ -89,12 +90,7 @@ export async function restoreSettings(
     if (excess)
       throw new ComitiaError('forbidden', `this token cannot restore ${name}, which has more than it: ${excess}`);
   }
-  if (hostKey !== undefined) {
-    const key = ssh2.utils.parseKey(hostKey);
-    if (key instanceof Error || key.type !== 'ssh-ed25519' || !key.isPrivateKey())
-      throw new ComitiaError('invalid', 'the host key is not a private Ed25519 key');
-    await store.hostKeys.replace(key.type, hostKey);
-  }
+  for (const key of new Set([hostKey ?? [], hostKeys].flat())) await restoreHostKey(store, key);
   for (const token of tokens) await store.tokens.add(token);
   for (const key of keys) await store.keys.add(key);
   for (const webhook of webhooks) await storeWebhook(coordinator, webhook);

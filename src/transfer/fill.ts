@@ -2,13 +2,15 @@
 
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { CREATION_HEADER, type Creation } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
 import type { Client } from '../client/client.js';
+import type { RefUpdate } from '../client/requests.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import { type RefName, refField, shortBranchName } from '../git/ref-name.js';
-import { isGitRefusal, streamGit } from '../git/run.js';
 import { packedRefsText } from '../node/layout.js';
 import { checksumOf } from '../refs/ref-table.js';
+import { push } from './push.js';
 import type { Snapshot } from './workspace.js';
 
 /** A cluster, and what Git needs to reach it. */
@@ -19,46 +21,58 @@ export interface Remote {
   caFile: string | undefined;
 }
 
-export interface Destination {
-  name: string;
-  create(): Promise<RepositoryView>;
+export interface Replacing {
   /** Whether a repository that has other refs is made equal to the snapshot. Otherwise it is left alone. */
-  overwrite: boolean | undefined;
+  overwrite?: boolean;
+  /** Whether that also holds for a snapshot that has no refs. */
+  allowEmpty?: boolean;
+}
+
+export interface Destination extends Replacing {
+  name: string;
+  /** What is created if the name is free. */
+  creation: Creation;
+  /** Creates the same without a push. */
+  createEmpty(): Promise<RepositoryView>;
 }
 
 /** A push cannot name a ref such as `refs/stash`. Its objects travel under this prefix, and it is then renamed. */
 const CARRIER = 'refs/comitia-carried/';
 
+/** Common proxies refuse a longer one. */
+const LONGEST_HEADER = 8000;
+
 /** Takes up wherever an earlier attempt ended. Returns the repository, and whether there was anything to do. */
 export async function fill(
   remote: Remote,
-  { name, create, overwrite }: Destination,
+  destination: Destination,
   snapshot: Snapshot,
   signal: AbortSignal,
 ): Promise<{ id: string; changed: boolean }> {
   const { client } = remote;
-  const { refs, head } = snapshot;
-  const found = await client.repository(name).catch((error: unknown) => {
+  const { gitDir, refs, head } = snapshot;
+  const isShort = (ref: RefName): boolean => ref.split('/').length < 3;
+  const carried = (ref: RefName): RefName => (isShort(ref) ? CARRIER + ref : ref);
+  const pushed = Array.from(refs, ([ref, oid]): [RefName, string] => [carried(ref), oid]);
+  await writeFile(join(gitDir, 'packed-refs'), packedRefsText(pushed), 'latin1');
+
+  const found = await client.repository(destination.name).catch((error: unknown) => {
     if (!hasReason(error, 'repository')) throw error;
   });
-  const { id, checksum, defaultBranch } = found ?? (await create());
+  const { id, checksum, defaultBranch } = found ?? (await create(remote, destination, snapshot, signal));
   const repo = `id:${id}`;
   const wanted = checksumOf(refs, head);
   if (checksum === wanted) return { id, changed: !found };
 
-  const isShort = (ref: RefName): boolean => ref.split('/').length < 3;
-  const carried = (ref: RefName): RefName => (isShort(ref) ? CARRIER + ref : ref);
-  const pushed = Array.from(refs, ([ref, oid]): [RefName, string] => [carried(ref), oid]);
   if (checksum !== checksumOf(pushed, head)) {
     const isTaken = found !== undefined && (await hasRefs(client, repo));
-    if (isTaken && !overwrite)
-      throw new ComitiaError('exists', 'the cluster has it already, with other refs or another HEAD (see --overwrite)');
+    if (isTaken) checkReplacing(destination, snapshot);
     // First, since a push may not delete the default branch.
     const movesHead = defaultBranch !== shortBranchName(head);
     if (movesHead) await client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
-    await writeFile(join(snapshot.gitDir, 'packed-refs'), packedRefsText(pushed), 'latin1');
     try {
-      if (isTaken || refs.size > 0) await push(remote, name, snapshot.gitDir, isTaken, signal);
+      if (refs.size > 0) await push(remote, repo, { gitDir, force: isTaken, signal });
+      else if (isTaken) await deleteRefs(client, repo);
     } catch (error) {
       // A repository that is in use must not be left with a HEAD that names no branch.
       if (isTaken && movesHead && !signal.aborted) await client.updateRepository(repo, { defaultBranch });
@@ -82,27 +96,29 @@ async function hasRefs(client: Client, repo: string): Promise<boolean> {
   return false;
 }
 
-async function push(remote: Remote, name: string, gitDir: string, force: boolean, signal: AbortSignal): Promise<void> {
-  const [url, ...others] = remote.urls;
-  // Other users cannot read an environment as they can a command line.
-  const env = {
-    GIT_CONFIG_COUNT: '1',
-    GIT_CONFIG_KEY_0: 'http.extraHeader',
-    GIT_CONFIG_VALUE_0: `Authorization: Bearer ${remote.token}`,
-    GIT_SSL_CAINFO: remote.caFile,
-  };
-  const target = `${url?.replace(/\/+$/, '')}/${name}.git`;
-  const args = ['push', '--atomic', '--porcelain', ...(force ? ['--mirror', target] : [target, 'refs/*:refs/*'])];
-  let report = '';
-  try {
-    for await (const chunk of streamGit({ args, gitDir, env, config: ['http.followRedirects=false'], signal }))
-      report += chunk.toString();
-  } catch (error) {
-    if (!isGitRefusal(error)) throw error;
-    const { stderr } = error.exit;
-    if (others.length > 0 && stderr.includes('unable to access'))
-      return push({ ...remote, urls: others }, name, gitDir, force, signal);
-    const why = /remote unpack failed: (.*)/.exec(stderr) ?? /^!\t.*\t\[remote rejected\] \((.*)\)$/m.exec(report);
-    throw why?.[1] ? new ComitiaError('invalid', why[1]) : error;
-  }
+function checkReplacing({ overwrite, allowEmpty }: Replacing, { refs }: Snapshot): void {
+  if (!overwrite)
+    throw new ComitiaError('exists', 'the cluster has it already, with other refs or another HEAD (see --overwrite)');
+  if (refs.size === 0 && !allowEmpty)
+    throw new ComitiaError('conflict', "it has no refs, so it would delete all the cluster's (see --allow-empty)");
+}
+
+/** Where it can, it lets the push create the repository, so that the name stays free if the push fails. */
+async function create(
+  remote: Remote,
+  { name, creation, createEmpty }: Destination,
+  { gitDir, refs }: Snapshot,
+  signal: AbortSignal,
+): Promise<RepositoryView> {
+  const header = `${CREATION_HEADER}: ${Buffer.from(JSON.stringify(creation)).toString('base64')}`;
+  if (refs.size === 0 || header.length > LONGEST_HEADER) return createEmpty();
+  await push(remote, name, { gitDir, header, signal });
+  return remote.client.repository(name);
+}
+
+async function deleteRefs(client: Client, repo: string): Promise<void> {
+  const deletions: RefUpdate[] = [];
+  for await (const { oid, ...ref } of client.refs(repo))
+    deletions.push({ ...ref, old: oid, new: '0'.repeat(oid.length) });
+  await client.writeRefs(repo, deletions);
 }

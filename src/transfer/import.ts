@@ -8,7 +8,7 @@ import { ifAbsent } from '../node/files.js';
 import { parseRefLines } from '../node/layout.js';
 import { type Batch, type Failure, forEach } from './batch.js';
 import { discover, type Found } from './discover.js';
-import { fill, type Remote } from './fill.js';
+import { fill, type Remote, type Replacing } from './fill.js';
 import { type Snapshot, withWorkspace } from './workspace.js';
 
 /** Beside the default branch, whose attributes are searched for LFS. */
@@ -27,7 +27,7 @@ export interface ImportReport {
 export async function importTree(
   remote: Remote,
   dir: string,
-  { prefix = '', overwrite }: { prefix?: string; overwrite?: boolean },
+  { prefix = '', overwrite, allowEmpty }: Replacing & { prefix?: string },
   batch: Batch,
 ): Promise<ImportReport> {
   const { found, failed } = await discover(resolve(dir));
@@ -46,8 +46,9 @@ export async function importTree(
       const snapshot = { ...source, gitDir };
       if (await usesLfs(path, snapshot, signal)) report.lfs.push(name);
       const defaultBranch = shortBranchName(source.head);
-      const create = () => remote.client.createRepository({ name, objectFormat, defaultBranch });
-      const { changed } = await fill(remote, { name, create, overwrite }, snapshot, signal);
+      const creation = { objectFormat, head: source.head };
+      const createEmpty = () => remote.client.createRepository({ name, objectFormat, defaultBranch });
+      const { changed } = await fill(remote, { name, creation, createEmpty, overwrite, allowEmpty }, snapshot, signal);
       const result = changed ? 'imported' : 'unchanged';
       report[result].push(name);
       return result;

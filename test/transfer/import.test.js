@@ -11,7 +11,7 @@ let cluster;
 let work;
 let tip;
 beforeAll(async () => {
-  cluster = await Cluster.start();
+  cluster = await Cluster.start({ args: ['--max-pack-size', '1MiB', '--max-refs', '50'] });
   work = await Repo.init(cluster.dir);
   await work.commit('one');
   tip = await work.commit('two');
@@ -29,6 +29,9 @@ async function importing(root, ...flags) {
   const { code, stdout } = await cluster.cli('repo', 'import', root, '--json', ...flags);
   return { code, ...JSON.parse(stdout) };
 }
+
+const namesUnder = async (prefix, query = '') =>
+  (await cluster.ok('GET', `/repos?prefix=${prefix}${query}`)).repos.map(({ name }) => name);
 
 test('names, HEAD and every ref come along, and the report says what does not', async () => {
   const root = newTree();
@@ -74,6 +77,11 @@ test('each failure is listed with its cause, and stops no other repository', asy
   const input = `tree ${await work.git('rev-parse', 'main^{tree}')}\nauthor nobody\ncommitter nobody\n\nbad\n`;
   const commit = await malformed.git('hash-object', '-t', 'commit', '-w', '--literally', '--stdin', { input });
   await malformed.git('update-ref', 'refs/heads/bad', commit);
+  const large = await Repo.init(cluster.dir);
+  await large.commit(randomBytes(3 * 2 ** 20));
+  await bare(root, 'large.git', large);
+  const tags = Array.from({ length: 50 }, (_, index) => `create refs/tags/${index} ${tip}\n`).join('');
+  await (await bare(root, 'many.git')).git('update-ref', '--stdin', { input: tags });
 
   const report = await importing(root, '--prefix', 'mixed/');
   expect(report).toMatchObject({ code: 1, imported: ['mixed/good', 'mixed/twin'] });
@@ -83,9 +91,13 @@ test('each failure is listed with its cause, and stops no other repository', asy
     'mixed/headless': expect.stringContaining('not a git repository'),
     'mixed/hollow': expect.stringContaining(tip),
     'mixed/malformed': expect.stringContaining('missingEmail'),
+    'mixed/large': 'the pack is over the limit of 1048576 bytes (--max-pack-size)',
+    'mixed/many': expect.stringContaining('--max-refs'),
     'mixed/shallow': expect.stringContaining('it is shallow'),
     'mixed/twin': expect.stringContaining('would get the same name'),
   });
+  expect(await namesUnder('mixed/')).toEqual(report.imported);
+  expect(await namesUnder('mixed/', '&deleted=true')).toEqual([]);
   expect(await importing(newTree())).toMatchObject({ code: 1, error: { code: 'not_found' } });
 });
 
@@ -105,6 +117,7 @@ test('an interrupted import leaves no workspace, and resumes', async () => {
   });
   expect(ended).toEqual([1, null]);
   expect(readdirSync(temporary)).toEqual([]);
+  expect(await namesUnder('resumed/')).toEqual(['resumed/a']);
   const report = await importing(root);
   expect(report).toMatchObject({ code: 0, imported: ['resumed/b', 'resumed/c'], unchanged: ['resumed/a'] });
 });
@@ -129,4 +142,48 @@ test('a repository with other refs is replaced only with --overwrite, and stays 
   await cluster.ok('PUT', `${path}/protections`, { rules: [] });
   expect(await importing(root, '--overwrite')).toMatchObject({ code: 0, imported: [name] });
   expect(await cluster.refs(name)).toEqual(await source.refs());
+});
+
+test('a source without refs empties a repository only when that is asked for', async () => {
+  const { name } = await cluster.seed();
+  const before = await cluster.refs(name);
+  const root = newTree();
+  await work.git('init', '-q', '--bare', '-b', 'unborn', join(root, `${name}.git`));
+  expect(await importing(root, '--overwrite')).toMatchObject({
+    code: 1,
+    failed: [{ name, why: expect.stringContaining('--allow-empty') }],
+  });
+  expect(await cluster.refs(name)).toEqual(before);
+  // Git could not push this: the branch that goes is also the source's default one.
+  await new Repo(join(root, `${name}.git`)).git('symbolic-ref', 'HEAD', 'refs/heads/main');
+  expect(await importing(root, '--overwrite', '--allow-empty')).toMatchObject({ code: 0, imported: [name] });
+  expect(await cluster.refs(name)).toEqual({});
+});
+
+test('a token needs the right to create the very name, and only a cluster admin may choose an ID', async () => {
+  const root = newTree();
+  for (const name of ['mine', 'other']) await bare(root, `scoped/${name}.git`);
+  const { token } = await cluster.ok('POST', '/tokens', {
+    name: 'mover',
+    role: 'admin',
+    repos: ['scoped/mine', 'scoped/free'],
+    create: true,
+    expiresIn: null,
+  });
+  expect(await importing(root, { env: { COMITIA_TOKEN: token } })).toMatchObject({
+    imported: ['scoped/mine'],
+    failed: [{ name: 'scoped/other', why: expect.stringContaining('is outside the repositories') }],
+  });
+  const statusOf = async (name, creation) => {
+    const headers = { authorization: `Bearer ${token}`, 'comitia-create': btoa(JSON.stringify(creation)) };
+    const response = await fetch(`${cluster.url}/${name}.git/info/refs?service=git-receive-pack`, { headers });
+    await response.arrayBuffer();
+    return response.status;
+  };
+  const plain = { objectFormat: 'sha1', head: 'refs/heads/main' };
+  expect(await statusOf('scoped/free', plain)).toBe(200);
+  expect(await statusOf('scoped/free', { ...plain, id: 'a'.repeat(32) })).toBe(403);
+  expect(await statusOf('scoped/free', { ...plain, head: 'refs/tags/main' })).toBe(400);
+  expect(await statusOf('scoped/free', 'nonsense')).toBe(400);
+  expect(await statusOf('scoped/mine', plain)).toBe(409);
 });

@@ -15,7 +15,7 @@ beforeAll(async () => {
   // Where PostgreSQL is installed, this also moves a cluster from one kind of store to the other.
   postgres = await Postgres.start();
   old = await Cluster.start({ nodes: 1 });
-  fresh = await Cluster.start({ store: await postgres?.database() });
+  fresh = await Cluster.start({ store: await postgres?.database(), args: ['--max-pack-size', '400KiB'] });
 });
 afterAll(async () => {
   await Promise.all([old?.stop(), fresh?.stop()]);
@@ -35,6 +35,7 @@ async function everythingIn(cluster) {
       objectFormat,
       checksum,
     ]),
+    (await cluster.ok('GET', '/backup')).hostKeys.map((key) => ssh2.utils.parseKey(key).getPublicPEM()),
     ...(await Promise.all(routes.map((route) => cluster.ok('GET', route)))),
     await Promise.all(repos.map(async ({ id }) => (await cluster.ok('GET', `/repos/id:${id}/protections`)).rules)),
   ];
@@ -43,11 +44,8 @@ async function everythingIn(cluster) {
 test('an empty cluster gets everything back, also when the restore is interrupted', async (context) => {
   const [plain, modern, deleted] = [await old.seed(), await old.seed('--object-format=sha256'), await old.seed()];
   await old.ok('DELETE', deleted.path);
-  // A small pack is not staged, and would pass the trap.
-  for (const { client } of [plain, modern]) {
-    await client.commit(randomBytes(500_000), 'large');
-    await client.git('push', '-q', 'origin', 'main');
-  }
+  await modern.client.commit(randomBytes(500_000), 'large');
+  await modern.client.git('push', '-q', 'origin', 'main');
   await old.ok('POST', '/repos', { name: 'team/empty', defaultBranch: 'trunk' });
   const odd = [{ ref: 'refs/short' }, { refBase64: Buffer.from('refs/heads/\xff', 'latin1').toString('base64') }];
   await old.ok('POST', `${plain.path}/refs`, { updates: odd.map((ref) => ({ ...ref, new: 'main' })) });
@@ -75,12 +73,26 @@ test('an empty cluster gets everything back, also when the restore is interrupte
     stderr: expect.stringContaining('has stranger'),
   });
   await fresh.ok('DELETE', '/repos/stranger');
-  const trap = await fresh.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold', { skip: 1 });
-  expect(await interrupt(fresh, ['backup', 'restore', folder, '--jobs', '1'], trap, 'SIGTERM')).toEqual([1, null]);
-  expect(await fresh.cli('backup', 'restore', folder)).toMatchObject({
-    code: 0,
-    stdout: expect.stringContaining('3 repositories'),
-  });
+
+  // A drill, in which one repository is over the coordinator's limit, and so does not take its name.
+  const drill = await fresh.cli('backup', 'restore', folder, '--without-webhooks');
+  expect(drill).toMatchObject({ code: 1, stdout: expect.stringMatching(/Failed \(1\):\n.*\(--max-pack-size\)\n$/) });
+  expect(drill.stdout + drill.stderr).not.toContain(receiver.url);
+  const arrived = async () => (await fresh.ok('GET', '/repos')).repos.map(({ name }) => name);
+  expect(await arrived()).toEqual([plain.name, 'team/empty']);
+  expect(await fresh.ok('GET', '/webhooks')).toEqual({ webhooks: [] });
+  expect((await fresh.ok('GET', '/tokens')).tokens).toMatchObject([{ id: kept.id }]);
+
+  await fresh.coordinator.kill();
+  fresh.coordinator = await fresh.startCoordinator();
+  const trap = await fresh.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold');
+  expect(await interrupt(fresh, ['backup', 'restore', folder], trap, 'SIGTERM')).toEqual([1, null]);
+  expect(await arrived()).toEqual([plain.name, 'team/empty']);
+  const { code, stdout, stderr } = await fresh.cli('backup', 'restore', folder);
+  expect([code, stdout]).toEqual([0, expect.stringContaining('3 repositories')]);
+  expect(stdout).toContain(receiver.url);
+  // In time to interrupt it.
+  expect(stderr.split('[1/3]')[0]).toContain(receiver.url);
 
   expect(await everythingIn(fresh)).toEqual(await everythingIn(old));
   for (const { name } of [plain, modern]) await expectOnEveryDisk(fresh, name, await old.refs(name));
@@ -91,6 +103,7 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   expect((await fresh.api('GET', plain.path, undefined, bearing(revoked))).status).toBe(401);
   const { generation } = await tag(fresh, modern.name, 'after');
   expect(await receiver.has(1)).toEqual(await eventsOf(fresh, modern.name, generation - 1));
+  expect(receiver.taken[0].clusterId).not.toBe((await old.ok('GET', '/cluster')).id);
   expect(receiver.attempts[0].headers['webhook-signature']).toBe(signatureOf(receiver.attempts[0], 'the same'));
   expect((await fresh.cli('backup', 'create', folder)).stderr).toContain('another cluster');
 
@@ -99,6 +112,10 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   const brief = await mint({ role: 'admin', repos: ['**'], expiresIn: 3600 });
   const refused = await old.cli('backup', 'restore', folder, '--settings', { env: { COMITIA_TOKEN: brief.token } });
   expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('cannot restore ci') });
-  expect((await old.cli('backup', 'restore', folder, '--settings')).code).toBe(0);
+  const settings = await old.cli('backup', 'restore', folder, '--settings', '--json');
+  expect(JSON.parse(settings.stdout)).toMatchObject({
+    failed: [],
+    webhooks: [{ id: receiver.webhook.id, url: receiver.url }],
+  });
   expect((await old.api('GET', plain.path, undefined, bearing(kept))).status).toBe(200);
 });

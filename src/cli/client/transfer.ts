@@ -6,6 +6,7 @@ import { type Command, Option } from 'commander';
 import { ComitiaError } from '../../common/errors.js';
 import type { RestoreOptions } from '../../transfer/backup/restore.js';
 import type { Batch, Failure } from '../../transfer/batch.js';
+import type { Replacing } from '../../transfer/fill.js';
 import { integer } from '../config/values.js';
 import { EXIT, UsageError } from '../exit.js';
 import { counted, printable, printLine } from '../output.js';
@@ -16,6 +17,7 @@ import { reach } from './connect.js';
 type BatchFlags = ReadFlags & { jobs: number; quiet?: boolean };
 
 const OVERWRITE = 'replace the refs of a repository that the cluster has already';
+const ALLOW_EMPTY = 'with --overwrite, let a repository that has no refs replace one that has some';
 const BACKUP = 'the name of a manifest (default: the newest)';
 
 function inBatches(command: Command, folder: string): Command {
@@ -61,7 +63,8 @@ export function addImportCommand(group: Command): void {
   inBatches(readCommand(group, 'import', 'push a tree of repositories, keeping names and HEAD'), 'where they are')
     .option('--prefix <text>', "put this before each name, such as 'team/'")
     .option('--overwrite', OVERWRITE)
-    .action(async (dir: string, flags: BatchFlags & { prefix?: string; overwrite?: boolean }) => {
+    .option('--allow-empty', ALLOW_EMPTY)
+    .action(async (dir: string, flags: BatchFlags & Replacing & { prefix?: string }) => {
       const { importTree } = await import('../../transfer/import.js');
       const batch = batchOf(flags);
       const report = await importTree(await reach(flags, batch.signal), dir, flags, batch);
@@ -109,6 +112,8 @@ export function addBackupCommands(program: Command): void {
     .option('--repo <repo>', 'only this repository: a name or id:ID')
     .option('--as <name>', 'give that repository another name')
     .option('--overwrite', OVERWRITE)
+    .option('--allow-empty', ALLOW_EMPTY)
+    .option('--without-webhooks', "leave out the webhooks, so that a drill sends nothing to production's receivers")
     .addOption(new Option('--settings', 'only tokens, SSH keys and webhooks').conflicts(['repo', 'overwrite']))
     .action(async (dir: string, flags: BatchFlags & RestoreOptions) => {
       if (flags.as !== undefined && flags.repo === undefined) throw new UsageError('--as needs --repo');
@@ -117,10 +122,13 @@ export function addBackupCommands(program: Command): void {
       const report = await restoreBackup(await reach(flags, batch.signal), resolve(dir), flags, batch);
       conclude(flags, report, () => {
         if (!flags.settings) printLine(`Restored ${repositories(report.repositories)} from ${report.backup}.`);
-        if (flags.repo === undefined)
-          printLine(
-            'Restored the tokens, SSH keys and webhooks. Restart the coordinators to present the old SSH host key.',
-          );
+        if (flags.repo !== undefined) return;
+        const what = flags.withoutWebhooks ? 'tokens and SSH keys, and no webhooks' : 'tokens, SSH keys and webhooks';
+        printLine(`Restored the ${what}. Restart the coordinators to present the old SSH host keys.`);
+        printList(
+          'This cluster sends signed events to these receivers from now on (see comitia webhook remove):',
+          report.webhooks.map(({ id, url }) => `${id}  ${url}`),
+        );
       });
     });
 }

@@ -59,7 +59,7 @@ export const backupRoutes = [
     name: 'restoreSettings',
     method: 'POST',
     path: '/backup/settings',
-    summary: 'Add the tokens, SSH keys and webhooks of a backup, and take its host key',
+    summary: 'Add the tokens, SSH keys and webhooks of a backup, and take its host keys',
     access: 'cluster',
     body: settings.partial().strict(),
     unkeyed: true,

@@ -95,6 +95,7 @@ async function readRecords(client: Client) {
     settings.tokens.push(...(page.tokens ?? []));
     settings.keys.push(...(page.keys ?? []));
     settings.webhooks.push(...(page.webhooks ?? []));
+    settings.hostKeys ??= page.hostKeys;
     settings.hostKey = page.hostKey ?? settings.hostKey;
   }
   return { clusterId, states, settings };

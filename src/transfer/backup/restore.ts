@@ -3,20 +3,20 @@ import type { Settings } from '../../api/backup.js';
 import type { Client } from '../../client/client.js';
 import { ComitiaError } from '../../common/errors.js';
 import { type Batch, type Failure, forEach } from '../batch.js';
-import { fill, type Remote } from '../fill.js';
+import { fill, type Remote, type Replacing } from '../fill.js';
 import { unpacked } from './bundles.js';
 import { type Manifest, openBackup, type SavedRepository } from './manifest.js';
 
 const CREDENTIALS_AT_ONCE = 500;
 
-export interface RestoreOptions {
+export interface RestoreOptions extends Replacing {
   backup?: string;
   /** A name or `id:ID`: only this repository, and no settings. */
   repo?: string;
   as?: string;
-  overwrite?: boolean;
   /** Only the settings. */
   settings?: boolean;
+  withoutWebhooks?: boolean;
 }
 
 export interface Checked {
@@ -24,6 +24,11 @@ export interface Checked {
   /** How many went well. */
   repositories: number;
   failed: Failure[];
+}
+
+export interface RestoreReport extends Checked {
+  /** The receivers that the cluster sends to from now on. */
+  webhooks: { id: string; url: string }[];
 }
 
 /** Reads the backup as a restore would, and needs no cluster. */
@@ -44,34 +49,40 @@ export async function restoreBackup(
   dir: string,
   options: RestoreOptions,
   batch: Batch,
-): Promise<Checked> {
+): Promise<RestoreReport> {
   const { client } = remote;
   const manifest = await openBackup(dir, options.backup);
   const one = options.repo === undefined ? undefined : choose(manifest, options.repo);
   const repos = options.settings ? [] : one ? [one] : manifest.repos;
   if (!one && !options.settings) await requireEmpty(client, manifest);
+  const webhooks = one || options.withoutWebhooks ? [] : manifest.settings.webhooks;
+  // At the start too, while there is time to stop a drill that would reach production's receivers.
+  for (const { url } of webhooks)
+    batch.onProgress(`This will switch on the webhook to ${url} (see --without-webhooks).`);
 
+  const { overwrite, allowEmpty } = options;
   const restore = (repo: SavedRepository): Promise<string> =>
     unpacked(dir, repo, batch.signal, async (snapshot) => {
       const { objectFormat, head, replicationFactor, protections } = repo;
       const name = options.as?.replace(/\.git$/, '') ?? repo.name;
       // A copy under another name must not be open to the tokens that name the original's ID.
-      const wanted = { id: name === repo.name ? repo.id : undefined, name, objectFormat, head, replicationFactor };
-      const create = () => client.recreateRepository(wanted);
-      const { id, changed } = await fill(
-        remote,
-        { name, create, overwrite: options.overwrite },
-        snapshot,
-        batch.signal,
-      );
+      const creation = { id: name === repo.name ? repo.id : undefined, objectFormat, head, replicationFactor };
+      const createEmpty = () => client.recreateRepository({ ...creation, name });
+      const destination = { name, creation, createEmpty, overwrite, allowEmpty };
+      const { id, changed } = await fill(remote, destination, snapshot, batch.signal);
       await protect(client, `id:${id}`, protections);
       return changed ? 'restored' : 'unchanged';
     });
   const failed = await forEach(repos, batch, restore);
   // Last, so that nobody writes to a repository that is half there, and no webhook is sent the restore itself.
-  if (!one) await restoreSettings(client, manifest.settings);
+  if (!one) await restoreSettings(client, { ...manifest.settings, webhooks });
   const gaps = gapsOf(manifest).filter(({ name }) => !options.settings && (!one || name === one.name));
-  return { backup: manifest.name, repositories: repos.length - failed.length, failed: [...gaps, ...failed] };
+  return {
+    backup: manifest.name,
+    repositories: repos.length - failed.length,
+    webhooks: webhooks.map(({ id, url }) => ({ id, url })),
+    failed: [...gaps, ...failed],
+  };
 }
 
 /** The strictest rule wins, so adding to those that a live repository has never opens a ref. */
@@ -102,14 +113,18 @@ function choose({ repos }: Manifest, asked: string): SavedRepository {
 /** What an earlier attempt has restored does not count. */
 async function requireEmpty(client: Client, manifest: Manifest): Promise<void> {
   const ids = new Set(manifest.repos.map((repo) => repo.id));
+  // One whose ID the cluster had used before has got another.
+  const checksums = new Map(manifest.repos.map((repo) => [repo.name, repo.checksum]));
   const refuse = (why: string): ComitiaError =>
     new ComitiaError(
       'exists',
       `a whole backup goes only into an empty cluster, and ${why}. For one repository, give --repo`,
     );
-  for await (const { clusterId, repos = [] } of client.backupRecords().pages()) {
+  for await (const { clusterId, repos = [], hostKey, hostKeys } of client.backupRecords().pages()) {
     if (clusterId === manifest.clusterId) throw refuse('this is the one that it was taken from');
-    const other = repos.find(({ id }) => !ids.has(id));
+    // Such a coordinator would take the pushes, but give the repositories new IDs.
+    if (hostKey && !hostKeys) throw new ComitiaError('invalid', 'the cluster is older than this command: upgrade it');
+    const other = repos.find(({ id, name, checksum }) => !ids.has(id) && checksums.get(name) !== checksum);
     if (other) throw refuse(`this one has ${other.name}`);
   }
 }

@@ -1,0 +1,51 @@
+import { ComitiaError } from '../common/errors.js';
+import { isGitRefusal, streamGit } from '../git/run.js';
+import type { Remote } from './fill.js';
+
+export interface PushOptions {
+  gitDir: string;
+  /** Whether it forces and prunes. */
+  force?: boolean;
+  /** Another HTTP header, as `name: value`. */
+  header?: string;
+  signal: AbortSignal;
+}
+
+/** Pushes all refs at once. `repo` is a name or `id:ID`. A refusal is thrown in the cluster's own words. */
+export async function push(remote: Remote, repo: string, options: PushOptions): Promise<void> {
+  const { gitDir, force, header, signal } = options;
+  const [url, ...others] = remote.urls;
+  // Other users cannot read an environment as they can a command line.
+  const env = {
+    GIT_CONFIG_COUNT: '1',
+    GIT_CONFIG_KEY_0: 'http.extraHeader',
+    GIT_CONFIG_VALUE_0: `Authorization: Bearer ${remote.token}`,
+    GIT_SSL_CAINFO: remote.caFile,
+  };
+  const config = ['http.followRedirects=false', ...(header ? [`http.extraHeader=${header}`] : [])];
+  const target = `${url?.replace(/\/+$/, '')}/${repo}.git`;
+  const args = ['push', '--atomic', '--porcelain', ...(force ? ['--mirror', target] : [target, 'refs/*:refs/*'])];
+  let report = '';
+  try {
+    for await (const chunk of streamGit({ args, gitDir, env, config, signal })) report += chunk.toString();
+  } catch (error) {
+    if (!isGitRefusal(error)) throw error;
+    const { stderr } = error.exit;
+    if (others.length > 0 && stderr.includes('unable to access'))
+      return push({ ...remote, urls: others }, repo, options);
+    const why = refusalIn(stderr, report);
+    throw why ? new ComitiaError('invalid', why) : error;
+  }
+}
+
+/** What the cluster said. Git's own last words, such as that the remote end hung up, tell nothing. */
+function refusalIn(stderr: string, report: string): string | undefined {
+  const said =
+    /remote unpack failed: (.*)/.exec(stderr) ??
+    /^!\t.*\t\[remote rejected\] \((.*)\)$/m.exec(report) ??
+    // The push ended without a report.
+    /^remote: error: (.*)/m.exec(stderr) ??
+    // The body of an HTTP error.
+    /^remote: (.*)\nfatal: (?:unable to access|repository)/m.exec(stderr);
+  return said?.[1]?.trim();
+}
