@@ -18,7 +18,7 @@ export interface Subject {
 
 const RANKS: Record<Role, number> = { read: 0, write: 1, admin: 2 };
 
-export function isClusterAdmin({ role, repos }: Grant): boolean {
+export function isClusterAdmin({ role, repos }: { role?: Role; repos: string[] }): boolean {
   return role === 'admin' && repos.includes('**');
 }
 
@@ -26,14 +26,20 @@ export function isId(repo: string): boolean {
   return repo.startsWith('id:');
 }
 
-/** Whether the repository is within the grant's `repos`. */
+/**
+ * Whether the repository is within the grant's `repos`. A name may have a new owner once its repository is deleted, so
+ * from then on a glob covers that repository only for a grant that was there before, or for a cluster admin.
+ */
 export function covers(
-  { repos, bounds }: Pick<Grant, 'repos' | 'bounds'>,
-  { name, id }: Omit<Subject, 'asked'>,
+  { role, repos, bounds, since = Number.POSITIVE_INFINITY }: Pick<Grant, 'repos'> & Partial<Grant>,
+  { name, id, deletedAt }: Omit<Subject, 'asked'>,
 ): boolean {
   const matches = (glob: string): boolean => glob === '**' || (name !== undefined && matchesGlob(glob, name));
+  const globsCount = !deletedAt || since < deletedAt || isClusterAdmin({ role, repos });
   return repos.some((entry) =>
-    isId(entry) ? id !== undefined && entry === `id:${id}` && (bounds?.[entry]?.some(matches) ?? true) : matches(entry),
+    isId(entry)
+      ? id !== undefined && entry === `id:${id}` && (bounds?.[entry]?.some(matches) ?? true)
+      : globsCount && matches(entry),
   );
 }
 

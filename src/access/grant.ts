@@ -14,6 +14,8 @@ export interface Grant {
    * outside them, so a rename never leaves a token wider than the one that minted it.
    */
   bounds?: Record<string, string[]>;
+  /** When it was minted, or restored from a backup. Its globs do not reach repositories that were deleted earlier. */
+  since?: number;
   /** Milliseconds since 1970. */
   expiresAt: number | null;
 }

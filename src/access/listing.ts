@@ -1,5 +1,5 @@
 import type { RepositoryQuery, RepositoryRecord, Store } from '../store/store.js';
-import { covers, isId } from './authorize.js';
+import { covers, isClusterAdmin, isId } from './authorize.js';
 import type { Grant } from './grant.js';
 
 const READ_AT_ONCE = 500;
@@ -13,7 +13,7 @@ function compare(a: Position, b: Position): number {
 
 /** As `store.list`, of the repositories in scope. It reads only the ranges of names that the globs can match. */
 export async function listInScope(store: Store, grant: Grant, query: RepositoryQuery): Promise<RepositoryRecord[]> {
-  if (grant.repos.includes('**')) return store.list(query);
+  if (query.deleted ? isClusterAdmin(grant) : grant.repos.includes('**')) return store.list(query);
   const { prefix, search = '', deleted, after = { name: '', id: '' }, limit } = query;
   const found = new Map<string, RepositoryRecord>();
 

@@ -6,12 +6,12 @@ import { covers, isClusterAdmin, isId } from '../access/authorize.js';
 import { excessOver, widerRepo } from '../access/containment.js';
 import type { Grant, Principal } from '../access/grant.js';
 import { parsePublicKey } from '../access/public-key.js';
-import type { AddedKey, CreatedToken, KeyView, NewKey, NewToken, Scope, TokenView } from '../api/access.js';
+import type { AddedKey, CreatedToken, KeyView, NewKey, NewToken, RevokedToken, Scope, TokenView } from '../api/access.js';
 import { ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/idempotency.js';
-import type { Credential, Credentials } from '../store/credentials.js';
+import { type Credential, type Credentials, isRevoked } from '../store/credentials.js';
 import type { Store } from '../store/store.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
@@ -24,7 +24,7 @@ export async function createToken({ store }: Coordinator, wanted: NewToken, call
   const token = newToken();
   const grant = await delegate(store, caller.grant, wanted);
   const credential = { ...birth(caller), digest: digestOf(token), name: wanted.name, grant, publicKey: null };
-  await store.tokens.add(credential);
+  await addMinted(store, store.tokens, credential);
   return { ...tokenView(credential), token };
 }
 
@@ -37,12 +37,36 @@ export function addKey({ store, idempotency }: Coordinator, wanted: NewKey, call
     const name = wanted.name ?? (label || fingerprint);
     const credential = { ...birth(caller), digest: fingerprint, name, grant, publicKey: key };
     const earlier = await store.keys.byDigest(fingerprint);
-    if (earlier && hasExpired(earlier)) await store.keys.remove(earlier.id);
-    if (!(await store.keys.add(credential)))
+    if (earlier && hasExpired(earlier)) await store.keys.revoke(earlier.id);
+    if (!(await addMinted(store, store.keys, credential)))
       throw new ComitiaError('exists', `the key ${fingerprint} has been added already; remove it to change its scope`);
     return { ...keyView(credential), ignoredOptions: options };
   };
   return idempotency.once(caller, run, (view) => view);
+}
+
+/**
+ * As `table.add`, unless the minter has been revoked since its request was authenticated. The look after the insert
+ * means that a cascade either finds the new credential or is noticed here.
+ */
+async function addMinted(store: Store, table: Credentials, credential: Credential): Promise<boolean> {
+  const { id, createdBy } = credential;
+  const isMinterValid = async (): Promise<boolean> => {
+    // The admin token is not in the store.
+    if (!ID.test(createdBy)) return true;
+    const minter = await store.tokens.byId(createdBy);
+    return minter !== undefined && isLive(minter);
+  };
+  if (await isMinterValid()) {
+    if (!(await table.add(credential))) return false;
+    if (await isMinterValid()) return true;
+    await table.revoke(id);
+  }
+  throw new ComitiaError('unauthenticated', 'the token is not valid');
+}
+
+function isLive(credential: Credential): boolean {
+  return !isRevoked(credential) && !hasExpired(credential);
 }
 
 function birth({ actor }: Principal): Pick<Credential, 'id' | 'createdAt' | 'createdBy'> {
@@ -87,29 +111,39 @@ export async function listCredentials(
   let after: string | undefined = cursor === undefined ? '' : fromCursor(cursor, ID);
   while (after !== undefined && found.length <= limit) {
     const batch = await table.list(after, MAX_LIMIT);
-    found.push(...batch.filter((credential) => isManagedBy(caller, credential)));
+    found.push(...batch.filter((credential) => isLive(credential) && isManagedBy(caller, credential)));
     after = batch[MAX_LIMIT - 1]?.id;
   }
   const last = found.length > limit ? found[limit - 1] : undefined;
   return { page: found.slice(0, limit), next: last && toCursor(last.id) };
 }
 
-export function removeCredential<View>(
-  { idempotency }: Coordinator,
-  table: Credentials,
+/** A cascade also starts from a token that is revoked already, so it can follow a plain revocation or be repeated. */
+export function revokeToken(
+  { store, idempotency }: Coordinator,
   id: string,
+  cascade: boolean,
   caller: Caller,
-  viewOf: (credential: Credential) => View,
-): Promise<View> {
-  const run = async (): Promise<View> => {
-    const credential = ID.test(id) ? await table.byId(id) : undefined;
-    // The message does not repeat the ID, in whose place someone may have put the token itself.
-    if (!credential || !isManagedBy(caller, credential))
-      throw new ComitiaError('not_found', `there is no ${table.kind} with this ID`);
-    await table.remove(id);
-    return viewOf(credential);
+): Promise<RevokedToken> {
+  const run = async (): Promise<RevokedToken> => {
+    const view = tokenView(await revoke(store.tokens, id, caller, cascade));
+    return cascade ? { ...view, cascaded: await store.tokens.revokeDescendants(id) } : view;
   };
   return idempotency.once(caller, run, (view) => view);
+}
+
+export function removeKey({ store, idempotency }: Coordinator, id: string, caller: Caller): Promise<KeyView> {
+  return idempotency.once(caller, async () => keyView(await revoke(store.keys, id, caller)), (view) => view);
+}
+
+/** Returns the credential as it was. */
+async function revoke(table: Credentials, id: string, caller: Principal, mayBeRevoked = false): Promise<Credential> {
+  const credential = ID.test(id) ? await table.byId(id) : undefined;
+  // The message does not repeat the ID, in whose place someone may have put the token itself.
+  if (!credential || !isManagedBy(caller, credential) || (isRevoked(credential) && !mayBeRevoked))
+    throw new ComitiaError('not_found', `there is no ${table.kind} with this ID`);
+  await table.revoke(id);
+  return credential;
 }
 
 export function tokenView({ id, name, grant, createdAt, createdBy }: Credential): TokenView {

@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import type { Grant } from '../access/grant.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { ask, type Db } from './query.js';
@@ -18,7 +19,17 @@ export interface Credential {
 
 type Row = Schema['credentials'];
 
-/** The tokens, or the keys. Nothing is cached, so a revocation holds on every coordinator at once. */
+/** With the ID after it, this takes the place of the digest, so that no secret finds the row. */
+const REVOKED = 'revoked:';
+
+export function isRevoked({ digest }: Credential): boolean {
+  return digest.startsWith(REVOKED);
+}
+
+/**
+ * The tokens, or the keys. Nothing is cached, so a revocation holds on every coordinator at once. A revoked credential
+ * becomes an expired one without a secret, and so still links what it minted to its own minter.
+ */
 export class Credentials {
   readonly #byDigest = new FreshReads((digest) => this.#find('digest', digest));
 
@@ -27,18 +38,78 @@ export class Credentials {
     readonly kind: Row['kind'],
   ) {}
 
-  /** Returns false if the digest is taken. */
-  async add({
-    grant: { expiresAt, ...scope },
-    publicKey,
-    createdAt,
-    createdBy,
-    ...same
-  }: Credential): Promise<boolean> {
+  /** Returns false if the ID or the digest is taken. A restore may bring back a credential that was revoked. */
+  async add(credential: Credential): Promise<boolean> {
+    if (await this.#insert(credential)) return true;
+    const revoked = this.db.deleteFrom('credentials').where('kind', '=', this.kind);
+    const { numDeletedRows } = await ask(revoked.where('digest', '=', REVOKED + credential.id).executeTakeFirst());
+    return numDeletedRows > 0 && this.#insert(credential);
+  }
+
+  /** Like `byId`, it also finds one that has expired, until that is pruned. Only `byId` finds a revoked one. */
+  byDigest(digest: string): Promise<Credential | undefined> {
+    return this.#byDigest.get(digest);
+  }
+
+  byId(id: string): Promise<Credential | undefined> {
+    return this.#find('id', id);
+  }
+
+  /** Those that have not expired, and the minters of others even if they have, in the order of their IDs. */
+  async list(afterId: string, limit: number): Promise<Credential[]> {
+    const minters = this.db.selectFrom('credentials').select('created_by').distinct();
+    const kept = this.db
+      .selectFrom('credentials')
+      .selectAll()
+      .where('kind', '=', this.kind)
+      .where('id', '>', afterId)
+      .where((row) =>
+        row.or([row('expires_at', 'is', null), row('expires_at', '>', Date.now()), row('id', 'in', minters)]),
+      );
+    return (await ask(kept.orderBy('id').limit(limit).execute())).map(toCredential);
+  }
+
+  async revoke(id: string): Promise<void> {
+    await ask(this.#revocation(Date.now()).where('id', '=', id).execute());
+  }
+
+  /** Revokes the tokens and keys that this token minted, directly or not. It counts those that had not expired. */
+  async revokeDescendants(id: string): Promise<{ tokens: number; keys: number }> {
+    const descendants = sql<string>`(
+      with recursive descendants (id) as (
+        select id from credentials where created_by = ${id}
+        union
+        select child.id from credentials as child join descendants on child.created_by = descendants.id)
+      select id from descendants)`;
+    const counts = { tokens: 0, keys: 0 };
+    // A statement misses what is minted while it runs, so the last one must find nothing.
+    for (;;) {
+      const now = Date.now();
+      const revocation = this.#revocation(now).where('id', 'in', descendants);
+      const rows = await ask(revocation.returning(['kind', 'expires_at']).execute());
+      if (rows.length === 0) return counts;
+      for (const { kind, expires_at } of rows) if (expires_at === now) counts[`${kind}s`]++;
+    }
+  }
+
+  #revocation(now: number) {
+    return this.db
+      .updateTable('credentials')
+      .set({
+        digest: sql`${sql.lit(REVOKED)} || id`,
+        expires_at: sql`case when expires_at < ${now} then expires_at else ${now} end`,
+      })
+      .where('digest', 'not like', `${REVOKED}%`);
+  }
+
+  async #insert({ id, digest, name, grant, publicKey, createdAt, createdBy }: Credential): Promise<boolean> {
+    const { expiresAt, ...scope } = grant;
     const insert = this.db.insertInto('credentials').values({
-      ...same,
+      id,
+      digest,
+      name,
       kind: this.kind,
-      scope: JSON.stringify(scope),
+      scope: JSON.stringify({ ...scope, since: Date.now() }),
       public_key: publicKey,
       created_at: createdAt,
       created_by: createdBy,
@@ -48,40 +119,20 @@ export class Credentials {
     return (await ask(added.execute())).length > 0;
   }
 
-  /** Like `byId`, it also finds one that has expired, until that is pruned. */
-  byDigest(digest: string): Promise<Credential | undefined> {
-    return this.#byDigest.get(digest);
-  }
-
-  byId(id: string): Promise<Credential | undefined> {
-    return this.#find('id', id);
-  }
-
-  /** Those that have not expired, in the order of their IDs. */
-  async list(afterId: string, limit: number): Promise<Credential[]> {
-    const live = this.db
-      .selectFrom('credentials')
-      .selectAll()
-      .where('kind', '=', this.kind)
-      .where('id', '>', afterId)
-      .where((row) => row.or([row('expires_at', 'is', null), row('expires_at', '>', Date.now())]));
-    return (await ask(live.orderBy('id').limit(limit).execute())).map(toCredential);
-  }
-
-  async remove(id: string): Promise<void> {
-    await ask(this.db.deleteFrom('credentials').where('id', '=', id).execute());
-  }
-
   async #find(by: 'id' | 'digest', value: string): Promise<Credential | undefined> {
     const all = this.db.selectFrom('credentials').selectAll().where('kind', '=', this.kind);
     const row = await ask(all.where(by, '=', value).executeTakeFirst());
-    return row && toCredential(row);
+    if (!row) return undefined;
+    const credential = toCredential(row);
+    // It holds for this store alone, so lists and backups leave it out. A row without it has its time of minting.
+    credential.grant.since = JSON.parse(row.scope).since ?? row.created_at;
+    return credential;
   }
 }
 
 function toCredential(row: Row): Credential {
   const { id, digest, name, scope, public_key, created_at, created_by, expires_at } = row;
-  const grant = { ...JSON.parse(scope), expiresAt: expires_at };
+  const grant = { ...JSON.parse(scope), since: undefined, expiresAt: expires_at };
   return { id, digest, name, grant, publicKey: public_key, createdAt: created_at, createdBy: created_by };
 }
 

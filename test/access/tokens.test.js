@@ -1,6 +1,9 @@
+import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
+import { request } from 'node:http';
 import { join } from 'node:path';
 import { Client } from 'comitia/client';
+import ssh2 from 'ssh2';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster, SECRET, TOKEN } from '../helpers/cluster.js';
 import { ZERO } from '../helpers/git.js';
@@ -27,6 +30,7 @@ async function mint(scope, by = admin) {
 }
 
 const refusal = (code, message = /./) => ({ code, message: expect.stringMatching(message) });
+const newKey = () => ssh2.utils.generateKeyPairSync('ed25519').public;
 const fill = (repo) => local.git('push', '-q', cluster.gitUrl(repo), 'main');
 
 test('a ref scope holds for pushes and for the API, and the log names the token', async () => {
@@ -115,6 +119,126 @@ test('an admin lists and revokes only the tokens of its own repositories', async
   await lead.revokeToken(inside.id);
   await expect(inside.repositories()).rejects.toMatchObject(refusal('unauthenticated'));
   await beyond.repositories();
+});
+
+/** The ID of a repository that has been made and deleted. */
+async function deleted(name) {
+  const { id } = await admin.createRepository({ name });
+  await admin.deleteRepository(name);
+  return `id:${id}`;
+}
+
+async function expectOutOfReach(holder, id) {
+  const unknown = { code: 'not_found', message: `there is no repository ${id}` };
+  for (const method of ['repository', 'log', 'restoreRepository', 'purgeRepository', 'deleteRepository'])
+    await expect(holder[method](id), method).rejects.toMatchObject(unknown);
+  expect((await holder.repositories({ deleted: true })).repos.map((repo) => `id:${repo.id}`)).not.toContain(id);
+}
+
+test('a name does not open a repository that was deleted before the token was minted', async () => {
+  const lead = await mint({ role: 'admin', repos: ['reused/**'], expiresIn: 7200 });
+  const id = await deleted('reused/app');
+  const scope = { role: 'admin', repos: ['reused/app'], expiresIn: 5000 };
+  const newcomer = await mint(scope);
+  await expectOutOfReach(newcomer, id);
+  await expectOutOfReach(await mint(scope, lead), id);
+  await expectOutOfReach(await mint({ role: 'write', repos: ['**'] }), id);
+  const excess = refusal('forbidden', /cannot grant more/);
+  await expect(mint({ role: 'admin', repos: [id] }, newcomer)).rejects.toMatchObject(excess);
+  await expect(newcomer.addKey({ key: newKey(), role: 'read', repos: [id] })).rejects.toMatchObject(excess);
+
+  const own = await deleted('reused/app');
+  expect((await newcomer.repositories({ deleted: true })).repos.map((repo) => `id:${repo.id}`)).toEqual([own]);
+  await newcomer.restoreRepository(own);
+});
+
+test('a deleted repository opens to an older token, to its ID and to a cluster admin', async () => {
+  const lead = await mint({ role: 'admin', repos: ['kept/**'], expiresIn: 7200 });
+  const ids = [await deleted('kept/a'), await deleted('kept/b'), await deleted('kept/c')];
+  const byId = await mint({ role: 'admin', repos: [ids[1]] }, lead);
+  for (const [index, holder] of [lead, byId, await mint({ role: 'admin', repos: ['**'] })].entries()) {
+    const listed = await holder.repositories({ deleted: true, prefix: 'kept/' });
+    expect(listed.repos.map((repo) => `id:${repo.id}`)).toContain(ids[index]);
+    expect((await holder.log(ids[index])).entries.at(-1).type).toBe('delete');
+    await holder.restoreRepository(ids[index]);
+  }
+});
+
+async function backedUpTokens() {
+  for (let page = await cluster.ok('GET', '/backup'); ; page = await cluster.ok('GET', `/backup?cursor=${page.next}`))
+    if (page.tokens) return page.tokens;
+}
+
+test('a restored token is as young as its restore', async () => {
+  const holder = await mint({ role: 'admin', repos: ['elsewhere/app'] });
+  const tokens = await backedUpTokens();
+  await admin.revokeToken(holder.id);
+  const id = await deleted('elsewhere/app');
+  await admin.restoreSettings({ tokens: tokens.filter((token) => token.id === holder.id) });
+  await expectOutOfReach(holder, id);
+});
+
+/** Admin tokens, each minted by the one before it. */
+async function chain(length) {
+  const links = [];
+  while (links.length < length) links.push(await mint({ role: 'admin', repos: ['c'], expiresIn: null }, links.at(-1)));
+  return links;
+}
+
+const expectRevoked = (holder) => expect(holder.repositories()).rejects.toMatchObject(refusal('unauthenticated'));
+
+test('a cascade revokes all that a token minted, also past a revoked link, and nothing else', async () => {
+  const [above, root, middle, leaf] = await chain(4);
+  const sibling = await mint({ repos: ['c'] }, above);
+  const key = { key: newKey(), role: 'read', repos: ['c'] };
+  const added = await leaf.addKey(key);
+  expect(await admin.revokeToken(middle.id)).not.toHaveProperty('cascaded');
+  await leaf.repositories();
+  await expect(admin.revokeToken(middle.id)).rejects.toMatchObject(refusal('not_found'));
+  const stranger = await mint({ role: 'admin', repos: ['d'] });
+  await expect(stranger.revokeToken(root.id, { cascade: true })).rejects.toMatchObject(refusal('not_found'));
+
+  const answer = await above.revokeToken(root.id, { cascade: true });
+  expect(answer).toMatchObject({ id: root.id, expiresAt: null, cascaded: { tokens: 1, keys: 1 } });
+  for (const holder of [root, leaf]) await expectRevoked(holder);
+  for (const holder of [above, sibling]) await holder.repositories();
+  const listed = [...(await admin.tokens()).tokens, ...(await admin.keys()).keys].map(({ id }) => id);
+  expect([root.id, middle.id, leaf.id, added.id].filter((id) => listed.includes(id))).toEqual([]);
+  await admin.addKey(key);
+});
+
+test('a cascade can follow a plain revocation, and a backup keeps the revoked link', async () => {
+  const [root, middle, leaf] = await chain(3);
+  for (const { id } of [root, middle]) await admin.revokeToken(id);
+  const tokens = await backedUpTokens();
+  expect(tokens.map(({ id }) => id)).toEqual(expect.arrayContaining([root.id, middle.id, leaf.id]));
+  await admin.restoreSettings({ tokens: tokens.filter(({ id }) => id === middle.id) });
+  await expectRevoked(middle);
+  const { stdout } = await cluster.cli('token', 'revoke', root.id, '--cascade');
+  expect(stdout).toBe(`Revoked holder (${root.id}), and with it 1 token and 0 keys.\n`);
+  await expectRevoked(leaf);
+});
+
+test('nothing that is being minted slips past a cascade', async () => {
+  const [root] = await chain(1);
+  const made = [];
+  const breed = async () => {
+    for (let parent = root; made.length < 400; made.push(parent))
+      parent = await mint({ role: 'admin', repos: ['c'], expiresIn: null }, parent);
+  };
+  const breeding = Promise.allSettled([breed(), breed(), breed(), breed()]);
+  // This request has been authenticated, and holds its body back.
+  const headers = { authorization: `Bearer ${root.token}`, 'content-type': 'application/json' };
+  const slow = request(`${cluster.url}/api/v1/tokens`, { method: 'POST', headers });
+  slow.write(' ');
+  await until('some are minted', () => made.length >= 12);
+  await admin.revokeToken(root.id, { cascade: true });
+  slow.end(JSON.stringify({ name: 'late', role: 'read', repos: ['c'], expiresIn: null }));
+  expect((await once(slow, 'response'))[0].resume().statusCode).toBe(401);
+  for (const { reason } of await breeding) expect(reason).toMatchObject(refusal('unauthenticated'));
+  for (const holder of made) await expectRevoked(holder);
+  const family = [root, ...made].map(({ id }) => id);
+  expect((await admin.tokens()).tokens.filter(({ createdBy }) => family.includes(createdBy))).toEqual([]);
 });
 
 test('a token ends when it expires', async () => {

@@ -4,7 +4,7 @@ import type { Role, Scope, TokenView } from '../../api/access.js';
 import { decodeText, readText } from '../config/text-file.js';
 import { duration, oneOf } from '../config/values.js';
 import { UsageError } from '../exit.js';
-import { printLine, printNotice, printTable, type Row } from '../output.js';
+import { counted, printLine, printNotice, printTable, type Row } from '../output.js';
 import { checkedOption, type ReadFlags, readCommand, show, type WriteFlags, writeCommand } from './command.js';
 import { connect } from './connect.js';
 
@@ -75,9 +75,13 @@ export function addTokenCommands(program: Command): void {
 
   writeCommand(group, 'revoke', 'revoke a token, from its next request on')
     .argument('<id>')
-    .action(async (id: string, flags: WriteFlags) => {
+    .option('--cascade', 'also revoke the tokens and keys that it minted, and all that those minted')
+    .action(async (id: string, flags: WriteFlags & { cascade?: boolean }) => {
       const client = await connect(flags);
-      show(flags, await client.revokeToken(id, flags), ({ name }) => printLine(`Revoked ${name} (${id}).`));
+      show(flags, await client.revokeToken(id, flags), ({ name, cascaded }) => {
+        const others = cascaded && `, and with it ${counted(cascaded.tokens, 'token')} and ${counted(cascaded.keys, 'key')}`;
+        printLine(`Revoked ${name} (${id})${others ?? ''}.`);
+      });
     });
 }
 

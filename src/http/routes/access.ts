@@ -6,7 +6,8 @@ import {
   keyView,
   listCredentials,
   MAX_NAME_LENGTH,
-  removeCredential,
+  removeKey,
+  revokeToken,
   tokenView,
 } from '../../operations/credentials.js';
 import { route } from '../route.js';
@@ -90,9 +91,11 @@ export const accessRoutes = [
     path: '/tokens/:id',
     summary: 'Revoke a token, from its next request on',
     access: 'admin',
-    answer: token,
-    handle: ({ coordinator, id, caller }) =>
-      removeCredential(coordinator, coordinator.store.tokens, id, caller, tokenView),
+    query: z.strictObject({
+      cascade: z.stringbool().optional().describe('Also revoke the tokens and keys that it minted, directly or not.'),
+    }),
+    answer: token.extend({ cascaded: z.object({ tokens: z.int(), keys: z.int() }).optional() }),
+    handle: ({ coordinator, id, query, caller }) => revokeToken(coordinator, id, query.cascade ?? false, caller),
   }),
   route({
     name: 'addKey',
@@ -125,7 +128,7 @@ export const accessRoutes = [
     summary: 'Remove an SSH key, from its next command on',
     access: 'admin',
     answer: key,
-    handle: ({ coordinator, id, caller }) => removeCredential(coordinator, coordinator.store.keys, id, caller, keyView),
+    handle: ({ coordinator, id, caller }) => removeKey(coordinator, id, caller),
   }),
   route({
     name: 'hostKey',
