@@ -74,6 +74,8 @@ export interface ContentStreams {
   bytes: { request: Read & BytesQuery; input: never; output: BytesHeader | Refused | Buffer };
   /** The facts, then a Git bundle of that generation without what `have` reaches. */
   bundle: { request: Read & { have: string[] }; input: never; output: Facts | Buffer };
+  /** Git's own answer to `git archive --remote`, whose arguments these are. */
+  uploadArchive: { request: Read & { args: string[] }; input: never; output: Buffer };
   /** Makes commits without changing the replica. Says what they are, then sends their pack. */
   build: { request: BuildRequest; input: Buffer; output: Built | Buffer };
 }

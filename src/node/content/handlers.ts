@@ -7,6 +7,7 @@ import { buildCommits } from './commits.js';
 import { listDiff } from './diff.js';
 import { listHistory, listTree } from './listings.js';
 import { buildMerge } from './merge.js';
+import { uploadArchive } from './remote-archive.js';
 import { asRefusal, viewing } from './view.js';
 
 export function contentCalls(node: Services): Pick<CallHandlers, keyof ContentCalls> {
@@ -25,6 +26,7 @@ export function contentStreams(node: Services): Pick<StreamHandlers, keyof Conte
       ),
     bundle: (request, { send, signal }) =>
       viewing(node, request, signal, (view) => sendBundle(view, request.have, send)),
+    uploadArchive: (request, exchange) => uploadArchive(node, request, exchange),
     build: (request, exchange) =>
       viewing(node, request, exchange.signal, (view) =>
         'merge' in request

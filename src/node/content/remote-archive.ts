@@ -1,0 +1,35 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ComitiaError } from '../../common/errors.js';
+import { sendGathered } from '../../common/streams.js';
+import { isGitRefusal, streamGit } from '../../git/run.js';
+import { archiveRequest } from '../../git/upload-archive.js';
+import type { Exchange, Streams } from '../../rpc/contract.js';
+import { snapshotOf } from '../scratch.js';
+import type { Services } from '../services.js';
+
+/** Overrides the attributes of any tree. A placeholder of `export-subst` can start gpg, or `git describe`. */
+export async function disarmAttributes(gitDir: string): Promise<void> {
+  await mkdir(join(gitDir, 'info'));
+  await writeFile(join(gitDir, 'info/attributes'), '* -export-subst -filter !diff -working-tree-encoding\n');
+}
+
+/** Git's `upload-archive` on a snapshot of the refs, so that Git itself decides what may be archived. */
+export function uploadArchive(
+  { scratch, transactions }: Services,
+  request: Streams['uploadArchive']['request'],
+  { send, signal }: Exchange<'uploadArchive'>,
+): Promise<void> {
+  const input = archiveRequest(request.args);
+  const serve = async (gitDir: string): Promise<void> => {
+    await disarmAttributes(gitDir);
+    const command = { args: ['upload-archive', gitDir], env: { TZ: 'UTC' }, signal };
+    await scratch.jobs.run(() => sendGathered(streamGit(command, input), send), signal);
+  };
+  return transactions
+    .read(request, signal, (replica) => scratch.withRepository(snapshotOf(replica), serve))
+    .catch((error: unknown) => {
+      // Git has sent its reason to the client.
+      throw isGitRefusal(error) ? new ComitiaError('invalid', 'Git could not make the archive') : error;
+    });
+}
