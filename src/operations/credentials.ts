@@ -6,7 +6,16 @@ import { covers, isClusterAdmin, isId } from '../access/authorize.js';
 import { excessOver, widerRepo } from '../access/containment.js';
 import type { Grant, Principal } from '../access/grant.js';
 import { parsePublicKey } from '../access/public-key.js';
-import type { AddedKey, CreatedToken, KeyView, NewKey, NewToken, RevokedToken, Scope, TokenView } from '../api/access.js';
+import type {
+  AddedKey,
+  CreatedToken,
+  KeyView,
+  NewKey,
+  NewToken,
+  RevokedToken,
+  Scope,
+  TokenView,
+} from '../api/access.js';
 import { ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
@@ -133,7 +142,11 @@ export function revokeToken(
 }
 
 export function removeKey({ store, idempotency }: Coordinator, id: string, caller: Caller): Promise<KeyView> {
-  return idempotency.once(caller, async () => keyView(await revoke(store.keys, id, caller)), (view) => view);
+  return idempotency.once(
+    caller,
+    async () => keyView(await revoke(store.keys, id, caller)),
+    (view) => view,
+  );
 }
 
 /** Returns the credential as it was. */

@@ -2,13 +2,13 @@ import { ComitiaError } from '../common/errors.js';
 import type { Service } from '../git/advertisement.js';
 
 export interface SshCommand {
-  service: Service;
+  service: Service | 'git-upload-archive';
   /** A name or `id:ID`, not yet checked. */
   repo: string;
 }
 
 /** No name has a character that Git would escape, so a path is one word, bare or in one pair of quotes. */
-const COMMAND = /^git[- ](upload-pack|receive-pack) +(?:'([^']*)'|"([^"]*)"|([^\s'"]+)) *$/;
+const COMMAND = /^git[- ](upload-pack|receive-pack|upload-archive) +(?:'([^']*)'|"([^"]*)"|([^\s'"]+)) *$/;
 
 /** The text is only ever matched. No shell sees it. */
 export function parseCommand(text: string): SshCommand {
@@ -16,10 +16,10 @@ export function parseCommand(text: string): SshCommand {
   if (!program) {
     const why = text.startsWith('git-lfs-')
       ? 'Git LFS is not served'
-      : "the only commands here are git-upload-pack 'NAME' and git-receive-pack 'NAME'";
+      : "the only commands here are git-upload-pack, git-receive-pack and git-upload-archive, each with 'NAME'";
     throw new ComitiaError('invalid', why);
   }
-  return { service: `git-${program}` as Service, repo: repoAt(single ?? double ?? bare ?? '') };
+  return { service: `git-${program}` as SshCommand['service'], repo: repoAt(single ?? double ?? bare ?? '') };
 }
 
 /** Reads a path as a file system would whose root, home and working folder all hold the repositories. */

@@ -1,11 +1,12 @@
 import type { Socket } from 'node:net';
-import type { AuthContext, Connection, ServerChannel, Session } from 'ssh2';
-import { ComitiaError, idleFor } from '../common/errors.js';
+import type { AuthContext, ClientInfo, Connection, ServerChannel, Session } from 'ssh2';
+import { ComitiaError } from '../common/errors.js';
 import { forRequest, requestIdFrom } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { EndedRequest, Monitor } from '../monitor/monitor.js';
 import { checkLogin } from './login.js';
 import { type Request, serveCommand } from './serve.js';
+import { SessionTimer } from './session-timer.js';
 import { Terminal } from './terminal.js';
 
 /** An agent offers each of its keys in turn. */
@@ -16,17 +17,21 @@ const LINGER_MS = 2000;
 
 const VARIABLES = new Set(['GIT_PROTOCOL', 'COMITIA_REQUEST_ID']);
 
+/** These libraries, of which libgit2 uses one, read nothing from the connection while their caller works. */
+const DEAF_WHILE_BUSY = /^libssh/;
+
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
-/** One client. It may log in and run Git's two commands; the library refuses whatever has no listener here. */
+/** One client. It may log in and run Git's commands; the library refuses whatever has no listener here. */
 export class SshConnection {
   readonly #coordinator: Coordinator;
   readonly #monitor: Monitor;
   readonly #socket: Socket;
-  readonly #sessions = new Set<AbortController>();
+  readonly #sessions = new Map<AbortController, SessionTimer>();
   /** Ends a connection that has had no session for that long, whether or not it has logged in. */
   readonly #unused: NodeJS.Timeout;
   #client?: Connection;
+  #answersWhileBusy = true;
   #attempts = 0;
   #draining = false;
 
@@ -38,13 +43,17 @@ export class SshConnection {
     this.#unused = setTimeout(() => this.#endIfUnused(), coordinator.options.limits.idleMs);
     socket.once('close', () => {
       clearTimeout(this.#unused);
-      for (const session of this.#sessions) session.abort(CLIENT_LEFT);
+      for (const session of this.#sessions.keys()) session.abort(CLIENT_LEFT);
     });
   }
 
   /** For when the client has shown that it speaks SSH. */
-  greet(client: Connection): void {
+  greet(client: Connection, { header }: ClientInfo): void {
     this.#client = client;
+    this.#answersWhileBusy = !DEAF_WHILE_BUSY.test(header.versions.software);
+    this.#socket.on('data', () => {
+      for (const timer of this.#sessions.values()) timer.heard();
+    });
     client.on('error', (error) => {
       this.#coordinator.logger.debug({ why: error.message }, 'SSH connection failed');
       this.#end();
@@ -74,14 +83,13 @@ export class SshConnection {
   }
 
   #open(session: Session, fingerprint: string): void {
-    const { idleMs } = this.#coordinator.options.limits;
     const stop = new AbortController();
     const env: Record<string, string> = {};
     let started = false;
-    const idle = setTimeout(() => {
-      stop.abort(idleFor(idleMs));
+    const timer = new SessionTimer(this.#coordinator.options.limits, this.#answersWhileBusy, (why) => {
+      stop.abort(why);
       setTimeout(leave, LINGER_MS);
-    }, idleMs);
+    });
     // Only the client's own close shows that it has read everything.
     const leave = (): void => {
       if (!this.#sessions.delete(stop)) return;
@@ -94,11 +102,11 @@ export class SshConnection {
       if (!channel) return;
       started = true;
       const requestId = requestIdFrom(env.COMITIA_REQUEST_ID);
-      const terminal = new Terminal(channel, this.#socket, forRequest(stop.signal, requestId), () => idle.refresh());
+      const terminal = new Terminal(channel, this.#socket, forRequest(stop.signal, requestId), timer);
       this.#run({ fingerprint, command, protocol: env.GIT_PROTOCOL, requestId }, terminal).catch(() => this.#end());
     };
-    this.#sessions.add(stop);
-    stop.signal.addEventListener('abort', () => clearTimeout(idle));
+    this.#sessions.set(stop, timer);
+    stop.signal.addEventListener('abort', () => timer.stop());
     session.on('close', leave);
     session.on('env', (accept, reject, { key, val }) => {
       if (VARIABLES.has(key)) env[key] = val;

@@ -1,9 +1,11 @@
 import { authenticateKey } from '../access/authenticate.js';
+import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { EndedRequest } from '../monitor/monitor.js';
-import { serveFetchSession } from '../operations/fetch.js';
+import { type Fetch, serveFetchSession } from '../operations/fetch.js';
 import { reachForGit, reachRepository } from '../operations/names.js';
 import { servePushSession } from '../operations/push.js';
+import { serveArchiveSession } from '../operations/remote-archive.js';
 import { parseCommand } from './command.js';
 import type { Terminal } from './terminal.js';
 
@@ -46,12 +48,27 @@ export async function serveCommand(
   const input = terminal.input();
 
   if (pushes) {
+    // The wait can be long, and a key that was removed meanwhile must not write.
+    const awaitClient = async (arrival: Promise<unknown>): Promise<void> => {
+      await terminal.awaitClient(arrival);
+      if ((await authenticate()).actor.tokenId !== principal.actor.tokenId)
+        throw new ComitiaError('unauthenticated', 'the key has been removed and added again, so push again');
+    };
     const push = { repo, ...principal, mayCreate: principal.grant.create, signal };
-    await servePushSession(coordinator, push, { input, send: (bytes) => terminal.post(bytes) });
+    await servePushSession(coordinator, push, { input, send: (bytes) => terminal.post(bytes), awaitClient });
     return 0;
   }
-  const readmit = async (id: string) => reachRepository(coordinator, (await authenticate()).grant, 'read', id);
-  const fetch = { repo, options: { protocol: request.protocol }, signal, readmit };
-  for await (const bytes of serveFetchSession(coordinator, fetch, input)) await terminal.send(bytes);
+  const fetch: Fetch = {
+    repo,
+    options: { protocol: request.protocol },
+    signal,
+    readmit: async (id) => reachRepository(coordinator, (await authenticate()).grant, 'read', id),
+    awaitClient: (arrival) => terminal.awaitClient(arrival),
+  };
+  const output =
+    service === 'git-upload-archive'
+      ? serveArchiveSession(coordinator, repo, input, signal)
+      : serveFetchSession(coordinator, fetch, input);
+  for await (const bytes of output) await terminal.send(bytes);
   return 0;
 }

@@ -11,6 +11,10 @@ import type { Monitor } from '../monitor/monitor.js';
 import { SshConnection } from './connection.js';
 
 const MAX_CONNECTIONS = 4096;
+/** Keep-alives show that a busy client is alive, and keep a load balancer from dropping its connection. */
+const KEEP_ALIVE_MS = 15_000;
+/** Nearly every client names itself at once. The rest wait for the server to. */
+const FIRST_LINE_MS = 2000;
 
 /** Only what is sound and that Node does natively and cheaply. Packs are compressed already. */
 const ALGORITHMS: Algorithms = {
@@ -41,19 +45,38 @@ async function loadHostKeys({ store, logger }: Coordinator): Promise<() => Promi
   };
 }
 
+/**
+ * Go's library picks ECDSA or RSA over Ed25519 without a look at `known_hosts`, and then takes a server that is listed
+ * with its Ed25519 key alone for an impostor. So it is shown only that key. This look consumes nothing.
+ */
+async function isGoClient(socket: Socket): Promise<boolean> {
+  await once(socket, 'readable', { signal: AbortSignal.timeout(FIRST_LINE_MS) }).catch(ignore);
+  const start: Buffer | null = socket.read();
+  if (start) socket.unshift(start);
+  return /^SSH-2\.0-Go\b/.test(start?.toString('latin1', 0, 16) ?? '');
+}
+
 export async function startSsh(monitor: Monitor, listen: Address): Promise<Listener> {
   const { coordinator } = monitor;
   const hostKeys = await loadHostKeys(coordinator);
-  const config = { ident: `Comitia_${VERSION.replaceAll('-', '_')}`, algorithms: ALGORITHMS };
+  const config = {
+    ident: `Comitia_${VERSION.replaceAll('-', '_')}`,
+    algorithms: ALGORITHMS,
+    keepaliveInterval: Math.min(KEEP_ALIVE_MS, coordinator.options.limits.idleMs / 4),
+    // Whether a missing answer matters is for `SessionTimer` to say.
+    keepaliveCountMax: Number.MAX_SAFE_INTEGER,
+  };
   const connections = new Set<SshConnection>();
   const serve = async (socket: Socket): Promise<void> => {
-    const keys = await hostKeys();
+    const [all, isGo] = await Promise.all([hostKeys(), isGoClient(socket)]);
+    const keys = isGo ? all.slice(0, 1) : all;
     if (socket.destroyed || !server.listening) return void socket.destroy();
     const connection = new SshConnection(monitor, socket);
     connections.add(connection);
     socket.once('close', () => connections.delete(connection));
     // A server for each socket, since the library does not tell which socket a client came on.
-    new ssh2.Server({ ...config, hostKeys: keys }, (client) => connection.greet(client)).injectSocket(socket);
+    const ssh = new ssh2.Server({ ...config, hostKeys: keys }, (client, info) => connection.greet(client, info));
+    ssh.injectSocket(socket);
   };
   const server = createServer({ noDelay: true }, (socket) => {
     serve(socket.on('error', ignore)).catch((error: unknown) => {

@@ -3,13 +3,14 @@ import type { Socket } from 'node:net';
 import type { ServerChannel } from 'ssh2';
 import { abortable, ignore } from '../common/async.js';
 import { messageLine, toBytes } from '../git/pkt-line.js';
+import type { SessionTimer } from './session-timer.js';
 
 /** A write reports progress only once all of it has left. */
 const MAX_WRITE_BYTES = 128 * 1024;
 /** What Git exits with when it dies. */
 const FAILED = 128;
 
-/** The standard streams of one command. `moved` is called whenever bytes have. */
+/** The standard streams of one command. It tells the timer whenever bytes have moved. */
 export class Terminal {
   /** Everything that has been written so far is on its way. */
   #flushed: Promise<unknown> = Promise.resolve();
@@ -19,7 +20,7 @@ export class Terminal {
     readonly channel: ServerChannel,
     readonly socket: Socket,
     readonly signal: AbortSignal,
-    readonly moved: () => void,
+    readonly timer: SessionTimer,
   ) {
     this.#chunks = channel.iterator({ destroyOnReturn: false });
     channel.on('error', ignore).stderr.on('error', ignore);
@@ -31,16 +32,20 @@ export class Terminal {
       // A channel that breaks off ends in the same way as one whose client has finished.
       this.signal.throwIfAborted();
       if (done) return;
-      this.moved();
+      this.timer.moved();
       yield value;
     }
+  }
+
+  awaitClient(arrival: Promise<unknown>): Promise<void> {
+    return this.timer.awaitClient(arrival);
   }
 
   /** Does not wait, so it is only for output of bounded size. */
   post(bytes: Buffer): void {
     for (let start = 0; start < bytes.length; start += MAX_WRITE_BYTES) {
       const part = bytes.subarray(start, start + MAX_WRITE_BYTES);
-      this.#flushed = new Promise((resolve) => this.channel.write(part, resolve)).then(this.moved);
+      this.#flushed = new Promise((resolve) => this.channel.write(part, resolve)).then(() => this.timer.moved());
     }
   }
 

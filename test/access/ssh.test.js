@@ -1,11 +1,12 @@
 import { spawn } from 'node:child_process';
 import crypto, { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import ssh2 from 'ssh2';
 import { afterAll, beforeAll, expect } from 'vitest';
+import { archiveRequest } from '../../dist/git/upload-archive.js';
 import { Sandbox } from '../cli/harness.js';
 import { pushBody } from '../gitaly/client.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
@@ -103,9 +104,31 @@ test('presents an Ed25519, an ECDSA and an RSA host key', async () => {
   const { keys } = await cluster.ok('GET', '/host-keys');
   expect(keys.map(({ key }) => key.split(' ')[0])).toEqual(['ssh-ed25519', 'ecdsa-sha2-nistp256', 'ssh-rsa']);
   expect(await cluster.ok('GET', '/host-key')).toEqual(keys[0]);
-  writeFileSync(`${user.file}.hosts`, keys.map(({ key }) => `comitia ${key}\n`).join(''));
+  const linesFor = async (host) => (await cluster.cli('key', 'known-hosts', host)).stdout;
+  expect(await linesFor('example.com:7402')).toBe(keys.map(({ key }) => `[example.com]:7402 ${key}\n`).join(''));
+  expect(await linesFor('[::1]:22')).toContain(`::1 ${keys[0].key}\n`);
+  expect(await linesFor('a b')).toBe('');
+  writeFileSync(`${user.file}.hosts`, await linesFor('comitia'));
   for (const algorithm of ['ssh-ed25519', 'ecdsa-sha2-nistp256', 'rsa-sha2-512', 'rsa-sha2-256'])
     expect((await logIn(algorithm)).stderr).toContain(`known as ${user.name}`);
+});
+
+test('presents only the Ed25519 key to Go, which would prefer another to the one in its known_hosts', async () => {
+  const offerTo = async (ident, waits = false) => {
+    const socket = connect(cluster.coordinator.sshAddress.split(':')[1], '127.0.0.1');
+    let heard = '';
+    socket.setEncoding('latin1').on('data', (text) => (heard += text));
+    if (waits) await until('the server has spoken', () => heard.includes('\n'));
+    socket.write(`SSH-2.0-${ident}\r\n`);
+    await until('it has made its offer', () => heard.includes('aes128-ctr'));
+    socket.destroy();
+    return /ssh-ed25519[\w,-]*/.exec(heard)[0];
+  };
+  expect(await Promise.all([offerTo('Go'), offerTo('GoodSSH'), offerTo('Shy', true)])).toEqual([
+    'ssh-ed25519',
+    expect.stringContaining('ecdsa'),
+    expect.stringContaining('ecdsa'),
+  ]);
 });
 
 test('offers a post-quantum key exchange first where Node has one, and no finite-field one', async () => {
@@ -136,6 +159,18 @@ test('takes a path as people write it', async () => {
     expect((await run('git', ['ls-remote', url], { env })).stdout, url).toContain('refs/heads/main');
 });
 
+test('follows a rename, and says so', async () => {
+  const { name, path, client } = await cluster.seed();
+  const { env } = await member();
+  await cluster.ok('PATCH', path, { name: `${name}-moved` });
+  const pushed = await client.try('push', urlOf(name), 'main:other', { env });
+  expect(pushed).toMatchObject({ code: 0, stderr: expect.stringContaining(`${name}-moved`) });
+  expect(await client.try('ls-remote', urlOf(name), { env })).toMatchObject({
+    stdout: expect.stringContaining('refs/heads/other'),
+    stderr: expect.stringContaining(`${name}-moved`),
+  });
+});
+
 test('tells why a push is refused, also while its pack is still being sent', async () => {
   const { name, client } = await cluster.seed();
   const { env } = await member({ refs: ['refs/heads/ci/*'] });
@@ -144,6 +179,65 @@ test('tells why a push is refused, also while its pack is still being sent', asy
   await client.commit(randomBytes(8 * 2 ** 20), 'b');
   expect((await client.try('push', urlOf(name), 'main:ci/a', { env })).stderr).toContain('--max-pack-size');
   expect(Object.keys(await cluster.refs(name))).toEqual(['refs/heads/main']);
+});
+
+test('`git archive --remote` gives what `git archive` does, of refs only', async () => {
+  const { name, client, commits } = await cluster.seed();
+  mkdirSync(join(client.dir, 'sub'));
+  const files = { 'sub/é': 'kept', left: 'out', stamp: '$Format:%H$' };
+  files['.gitattributes'] = 'left export-ignore\nstamp export-subst\n';
+  for (const [path, text] of Object.entries(files)) writeFileSync(join(client.dir, path), text);
+  await client.git('add', '.');
+  await client.commit('files');
+  await client.git('tag', '-a', '-m', 'v1', 'v1');
+  await client.git('push', cluster.gitUrl(name), 'main', 'v1');
+  const env = { ...(await member({ role: 'read', repos: [name] })).env, TZ: 'UTC' };
+  const remote = (...args) => client.try('archive', `--remote=${urlOf(name)}`, ...args, { env });
+
+  for (const [file, ...args] of [
+    ['a.tar', '--prefix', 'é/', 'v1', 'sub'],
+    ['a.zip', '-9', 'HEAD', '--', 'sub/é'],
+    ['a.tar.gz', '--prefix=-p/', 'refs/heads/main', 'sub', 'left'],
+  ]) {
+    expect(await remote('-o', file, ...args)).toMatchObject({ code: 0, stderr: '' });
+    await client.git('archive', '-o', `local-${file}`, ...args, { env });
+    expect(readFileSync(join(client.dir, file))).toEqual(readFileSync(join(client.dir, `local-${file}`)));
+  }
+  expect((await remote('main:sub')).stdout).toContain('kept');
+  expect((await remote('main', 'stamp')).stdout).toContain(files.stamp);
+  expect((await remote('--list')).stderr).toBe('');
+
+  for (const [args, message] of [
+    [[commits[0]], 'no such ref'],
+    [['main^'], 'no such ref'],
+    [['main', 'absent'], 'did not match'],
+    [['--format=rar', 'main'], 'Unknown archive format'],
+    [[`--add-file=${join(client.dir, 'left')}`, 'main'], 'the option "--add-file" is not served'],
+    [['main', '--worktree-attributes'], 'is not served'],
+  ])
+    expect(await remote(...args), args[0]).toMatchObject({ stdout: '', stderr: expect.stringContaining(message) });
+  const { name: other } = await cluster.seed();
+  const outside = await client.try('archive', `--remote=${urlOf(other)}`, 'main', { env });
+  expect(outside.stderr).toContain(`there is no repository ${other}`);
+});
+
+test('no argument of an archive reaches an option that writes a file or starts a program', () => {
+  const sent = (...args) =>
+    archiveRequest(args)
+      .toString()
+      .match(/(?<=argument ).*/g);
+  for (const option of [
+    '-o',
+    '-ox',
+    '-vo',
+    '--output=x',
+    '--out=x',
+    '--remote=x',
+    '--exec=x',
+    '--add-virtual-file=a:b',
+  ])
+    expect(() => sent('main', option), option).toThrow('is not served');
+  expect(sent('--prefix', '--output=x', 'main', '--', '-o')).toEqual(['--prefix=--output=x', '--', 'main', '-o']);
 });
 
 test('gives no shell, no other command and no forwarding', async () => {
@@ -220,8 +314,60 @@ test('`key add` takes a line of authorized_keys as Windows saves it, and names w
   expect((await run('ssh', user.args(cluster.coordinator))).stderr).toContain('Permission denied (publickey)');
 });
 
-test('lets go of silent clients and of those that speak something else', async ({ onTestFinished }) => {
+test('waits for a client that is busy, and lets go of one that is stalled or dead', async ({ onTestFinished }) => {
   const hasty = await Cluster.start({ nodes: 1, args: [...LISTEN, '--idle-timeout', '3s'] });
+  onTestFinished(() => hasty.stop());
+  const user = await member({}, [], hasty);
+  const open = async (command, options = [], by = user) => {
+    const session = start(by, command, options, hasty);
+    await session.said('0000');
+    return session;
+  };
+  const leaver = await member({}, [], hasty);
+  const { name, client, commits } = await hasty.seed();
+  const tip = await client.commit('slow');
+  const push = `git-receive-pack '${name}'`;
+  const [body, refused] = [await pushBody(client, 'refs/heads/a', ZERO), await pushBody(client, 'refs/heads/b', ZERO)];
+  const packAt = body.indexOf('PACK');
+  const hook = '#!/bin/sh\ntouch .git/began\nfor i in $(seq 1200); do [ -e .git/go ] && break; sleep 0.1; done\n';
+  mkdirSync(join(client.dir, 'hooks'));
+  writeFileSync(join(client.dir, 'hooks/pre-push'), hook, { mode: 0o755 });
+
+  const hooked = client.try('-c', 'core.hooksPath=hooks', 'push', urlOf(name, hasty), 'main', { env: user.env });
+  await until('the hook runs', () => existsSync(join(client.dir, '.git/began')));
+  const compressing = await open(push);
+  const revoked = await open(push, [], leaver);
+  const fetching = await open(`git-upload-pack '${name}'`, ['-o', 'SetEnv=GIT_PROTOCOL=version=2']);
+  const dead = await open(push);
+  onTestFinished(() => dead.child.kill('SIGKILL'));
+  dead.child.kill('SIGSTOP');
+  compressing.child.stdin.write(body.subarray(0, packAt));
+  await hasty.ok('DELETE', `/keys/${leaver.id}`);
+
+  // By the time that this push is given up, the others have been silent for longer than the idle timeout.
+  const stalled = await open(push);
+  stalled.child.stdin.write(body.subarray(0, -10));
+  expect([await stalled.status, stalled.output]).toEqual([128, expect.stringContaining('--idle-timeout')]);
+  writeFileSync(join(client.dir, '.git/go'), '');
+  await until('a push holds nothing on a node before its pack', () => {
+    return readdirSync(join(hasty.nodes[0].dir, 'quarantine')).length === 0;
+  });
+  compressing.child.stdin.end(body.subarray(packAt));
+  revoked.child.stdin.end(refused);
+  fetching.child.stdin.end('0014command=ls-refs\n0000');
+  expect(await hooked).toMatchObject({ code: 0 });
+  expect([await compressing.status, await fetching.status, await revoked.status]).toEqual([0, 0, 128]);
+  expect(fetching.output).toMatch(new RegExp(`(${commits[1]}|${tip}) refs/heads/main`));
+  expect(revoked.output).toContain('the key is not valid');
+  expect(await hasty.refs(name)).toEqual({ 'refs/heads/a': tip, 'refs/heads/main': tip });
+
+  dead.child.kill('SIGCONT');
+  await dead.status;
+  expect(dead.output).toContain('--idle-timeout');
+});
+
+test('lets go of silent clients and of those that speak something else', async ({ onTestFinished }) => {
+  const hasty = await Cluster.start({ nodes: 1, args: [...LISTEN, '--idle-timeout', '3s', '--client-wait', '4s'] });
   onTestFinished(() => hasty.stop());
   const user = await member({}, [], hasty);
   const closed = ['', 'GET / HTTP/1.1\r\n\r\n', `SSH-2.0-x\r\n${'\xff'.repeat(99)}`].map((text) => {
@@ -229,9 +375,9 @@ test('lets go of silent clients and of those that speak something else', async (
     socket.resume().write(text);
     return new Promise((resolve) => socket.on('close', resolve));
   });
-  const stalled = start(user, "git-receive-pack 'a'", [], hasty);
-  expect(await stalled.status).toBe(128);
-  expect(stalled.output).toContain('--idle-timeout');
+  const abandoned = start(user, "git-receive-pack 'a'", [], hasty);
+  expect(await abandoned.status).toBe(128);
+  expect(abandoned.output).toContain('--client-wait');
   await Promise.all(closed);
   expect(hasty.coordinator.logs.filter(({ level }) => level >= 50)).toEqual([]);
 });

@@ -79,10 +79,19 @@ export function addTokenCommands(program: Command): void {
     .action(async (id: string, flags: WriteFlags & { cascade?: boolean }) => {
       const client = await connect(flags);
       show(flags, await client.revokeToken(id, flags), ({ name, cascaded }) => {
-        const others = cascaded && `, and with it ${counted(cascaded.tokens, 'token')} and ${counted(cascaded.keys, 'key')}`;
+        const others =
+          cascaded && `, and with it ${counted(cascaded.tokens, 'token')} and ${counted(cascaded.keys, 'key')}`;
         printLine(`Revoked ${name} (${id})${others ?? ''}.`);
       });
     });
+}
+
+/** What OpenSSH calls a host in `known_hosts`. */
+function knownHostsName(address: string): string {
+  const [, name, ipv6, port = '22'] = /^(?:([\w.-]+)|\[([\w:.]+)\])(?::(\d{1,5}))?$/.exec(address) ?? [];
+  const host = (name ?? ipv6)?.toLowerCase();
+  if (!host) throw new UsageError('give HOST or HOST:PORT, with an IPv6 address in brackets');
+  return port === '22' ? host : `[${host}]:${port}`;
 }
 
 export function addKeyCommands(program: Command): void {
@@ -119,8 +128,18 @@ export function addKeyCommands(program: Command): void {
       show(flags, await client.removeKey(id, flags), ({ name }) => printLine(`Removed ${name} (${id}).`));
     });
 
-  readCommand(group, 'host', "print the cluster's host key, for known_hosts").action(async (flags: ReadFlags) => {
+  readCommand(group, 'host', "print the cluster's Ed25519 host key").action(async (flags: ReadFlags) => {
     const client = await connect(flags);
     show(flags, await client.hostKey(), ({ key }) => printLine(key));
   });
+
+  readCommand(group, 'known-hosts', "print all the cluster's host keys, as lines for known_hosts")
+    .argument('<host[:port]>', 'the address at which clients reach it over SSH')
+    .action(async (address: string, flags: ReadFlags) => {
+      const host = knownHostsName(address);
+      const client = await connect(flags);
+      show(flags, await client.hostKeys(), ({ keys }) => {
+        for (const { key } of keys) printLine(`${host} ${key}`);
+      });
+    });
 }
