@@ -11,7 +11,7 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Outcome } from '../coordinator/write.js';
 import { describeAfterWrite } from '../operations/repository-views.js';
 import type { Claim } from '../store/store.js';
-import type { Context, Route } from './route.js';
+import type { Route } from './route.js';
 import { repositoryView, withUrl } from './routes/repositories.js';
 
 interface Repeated {
@@ -30,7 +30,7 @@ export async function replay(
   if ('media' in schema) return undefined;
   if (schema === repositoryView) {
     const view = await idempotency.repeat(claim, ({ repoId }: Outcome) => describeAfterWrite(coordinator, repoId));
-    return view && withUrl({ baseUrl } as Context, view);
+    return view && withUrl({ baseUrl }, view);
   }
   // Any other answer is made of fields of the request and of the outcome, and its schema picks them.
   return idempotency.repeat(claim, (outcome: Outcome) => schema.parse({ ...Object(body), ...outcome }));

@@ -29,7 +29,7 @@ export const repositoryView = z.object({
   url: z.string().optional().describe('Where Git finds it. Absent once deleted.'),
 }) satisfies z.ZodType<RepositoryView>;
 
-export function withUrl<View extends RepositoryView>({ baseUrl }: Context, view: View): View {
+export function withUrl<View extends RepositoryView>({ baseUrl }: Pick<Context, 'baseUrl'>, view: View): View {
   return view.deletedAt ? view : { ...view, url: `${baseUrl}/${view.name}.git` };
 }
 
