@@ -236,7 +236,7 @@ describe('a token', () => {
     const body = pushBody([[ZERO, commits[0], 'refs/heads/new']], packOf([]));
     const basic = (login) => `Basic ${Buffer.from(login).toString('base64')}`;
     await harmless(cluster, name, async () => {
-      for (const authorization of [undefined, 'Bearer wrong', basic('x:wrong'), basic(`${TOKEN}:`)]) {
+      for (const authorization of [undefined, 'Bearer wrong', basic('x:wrong'), basic(`${TOKEN}:wrong`)]) {
         const answers = await Promise.all([
           get(cluster, `/${name}.git/${LISTING}`, { authorization }),
           get(cluster, `/absent.git/${LISTING}`, { authorization }),

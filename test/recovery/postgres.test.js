@@ -29,6 +29,8 @@ test('store copy takes every table along, and the cluster goes on from the copy'
   await cluster.ok('POST', '/webhooks', { url: `http://127.0.0.1:${await freePort()}/`, repos: ['**'] });
   const { name, path, commits } = await cluster.seed();
   const { token } = await cluster.ok('POST', '/tokens', { name: 'é', role: 'read', repos: ['**'], expiresIn: null });
+  await cluster.ok('POST', '/repos', { name: 'former' });
+  await cluster.ok('PATCH', '/repos/former', { name: 'present' });
   const hostKey = await cluster.ok('GET', '/host-key');
   const keyed = () => {
     const updates = [{ refBase64: Buffer.from('refs/tags/\xff', 'latin1').toString('base64'), new: 'main' }];
