@@ -154,7 +154,9 @@ test('takes a path as people write it', async () => {
   const { env } = await member();
   const [host, port] = cluster.coordinator.sshAddress.split(':');
   env.GIT_SSH_COMMAND += ` -p ${port}`;
-  const urls = [`~/${name}.git`, `/${name}.git//`, `${name}/.git`].map((path) => `ssh://${host}/${path}`);
+  const urls = [`~/${name}.git`, `/${name}.git//`, `${name}/.git`, `${name}.git/.git`].map(
+    (path) => `ssh://${host}/${path}`,
+  );
   for (const url of [...urls, `git@${host}:~/${name}`, `git@${host}:./${name}.git/`])
     expect((await run('git', ['ls-remote', url], { env })).stdout, url).toContain('refs/heads/main');
 });
