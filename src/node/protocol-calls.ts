@@ -19,7 +19,7 @@ export function protocolCalls(
     abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
     inventory: ({ repos }) => transactions.replicas.inventory(repos),
     holdings: ({ after, limit }) => transactions.journal.holdings(after, limit),
-    testify: ({ repo }) => replacements.testify(repo),
+    testify: ({ repo, epoch }) => replacements.testify(repo, epoch),
     inspect: ({ repo, state }) => transactions.inspect(repo, state),
     settle: ({ repo, base }) => transactions.settle(repo, base),
     setAside: (request) => replacements.setAside(request),

@@ -21,8 +21,9 @@ export class Replacements {
     readonly logger: Logger,
   ) {}
 
-  testify(repo: string): Promise<Testimony> {
+  testify(repo: string, fence = 0): Promise<Testimony> {
     return this.transactions.replicas.locked(repo, async (replica) => {
+      if (fence > replica.epoch) await this.transactions.fence(replica, fence);
       const { facts, epoch, round, folder, stamp } = replica;
       const found = stamp === undefined ? undefined : await folder.read();
       return {

@@ -165,7 +165,8 @@ export interface Calls extends ContentCalls {
   inventory: Call<{ repos: string[] }, Report[]>;
   /** The repositories that the node has a committed round of, in the order of their IDs. */
   holdings: Call<{ after: string; limit: number }, { repo: string; generation: number }[]>;
-  testify: Call<{ repo: string }, Testimony>;
+  /** With an `epoch`, it first fences older writers, as `dropMark` does. */
+  testify: Call<{ repo: string; epoch?: number }, Testimony>;
   /** Reads the refs from disk again. */
   inspect: Call<{ repo: string; state: State }, Report>;
   /** Like `inspect`, and also fences older writers and resolves whatever round `base` tells the fate of. */
@@ -193,6 +194,12 @@ export interface Calls extends ContentCalls {
   verify: Call<Read, Inspection>;
   /** Marks the inspected copy as damaged, so that it is replaced. */
   condemn: Call<{ repo: string } & Inspection, null>;
+  /** The generation through which the copy has dropped unreachable objects on request. Null if there is no copy. */
+  dropMark: Call<{ repo: string; epoch?: number }, number | null>;
+  /** Those of these objects that the replica does not have. */
+  lacking: Call<Read & { oids: string[] }, string[]>;
+  /** Fetches objects that no ref reaches from a peer. It changes no ref. */
+  backfill: Call<Read & { oids: string[]; peer: Peer }, null>;
 }
 
 export interface StageRequest extends Read {
@@ -255,14 +262,15 @@ export interface Streams extends ContentStreams {
   uploadPack: Stream<Read & { options: FetchOptions; session: boolean }, Buffer, Buffer>;
   /**
    * Packs objects and refs: as needed, or with `force` in any case. With `prune` it may ask for a list of objects, and
-   * then drops all that neither these nor the refs reach. The list must be made after it has asked.
+   * then drops all that neither these nor the refs reach. The list must be made after it has asked. If it
+   * leaves out what the log names up to some generation, that is the `dropMark`.
    */
-  optimize: Stream<Read & { force: boolean; prune: boolean }, string[], 'list'>;
+  optimize: Stream<Read & { force: boolean; prune: boolean; dropMark?: number }, string[], 'list'>;
   /** For a peer: the refs, then a pack. `have` is absent for a copy of every object. */
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },
     never,
-    { facts: Facts; refs: [RefName, string][] } | Buffer
+    { facts: Facts; refs: [RefName, string][]; dropMark?: number } | Buffer
   >;
   /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
   command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;

@@ -35,6 +35,55 @@ test('it is refused while a copy is current', async () => {
   expect((await cluster.ok('GET', path)).generation).toBe(2);
 });
 
+test('a write that comes while it hears the nodes is not taken for a loss', async () => {
+  const { name, path, commits } = await cluster.seed();
+  const testify = 'node/replacements:Replacements.testify';
+  const heard = await Promise.all(cluster.nodes.map((node) => node.trap('after', testify, 'hold')));
+  const accepting = accept(name, 'node-1');
+  await Promise.all(heard.map(({ sprung }) => sprung));
+  expect((await write(cluster, path, 'refs/tags/meanwhile', 'main')).status).toBe(200);
+  for (const { release } of heard) release();
+  expect(await accepting).toMatchObject({ code: 1, stderr: expect.stringContaining('nothing is lost') });
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/meanwhile': commits[1] });
+});
+
+/** node-1 misses a write, and stays behind until the returned function is called. */
+async function holdBehind(path) {
+  const [stale] = cluster.nodes;
+  await stale.kill();
+  await write(cluster, path, 'refs/tags/kept', 'main');
+  const copy = await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', {
+    matching: '"copy"',
+  });
+  await revive(cluster);
+  await copy.sprung;
+  return copy.release;
+}
+
+test.each([
+  ['the store fails once', () => [cluster.coordinator.trap('after', 'coordinator/vetting:Vetting.recover', 'fail')]],
+  [
+    'the current copies fail to say so once',
+    () => cluster.nodes.slice(1).map((node) => node.trap('before', 'node/replacements:Replacements.testify', 'fail')),
+  ],
+])('it takes no old copy because %s', async (_, setTraps) => {
+  const { name, path, commits } = await cluster.seed();
+  const release = await holdBehind(path);
+  const traps = await Promise.all(setTraps());
+  const answer = cluster.api('POST', `${path}/accept-data-loss`, { node: 'node-1' });
+  await Promise.all(traps.map(({ sprung }) => sprung));
+  // One that is accepted waits for the repair that is held.
+  const isAccepted = async () => (await cluster.ok('GET', `${path}/log`)).entries.at(-1).type === 'accept-data-loss';
+  let status;
+  void answer.then((answered) => {
+    status = answered.status;
+  });
+  await until('it has ended', async () => status || isAccepted());
+  release();
+  expect((await answer).status).toBeGreaterThanOrEqual(500);
+  await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/kept': commits[1] });
+});
+
 test('with every current copy gone, nothing old is served until an operator names a copy', async () => {
   const { name, path, client, commits, generation, current } = await loseWrite();
   await Promise.all(current.map(wipe));
@@ -91,6 +140,10 @@ test('when every copy was edited by hand, the chosen one is taken as it is', asy
     await replica.tamper('update-ref', `refs/tags/on-${index + 1}`, commits[0]);
   const { replicas } = await cluster.ok('GET', path);
   expect(replicas.map(({ state }) => state)).toEqual(['diverged', 'diverged', 'diverged']);
+  // Once the store has decided, a failure is not one that says "not applied".
+  await cluster.nodes[1].trap('before', 'node/replacements:Replacements.promote', 'fail');
+  const unconfirmed = await cluster.api('POST', `${path}/accept-data-loss`, { node: 'node-2' });
+  expect(unconfirmed.body.error.code).toBe('outcome_unknown');
   expect(await accept(name, 'node-2')).toMatchObject({ code: 0 });
   await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], 'refs/tags/on-2': commits[0] });
 });
