@@ -17,8 +17,10 @@ const CATCH_UP_MS = 5000;
 export interface Chore {
   /** Repack even if little has changed. */
   force: boolean;
-  /** Which of the objects that no ref reaches stay: all, those that the log reaches, or none. */
-  keep: 'all' | 'logged' | 'none';
+  /** Which of the objects that no ref reaches stay: all, or those that the log reaches. */
+  keep: 'all' | 'logged';
+  /** The log's entries up to this generation keep nothing. */
+  dropMark?: number;
 }
 
 /** Has the nodes pack their replicas, one replica of a repository at a time. */
@@ -53,7 +55,7 @@ export class Housekeeping {
     return visiting.finally(() => this.#running.get(record.id) === visiting && this.#running.delete(record.id));
   }
 
-  async #optimizeOn(name: string, record: RepositoryRecord, { force, keep }: Chore): Promise<void> {
+  async #optimizeOn(name: string, record: RepositoryRecord, { force, keep, dropMark }: Chore): Promise<void> {
     const { cluster, store, routines, logger } = this.coordinator;
     const node = cluster.node(name);
     if (node.writeProblem) throw node.writeProblem;
@@ -61,9 +63,10 @@ export class Housekeeping {
     const asked = deferred();
     const kept = async function* (): AsyncGenerator<string[]> {
       await asked.promise;
-      if (keep === 'logged') yield* loggedValues(store, record.id, 0);
+      yield* loggedValues(store, record.id, dropMark ?? 0);
     };
-    const request = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS, force, prune: keep !== 'all' };
+    const read = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS };
+    const request = { ...read, force, prune: keep !== 'all', dropMark };
     try {
       for await (const _ of node.stream('optimize', request, kept(), routines.signal)) asked.resolve();
     } catch (error) {

@@ -5,6 +5,7 @@ import { ComitiaError } from '../common/errors.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { majorityOf } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
+import { finishDrop, requireDropped } from './drops.js';
 import { baseOf, type Term } from './leadership.js';
 import { confirmCommitted } from './reads.js';
 import { repair } from './repair.js';
@@ -28,9 +29,13 @@ export async function addReplica(coordinator: Coordinator, record: RepositoryRec
     await coordinator.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
     await writer.betweenRounds((term) => checkUnchanged(term, record), true);
     await Promise.all(record.replicas.map((name) => writer.check(name)));
+    await finishDrop(coordinator, record);
     const lane = writer.laneTo(node);
     lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
-    await repair(writer, lane, (term) => place(writer, term, record, [...record.replicas, node].sort()));
+    await repair(writer, lane, async (term) => {
+      await requireDropped(coordinator, term.record, node);
+      await place(writer, term, record, [...record.replicas, node].sort());
+    });
   } finally {
     await writer.laneTo(node).drained();
     writer.learners.delete(node);

@@ -1,8 +1,10 @@
+import { ignore } from '../common/async.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Report } from '../rpc/contract.js';
 import type { Store } from '../store/store.js';
 import { describeProblems, type Problems } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
+import { finishDrop } from './drops.js';
 import type { Lane } from './lane.js';
 import type { Term } from './leadership.js';
 import { loggedValues } from './logged-values.js';
@@ -48,19 +50,21 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
       reached = await catchUp(await writer.betweenRounds((term) => term, force));
       took = performance.now() - started;
     }
-    const { last } = await writer.betweenRounds(async (term) => {
+    const { last, record } = await writer.betweenRounds(async (term) => {
       lane.reopen();
       const last = lane.run(async (signal) => {
         if (reached !== term.base.generation) lane.reached = await catchUp(term, signal);
       });
       await andThen?.(term);
-      return { last };
+      return { last, record: term.record };
     }, force);
     writer.news.notify();
     await last;
     if (!copied) return;
     repairs.completed++;
     coordinator.housekeeping.note(writer.id);
+    // A verification makes up for a failure.
+    coordinator.routines.start('finishing a drop', finishDrop(coordinator, record).catch(ignore));
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
   } catch (error) {
     if (copied) repairs.failed++;

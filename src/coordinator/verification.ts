@@ -2,6 +2,7 @@ import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
 import type { Inspection } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
+import { backfill } from './backfill.js';
 import type { Coordinator } from './coordinator.js';
 import { stateOf } from './reads.js';
 
@@ -47,6 +48,11 @@ export async function verifyRepository(coordinator: Coordinator, record: Reposit
     if (hasSound && (await condemn().catch(ignore)) === null) await upkeep.check(repo, name);
     else unmended.push(name);
   }
+  const sound = [...inspections.keys()].filter((name) => !faults.has(name));
+  for (const [name, { fault, isFilled }] of await backfill(coordinator, record, sound)) {
+    faults.set(name, fault);
+    if (!isFilled) unmended.push(name);
+  }
   const left = damaged.flatMap(([name, { fault }]) => (unmended.includes(name) ? `${name}: ${fault}` : []));
   if (inspections.size > 0) await store.chores.noteVerification(repo, began, left.join('; ') || null);
   return { faults, unmended };
@@ -54,7 +60,8 @@ export async function verifyRepository(coordinator: Coordinator, record: Reposit
 
 /** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */
 export function suspectDamage({ store, routines }: Coordinator, record: RepositoryRecord, message: string): void {
-  if (!SIGNS_OF_DAMAGE.test(message) || record.verifiedAt === 0 || record.fault !== null) return;
+  // Git quotes what a client has sent.
+  if (!SIGNS_OF_DAMAGE.test(message.replace(/'.*'/s, '')) || record.verifiedAt === 0 || record.fault !== null) return;
   if (Date.now() - record.verifiedAt < SUSPICION_MS && record.verifiedAt !== record.createdAt) return;
   routines.start('scheduling a verification', store.chores.noteVerification(record.id, 0, null));
 }

@@ -1,4 +1,4 @@
-/** The one module that starts Git. It never goes through a shell, and keeps the host's Git settings out. */
+/** The one module that starts Git. No shell evaluates an argument, and it keeps the host's Git settings out. */
 
 import { spawn } from 'node:child_process';
 import type { Duplex, Readable, Writable } from 'node:stream';
@@ -14,6 +14,8 @@ export interface GitCommand {
   env?: Record<string, string | undefined>;
   /** Opens a socket to Git and its hooks as file descriptor 3. */
   channel?: boolean;
+  /** Lifts the limit on Git's stack, which a walk through a very deep tree would overflow. */
+  walksTrees?: boolean;
   onStderr?: (text: string) => void;
   signal?: AbortSignal;
 }
@@ -45,9 +47,33 @@ export class GitError extends Error {
   }
 }
 
-/** Git ran and said no, as opposed to not starting or being killed. */
+/** A shell's exit statuses for a program that it could not start. */
+const NOT_STARTED = [126, 127];
+const SHORTAGES = [
+  ...[
+    'No space left on device',
+    'Out of diskspace',
+    '(Disk )?quota exceeded',
+    'File too large',
+    'Read-only file system',
+  ],
+  ...['Cannot allocate memory', 'Too many open files( in system)?', 'Resource temporarily unavailable'],
+];
+const IS_SHORT = new RegExp(`^(error|fatal): (Out of memory.*|.*[:.] (${SHORTAGES.join('|')}))$`, 'im');
+
+/** Only fsck's complaints quote what a pack holds, so their words say nothing of the machine. */
+export function failedFsck({ stderr }: GitExit): boolean {
+  return /^fatal: fsck error in pack/m.test(stderr);
+}
+
+/** Git was killed, or ran out of disk, memory or descriptors. That says nothing of its input or of the repository. */
+export function wasCutShort(exit: GitExit): boolean {
+  return exit.code === null || NOT_STARTED.includes(exit.code) || (IS_SHORT.test(exit.stderr) && !failedFsck(exit));
+}
+
+/** Git ran and said no, as opposed to not starting or being cut short. */
 export function isGitRefusal(error: unknown): error is GitError {
-  return error instanceof GitError && error.exit.code !== null;
+  return error instanceof GitError && !wasCutShort(error.exit);
 }
 
 const STDERR_CHARACTERS = 64 * 1024;
@@ -63,6 +89,8 @@ const DEFAULT_CONFIG = [
   'core.bigFileThreshold=32m',
   'core.packedGitWindowSize=16m',
   'core.packedGitLimit=128m',
+  // Depth is limited where objects come in. What a replica already holds must be walked by every version alike.
+  'core.maxTreeDepth=1000000000',
 ];
 
 const ENVIRONMENT = {
@@ -78,9 +106,14 @@ const ENVIRONMENT = {
   GIT_DEFAULT_REF_FORMAT: 'files',
 };
 
-export function startGit({ args, gitDir, config = [], env, channel, onStderr, signal }: GitCommand): GitProcess {
+const WITH_DEEP_STACK = ['/bin/sh', '-c', 'ulimit -S -s unlimited 2>/dev/null; exec "$@"', 'sh'];
+
+export function startGit(command: GitCommand): GitProcess {
+  const { args, gitDir, config = [], env, channel, walksTrees, onStderr, signal } = command;
   signal?.throwIfAborted();
-  const child = spawn('git', [...[...DEFAULT_CONFIG, ...config].flatMap((setting) => ['-c', setting]), ...args], {
+  const settings = [...DEFAULT_CONFIG, ...config].flatMap((setting) => ['-c', setting]);
+  const [program = '', ...rest] = [...(walksTrees ? WITH_DEEP_STACK : []), 'git', ...settings, ...args];
+  const child = spawn(program, rest, {
     cwd: '/',
     env: { ...ENVIRONMENT, GIT_DIR: gitDir, ...env },
     stdio: channel ? ['pipe', 'pipe', 'pipe', 'pipe'] : 'pipe',

@@ -1,8 +1,7 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import type { Logger } from 'pino';
+import { hasReason } from '../common/errors.js';
 import { isOid, isZeroOid } from '../git/object-id.js';
-import { joinPacks, objectCount, typesInPack } from '../git/pack.js';
+import { joinPacks, objectCount } from '../git/pack.js';
 import { isGitRefusal, runGit } from '../git/run.js';
 import type { Judge, ObjectLookup } from '../refs/judge.js';
 import type { Verdict } from '../refs/subtransaction.js';
@@ -12,18 +11,20 @@ import { Quarantine, type Quarantines } from './quarantine.js';
 import type { Replica } from './replica.js';
 import { borrowing } from './scratch.js';
 import type { Trays } from './trays.js';
+import { checkTreeDepth, readIndexedPack, type TreeDepths } from './tree-depth.js';
 import type { Upkeep } from './upkeep.js';
 
 export interface Intake {
   quarantines: Quarantines;
   trays: Trays;
+  treeDepths: TreeDepths;
   upkeep: Upkeep;
   logger: Logger;
 }
 
 /** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
 export class Arrivals {
-  /** Git has refused the packs that came with the round. */
+  /** The packs that came with the round are refused, and only staging each can tell which is at fault. */
   mustBeStaged = false;
   #inline?: Quarantine;
   #giveBack?: () => Promise<void>;
@@ -110,14 +111,22 @@ export class Arrivals {
     if (!name) return;
 
     const quarantine = new Quarantine(tray.gitDir, replica, true);
-    // Git has just written these, so they are in memory.
-    const read = (suffix: string): Buffer => readFileSync(join(quarantine.packFolder, `${name}.${suffix}`));
+    const pack = { quarantine, name, format: objectFormat, count: objectCount(joined) };
+    await checkTreeDepth(intake.treeDepths, pack).catch((error: unknown) => {
+      if (!hasReason(error, 'bad_pack')) throw error;
+      this.mustBeStaged = true;
+    });
+    if (this.mustBeStaged) return;
+    const indexed = readIndexedPack(pack);
     const tips = proposal.subtransactions
       .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
       .map((update) => update.new)
       .filter((revision) => isOid(revision, objectFormat));
-    for (const [oid, type] of typesInPack(read('pack'), read('idx'), objectFormat, tips))
-      quarantine.kinds.set(oid, type);
+    for (const oid of tips) {
+      const type = indexed.typeOf(oid);
+      if (type) quarantine.kinds.set(oid, type);
+    }
+    quarantine.isForOneRound = true;
     quarantine.content = 'closed';
     this.#inline = quarantine;
   }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
 import { zeroOid } from '../git/object-id.js';
 import { type RefName, refFromText, refToText } from '../git/ref-name.js';
-import { asLines, GitError, runGit } from '../git/run.js';
+import { asLines, GitError, runGit, wasCutShort } from '../git/run.js';
 import { applyChanges, changesBetween, type RefChange } from '../refs/ref-table.js';
 import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } from '../rpc/contract.js';
 import type { AwaitPeers } from './command-slots.js';
@@ -114,7 +114,7 @@ class Run {
         await this.awaitPeers(go(exchange));
       },
     );
-    if (code === null) throw new GitError(args[0], { code, stderr });
+    if (code === null || wasCutShort({ code, stderr })) throw new GitError(args[0], { code, stderr });
     return { exitCode: code, stdout, stderr: stderr.replaceAll(gitDir, '.') };
   }
 

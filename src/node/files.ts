@@ -1,4 +1,4 @@
-import { open, rename, writeFile } from 'node:fs/promises';
+import { link, open, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { RefName } from '../git/ref-name.js';
 
@@ -28,4 +28,11 @@ export async function replaceFile(path: string, content: string, mode = 0o644): 
   await writeFile(`${path}.lock`, content, { encoding: 'latin1', mode, flush: true });
   await rename(`${path}.lock`, path);
   await sync(dirname(path));
+}
+
+/** Gives a file a second name. Only for files that are named after their content, since one that is there stays. */
+export async function linkOnce(path: string, to: string): Promise<void> {
+  await link(path, to).catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EEXIST') throw error;
+  });
 }

@@ -26,8 +26,8 @@ export class Folder {
     readonly logger: Logger,
   ) {
     this.path = join(dir, replicaPath(repo));
-    this.files = new RefFiles(this.path);
     this.objects = new Objects(this.path);
+    this.files = new RefFiles(this.path, this.objects);
   }
 
   /** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */

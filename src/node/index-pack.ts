@@ -2,7 +2,7 @@ import { createReadStream } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
-import { asLines, type GitCommand, type GitError, isGitRefusal, runGit, streamGit } from '../git/run.js';
+import { asLines, failedFsck, type GitCommand, type GitError, isGitRefusal, runGit, streamGit } from '../git/run.js';
 import type { Quarantine } from './quarantine.js';
 
 type Git = Omit<GitCommand, 'args'>;
@@ -11,7 +11,8 @@ const HEADER_BYTES = 12;
 /** Enough for a checksum of either hash. */
 const TAIL_BYTES = 32;
 const HAS_DUPLICATE = /appears twice in the pack|duplicate base/;
-const IS_OUR_FAULT = /No space left|Disk quota|Input\/output error|Out of memory|Read-only file system/;
+const IS_OUR_FAULT =
+  /Input\/output error|Permission denied|is corrupt\b|cannot read existing object|failed to read object/;
 
 /** `--strict` checks every object, and that everything it refers to is in the pack or in the replica. */
 export function strictBut(fsckIgnore: string[]): string {
@@ -19,35 +20,41 @@ export function strictBut(fsckIgnore: string[]): string {
 }
 
 export function blamesThePack(error: unknown): error is GitError {
-  return isGitRefusal(error) && !IS_OUR_FAULT.test(error.exit.stderr);
+  return isGitRefusal(error) && (failedFsck(error.exit) || !IS_OUR_FAULT.test(error.exit.stderr));
 }
 
+export function badPack(why: string): ComitiaError {
+  return new ComitiaError('invalid', `the pack is refused: ${why}`, { reason: 'bad_pack' });
+}
+
+/** Returns the number of objects that the pack brought. */
 export async function indexPack(
   quarantine: Quarantine,
   git: Git,
   fsckIgnore: string[],
   input: AsyncIterable<Buffer>,
-): Promise<void> {
-  const index = async (pack: ReceivedPack): Promise<void> => {
+): Promise<number> {
+  const index = async (pack: ReceivedPack): Promise<number> => {
     const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', strictBut(fsckIgnore)];
     await runGit({ ...git, args }, pack.read());
     if (pack.objectCount > 0) quarantine.content = 'closed';
+    return pack.objectCount;
   };
   try {
     const pack = new ReceivedPack(input);
-    await index(pack).catch(async (error: unknown) => {
+    return await index(pack).catch(async (error: unknown) => {
       if (!isGitRefusal(error) || !HAS_DUPLICATE.test(error.exit.stderr)) throw error;
       // Some clients write an object twice, which is harmless. Git checks such a pack only once it is packed anew.
       const kept = (await readdir(quarantine.packFolder)).find((name) => name.startsWith('tmp_pack_'));
       if (!kept) throw error;
       await runGit({ ...git, args: ['unpack-objects', '-q'] }, pack.readAgain(join(quarantine.packFolder, kept)));
       const objects = asLines(await quarantine.looseObjects());
-      await index(new ReceivedPack(streamGit({ ...git, args: ['pack-objects', '--stdout', '-q'] }, objects)));
+      return index(new ReceivedPack(streamGit({ ...git, args: ['pack-objects', '--stdout', '-q'] }, objects)));
     });
   } catch (error) {
     if (!blamesThePack(error)) throw error;
     const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.slice(0, 5) ?? [error.message];
-    throw new ComitiaError('invalid', `the pack is refused: ${said.join('; ')}`, { reason: 'bad_pack' });
+    throw badPack(said.join('; '));
   }
 }
 

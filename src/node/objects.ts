@@ -43,6 +43,7 @@ export class Objects {
   /** How often objects have been dropped. A check of links that began before the last time means nothing. */
   drops = 0;
   readonly #dropList: string;
+  readonly #dropMark: string;
   readonly #lookUp: Dialogue;
   readonly #peeled = new Map<string, string>();
   /** Of objects that were found lately. Forgotten whenever packs are removed, or the replica is loaded. */
@@ -51,6 +52,7 @@ export class Objects {
   constructor(gitDir: string) {
     this.packFolder = join(gitDir, 'objects/pack');
     this.#dropList = join(gitDir, 'comitia-dropping');
+    this.#dropMark = join(gitDir, 'comitia-dropped');
     this.#lookUp = new Dialogue({ args: LOOK_UP, gitDir }, IDLE_MS);
   }
 
@@ -99,11 +101,11 @@ export class Objects {
   }
 
   /** Moves in the packs of `folder`, which Git has synced. Git sees a pack once its index is there. */
-  async admit(folder: string): Promise<string[]> {
+  async admit(folder: string, place: (from: string, to: string) => Promise<void> = rename): Promise<string[]> {
     const packs = await this.packs(folder);
     for (const suffix of ['pack', 'idx']) {
       for (const pack of packs)
-        await rename(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));
+        await place(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));
     }
     await sync(this.packFolder);
     return packs;
@@ -133,6 +135,19 @@ export class Objects {
     await sync(this.packFolder);
     await rm(this.#dropList);
     await sync(dirname(this.#dropList));
+  }
+
+  /**
+   * The generation at which unreachable objects were last dropped on request, or 0. This copy holds nothing that was
+   * unreachable then, unless a later write has brought it back.
+   */
+  async dropMark(): Promise<number> {
+    return Number(await readFile(this.#dropMark, 'latin1').catch(ifAbsent)) || 0;
+  }
+
+  /** Under the replica's lock. */
+  async setDropMark(generation: number): Promise<void> {
+    if (generation !== (await this.dropMark())) await replaceFile(this.#dropMark, `${generation}\n`);
   }
 
   close(): Promise<void> {

@@ -1,9 +1,10 @@
-import { mkdir, readdir } from 'node:fs/promises';
+import { mkdir, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Semaphore, untilAborted } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { asLines, isGitRefusal, runGit } from '../git/run.js';
 import type { ObjectKind } from '../refs/judge.js';
+import { linkOnce } from './files.js';
 import { LOOK_UP, parseFound, typesOf } from './objects.js';
 import type { Replica } from './replica.js';
 import { borrowing } from './scratch.js';
@@ -17,6 +18,11 @@ export class Quarantine {
    * accepted refs reach are known to be complete.
    */
   content: 'nothing' | 'closed' | 'mixed' = 'nothing';
+  /**
+   * A round that has moved the objects in may be aborted, and they may be dropped before the write's next round. So the
+   * quarantine keeps them, unless it serves only one round.
+   */
+  isForOneRound = false;
   /** Held while objects move in, since a folder that is being removed would pass for one with fewer objects. */
   readonly inUse = new Semaphore();
   /** The links were checked against this copy of the repository, and mean nothing for another. */
@@ -45,12 +51,13 @@ export class Quarantine {
   async recheck(): Promise<void> {
     if (!this.isOutdated) return;
     const args = ['rev-list', '--objects', '--quiet', '--stdin'];
-    await runGit({ args, gitDir: this.gitDir }, asLines([...this.kinds.keys(), ...this.exclusions()])).catch(
-      (error) => {
-        if (!isGitRefusal(error)) throw error;
-        this.kinds.clear();
-      },
-    );
+    await runGit(
+      { args, gitDir: this.gitDir, walksTrees: true },
+      asLines([...this.kinds.keys(), ...this.exclusions()]),
+    ).catch((error) => {
+      if (!isGitRefusal(error)) throw error;
+      this.kinds.clear();
+    });
     if (this.content === 'closed') this.content = 'mixed';
     this.#drops = this.replica.objects.drops;
   }
@@ -86,7 +93,7 @@ export class Quarantine {
   async #moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
     if (this.content === 'nothing' || accepted.size === 0) return;
     if (this.content === 'closed' && noneRefused && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
-      await this.replica.objects.admit(this.packFolder);
+      await this.replica.objects.admit(this.packFolder, this.isForOneRound ? rename : linkOnce);
       return;
     }
     const folder = join(this.gitDir, 'accepted');
@@ -101,7 +108,7 @@ export class Quarantine {
       '-q',
       join(folder, 'pack'),
     ];
-    await runGit({ args, gitDir: this.gitDir, env }, asLines([...accepted, ...this.exclusions()]));
+    await runGit({ args, gitDir: this.gitDir, env, walksTrees: true }, asLines([...accepted, ...this.exclusions()]));
     await this.replica.objects.admit(folder);
   }
 }

@@ -8,6 +8,7 @@ import { applyChanges, type RefChange, type RefTable } from '../refs/ref-table.j
 import type { Facts } from '../refs/subtransaction.js';
 import { ifAbsent, refPath, replaceFile, sync } from './files.js';
 import { headText, packedRefsText } from './layout.js';
+import type { Objects } from './objects.js';
 
 const IDLE_MS = 60_000;
 const SYNCS_AT_ONCE = 64;
@@ -23,35 +24,45 @@ function isBulk(changes: number, refs: RefTable): boolean {
  */
 export class RefFiles {
   readonly #updater: Dialogue;
-  /** A deletion rewrites `packed-refs`, whose other refs are not in the journal. So Git must sync that at once. */
-  readonly #deleter: Dialogue;
-  #prepared?: Dialogue;
+  #prepared = false;
   readonly #unsynced = new Set<RefName>();
 
-  constructor(readonly gitDir: string) {
-    const args = ['update-ref', '--no-deref', '--stdin'];
-    this.#updater = new Dialogue({ args, gitDir }, IDLE_MS);
-    this.#deleter = new Dialogue({ args, gitDir, config: ['core.fsync=reference'] }, IDLE_MS);
+  constructor(
+    readonly gitDir: string,
+    readonly objects: Pick<Objects, 'types'>,
+  ) {
+    this.#updater = new Dialogue({ args: ['update-ref', '--no-deref', '--stdin'], gitDir }, IDLE_MS);
   }
 
-  /** Has Git lock the refs and check their old values, unless the change is one for `packed-refs`. */
+  /**
+   * Has Git lock the refs, and check their old values and that the new ones exist. Of a change that is written as a new
+   * `packed-refs`, only the last is checked.
+   */
   async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: Facts): Promise<void> {
-    if (changes.length === 0 || isBulk(changes.length, refs)) return;
+    if (changes.length === 0) return;
     // Git cannot delete `a` and create `a/b` in one transaction.
     const before = new Draft(refs);
-    if (changes.some(([ref, oid]) => oid !== null && before.obstacleTo(ref) !== undefined)) return;
+    const isBlocked = ([ref, oid]: RefChange): boolean => oid !== null && before.obstacleTo(ref) !== undefined;
+    if (isBulk(changes.length, refs) || changes.some(isBlocked)) return this.#requireObjects(changes);
     const zero = zeroOid(objectFormat);
     const commands = changes.map(([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`);
-    const git = changes.some(([, oid]) => oid === null) ? this.#deleter : this.#updater;
-    await git.ask(`start\n${commands.join('')}prepare\n`, 2, true);
-    this.#prepared = git;
+    await this.#updater.ask(`start\n${commands.join('')}prepare\n`, 2, true);
+    this.#prepared = true;
+    // For a deletion Git has written a new `packed-refs`, whose other refs are not in the journal, and renames it at
+    // the commit. It is not left to Git to sync it: before 2.39.3, Git did so with the end still in its own buffer.
+    if (changes.some(([, oid]) => oid === null)) await sync(join(this.gitDir, 'packed-refs.new')).catch(ifAbsent);
+  }
+
+  async #requireObjects(changes: RefChange[]): Promise<void> {
+    const values = new Set(changes.flatMap(([, oid]) => oid ?? []));
+    const missing = values.size - (await this.objects.types(values)).size;
+    if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
   }
 
   async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
-    const git = this.#prepared;
-    this.#prepared = undefined;
-    if (git) {
-      await git.ask('commit\n', 1);
+    if (this.#prepared) {
+      this.#prepared = false;
+      await this.#updater.ask('commit\n', 1);
       for (const [ref] of changes) this.#unsynced.add(ref);
     } else if (changes.length > 0) {
       await this.rewrite(applyChanges(new Map(refs.values), changes));
@@ -60,8 +71,8 @@ export class RefFiles {
 
   /** Ends Git, which drops what it has prepared. The next write starts it again. */
   async close(): Promise<void> {
-    this.#prepared = undefined;
-    await Promise.all([this.#updater.close(), this.#deleter.close()]);
+    this.#prepared = false;
+    await this.#updater.close();
   }
 
   setHead(head: RefName): Promise<void> {

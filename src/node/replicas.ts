@@ -5,7 +5,7 @@ import type { Folder } from './folder.js';
 import type { Journal } from './journal.js';
 import { Replica, reportOf } from './replica.js';
 
-/** Each open replica holds its refs in memory, and up to three Git processes. */
+/** Each open replica holds its refs in memory, and up to two Git processes. */
 const OPEN_REPLICAS = 128;
 const IDLE_MS = 300_000;
 

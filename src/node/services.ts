@@ -5,6 +5,7 @@ import type { Quarantines } from './quarantine.js';
 import type { Replicas } from './replicas.js';
 import type { Scratch } from './scratch.js';
 import type { TransactionManager } from './transaction-manager.js';
+import type { TreeDepths } from './tree-depth.js';
 import type { Upkeep } from './upkeep.js';
 
 /** The parts of a running node that its handlers share. */
@@ -15,6 +16,7 @@ export interface Services {
   transactions: TransactionManager;
   quarantines: Quarantines;
   scratch: Scratch;
+  treeDepths: TreeDepths;
   upkeep: Upkeep;
   /** For calls to peers. */
   membership(): Membership;

@@ -7,6 +7,7 @@ import { indexPack } from './index-pack.js';
 import { LOOK_UP, parseFound } from './objects.js';
 import { Quarantine } from './quarantine.js';
 import type { Services } from './services.js';
+import { checkTreeDepth } from './tree-depth.js';
 
 /** Indexes a pushed pack in a quarantine, and keeps that until the caller leaves. It takes no lock. */
 export function stage(node: Services, request: StageRequest, exchange: Exchange<'stage'>): Promise<void> {
@@ -25,7 +26,10 @@ export function stage(node: Services, request: StageRequest, exchange: Exchange<
         const cutOff = request.shallow.filter((_, index) => !known[index]);
         const git: Omit<GitCommand, 'args'> = { gitDir, signal };
         if (cutOff.length > 0) await writeFile(join(gitDir, 'shallow'), asLines(cutOff));
-        await indexPack(quarantine, { ...git, onStderr }, request.fsckIgnore, input);
+        const count = await indexPack(quarantine, { ...git, onStderr }, request.fsckIgnore, input);
+        for (const name of await replica.objects.packs(quarantine.packFolder)) {
+          await checkTreeDepth(node.treeDepths, { quarantine, name, format: objectFormat, count }, signal);
+        }
         await quarantine.lookUp(tips, signal);
         if (cutOff.length > 0) await markShallowTips(quarantine, git, cutOff);
       }, signal);

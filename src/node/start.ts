@@ -27,12 +27,14 @@ import { Quarantines } from './quarantine.js';
 import { listRefs, resolve, searchRefs, uploadPack } from './reads.js';
 import { Replacements } from './replacements.js';
 import { Replicas } from './replicas.js';
+import { retentionCalls } from './retention.js';
 import { Scratch } from './scratch.js';
 import type { Services } from './services.js';
 import { stage } from './stage.js';
 import { TransactionManager } from './transaction-manager.js';
 import { snapshot, Transfers } from './transfers.js';
 import { Trays } from './trays.js';
+import { TreeDepths } from './tree-depth.js';
 import { Upkeep } from './upkeep.js';
 import { verify } from './verify.js';
 
@@ -75,7 +77,8 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
   const upkeep = new Upkeep(replicas, scratch, logger);
-  const intake = { quarantines, trays: new Trays(dir), upkeep, logger };
+  const treeDepths = new TreeDepths();
+  const intake = { quarantines, trays: new Trays(dir), treeDepths, upkeep, logger };
   const disk = new DiskWatch(dir, options.minFreeBytes, logger);
   const transactions = new TransactionManager(
     replicas,
@@ -93,6 +96,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     transactions,
     quarantines,
     scratch,
+    treeDepths,
     upkeep,
     membership,
     logger,
@@ -157,8 +161,10 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
 
 function callsOf(node: Services): Omit<CallHandlers, 'ping' | 'metrics'> {
   const { transactions, logger } = node;
+  const transfers = new Transfers(node);
   return {
-    ...protocolCalls(transactions, new Replacements(transactions, new Transfers(node), logger)),
+    ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
+    ...retentionCalls(transactions, transfers),
     ...contentCalls(node),
     listRefs: (request, signal) => listRefs(node, request, signal),
     searchRefs: (request, signal) => searchRefs(node, request, signal),

@@ -5,7 +5,7 @@ import { asLines, isGitRefusal, runGit, streamGit } from '../git/run.js';
 import { checksumOf } from '../refs/ref-table.js';
 import type { Facts } from '../refs/subtransaction.js';
 import { RpcClient } from '../rpc/client.js';
-import type { Calls, Exchange, Report, Streams } from '../rpc/contract.js';
+import type { Calls, Exchange, State, Streams } from '../rpc/contract.js';
 import { typesOf } from './objects.js';
 import { Quarantine } from './quarantine.js';
 import type { Replica } from './replica.js';
@@ -15,12 +15,14 @@ import type { Services } from './services.js';
 export interface Fetched {
   facts: Facts;
   refs: [RefName, string][];
+  dropMark: number;
   /** Whether the replica still has the objects that the new ones build on. */
   isValid(): boolean;
   admitObjects(): Promise<void>;
 }
 
 const PEER_WAIT_MS = 5000;
+const SEND_PACK = ['pack-objects', '--stdout', '--delta-base-offset', '-q'];
 
 /** Sends a peer the committed refs, and the objects that it lacks. */
 export function snapshot(
@@ -33,35 +35,64 @@ export function snapshot(
     const refs = [...replica.refs.values];
     // The list to keep was made at the request's state, and may lack what a ref has had since.
     const since = replica.recentValues.between(request.state.generation, facts.generation);
-    const [have, keep] = since ? [request.have, [...request.keep, ...since]] : [undefined, []];
-    await send({ facts, refs });
-    const known = typesOf(await replica.objects.find([...keep, ...(have ?? [])]));
-    const revisions = new Set([
-      ...refs.map(([, oid]) => oid),
-      ...keep.filter((oid) => known.has(oid)),
-      ...(have ?? []).filter((oid) => known.has(oid)).map((oid) => `^${oid}`),
-    ]);
-    const args = [
-      'pack-objects',
-      '--revs',
-      '--stdout',
-      '--delta-base-offset',
-      '-q',
-      have ? '--thin' : '--keep-unreachable',
-    ];
-    for await (const chunk of streamGit({ args, gitDir: replica.path, signal }, asLines(revisions))) await send(chunk);
+    const { objects } = replica;
+    const isWhole = !since || !request.have;
+    const pack = isWhole
+      ? everyObject(replica, signal)
+      : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
+    try {
+      // Git has found all that it will send when it sends its first bytes. It would miss packs that were merged meanwhile.
+      const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
+      const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
+      await send({ facts, refs, dropMark });
+      if (!first.done) await send(first.value);
+      for await (const chunk of pack) await send(chunk);
+    } finally {
+      await pack.return(undefined);
+    }
   });
+}
+
+/** A thin pack of what `wanted` reach, and `have` do not. */
+async function* newObjects(
+  { objects, path }: Replica,
+  wanted: string[],
+  have: string[],
+  signal: AbortSignal,
+): AsyncGenerator<Buffer> {
+  const known = typesOf(await objects.find([...new Set([...wanted, ...have])]));
+  const present = (oids: string[]): string[] => oids.filter((oid) => known.has(oid));
+  const revisions = new Set([...present(wanted), ...present(have).map((oid) => `^${oid}`)]);
+  const args = [...SEND_PACK, '--revs', '--thin'];
+  yield* streamGit({ args, gitDir: path, signal, walksTrees: true }, asLines(revisions));
+}
+
+/**
+ * A pack of every object, with the deltas that are stored. It comes from a listing and not from a walk: with a bitmap,
+ * Git would leave out what no ref reaches even if told to keep that.
+ */
+async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): AsyncGenerator<Buffer> {
+  const args = ['cat-file', '--batch-all-objects', '--unordered', '--buffer', '--batch-check=%(objectname)'];
+  let isComplete = false;
+  const listing = async function* (): AsyncGenerator<Buffer> {
+    yield* streamGit({ args, gitDir, signal });
+    isComplete = true;
+  };
+  for await (const chunk of streamGit({ args: [...SEND_PACK, '--window=0'], gitDir, signal }, listing())) {
+    if (!isComplete) throw new Error('Git could not list the objects');
+    yield chunk;
+  }
 }
 
 export class Transfers {
   constructor(readonly node: Pick<Services, 'scratch' | 'upkeep' | 'membership'>) {}
 
-  async fetch(
+  async fetch<T>(
     replica: Replica,
-    { repo, base, peer, keep, expected }: Calls['copy']['request'],
+    { repo, base, peer, keep, expected }: Omit<Calls['copy']['request'], 'base'> & { base: State },
     signal: AbortSignal,
-    install: (fetched: Fetched) => Promise<Report>,
-  ): Promise<Report> {
+    install: (fetched: Fetched) => Promise<T>,
+  ): Promise<T> {
     const { scratch, upkeep, membership } = this.node;
     const exists = expected.condition === 'intact';
     const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
@@ -71,7 +102,7 @@ export class Transfers {
       const stream = client.stream('snapshot', request, [], signal);
       const { value: header } = await stream.next();
       if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
-      const { facts, refs } = header as Exclude<Streams['snapshot']['output'], Buffer>;
+      const { facts, refs, dropMark = 0 } = header as Exclude<Streams['snapshot']['output'], Buffer>;
       if (checksumOf(refs, facts.head) !== facts.checksum) {
         throw new Error(`the refs of ${peer.name} do not match their checksum`);
       }
@@ -85,10 +116,15 @@ export class Transfers {
         if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
         const admitObjects = async (): Promise<void> => {
           replica.laterValues = undefined;
-          await replica.objects.admit(quarantine.packFolder);
+          // The peer may have sent what this copy has dropped, and the other way round.
+          const { objects } = replica;
+          const isEmpty = (await objects.packs()).length === 0;
+          await objects.setDropMark(isEmpty ? dropMark : Math.min(dropMark, await objects.dropMark()));
+          await objects.admit(quarantine.packFolder);
           upkeep.notePacks(repo);
         };
-        return install({ facts, refs, isValid: () => quarantine.isValid && !quarantine.isOutdated, admitObjects });
+        const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
+        return install({ facts, refs, dropMark, isValid, admitObjects });
       });
     } finally {
       client.close('the copy has ended');

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { readdir, rm, unlink, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { Dialogue } from '../git/dialogue.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import { GitError } from '../git/run.js';
@@ -13,14 +13,15 @@ const GIT_DIED = 128;
 
 /**
  * Node copies its page tables to start a process, which costs more than a small pack does. So this shell starts Git.
- * It answers each request with one line: the exit status, and Git's words. Nothing that it reads is evaluated.
+ * It answers each request with one line: the exit status, and Git's lines between tabs.
+ * Nothing that it reads is evaluated.
  */
-const CHECK_PACKS = String.raw`set -f; blanks=$(printf ' \t\n\r')
+const CHECK_PACKS = String.raw`set -f; blanks=$(printf '\t\n\r')
 while IFS= read -r borrowed && IFS= read -r strict; do
   said=$(GIT_ALTERNATE_OBJECT_DIRECTORIES=$borrowed exec git index-pack --stdin --fix-thin --threads=1 "$strict" 2>&1 <"$GIT_DIR/incoming")
   status=$? IFS=$blanks
   set -- $said
-  printf '%s %s\n' "$status" "$*"
+  printf '%s\t%s\n' "$status" "$*"
 done`;
 
 /** An empty repository in which a round indexes its packs. */
@@ -44,13 +45,19 @@ export class Tray {
       .ask(Buffer.from(request).toString('latin1'), 1)
       .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));
     await unlink(incoming);
-    const name = /^0 .*\bpack ([0-9a-f]+)$/s.exec(answer)?.[1];
-    if (name) return `pack-${name}`;
-    throw new GitError('index-pack', { code: answer.startsWith(`${GIT_DIED} `) ? GIT_DIED : null, stderr: answer });
+    const [status, ...said] = answer.split('\t');
+    // Git may warn before and after it prints the name, so that is taken from the folder.
+    const index = status === '0' && (await this.#files()).find((file) => file.endsWith('.idx'));
+    if (index) return basename(index, '.idx');
+    throw new GitError('index-pack', { code: Number(status) === GIT_DIED ? GIT_DIED : null, stderr: said.join('\n') });
   }
 
   async isEmpty(): Promise<boolean> {
-    return (await readdir(join(this.gitDir, 'objects/pack'))).length === 0;
+    return (await this.#files()).length === 0;
+  }
+
+  #files(): Promise<string[]> {
+    return readdir(join(this.gitDir, 'objects/pack'));
   }
 
   async discard(): Promise<void> {

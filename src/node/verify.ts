@@ -20,7 +20,7 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
           await runGit({ args, gitDir, signal });
         }
         const args = ['rev-list', '--objects', '--all', '--quiet'];
-        await runGit({ args, gitDir, signal, config: ['core.commitGraph=false'] });
+        await runGit({ args, gitDir, signal, config: ['core.commitGraph=false'], walksTrees: true });
       };
       try {
         await objects.merging.run(async () => {
@@ -32,7 +32,7 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
         );
         return { stamp };
       } catch (error) {
-        if (!isGitRefusal(error) || /Out of memory|Too many open files/.test(error.message)) throw error;
+        if (!isGitRefusal(error)) throw error;
         node.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
         return { stamp, fault: error.message.slice(0, 300) };
       } finally {

@@ -1,32 +1,33 @@
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import { describeProblems } from '../coordinator/cluster.js';
+import { describeProblems, type Problems } from '../coordinator/cluster.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import { dropUnreachable } from '../coordinator/drops.js';
 import type { Caller } from '../coordinator/idempotency.js';
-import { fence } from '../coordinator/settlement.js';
+import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type Repo } from './names.js';
 import { describeAfterWrite } from './repository-views.js';
 
-/** Packs every replica now. With `dropUnreachable`, not even the log keeps an object that no ref reaches. */
+/** Packs every replica now. With `drop`, not even the log keeps an object that no ref reaches. */
 export function optimizeRepository(
   coordinator: Coordinator,
   repo: Repo,
-  dropUnreachable: boolean,
+  drop: boolean,
   caller: Caller,
 ): Promise<RepositoryView> {
-  const { housekeeping, store, logger } = coordinator;
+  const pack = async (record: RepositoryRecord): Promise<Problems> => {
+    const problems = await coordinator.housekeeping.optimize(record, { force: true, keep: 'logged' });
+    const now = await findRepository(coordinator, `id:${record.id}`);
+    for (const node of now.replicas) if (!record.replicas.includes(node)) problems.set(node, 'its replica is new');
+    return problems;
+  };
   const run = async (): Promise<string> => {
     const record = await findRepository(coordinator, repo);
-    const problems = await housekeeping.optimize(record, { force: true, keep: dropUnreachable ? 'none' : 'logged' });
-    const now = await findRepository(coordinator, `id:${record.id}`);
-    if (dropUnreachable) {
-      // A new epoch ends the use of answers that any coordinator has cached for fetches.
-      await fence(store, now);
-      logger.warn({ repo: record.id, actor: caller.actor }, 'unreachable objects were dropped on request');
-    }
-    for (const node of now.replicas) if (!record.replicas.includes(node)) problems.set(node, 'its replica is new');
+    if (drop)
+      coordinator.logger.warn({ repo: record.id, actor: caller.actor }, 'dropping unreachable objects on request');
+    const problems = await (drop ? dropUnreachable(coordinator, record) : pack(record));
     if (problems.size === 0) return record.id;
-    const left = dropUnreachable ? 'may still have the unreachable objects' : 'were not packed';
+    const left = drop ? 'may still have the unreachable objects' : 'were not packed';
     throw new ComitiaError('unavailable', `the replicas on these ${left}: ${describeProblems(problems)}`, {
       nodes: [...problems.keys()].sort(),
     });

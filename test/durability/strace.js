@@ -32,10 +32,16 @@ export function straceInto(folder) {
   ];
 }
 
-/** The calls that succeeded, as `{kind, path, to?, data?, start, end}`, in microseconds and in the order of their ends. */
+/** The calls that succeeded, as `{kind, path, to?, data?, start, end, thread}`, in microseconds and in the order of their ends. */
 export function readTrace(folder) {
-  const lines = readdirSync(folder).flatMap((name) => readFileSync(join(folder, name), 'latin1').split('\n'));
-  return lines.flatMap(parseLine).sort((a, b) => a.end - b.end);
+  const eventsOf = (thread) =>
+    readFileSync(join(folder, thread), 'latin1')
+      .split('\n')
+      .flatMap(parseLine)
+      .map((event) => ({ ...event, thread }));
+  return readdirSync(folder)
+    .flatMap(eventsOf)
+    .sort((a, b) => a.end - b.end);
 }
 
 function parseLine(line) {

@@ -67,6 +67,9 @@ beforeAll(async () => {
   const vote = 'node/transaction-manager:TransactionManager.vote';
   writes['an inline push'] = await push(client, 'inline', 10, [vote, 'watch', { matching: '"packs"' }]);
   writes['a staged push'] = await push(client, 'staged', 300_000, ['node/quarantine:Quarantines.offer', 'watch']);
+  await cluster.ok('POST', '/repos/traced/optimize');
+  await client.git('push', cluster.gitUrl('traced'), ':staged');
+  await cluster.settled('traced');
 
   for (const server of [cluster.coordinator, ...cluster.nodes]) {
     await server.kill();
@@ -139,6 +142,16 @@ describe.each(WRITES)('the check of %s fails', (name) => {
       events.map((event) => (event.kind === 'sync' && event.end > decision ? { ...event, end: answer + 1 } : event));
     expect(countSafe(risksAt(answer, writes[name], slow))).toBeLessThan(MAJORITY);
   });
+});
+
+test('the node itself syncs the packed-refs that Git writes for a deletion, before Git puts it in place', () => {
+  for (const node of cluster.nodes) {
+    const events = traces.get(node).filter(({ path }) => path.endsWith('/packed-refs.new'));
+    const [write, sync, rename] = ['write', 'sync', 'rename'].map((kind) => events.findLast((at) => at.kind === kind));
+    expect([write.end < sync.start, sync.end < rename.start]).toEqual([true, true]);
+    // Git 2.39.0 to 2.39.2 sync it before their last write.
+    expect(sync.thread).not.toBe(write.thread);
+  }
 });
 
 test('a sync counts only for what came before it began', () => {

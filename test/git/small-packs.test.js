@@ -2,8 +2,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
 import { ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, nothingLeft } from '../helpers/leftovers.js';
-import { change, packOf } from './helpers/pack.js';
-import { rawPush } from './helpers/wire.js';
+import { change, commit, object, packOf, tree } from './helpers/pack.js';
+import { get, rawPush } from './helpers/wire.js';
 
 const MAIN = 'refs/heads/main';
 const branch = (name) => `refs/heads/${name}`;
@@ -50,9 +50,22 @@ const incomplete = change();
 const malformed = change({ author: 'Nobody 1 +0000' });
 const stale = change();
 
+function withGitmodules(text) {
+  const blob = object('blob', text);
+  const root = tree(['100644', '.gitmodules', blob]);
+  const objects = [commit(root), root, blob];
+  return { oid: objects[0].oid, objects, pack: packOf(objects) };
+}
+
 test.each([
   ['is incomplete', ZERO, { ...incomplete, pack: packOf(incomplete.objects.slice(0, 2)) }, /pack is refused/],
   ['has a malformed object', ZERO, malformed, /missingEmail/],
+  [
+    'makes Git quote the words of a full disk',
+    ZERO,
+    withGitmodules('[submodule "a"]\n\turl = "-a\\nfatal: write error: No space left on device"\n'),
+    /gitmodulesUrl/,
+  ],
   ['is for a ref that is refused', '1'.repeat(40), stale, /does not exist, but was expected/],
 ])('a small pack that %s fails alone in its round, and its objects stay out', async (_, old, bad, why) => {
   const seed = await cluster.seed();
@@ -67,6 +80,38 @@ test.each([
   const refs = { [MAIN]: tip, [branch('first')]: tip, [branch('a')]: a.oid, [branch('b')]: b.oid };
   await expectReplicas(cluster, seed.name, refs);
   await expectAbsent(seed.name, bad.objects);
+});
+
+test('a warning from Git refuses neither its own push nor the next', async () => {
+  const { name } = await cluster.seed();
+  const conflicted = withGitmodules('<<<<<<< HEAD\n');
+  const blob = object('blob', 'more');
+  const root = tree(['100644', '.gitmodules', conflicted.objects[2]], ['100644', 'more', blob]);
+  const next = commit(root, { parent: conflicted.oid });
+  const ref = branch('warned');
+  expect(await rawPush(cluster, name, [[ZERO, conflicted.oid, ref]], conflicted.pack)).toContain(`ok ${ref}`);
+  expect(await rawPush(cluster, name, [[conflicted.oid, next.oid, ref]], packOf([next, root, blob]))).toContain(
+    `ok ${ref}`,
+  );
+});
+
+test('the file modes of old tools are taken, and read as Git reads them', async () => {
+  const { name, path } = await cluster.seed();
+  const blob = object('blob', 'old');
+  const folder = tree(['100664', 'shared', blob], ['100775', 'tool', blob]);
+  const root = tree(['040000', 'bin', folder]);
+  const tip = commit(root);
+  const ref = branch('old');
+  expect(await rawPush(cluster, name, [[ZERO, tip.oid, ref]], packOf([tip, root, folder, blob]))).toContain(
+    `ok ${ref}`,
+  );
+  const raw = await get(cluster, `/api/v1${path}/raw?rev=old&path=bin/shared`);
+  expect([raw.text, raw.headers['comitia-mode']]).toEqual(['old', '100644']);
+  const author = { name: 'Test', email: 'test@example.com' };
+  const files = [{ path: 'bin/tool', content: 'new' }];
+  await cluster.ok('POST', `${path}/commits`, { branch: 'old', message: 'Edit', author, files });
+  const { entries } = await cluster.ok('GET', `${path}/tree?rev=old&path=bin`);
+  expect(entries.map(({ mode }) => mode)).toEqual(['100644', '100755']);
 });
 
 test('a pack that only a refused push of its round completes never leaves a ref without its objects', async () => {

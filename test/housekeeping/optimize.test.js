@@ -125,6 +125,24 @@ describe('dropping objects', () => {
     await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[0], 'refs/heads/topic': topic });
   });
 
+  test.each([1, 128])('takes nothing from a first push of %i refs whose round was aborted', async (count) => {
+    const name = `first-${count}`;
+    const client = await Repo.init(cluster.dir);
+    const tip = await client.commit(name);
+    const refs = Object.fromEntries(Array.from({ length: count }, (_, index) => [`refs/heads/b${index}`, tip]));
+    // The first round creates the repository. The second is precommitted, and then found not to be decided.
+    const decide = 'store/sql-store:SqlStore.decide';
+    await cluster.coordinator.trap('before', decide, 'fail', { skip: 1, code: 'outcome_unknown' });
+    const retry = await cluster.coordinator.trap('before', 'coordinator/round:Round.vote', 'hold', { skip: 2 });
+    const pushing = client.try('push', cluster.gitUrl(name), ...Object.keys(refs).map((ref) => `${tip}:${ref}`));
+    await retry.sprung;
+    await cluster.ok('POST', `/repos/${name}/optimize`);
+    expect(await holders(name, tip)).toEqual([false, false, false]);
+    retry.release();
+    expect(await pushing).toMatchObject({ code: 0 });
+    await expectOnEveryDisk(cluster, name, refs);
+  });
+
   test('blocks no write while it packs, and spares what those writes reach', async () => {
     const { name, path, client, lost, refs } = await forcedBack();
     const hold = await cluster.nodes[0].trap('before', 'node/replica:Replica.betweenRounds', 'hold');

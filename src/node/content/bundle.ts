@@ -27,5 +27,5 @@ export async function sendBundle(view: View, have: string[], send: Exchange<'bun
   await send(Buffer.from(asLines(header), 'latin1'));
   const revisions = new Set([...refs.map(([, oid]) => oid), ...Array.from(known.keys(), (oid) => `^${oid}`)]);
   const pack = view.git(['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q']);
-  for await (const chunk of streamGit(pack, asLines(revisions))) await send(chunk);
+  for await (const chunk of streamGit({ ...pack, walksTrees: true }, asLines(revisions))) await send(chunk);
 }

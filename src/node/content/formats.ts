@@ -5,6 +5,7 @@ import { promisify, TextDecoder } from 'node:util';
 import { deflate, deflateSync } from 'node:zlib';
 import type { CommitView, Signature } from '../../api/content.js';
 import type { ObjectFormat } from '../../git/object-id.js';
+import { hashBytes } from '../../git/pack.js';
 import type { MergePlan } from '../../rpc/content.js';
 
 export const FOLDER_MODE = '40000';
@@ -40,18 +41,45 @@ export function emptyTree(format: ObjectFormat): string {
   return oidOf({ type: 'tree', body: Buffer.alloc(0) }, format);
 }
 
-export function parseTree(body: Buffer, format: ObjectFormat): Tree {
-  const oidBytes = format === 'sha1' ? 20 : 32;
-  const tree: Tree = new Map();
+/** A mode as Git reads it. Old tools wrote others, such as 100664 and 040000. */
+function canonicalMode(mode: string): string {
+  const bits = Number.parseInt(mode.slice(-6), 8);
+  const kind = (bits >> 12) & 15;
+  if (kind === 8) return bits & 0o100 ? '100755' : '100644';
+  return kind === 4 ? FOLDER_MODE : kind === 10 ? '120000' : '160000';
+}
+
+/** Calls `visit` with each entry's mode, and the places where its name begins, where that ends, and where its ID ends. */
+function scanTree(
+  body: Buffer,
+  format: ObjectFormat,
+  visit: (mode: string, name: number, nul: number, end: number) => void,
+): void {
+  const oidBytes = hashBytes(format);
   for (let at = 0; at < body.length; ) {
-    const blank = body.indexOf(' ', at);
+    const blank = body.indexOf(0x20, at);
     const nul = body.indexOf(0, blank);
     if (blank < 0 || nul < 0) throw new Error('a tree is malformed');
     const mode = body.toString('latin1', at, blank);
     at = nul + 1 + oidBytes;
-    tree.set(body.toString('latin1', blank + 1, nul), { mode, oid: body.toString('hex', nul + 1, at) });
+    visit(mode === '100644' ? mode : canonicalMode(mode), blank + 1, nul, at);
   }
+}
+
+export function parseTree(body: Buffer, format: ObjectFormat): Tree {
+  const tree: Tree = new Map();
+  scanTree(body, format, (mode, name, nul, end) => {
+    tree.set(body.toString('latin1', name, nul), { mode, oid: body.toString('hex', nul + 1, end) });
+  });
   return tree;
+}
+
+export function subtreesOf(body: Buffer, format: ObjectFormat): string[] {
+  const oids: string[] = [];
+  scanTree(body, format, (mode, _name, nul, end) => {
+    if (mode === FOLDER_MODE) oids.push(body.toString('hex', nul + 1, end));
+  });
+  return oids;
 }
 
 export function formatTree(tree: Tree): Buffer {

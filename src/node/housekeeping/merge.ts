@@ -32,7 +32,7 @@ export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSign
     await scratch.withRepository({ objectFormat: facts.objectFormat, borrows: [replica.path] }, async (gitDir) => {
       const folder = join(gitDir, 'objects/pack');
       const listing = asLines(all.map((name) => `${merged.has(name) ? '' : '^'}${name}.pack`));
-      await runGit({ args: [...MERGE, join(folder, 'pack')], gitDir, signal }, listing);
+      await runGit({ args: [...MERGE, join(folder, 'pack')], gitDir, signal, walksTrees: true }, listing);
       await replica.locked(async () => {
         if (replica.stamp !== stamp) return;
         for (const name of await objects.admit(folder)) merged.delete(name);

@@ -16,7 +16,7 @@ const MIN_LOOSE_REFS = 256;
 /** Packs a replica's objects and refs, where that is worth the work or is asked for. */
 export function optimize(
   node: Services,
-  { force, prune, ...read }: Streams['optimize']['request'],
+  { force, prune, dropMark = 0, ...read }: Streams['optimize']['request'],
   { input, send, signal }: Exchange<'optimize'>,
 ): Promise<void> {
   const kept = async function* (): AsyncGenerator<string[]> {
@@ -29,7 +29,8 @@ export function optimize(
       const generation = `${replica.intactFacts().generation}\n`;
       const mayHaveGarbage = prune && (await readFile(marker, 'latin1').catch(ifAbsent)) !== generation;
       if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica.objects))) {
-        const work = (): Promise<boolean> => repack(node.scratch, replica, prune ? kept : undefined, signal);
+        const work = (): Promise<boolean> =>
+          repack(node.scratch, replica, prune ? { kept, dropMark } : undefined, signal);
         const isBare = await node.scratch.jobs.run(work, signal);
         await replica.locked(() => (isBare ? replaceFile(marker, generation) : rm(marker, { force: true })));
         node.logger.debug({ repo: replica.id, prune }, 'repacked a replica');

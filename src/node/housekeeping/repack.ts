@@ -7,8 +7,12 @@ import { COMMIT_GRAPH, typesOf } from '../objects.js';
 import type { Replica } from '../replica.js';
 import { type Scratch, snapshotOf } from '../scratch.js';
 
-/** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */
-export type Kept = () => AsyncIterable<string[]>;
+export interface Pruning {
+  /** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */
+  kept(): AsyncIterable<string[]>;
+  /** The generation up to which `kept` leaves out what the log names. */
+  dropMark: number;
+}
 
 const PACK_OBJECTS = [
   'pack-objects',
@@ -21,12 +25,12 @@ const PACK_OBJECTS = [
 
 /**
  * Packs all that the refs reach as one pack, with a bitmap and a commit graph, while writes go on. The other objects
- * get a pack of their own: all of them, or only the `kept` ones. Returns whether there were none.
+ * get a pack of their own: all of them, or only those that `pruning` keeps. Returns whether there were none.
  */
 export async function repack(
   scratch: Scratch,
   replica: Replica,
-  kept: Kept | undefined,
+  pruning: Pruning | undefined,
   signal: AbortSignal,
 ): Promise<boolean> {
   const { objects } = replica;
@@ -41,8 +45,8 @@ export async function repack(
     return await scratch.withRepository(snapshot, async (gitDir) => {
       const work = new Repacking(replica, gitDir, later, signal);
       const base = await work.packReachable(snapshot.refs.values());
-      const rest = await (kept ? work.packKept(kept) : work.packRest(base));
-      await objects.merging.run(() => (kept ? work.replaceAll() : work.replacePinned()), signal);
+      const rest = await (pruning ? work.packKept(pruning) : work.packRest(base));
+      await objects.merging.run(() => (pruning ? work.replaceAll(pruning) : work.replacePinned()), signal);
       return rest.length === 0;
     });
   } finally {
@@ -80,7 +84,7 @@ class Repacking {
     return this.#pack(['--stdin-packs'], listing);
   }
 
-  async packKept(kept: Kept): Promise<string[]> {
+  async packKept({ kept }: Pruning): Promise<string[]> {
     const present = new Set<string>();
     for await (const oids of kept()) {
       for (const oid of typesOf(await this.replica.objects.find(oids)).keys()) present.add(oid);
@@ -99,7 +103,7 @@ class Repacking {
   }
 
   /** Objects are dropped only between two rounds, and only once all that was written meanwhile has been packed too. */
-  async replaceAll(): Promise<void> {
+  async replaceAll({ dropMark }: Pruning): Promise<void> {
     const { replica, later, signal } = this;
     await this.#cover(later);
     await replica.betweenRounds(async () => {
@@ -108,6 +112,7 @@ class Repacking {
       // Under a loose ref, `packed-refs` may have an old value. A replay uncovers it, and Git then needs its object.
       await replica.files.rewrite(replica.refs.values);
       await replica.objects.drop((await replica.objects.packs()).filter((name) => !fresh.includes(name)));
+      if (dropMark > (await replica.objects.dropMark())) await replica.objects.setDropMark(dropMark);
     }, signal);
   }
 
@@ -121,7 +126,8 @@ class Repacking {
 
   async #pack(options: string[], input: string[]): Promise<string[]> {
     const args = [...PACK_OBJECTS, ...options, join(this.#folder, 'pack')];
-    return (await runGit({ args, gitDir: this.gitDir, signal: this.signal }, asLines(input))).map((id) => `pack-${id}`);
+    const command = { args, gitDir: this.gitDir, signal: this.signal, walksTrees: true };
+    return (await runGit(command, asLines(input))).map((id) => `pack-${id}`);
   }
 
   async #moveIn(): Promise<string[]> {

@@ -1,0 +1,50 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { GitError, isGitRefusal } from '../../dist/git/run.js';
+import { Folder } from '../../dist/node/folder.js';
+import { blamesThePack } from '../../dist/node/index-pack.js';
+import { RefTable } from '../../dist/refs/ref-table.js';
+
+const dir = mkdtempSync(join(tmpdir(), 'comitia-test-'));
+afterAll(() => rmSync(dir, { recursive: true, force: true }));
+
+const died = (stderr) => new GitError('index-pack', { code: 128, stderr: `${stderr}\n` });
+
+test.each([
+  "fatal: sha1 file 'objects/pack/tmp_idx_a1' write error. Out of diskspace",
+  'fatal: write error: No space left on device',
+  'fatal: write error: Disk quota exceeded',
+  'error: unable to create temporary file: No space left on device\nfatal: failed to write object',
+  "fatal: Unable to create temporary file 'objects/pack/tmp_pack_XXXXXX': Read-only file system",
+  'fatal: Out of memory, malloc failed (tried to allocate 1048576 bytes)',
+  'fatal: mmap failed: Cannot allocate memory',
+  'fatal: unable to create thread: Resource temporarily unavailable',
+  "fatal: cannot open packfile 'pack-1.pack': Too many open files",
+])('a machine that has run short is blamed on neither the pack nor the replica: %s', (said) => {
+  expect([blamesThePack(died(said)), isGitRefusal(died(said))]).toEqual([false, false]);
+});
+
+test('a disk that cannot be read is no fault of the pack, and may be one of the replica', () => {
+  const error = died('fatal: cannot pread pack file: Input/output error');
+  expect([blamesThePack(error), isGitRefusal(error)]).toEqual([false, true]);
+});
+
+test.each([
+  'fatal: early EOF',
+  'fatal: pack is corrupted (SHA1 mismatch)',
+  'error: object 1: gitmodulesUrl: disallowed submodule url: -: Input/output error\nfatal: fsck error in packed object',
+  'remote: fatal: write error: No space left on device\nfatal: early EOF',
+])('the pack is blamed for: %s', (said) => {
+  expect(blamesThePack(died(said))).toBe(true);
+});
+
+test('so many refs that Git does not write them are not prepared without their objects', async () => {
+  const folder = new Folder(dir, 'ab'.repeat(16));
+  const facts = { objectFormat: 'sha1', head: 'refs/heads/main' };
+  await folder.layOut(facts);
+  const changes = Array.from({ length: 128 }, (_, index) => [`refs/tags/${index}`, '1'.repeat(40)]);
+  await expect(folder.files.prepare(new RefTable(), changes, facts)).rejects.toThrow('it lacks 1 of the objects');
+  await folder.close();
+});
