@@ -16,6 +16,11 @@ export const repositoryState = z.object({
   checksum: z.string(),
   replicationFactor: z.int().min(1),
   protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })),
+  formerNames: z
+    .array(z.object({ name: z.string(), time }))
+    .optional()
+    .describe('Git follows these names to it.'),
+  provisionalHead: z.boolean().optional().describe('Its first branch is to become the default one.'),
 });
 
 /** The header by which a push says what it creates. Its value is a `Creation`, as JSON in base64. */
@@ -26,6 +31,8 @@ export const creation = z.strictObject({
   objectFormat: repositoryState.shape.objectFormat,
   head: repositoryState.shape.head,
   replicationFactor: repositoryState.shape.replicationFactor.optional(),
+  formerNames: repositoryState.shape.formerNames,
+  provisionalHead: repositoryState.shape.provisionalHead,
 });
 
 const credential = z.object({
@@ -63,7 +70,10 @@ export type RepositoryState = z.output<typeof repositoryState>;
 export type Creation = z.output<typeof creation>;
 export type Settings = z.output<typeof settings>;
 export type BackupPage = z.output<typeof backupPage>;
-export type RestoredRepository = Pick<RepositoryState, 'name' | 'objectFormat' | 'head' | 'replicationFactor'> & {
+export type RestoredRepository = Pick<
+  RepositoryState,
+  'name' | 'objectFormat' | 'head' | 'replicationFactor' | 'formerNames' | 'provisionalHead'
+> & {
   /** It gets another if this one has been used in the cluster. */
   id?: string;
 };

@@ -6,6 +6,7 @@ import { BRANCH_PREFIX, refToText } from '../git/ref-name.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../git/run.js';
 import type { Exchange, Streams } from '../rpc/contract.js';
 import { withinLimit } from './download-limit.js';
+import { knownFsckIds } from './fsck-ids.js';
 import { readHead, readRefs } from './layout.js';
 import { snapshotOf } from './scratch.js';
 import type { Services } from './services.js';
@@ -33,7 +34,7 @@ function refusal(url: string, why: string): ComitiaError {
   return new ComitiaError('invalid', `cannot download ${url}: ${why}`, { reason: 'download' });
 }
 
-function clone(
+async function clone(
   node: Services,
   { url, username, password, fsckIgnore, idleMs, maxBytes }: Request,
   { send, signal }: Exchange<'download'>,
@@ -41,7 +42,7 @@ function clone(
 ): Promise<void> {
   const config = [
     'fetch.fsckObjects=true',
-    ...fsckIgnore.map((id) => `fetch.fsck.${id}=ignore`),
+    ...(await knownFsckIds(fsckIgnore)).map((id) => `fetch.fsck.${id}=ignore`),
     'http.lowSpeedLimit=1',
     `http.lowSpeedTime=${Math.ceil(idleMs / 1000)}`,
     'init.defaultBranch=main',

@@ -9,7 +9,9 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/idempotency.js';
 import type { Outcome } from '../coordinator/write.js';
 import { isOid } from '../git/object-id.js';
+import type { FormerName } from '../refs/former-names.js';
 import type { Facts } from '../refs/subtransaction.js';
+import type { RepositoryRecord } from '../store/store.js';
 import { type Opened, openStream } from './content/stream.js';
 import { planAsSaved } from './creating-push.js';
 import { findRepository, type Repo } from './names.js';
@@ -42,13 +44,31 @@ export async function readBackupPage({ store }: Coordinator, { cursor, limit: as
     return { clusterId, [section]: credentials, next: nextAfter(credentials) };
   }
   const records = await store.scan(after, limit);
-  const repos = records.filter((record) => record.deletedAt === null).map((record) => stateOf(record.id, record));
+  const live = records.filter((record) => record.deletedAt === null);
+  const formerNames = await store.formerNames.of(live.map(({ id }) => id));
+  const repos = live.map((record) => stateOf(record, formerNames));
   return { clusterId, repos, next: nextAfter(records) };
 }
 
-function stateOf(id: string, facts: Omit<Facts, 'deleted'>): RepositoryState {
+/** `facts` are those of a replica, which may be ahead of the record. */
+function stateOf(
+  record: RepositoryRecord,
+  formerNames: Map<string, FormerName[]>,
+  facts: Omit<Facts, 'deleted'> = record,
+): RepositoryState {
   const { name, objectFormat, head, generation, checksum, protections, replicas } = facts;
-  return { id, name, objectFormat, head, generation, checksum, protections, replicationFactor: replicas.length };
+  return {
+    id: record.id,
+    name,
+    objectFormat,
+    head,
+    generation,
+    checksum,
+    protections,
+    replicationFactor: replicas.length,
+    formerNames: formerNames.get(record.id),
+    provisionalHead: record.provisionalHead || undefined,
+  };
 }
 
 /** A repository's state, and a bundle of that very generation without the objects that `have` reaches. */
@@ -61,10 +81,11 @@ export async function readBundle(
   const record = await findRepository(coordinator, repo);
   if (!have.every((oid) => isOid(oid, record.objectFormat)))
     throw new ComitiaError('invalid', `have must list full ${record.objectFormat} object IDs`);
+  const formerNames = await coordinator.store.formerNames.of([record.id]);
   const opened = await openStream(coordinator, record, signal, (node, read, stop) =>
     node.stream('bundle', { ...read, have }, [], stop),
   );
-  return { ...opened, header: stateOf(record.id, opened.header) };
+  return { ...opened, header: stateOf(record, formerNames, opened.header) };
 }
 
 /** Creates a repository under its old ID, which tokens and webhooks may name. */

@@ -9,8 +9,7 @@ import { CREATION_HEADER, type Creation, creation } from '../api/backup.js';
 import { ComitiaError } from '../common/errors.js';
 import { nameTaken } from '../coordinator/carry.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { RepositoryRecord } from '../store/store.js';
-import { parseName, reachRepository, type Target } from './names.js';
+import { type PlannedRepository, parseName, reachRepository, type Target } from './names.js';
 import { planRepository } from './repositories.js';
 
 /** Where such a push starts. `header` is its `CREATION_HEADER`. It follows no rename, and refuses a name that is taken. */
@@ -19,12 +18,12 @@ export async function reachToCreate(
   grant: Grant,
   asked: string,
   header: string,
-): Promise<Target & { planned: RepositoryRecord }> {
+): Promise<Target> {
   const name = parseName(asked);
   const wanted = parseCreation(header);
   authorize(grant, 'create', { name, asked: name });
-  // Tokens and webhooks may name an ID.
-  if (wanted.id !== undefined) authorize(grant, 'cluster');
+  // Only a restore needs these. Tokens may name an ID, and a former name can be taken from another repository.
+  if (wanted.id !== undefined || wanted.formerNames) authorize(grant, 'cluster');
   const target = await reachRepository(coordinator, grant, 'write', asked);
   if (target.record) throw nameTaken(name);
   return { ...target, planned: await planAsSaved(coordinator, name, wanted) };
@@ -43,7 +42,7 @@ export async function planAsSaved(
   coordinator: Coordinator,
   name: string,
   { id, replicationFactor: saved = 1, ...wanted }: Creation,
-): Promise<RepositoryRecord> {
+): Promise<PlannedRepository> {
   const { store, cluster } = coordinator;
   // Never fewer copies than this cluster gives a new repository.
   const replicationFactor = Math.max(cluster.replicationFactor, Math.min(saved, cluster.nodes.length));
@@ -52,5 +51,6 @@ export async function planAsSaved(
   if (!used) return { ...planned, id: id ?? planned.id };
   const isOwnAttempt =
     used.generation === 0 && !used.purged && used.name === planned.name && used.objectFormat === planned.objectFormat;
-  return isOwnAttempt ? { ...used, head: planned.head } : planned;
+  const { head, formerNames, provisionalHead } = planned;
+  return isOwnAttempt ? { ...used, head, formerNames, provisionalHead } : planned;
 }

@@ -3,6 +3,7 @@ import type { MirrorAnswer } from '../api/types.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import { submitDerived } from '../coordinator/derived-write.js';
 import type { Caller } from '../coordinator/idempotency.js';
 import { readFrom } from '../coordinator/reads.js';
 import { Spool } from '../coordinator/spool.js';
@@ -10,10 +11,9 @@ import { StagedPack } from '../coordinator/staged-pack.js';
 import type { Download, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { runProgram } from './command.js';
-import { restoreRepository } from './deleted.js';
 import { type MirrorPlan, planMirror, previewOf } from './mirror-plan.js';
-import { askedAs, findOrFree, findRepository, type Repo } from './names.js';
-import { createPlanned, deleteRepository, planRepository } from './repositories.js';
+import { askedAs, findOrFree, type Repo } from './names.js';
+import { createPlanned, planRepository } from './repositories.js';
 
 export interface MirrorRequest {
   url: string;
@@ -107,13 +107,12 @@ async function fetchFrom(
     ignore,
   );
   spool.shared.release();
-  const unkeyed = { ...caller, claim: undefined };
   let hasCreated = false;
   try {
     progress(`Copying objects to ${record.replicas.join(', ')}\n`);
     await pack.stage();
     await spool.filled;
-    if (isNew) await createPlanned(coordinator, record, unkeyed);
+    if (isNew) await createPlanned(coordinator, record, { ...caller, claim: undefined }, { implicit: true });
     hasCreated = isNew;
     progress(`Voting on ${refs.length} refs\n`);
     const program = { kind: 'mirror' as const, quarantine: pack.id, head, refs };
@@ -125,19 +124,21 @@ async function fetchFrom(
   } catch (error) {
     // If this fails too, as it does without a quorum, the next mirror fills the empty repository.
     if (hasCreated && ComitiaError.from(error).code !== 'outcome_unknown')
-      await undoCreation(coordinator, record, unkeyed).catch(ignore);
+      await undoCreation(coordinator, record, caller).catch(ignore);
     throw error;
   } finally {
     pack.release();
   }
 }
 
-/** Frees the name again, unless somebody else has written to the repository. */
-async function undoCreation(coordinator: Coordinator, { id }: RepositoryRecord, caller: Caller): Promise<void> {
-  const repo = `id:${id}`;
-  const created = await findRepository(coordinator, repo);
-  if (created.generation > 1) return;
-  const { checksum } = await deleteRepository(coordinator, repo, caller);
-  // A deletion has no condition, so a push can still have come before it.
-  if (checksum !== created.checksum) await restoreRepository(coordinator, repo, undefined, caller);
+/** Frees the name again. It throws if somebody else has written to the repository. */
+function undoCreation(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  { actor, requestId }: Caller,
+): Promise<unknown> {
+  return submitDerived(coordinator, record, { type: 'delete', actor, requestId }, ({ generation }) => {
+    if (generation > 1) throw new ComitiaError('conflict', 'the repository is in use');
+    return { subtransaction: { updates: [], deleted: true }, known: {} };
+  });
 }

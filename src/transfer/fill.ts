@@ -69,7 +69,9 @@ export async function fill(
     if (isTaken) checkReplacing(destination, snapshot);
     // First, since a push may not delete the default branch.
     const movesHead = defaultBranch !== shortBranchName(head);
-    if (movesHead) await client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
+    // Where nobody has chosen the default branch, the cluster would choose among those that are pushed.
+    if (movesHead || (found && !refs.has(head)))
+      await client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
     try {
       if (refs.size > 0) await push(remote, repo, { gitDir, force: isTaken, signal });
       else if (isTaken) await deleteRefs(client, repo);

@@ -109,8 +109,9 @@ describe('a failed download changes nothing, and creates nothing', () => {
 });
 
 describe('a first mirror that fails after its download', () => {
-  const trapVote = (action) =>
-    cluster.coordinator.trap('before', 'coordinator/writer:Writer.gatherQuorum', action, { code: 'overloaded' });
+  // The vote on the refs begins with this call, and so does the deletion that follows its failure.
+  const trapVote = (action, skip) =>
+    cluster.coordinator.trap('before', 'coordinator/writer:Writer.gatherQuorum', action, { code: 'overloaded', skip });
 
   test('leaves the name free', async () => {
     const { url, name } = await upstreamWith();
@@ -123,10 +124,7 @@ describe('a first mirror that fails after its download', () => {
   test('keeps what somebody has pushed to it, even at the last moment', async () => {
     const { upstream, url, name } = await upstreamWith();
     await trapVote('fail');
-    // The first write is the creation.
-    const deletion = await cluster.coordinator.trap('before', 'coordinator/coordinator:Coordinator.submit', 'hold', {
-      skip: 1,
-    });
+    const deletion = await trapVote('hold', 1);
     const answer = mirror(cluster, name, url);
     await Promise.race([deletion.sprung, answer]);
     // A small pack would leave an idle Git process behind for a while.

@@ -212,3 +212,15 @@ describe('progress', () => {
     await expectCopy(name, upstream);
   });
 });
+
+test('a name that a rename frees during the download does not become a second repository', async () => {
+  const { url, name } = await upstreamWith();
+  const held = holdPack();
+  const answer = mirror(cluster, name, url);
+  await held.reached;
+  await cluster.ok('POST', '/repos', { name });
+  await cluster.ok('PATCH', `/repos/${name}`, { name: `${name}-renamed` });
+  held.release();
+  expect(await answer).toMatchObject({ status: 404 });
+  expect((await cluster.api('GET', `/repos/${name}`)).status).toBe(404);
+});

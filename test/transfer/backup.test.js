@@ -156,6 +156,9 @@ test('protections come back beside those that the repository has by now', async 
   await cluster.ok('PUT', `${path}/protections`, { rules: [later] });
   for (const _ of ['once', 'again']) expect((await backup('restore', dir, '--repo', name)).code).toBe(0);
   expect((await cluster.ok('GET', `${path}/protections`)).rules).toEqual([later, saved]);
+  await cluster.ok('PUT', `${path}/protections`, { rules: [{ ...saved, allowForce: true, allowDelete: false }] });
+  await backup('restore', dir, '--repo', name);
+  expect((await cluster.ok('GET', `${path}/protections`)).rules).toEqual([{ ...saved, allowDelete: false }]);
 });
 
 test('under writes, a bundle is of the generation that the manifest names', async () => {

@@ -47,6 +47,7 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   await modern.client.commit(randomBytes(500_000), 'large');
   await modern.client.git('push', '-q', 'origin', 'main');
   await old.ok('POST', '/repos', { name: 'team/empty', defaultBranch: 'trunk' });
+  await old.ok('POST', '/repos', { name: 'team/undecided' });
   const odd = [{ ref: 'refs/short' }, { refBase64: Buffer.from('refs/heads/\xff', 'latin1').toString('base64') }];
   await old.ok('POST', `${plain.path}/refs`, { updates: odd.map((ref) => ({ ...ref, new: 'main' })) });
   await old.ok('PUT', `${plain.path}/protections`, { rules: [{ pattern: 'refs/**' }] });
@@ -62,6 +63,11 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   });
   const folder = join(old.dir, 'backups');
   expect((await old.cli('backup', 'create', folder)).code).toBe(0);
+  // The second backup has a new bundle for only one of these two.
+  await old.ok('PATCH', plain.path, { name: 'former' });
+  await old.ok('PATCH', '/repos/former', { name: plain.name });
+  await old.ok('PATCH', modern.path, { name: 'earlier' });
+  await old.ok('PATCH', '/repos/earlier', { name: modern.name });
   await modern.client.commit('three');
   await modern.client.git('push', '-q', 'origin', 'main');
   const receiver = await Receiver.start(old, context, ['**'], { secret: 'the same' });
@@ -79,7 +85,7 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   expect(drill).toMatchObject({ code: 1, stdout: expect.stringMatching(/Failed \(1\):\n.*\(--max-pack-size\)\n$/) });
   expect(drill.stdout + drill.stderr).not.toContain(receiver.url);
   const arrived = async () => (await fresh.ok('GET', '/repos')).repos.map(({ name }) => name);
-  expect(await arrived()).toEqual([plain.name, 'team/empty']);
+  expect(await arrived()).toEqual([plain.name, 'team/empty', 'team/undecided']);
   expect(await fresh.ok('GET', '/webhooks')).toEqual({ webhooks: [] });
   expect((await fresh.ok('GET', '/tokens')).tokens).toMatchObject([{ id: kept.id }]);
 
@@ -87,12 +93,12 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   fresh.coordinator = await fresh.startCoordinator();
   const trap = await fresh.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold');
   expect(await interrupt(fresh, ['backup', 'restore', folder], trap, 'SIGTERM')).toEqual([1, null]);
-  expect(await arrived()).toEqual([plain.name, 'team/empty']);
+  expect(await arrived()).toEqual([plain.name, 'team/empty', 'team/undecided']);
   const { code, stdout, stderr } = await fresh.cli('backup', 'restore', folder);
-  expect([code, stdout]).toEqual([0, expect.stringContaining('3 repositories')]);
+  expect([code, stdout]).toEqual([0, expect.stringContaining('4 repositories')]);
   expect(stdout).toContain(receiver.url);
   // In time to interrupt it.
-  expect(stderr.split('[1/3]')[0]).toContain(receiver.url);
+  expect(stderr.split('[1/4]')[0]).toContain(receiver.url);
 
   expect(await everythingIn(fresh)).toEqual(await everythingIn(old));
   for (const { name } of [plain, modern]) await expectOnEveryDisk(fresh, name, await old.refs(name));
@@ -105,6 +111,12 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   expect(await receiver.has(1)).toEqual(await eventsOf(fresh, modern.name, generation - 1));
   expect(receiver.taken[0].clusterId).not.toBe((await old.ok('GET', '/cluster')).id);
   expect(receiver.attempts[0].headers['webhook-signature']).toBe(signatureOf(receiver.attempts[0], 'the same'));
+  for (const [name, { client }] of Object.entries({ former: plain, earlier: modern }))
+    expect(await client.git('ls-remote', fresh.gitUrl(name), 'main')).toContain(await client.git('rev-parse', 'main'));
+  for (const [name, defaultBranch] of Object.entries({ 'team/undecided': 'master', 'team/empty': 'trunk' })) {
+    await plain.client.git('push', '-q', fresh.gitUrl(name), 'main:refs/heads/master');
+    expect(await fresh.ok('GET', `/repos/${encodeURIComponent(name)}`)).toMatchObject({ defaultBranch });
+  }
   expect((await fresh.cli('backup', 'create', folder)).stderr).toContain('another cluster');
 
   // Only the settings, into the cluster that they came from, and not by a token that they would outlive.

@@ -6,7 +6,7 @@ import { page } from '../schemas.js';
 import { download, OCTETS } from './content.js';
 import { repositoryView, withUrl } from './repositories.js';
 
-const { id, name, objectFormat, head, replicationFactor } = repositoryState.shape;
+const { id, name, objectFormat, head, replicationFactor, formerNames, provisionalHead } = repositoryState.shape;
 
 /** What `comitia backup` is built on. */
 export const backupRoutes = [
@@ -49,7 +49,15 @@ export const backupRoutes = [
     path: '/backup/repos',
     summary: 'Create an empty repository under the ID that it has in a backup',
     access: 'cluster',
-    body: z.strictObject({ id: id.length(32).optional(), name, objectFormat, head, replicationFactor }),
+    body: z.strictObject({
+      id: id.length(32).optional(),
+      name,
+      objectFormat,
+      head,
+      replicationFactor,
+      formerNames,
+      provisionalHead,
+    }),
     status: 201,
     answer: repositoryView,
     handle: async (context) =>

@@ -2,8 +2,10 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Settings } from '../../api/backup.js';
 import type { Client } from '../../client/client.js';
 import { ComitiaError } from '../../common/errors.js';
+import { BRANCH_PREFIX } from '../../git/ref-name.js';
 import { type Batch, type Failure, forEach } from '../batch.js';
 import { fill, type Remote, type Replacing } from '../fill.js';
+import type { Snapshot } from '../workspace.js';
 import { unpacked } from './bundles.js';
 import { type Manifest, openBackup, type SavedRepository } from './manifest.js';
 
@@ -63,14 +65,12 @@ export async function restoreBackup(
   const { overwrite, allowEmpty } = options;
   const restore = (repo: SavedRepository): Promise<string> =>
     unpacked(dir, repo, batch.signal, async (snapshot) => {
-      const { objectFormat, head, replicationFactor, protections } = repo;
       const name = options.as?.replace(/\.git$/, '') ?? repo.name;
-      // A copy under another name must not be open to the tokens that name the original's ID.
-      const creation = { id: name === repo.name ? repo.id : undefined, objectFormat, head, replicationFactor };
+      const creation = creationOf(repo, name, snapshot);
       const createEmpty = () => client.recreateRepository({ ...creation, name });
       const destination = { name, creation, createEmpty, overwrite, allowEmpty };
       const { id, changed } = await fill(remote, destination, snapshot, batch.signal);
-      await protect(client, `id:${id}`, protections);
+      await protect(client, `id:${id}`, repo.protections);
       return changed ? 'restored' : 'unchanged';
     });
   const failed = await forEach(repos, batch, restore);
@@ -85,12 +85,29 @@ export async function restoreBackup(
   };
 }
 
-/** The strictest rule wins, so adding to those that a live repository has never opens a ref. */
+function creationOf(repo: SavedRepository, name: string, { refs }: Snapshot) {
+  const { id, formerNames, objectFormat, head, replicationFactor } = repo;
+  // The mark is read before the bundle, which may have the first branch already.
+  const provisionalHead = repo.provisionalHead && ![...refs.keys()].some((ref) => ref.startsWith(BRANCH_PREFIX));
+  // A copy under another name must not be open to the tokens that name the original's ID, nor take its redirects.
+  const identity = name === repo.name ? { id, formerNames } : {};
+  return { ...identity, objectFormat, head, replicationFactor, provisionalHead };
+}
+
+/** Adding a rule replaces one of the same pattern, so it takes the stricter of the two. That never opens a ref. */
 async function protect(client: Client, repo: string, saved: SavedRepository['protections']): Promise<void> {
   if (saved.length === 0) return;
   const { rules } = await client.protections(repo);
-  const missing = saved.filter((rule) => !rules.some((present) => isDeepStrictEqual(present, rule)));
-  if (missing.length > 0) await client.setProtections(repo, [...rules, ...missing]);
+  const strictest = [...new Set(saved.map(({ pattern }) => pattern))].map((pattern) => {
+    const same = [...rules, ...saved].filter((rule) => rule.pattern === pattern);
+    return {
+      pattern,
+      allowForce: same.every((rule) => rule.allowForce),
+      allowDelete: same.every((rule) => rule.allowDelete),
+    };
+  });
+  const add = strictest.filter((rule) => !rules.some((present) => isDeepStrictEqual(present, rule)));
+  if (add.length > 0) await client.changeProtections(repo, { add });
 }
 
 function gapsOf({ failed, repos }: Manifest): Failure[] {
