@@ -108,7 +108,7 @@ testNeeding('nginx', 'chromium')('the dashboard works', async () => {
   page.on('response', (response) => response.status() >= 400 && failed.push(response.url()));
   await page.goto(url);
   await signIn(page, TOKEN);
-  await page.locator('a[href^="#/repos/"]', { hasText: 'shown/log' }).click();
+  await page.locator('a[href^="#/repos/"]', { hasText: 'shown/log' }).first().click();
   await page.getByText(`${url}/shown/log.git`).waitFor();
   await page.getByText('refs/heads/main').first().waitFor();
   expect(failed).toEqual([]);
