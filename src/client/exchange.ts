@@ -33,7 +33,8 @@ export class Exchange {
       const cause = (error as Error | undefined)?.cause ?? error;
       const code = String(Object(cause).code);
       const why = messageOf(cause).trim() || code;
-      throw NEVER_SENT.test(code) ? unreachable(this.url, why) : this.unanswered(why);
+      // The standard `fetch` refuses some ports, with an error that has no code.
+      throw NEVER_SENT.test(code) || why === 'bad port' ? unreachable(this.url, why) : this.unanswered(why);
     }
     if (this.#response.status >= 300) await this.json();
   }

@@ -94,3 +94,11 @@ test.each([{ url: [] }, { url: 'http://x:hunter2@git.invalid' }, { token: 'hunte
     );
   },
 );
+
+test('a write to a port that fetch refuses to dial is known not to be applied', async () => {
+  const client = new Client({ url: 'http://127.0.0.1:10080', token: 'token', retries: 0 });
+  await expect(client.deleteRepository('app')).rejects.toMatchObject({
+    code: 'unavailable',
+    message: expect.stringContaining('bad port'),
+  });
+});
