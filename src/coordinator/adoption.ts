@@ -112,5 +112,5 @@ function halted(nodes: string[]): ComitiaError {
   const message =
     `the store has lost writes to this repository, and recovers them once it has heard from ${nodes.join(', ')}. ` +
     'If that cannot be, see comitia repo accept-data-loss';
-  return new ComitiaError('unavailable', message, { nodes });
+  return new ComitiaError('unavailable', message, { reason: 'store_behind', nodes });
 }

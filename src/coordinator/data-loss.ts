@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Actor } from '../api/types.js';
 import { ignore } from '../common/async.js';
-import { ComitiaError, messageOf } from '../common/errors.js';
+import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import { checksumOf } from '../refs/ref-table.js';
 import type { Testimony } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -77,7 +77,7 @@ async function inquire(
     () => false,
     (error: unknown) => {
       // Only a recovery that waits for nodes shows that the store is behind. A store that fails shows nothing.
-      if (error instanceof ComitiaError && error.details.nodes) return true;
+      if (hasReason(error, 'store_behind')) return true;
       throw error;
     },
   );
@@ -117,7 +117,8 @@ async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string,
   );
   const generation = highest + (storeIsBehind ? UNHEARD_GENERATIONS : 1);
   const state = { ...kept, generation, round: randomUUID() };
-  const next = { ...record, ...state, forkedAt: generation };
+  const next = { ...record, ...state, forkedAt: generation, provisionalHead: false };
+  const formerNames = (await store.formerNames.of([id])).get(id);
   // The store goes first: if the node then fails, there is still no current copy, and the command can be repeated.
   const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];
   const { result } = await decide(store, { previous: record, next, era, entries, answers: [] });
@@ -128,7 +129,15 @@ async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string,
   );
 
   const { objectFormat, protections, replicas, deletedAt } = next;
-  const facts = { ...state, objectFormat, protections, replicas, name: next.name, deleted: deletedAt !== null };
+  const facts = {
+    ...state,
+    objectFormat,
+    protections,
+    replicas,
+    formerNames,
+    name: next.name,
+    deleted: deletedAt !== null,
+  };
   try {
     await cluster.node(name).call('promote', { repo: id, base: baseOf(next), expected: chosen.report, facts });
   } catch (error) {

@@ -3,6 +3,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
 import { asLines, failedFsck, type GitCommand, type GitError, isGitRefusal, runGit, streamGit } from '../git/run.js';
+import { knownFsckIds } from './fsck-ids.js';
 import type { Quarantine } from './quarantine.js';
 
 type Git = Omit<GitCommand, 'args'>;
@@ -15,8 +16,8 @@ const IS_OUR_FAULT =
   /Input\/output error|Permission denied|is corrupt\b|cannot read existing object|failed to read object/;
 
 /** `--strict` checks every object, and that everything it refers to is in the pack or in the replica. */
-export function strictBut(fsckIgnore: string[]): string {
-  return `--strict=${fsckIgnore.map((id) => `${id}=ignore`).join(',')}`;
+export async function strictBut(fsckIgnore: string[]): Promise<string> {
+  return `--strict=${(await knownFsckIds(fsckIgnore)).map((id) => `${id}=ignore`).join(',')}`;
 }
 
 export function blamesThePack(error: unknown): error is GitError {
@@ -35,7 +36,7 @@ export async function indexPack(
   input: AsyncIterable<Buffer>,
 ): Promise<number> {
   const index = async (pack: ReceivedPack): Promise<number> => {
-    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', strictBut(fsckIgnore)];
+    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', await strictBut(fsckIgnore)];
     await runGit({ ...git, args }, pack.read());
     if (pack.objectCount > 0) quarantine.content = 'closed';
     return pack.objectCount;

@@ -40,7 +40,7 @@ export class Tray {
   async index(pack: Buffer, replica: string, fsckIgnore: string[]): Promise<string> {
     const incoming = join(this.gitDir, 'incoming');
     await writeFile(incoming, pack);
-    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${strictBut(fsckIgnore)}\n`;
+    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${await strictBut(fsckIgnore)}\n`;
     const [answer = ''] = await this.#checker
       .ask(Buffer.from(request).toString('latin1'), 1)
       .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));

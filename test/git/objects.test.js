@@ -59,7 +59,8 @@ describe('an old history', () => {
       expect(code).toBe(1);
       expect(stderr).toContain(`remote unpack failed: the pack is refused: object ${oid}: missingEmail`);
     });
-    cluster.coordinator.args.push('--fsck-ignore', 'missingEmail');
+    // Only newer Git has the second, and an older one would die of it.
+    cluster.coordinator.args.push('--fsck-ignore', 'missingEmail', '--fsck-ignore', 'largePathname');
     await cluster.coordinator.restart();
     expect(await pushObjects(client, objects)).toMatchObject({ code: 0 });
     for (const replica of await cluster.settled(name)) expect((await replica.refs())[NEW]).toBe(oid);

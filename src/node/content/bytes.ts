@@ -1,5 +1,3 @@
-import { mkdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import { pathError, pathField } from '../../git/path.js';
 import { streamGit } from '../../git/run.js';
 import type { BytesHeader, BytesQuery } from '../../rpc/content.js';
@@ -7,12 +5,10 @@ import type { Scratch } from '../scratch.js';
 import { compare } from './diff.js';
 import { kindOf } from './formats.js';
 import { limitedTo } from './pathspec.js';
+import { disarmAttributes } from './remote-archive.js';
 import type { View } from './view.js';
 
 type Send = (output: BytesHeader | Buffer) => Promise<void>;
-
-/** These outrank the tree's own attributes. A placeholder of `export-subst` can start gpg, or `git describe`. */
-const ARCHIVE_ATTRIBUTES = '* -export-subst -filter !diff -working-tree-encoding\n';
 
 export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery, send: Send): Promise<void> {
   if (query.kind === 'patch') {
@@ -30,8 +26,7 @@ export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery,
   }
   if (pathField(path).path === undefined) throw pathError('invalid', path, 'is not UTF-8: ask for its folder');
   await scratch.withRepository({ objectFormat: view.format, borrows: [view.replica.path] }, async (gitDir) => {
-    await mkdir(join(gitDir, 'info'));
-    await writeFile(join(gitDir, 'info/attributes'), ARCHIVE_ATTRIBUTES);
+    await disarmAttributes(gitDir);
     const args = ['archive', `--format=${query.format}`, commit, ...limitedTo(path).args];
     const command = { args, gitDir, config: ['tar.umask=022'], env: { GIT_LITERAL_PATHSPECS: '1', TZ: 'UTC' } };
     await relay({ commit }, streamGit({ ...command, signal: view.signal }), send);
