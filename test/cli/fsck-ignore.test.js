@@ -8,7 +8,8 @@ import { Sandbox } from './harness.js';
 const box = new Sandbox();
 afterAll(() => box.close());
 
-const COORDINATOR = ['coordinator', '--listen', '127.0.0.1:0', '--store', 'store.db', '--node', 'a=127.0.0.1:1'];
+const { host } = new URL(await box.serve((_, response) => response.end()));
+const COORDINATOR = ['coordinator', '--listen', '127.0.0.1:0', '--store', 'store.db', '--node', `a=${host}`];
 
 test.each([
   ['--fsck-ignore', [...COORDINATOR, '--fsck-ignore', 'missingEmial']],

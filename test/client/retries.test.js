@@ -1,5 +1,7 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
 import { Client } from 'comitia/client';
-import { afterEach, beforeEach, expect, test } from 'vitest';
+import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { Sandbox } from '../cli/harness.js';
 import { freePort } from '../helpers/ports.js';
 
@@ -96,6 +98,9 @@ test.each([{ url: [] }, { url: 'http://x:hunter2@git.invalid' }, { token: 'hunte
 );
 
 test('a write to a port that fetch refuses to dial is known not to be applied', async () => {
+  const server = createServer((_, response) => response.end('{}')).listen(10080, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
   const client = new Client({ url: 'http://127.0.0.1:10080', token: 'token', retries: 0 });
   await expect(client.deleteRepository('app')).rejects.toMatchObject({
     code: 'unavailable',
