@@ -80,7 +80,8 @@ async function clone(
         url,
         gitDir,
       ];
-      const run = (stop: AbortSignal): Promise<unknown> => runGit({ args, config, env, onStderr, signal: stop });
+      const run = (stop: AbortSignal): Promise<unknown> =>
+        runGit({ args, config, env, onStderr, walksTrees: true, signal: stop });
       await withinLimit(gitDir, maxBytes, signal, run).catch((error: unknown) => {
         if (!isGitRefusal(error)) throw error;
         const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.join('; ') ?? error.message;
@@ -105,7 +106,8 @@ async function clone(
       const present = known?.objectFormat === objectFormat ? [...known.refs.values()] : [];
       const revisions = new Set([...refs.values(), ...present.map((oid) => `^${oid}`)]);
       const pack = ['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q'];
-      for await (const chunk of streamGit({ args: pack, gitDir, signal }, asLines(revisions))) await send(chunk);
+      for await (const chunk of streamGit({ args: pack, gitDir, walksTrees: true, signal }, asLines(revisions)))
+        await send(chunk);
     }, signal),
   );
 }

@@ -1,6 +1,6 @@
 import { Semaphore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
-import { isGitRefusal } from '../git/run.js';
+import { GitError } from '../git/run.js';
 
 export interface Batch {
   jobs: number;
@@ -15,7 +15,7 @@ export interface Failure {
 
 /** Git's own words for a failure, on one line. */
 export function whyOf(error: unknown): string {
-  const stderr = isGitRefusal(error) ? error.exit.stderr : '';
+  const stderr = error instanceof GitError ? error.exit.stderr : '';
   return (
     stderr
       .match(/(?<=^(error|fatal): ).*/gm)

@@ -109,5 +109,5 @@ async function usesLfs(path: string, { gitDir, refs, head }: Snapshot, signal: A
   const branches = [...refs.keys()].filter((ref) => ref.startsWith(BRANCH_PREFIX)).slice(0, BRANCHES_SEARCHED);
   const tips = new Set([head, ...branches].flatMap((ref) => refs.get(ref) ?? []));
   const args = ['grep', '-l', '-E', '^[^#]*filter=lfs', ...tips, '--', ':(glob)**/.gitattributes'];
-  return tips.size > 0 && (await linesOrNone({ args, gitDir, signal })).length > 0;
+  return tips.size > 0 && (await linesOrNone({ args, gitDir, walksTrees: true, signal })).length > 0;
 }

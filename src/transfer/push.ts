@@ -27,7 +27,8 @@ export async function push(remote: Remote, repo: string, options: PushOptions): 
   const args = ['push', '--atomic', '--porcelain', ...(force ? ['--mirror', target] : [target, 'refs/*:refs/*'])];
   let report = '';
   try {
-    for await (const chunk of streamGit({ args, gitDir, env, config, signal })) report += chunk.toString();
+    for await (const chunk of streamGit({ args, gitDir, env, config, walksTrees: true, signal }))
+      report += chunk.toString();
   } catch (error) {
     if (!isGitRefusal(error)) throw error;
     const { stderr } = error.exit;

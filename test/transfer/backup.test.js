@@ -2,9 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { commit, object, packOf, tree } from '../git/helpers/pack.js';
 import { revive } from '../helpers/checks.js';
-import { Cluster } from '../helpers/cluster.js';
-import { Repo, ZERO } from '../helpers/git.js';
+import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { Repo, run, ZERO } from '../helpers/git.js';
+import { BIN } from '../helpers/server.js';
 import { interrupt } from './interrupt.js';
 
 let cluster;
@@ -181,4 +183,32 @@ test('under writes, a bundle is of the generation that the manifest names', asyn
   const { bundles, generation } = savedIn(dir, report, name);
   const listed = await seeded.client.git('bundle', 'list-heads', join(dir, bundles[0].file));
   expect(listed.match(/refs\/tags\/.*/g)).toEqual([`refs/tags/${generation - 3}`]);
+});
+
+test('a tree that is too deep to push is backed up and verified, and only its own restore fails', async () => {
+  const { name, path } = await cluster.seed();
+  const objects = [object('blob', 'deep')];
+  objects.push(tree(['100644', 'f', objects[0]]));
+  for (let level = 0; level < 3000; level++) objects.push(tree(['40000', 'd', objects.at(-1)]));
+  const tip = commit(objects.at(-1));
+  const input = packOf([tip, ...objects]);
+  for (const replica of await cluster.settled(name)) await replica.git('index-pack', '--stdin', { input });
+  await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/deep', new: tip.oid }] });
+  const dir = join(cluster.dir, 'deep');
+  expect(await backup('create', dir)).toMatchObject({ code: 0, failed: [] });
+
+  // With this stack, Git overflows on that walk, as it does with the usual one on some tens of thousands of folders.
+  const withSmallStack = async (...args) => {
+    const command = ['-c', 'ulimit -S -s 512; exec "$@"', 'sh', process.execPath, BIN, ...args, '--json'];
+    const env = { COMITIA_URL: cluster.url, COMITIA_TOKEN: TOKEN };
+    return JSON.parse((await run('sh', command, { encoding: 'utf8', env })).stdout);
+  };
+  expect((await withSmallStack('backup', 'verify', dir)).failed).toEqual([]);
+  const refusal = [{ why: expect.stringContaining('folders nest deeper than the limit') }];
+  expect((await withSmallStack('backup', 'restore', dir, '--repo', name, '--as', 'deep')).failed).toMatchObject(
+    refusal,
+  );
+  const [{ dir: source }] = await cluster.settled(name);
+  expect((await withSmallStack('repo', 'import', source, '--prefix', 'deep/')).failed).toMatchObject(refusal);
+  expect((await cluster.ok('GET', '/repos?prefix=deep')).repos).toEqual([]);
 });

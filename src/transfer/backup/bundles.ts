@@ -63,10 +63,11 @@ export function unpacked<T>(
       const digest = createHash('sha256');
       for await (const chunk of createReadStream(join(dir, file), { signal })) digest.update(chunk);
       if (digest.digest('hex') !== sha256) throw new Error(`${file} is damaged: its SHA-256 is not the manifest's`);
-      await runGit({ args: ['bundle', 'unbundle', join(dir, file)], gitDir, signal });
+      await runGit({ args: ['bundle', 'unbundle', join(dir, file)], gitDir, walksTrees: true, signal });
     }
     const refs = await refsOf(dir, repo, signal);
-    await runGit({ args: ['rev-list', '--objects', '--quiet', '--stdin'], gitDir, signal }, asLines(refs.values()));
+    const walk = ['rev-list', '--objects', '--quiet', '--stdin'];
+    await runGit({ args: walk, gitDir, walksTrees: true, signal }, asLines(refs.values()));
     return task({ gitDir, refs, head: repo.head });
   });
 }
