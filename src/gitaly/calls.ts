@@ -11,6 +11,7 @@ import type { Monitor } from '../monitor/monitor.js';
 import { GitalyError, toStatus } from './errors.js';
 import { serviceDefinition } from './protos.js';
 import type { RepositoryRequest } from './requests.js';
+import { type Sidechannel, withSidechannel } from './sidechannel.js';
 
 export interface Call<Request = unknown> {
   /** Aborts when the client leaves, when a stream has been idle for too long, and when the call ends. */
@@ -22,6 +23,8 @@ export interface Call<Request = unknown> {
   send(response: object): Promise<void>;
   /** Does not wait, so it is only for output of bounded size. */
   post(response: object): void;
+  /** Opens the call's sidechannel for the time that `use` takes. */
+  withSidechannel(use: (channel: Sidechannel) => Promise<void>): Promise<void>;
 }
 
 /** Gets the first request. It returns the response, unless the method has a stream of them. */
@@ -58,8 +61,20 @@ export function addService(server: Server, name: string, service: Service, monit
         logger.info({ method: path, peer: client, requestId }, 'stream is idle');
         stop.abort(idleFor(ms));
       };
-      const idle = idleMs && (requestStream || responseStream) ? setTimeout(giveUp, idleMs, idleMs) : undefined;
-      const call = { ...callOn(stream, forRequest(stop.signal, requestId), () => idle?.refresh()), requestId };
+      let idle: NodeJS.Timeout | undefined;
+      const limitIdleness = (): void => {
+        if (idleMs) idle ??= setTimeout(giveUp, idleMs, idleMs);
+      };
+      const moved = (): void => void idle?.refresh();
+      if (requestStream || responseStream) limitIdleness();
+      const call: Call<object> = {
+        ...callOn(stream, forRequest(stop.signal, requestId), moved),
+        requestId,
+        withSidechannel(use) {
+          limitIdleness();
+          return withSidechannel(stream, stop, moved, use);
+        },
+      };
       try {
         const request = requestStream ? await firstOf(call.rest) : stream.request;
         repo = (request as Partial<RepositoryRequest>).repository?.relative_path;
@@ -99,7 +114,11 @@ function codeOf(error: unknown, signal: AbortSignal): string {
   return error instanceof GitalyError ? 'invalid' : ComitiaError.from(error).code;
 }
 
-function callOn(stream: Stream, signal: AbortSignal, moved: () => void): Omit<Call<object>, 'requestId'> {
+function callOn(
+  stream: Stream,
+  signal: AbortSignal,
+  moved: () => void,
+): Omit<Call<object>, 'requestId' | 'withSidechannel'> {
   const withReason = (error: unknown): never => {
     throw signal.aborted ? signal.reason : error;
   };

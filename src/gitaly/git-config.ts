@@ -2,24 +2,33 @@ import { refFromText } from '../git/ref-name.js';
 import { invalid } from './requests.js';
 
 export interface GitConfig {
-  hideRefs: string[];
+  hideFromFetch: string[];
+  hideFromPush: string[];
   maxPackBytes?: number;
   allowFilter?: boolean;
   allowAnySha1InWant?: boolean;
 }
 
+/** GitLab's internal refs. It writes them through the ref methods, and no push may. */
+const HIDDEN_REFS = ['refs/keep-around/', 'refs/remotes/', 'refs/tmp/'];
+const READ_ONLY_REFS = ['refs/environments/', 'refs/merge-requests/', 'refs/pipelines/'];
+
 /** The rules become arguments of Git, and the system bounds those. */
 const MAX_RULES = 256;
 const MAX_RULE_BYTES = 1024;
 
-/** Reads the four settings that are honoured, written as for `git -c`. Any other is dropped, and never reaches Git. */
+/** Reads the settings that are honoured, written as for `git -c`. Any other is dropped, and never reaches Git. */
 export function parseGitConfig(options: string[]): GitConfig {
-  const config: GitConfig = { hideRefs: [] };
+  const config: GitConfig = { hideFromFetch: [], hideFromPush: [] };
   for (const option of options) {
     const [, key = '', value] = /^([^=]*)(?:=(.*))?$/s.exec(option) ?? [];
     switch (key.toLowerCase()) {
       case 'transfer.hiderefs':
-        if (config.hideRefs.push(toRule(key, value)) > MAX_RULES) throw invalid(`${key} has over ${MAX_RULES} values`);
+        config.hideFromFetch.push(toRule(key, value));
+        config.hideFromPush.push(toRule(key, value));
+        break;
+      case 'uploadpack.hiderefs':
+        config.hideFromFetch.push(toRule(key, value));
         break;
       case 'receive.maxinputsize':
         // To Git, zero means no limit.
@@ -32,7 +41,11 @@ export function parseGitConfig(options: string[]): GitConfig {
         config.allowAnySha1InWant = toBoolean(key, value);
         break;
     }
+    if (config.hideFromFetch.length > MAX_RULES) throw invalid(`hideRefs has over ${MAX_RULES} values`);
   }
+  // The last rule that matches wins. So `!` can show internal refs to a fetch, as in Gitaly, but never to a push.
+  config.hideFromFetch.unshift(...HIDDEN_REFS);
+  config.hideFromPush.push(...HIDDEN_REFS, ...READ_ONLY_REFS);
   return config;
 }
 

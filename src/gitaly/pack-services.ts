@@ -1,11 +1,15 @@
 /** The two services that carry the bytes of Git's own protocols. */
 
+import { buffer } from 'node:stream/consumers';
 import type { Actor } from '../api/types.js';
+import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
+import { limited } from '../common/streams.js';
 import { servicePreamble } from '../git/advertisement.js';
-import { messageLine, toBytes } from '../git/pkt-line.js';
-import { wantsV2 } from '../git/upload-pack.js';
-import { advertiseFetch, type Fetch, serveFetchSession } from '../operations/fetch.js';
+import { Band, messageLine, sideband, toBytes } from '../git/pkt-line.js';
+import { requestTooLarge, wantsV2 } from '../git/upload-pack.js';
+import { advertiseFetch, type Fetch, serveFetchRequest, serveFetchSession } from '../operations/fetch.js';
+import { findRepository } from '../operations/names.js';
 import { advertiseForPush, type Push, type PushClient, receivePush, servePushSession } from '../operations/push.js';
 import type { Call, Service } from './calls.js';
 import { parseGitConfig } from './git-config.js';
@@ -41,6 +45,17 @@ export function smartHttpService(storage: Storage): Service {
       for (const data of chunksOf(body)) await call.send({ data });
     },
 
+    async PostUploadPackWithSidechannel(request: PackRequest, call: Call) {
+      const { bodyBytes } = coordinator.options.limits;
+      const fetch = await checkedFetchOf(storage, request, call);
+      await call.withSidechannel(async ({ input, send }) => {
+        const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
+        for await (const bytes of serveFetchRequest(coordinator, fetch, body))
+          for (const chunk of chunksOf(bytes)) await send(chunk);
+      });
+      return {};
+    },
+
     async PostReceivePack(first: PostRequest, call: Call<PostRequest>) {
       const push = pushOf(storage, first, actorOf(first), call);
       const input = inputOf(storage, first, call, 'data');
@@ -64,6 +79,21 @@ export function sshService(storage: Storage): Service {
       });
     },
 
+    async SSHUploadPackWithSidechannel(request: PackRequest, call: Call) {
+      const fetch = await checkedFetchOf(storage, request, call);
+      await call.withSidechannel(async ({ input, send }) => {
+        const sendIn = (band: number, payload: string): Promise<void> => send(toBytes(sideband(band, payload)));
+        try {
+          for await (const bytes of serveFetchSession(coordinator, fetch, input))
+            for (const chunk of chunksOf(bytes)) await sendIn(Band.data, chunk.toString('latin1'));
+        } catch (error) {
+          await sendIn(Band.progress, fatalLine(error)).catch(ignore);
+          throw error;
+        }
+      });
+      return {};
+    },
+
     async SSHReceivePack(first: SshRequest & { gl_id: string }, call: Call<SshRequest>) {
       const push = pushOf(storage, first, actorOf(first), call);
       const client = { input: inputOf(storage, first, call, 'stdin'), send: poster(call, 'stdout') };
@@ -73,13 +103,20 @@ export function sshService(storage: Storage): Service {
 }
 
 function fetchOf(storage: Storage, request: PackRequest, { signal }: Call): Fetch {
-  const { hideRefs, allowFilter, allowAnySha1InWant } = parseGitConfig(request.git_config_options);
+  const { hideFromFetch: hideRefs, allowFilter, allowAnySha1InWant } = parseGitConfig(request.git_config_options);
   const options = { protocol: request.git_protocol, hideRefs, allowFilter, allowAnySha1InWant };
   return { repo: repoOf(storage, request), options, signal };
 }
 
+/** Fails before the sidechannel is used up, while the client can still retry the call. */
+async function checkedFetchOf(storage: Storage, request: PackRequest, call: Call): Promise<Fetch> {
+  const fetch = fetchOf(storage, request, call);
+  await findRepository(storage.coordinator, fetch.repo);
+  return fetch;
+}
+
 function pushOf(storage: Storage, request: PackRequest, actor: Actor, { signal, requestId }: Call): Push {
-  const { hideRefs, maxPackBytes } = parseGitConfig(request.git_config_options);
+  const { hideFromPush: hideRefs, maxPackBytes } = parseGitConfig(request.git_config_options);
   return {
     repo: repoOf(storage, request),
     ...CALLER,
@@ -120,12 +157,16 @@ function poster(call: Call, field: 'data' | 'stdout'): PushClient['send'] {
   };
 }
 
+function fatalLine(error: unknown): string {
+  return messageLine(`fatal: ${messageOf(error)}`);
+}
+
 /** A failure reaches the person behind the client as a command's would, and the client itself as a status. */
 async function asCommand(call: Call, command: () => Promise<void>): Promise<void> {
   try {
     await command();
   } catch (error) {
-    call.post({ stderr: toBytes(messageLine(`fatal: ${messageOf(error)}`)) });
+    call.post({ stderr: toBytes(fatalLine(error)) });
     call.post({ exit_status: { value: FAILED } });
     throw error;
   }

@@ -1,11 +1,11 @@
 import { Server } from '@grpc/grpc-js';
 import { ReflectionService } from '@grpc/reflection';
-import { bindGrpc } from '../common/grpc.js';
 import type { Address, Listener, Tls } from '../common/network.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { authenticate } from './auth.js';
 import { addService, HEALTH_SERVICE } from './calls.js';
+import { listenForGrpc } from './listener.js';
 import { smartHttpService, sshService } from './pack-services.js';
 import { SERVED } from './protos.js';
 import { refService } from './ref-service.js';
@@ -57,10 +57,10 @@ export async function startGitaly({
   addService(server, HEALTH_SERVICE, health, monitor);
   new ReflectionService(SERVED).addToServer(server);
 
-  const address = await bindGrpc(server, listen, tls);
+  const listener = await listenForGrpc(server, { listen, tls, idleMs, logger: coordinator.logger });
   const close = (): Promise<void> => {
     closing.abort();
-    return new Promise((resolve) => server.tryShutdown(() => resolve()));
+    return listener.close();
   };
-  return { address, close };
+  return { address: listener.address, close };
 }

@@ -33,8 +33,11 @@ export function bearer({ token = GITALY_TOKEN, skew = 0, version = 'v2' } = {}) 
 
 /** A client of every method. It knows the .proto files, and nothing else of the server. */
 export class Gitaly {
-  constructor(address) {
-    this.client = new Client(address, credentials.createInsecure(), {
+  /** With `ca`, it dials with TLS. */
+  constructor(address, ca) {
+    this.client = new Client(address, ca ? credentials.createSsl(ca) : credentials.createInsecure(), {
+      // Node refuses an IP address as the name of a TLS server.
+      ...(ca && { 'grpc.ssl_target_name_override': 'localhost' }),
       'grpc.use_local_subchannel_pool': 1,
       'grpc.enable_http_proxy': 0,
     });
@@ -45,10 +48,11 @@ export class Gitaly {
   }
 
   /** Starts a call. Every kind of method is the same on the wire, so each is a duplex stream here. */
-  open(method, authorization = bearer()) {
+  open(method, authorization = bearer(), headers = {}) {
     const { path, requestSerialize, responseDeserialize } = METHODS[method] ?? method;
     const metadata = new Metadata();
     if (authorization) metadata.set('authorization', authorization);
+    for (const [name, value] of Object.entries(headers)) metadata.set(name, value);
     const stream = this.client.makeBidiStreamRequest(path, requestSerialize, responseDeserialize, metadata);
     stream.on('error', () => {});
     return Object.assign(stream, { status: new Promise((resolve) => stream.on('status', resolve)) });

@@ -72,6 +72,51 @@ describe.each(['0', '2'])('stock Git through SSHService, in protocol v%s', (vers
     expect([allowed.code, allowed.stderr.includes('filtering not recognized')]).toEqual([0, false]);
   });
 
+  test("leaves GitLab's internal refs alone, whatever the options say", async () => {
+    const { name, client, commits } = await cluster.seed();
+    const [hidden, readOnly] = [
+      ['keep-around', 'remotes', 'tmp'],
+      ['environments', 'merge-requests', 'pipelines'],
+    ].map((folders) => folders.map((folder) => `refs/${folder}/1`));
+    const internal = [...hidden, ...readOnly];
+    const updates = [...internal, 'refs/tmpfiles/1'].map((ref) => ({
+      reference: bytes(ref),
+      new_object_id: bytes(commits[0]),
+    }));
+    const repository = repositoryOf(name);
+    await gitaly.ok('UpdateReferences', { repository, updates });
+    const listed = async (...config) =>
+      (await client.git('ls-remote', '--refs', url(name), bridged(...config))).match(/refs\/.*/g).sort();
+    expect(await listed()).toEqual([MAIN, ...readOnly, 'refs/tmpfiles/1'].sort());
+
+    await client.git('remote', 'remove', 'origin');
+    const showAll = ['transfer.hideRefs=!refs', 'receive.hideRefs=!refs'];
+    await client.git('push', '-q', '--mirror', url(name), bridged(...showAll, 'uploadpack.hideRefs=refs/tmpfiles'));
+    const { stderr } = await client.try(
+      'push',
+      url(name),
+      ...internal.map((ref) => `+main:${ref}`),
+      bridged(...showAll),
+    );
+    expect(stderr.match(/deny updating a hidden ref/g)).toHaveLength(6);
+    const kept = Object.fromEntries(internal.map((ref) => [ref, commits[0]]));
+    await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1], ...kept });
+
+    expect(await listed('uploadpack.hideRefs=refs/pipelines')).toEqual([MAIN, ...readOnly.slice(0, 2)].sort());
+    expect(await listed(...showAll)).toEqual([MAIN, ...internal].sort());
+    const { references } = await gitaly.ok('ListRefs', { repository, patterns: [bytes('refs/')] });
+    expect(references).toHaveLength(7);
+  });
+
+  test('is told that its push is over receive.maxInputSize', async () => {
+    const { name, client, commits } = await cluster.seed();
+    await client.commit(randomBytes(2 ** 21));
+    const { code, stderr } = await client.try('push', url(name), 'main', bridged('receive.maxInputSize=1k'));
+    expect(code).toBe(1);
+    expect(stderr).toMatch(/1024 bytes \(receive\.maxInputSize\).*remote rejected/s);
+    expect(await cluster.refs(name)).toEqual({ [MAIN]: commits[1] });
+  });
+
   test('is told that there is no such repository', async () => {
     const { code, stderr } = await new Repo(cluster.dir).try('ls-remote', url('absent'), bridged());
     expect(code).toBe(128);
@@ -153,12 +198,27 @@ describe('SmartHTTPService', () => {
     expect(await lastActor(path)).toBe('key-3');
   });
 
+  test('internal refs are neither listed for a push nor written by one', async () => {
+    const { name, client, commits } = await cluster.seed();
+    const repository = repositoryOf(name);
+    for (const ref of ['refs/keep-around/a', 'refs/pipelines/1'])
+      await gitaly.ok('WriteRef', { repository, ref: bytes(ref), revision: bytes(commits[0]) });
+    const listing = async (method) =>
+      joined(await gitaly.call(method, { repository }), 'data').match(/ refs\/[\w/-]+/g);
+    expect(await listing('InfoRefsReceivePack')).toEqual([` ${MAIN}`]);
+    expect(await listing('InfoRefsUploadPack')).toEqual([` ${MAIN}`, ' refs/pipelines/1']);
+    const outcome = await post(name, await pushBody(client, 'refs/pipelines/1', commits[0]));
+    expect(joined(outcome, 'data')).toContain('ng refs/pipelines/1 deny updating a hidden ref');
+  });
+
   test('PostReceivePack honours receive.maxInputSize', async () => {
     const { name, client } = await cluster.seed();
     await client.commit(randomBytes(4096));
     const body = await pushBody(client, 'refs/heads/new', ZERO);
     const limitedTo = (size) => post(name, body, { git_config_options: [`receive.maxInputSize=${size}`] });
-    expect((await limitedTo('2k')).code).toBe('RESOURCE_EXHAUSTED');
+    const refused = await limitedTo('2k');
+    expect(refused.code).toBe('OK');
+    expect(joined(refused, 'data')).toMatch(/unpack .*2048 bytes \(receive\.maxInputSize\).*ng refs\/heads\/new /s);
     expect((await limitedTo('much')).code).toBe('INVALID_ARGUMENT');
     expect(Object.keys(await cluster.refs(name))).toEqual([MAIN]);
     expect(joined(await limitedTo('0'), 'data')).toContain('ok refs/heads/new');

@@ -22,7 +22,7 @@ afterAll(() => {
 
 describe('authentication', () => {
   test('guards every method', async () => {
-    expect(GITALY_METHODS).toHaveLength(16);
+    expect(GITALY_METHODS).toHaveLength(18);
     for (const method of GITALY_METHODS) {
       expect(await gitaly.code(method, {}, ''), method).toBe('UNAUTHENTICATED');
       expect(await gitaly.code(method, {}, bearer({ token: 'another' })), method).toBe('PERMISSION_DENIED');

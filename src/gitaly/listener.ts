@@ -1,0 +1,107 @@
+/** One port for both kinds of client: those that speak HTTP/2 at once, and those that wrap it in yamux. */
+
+import { lookup } from 'node:dns/promises';
+import { once } from 'node:events';
+import { type AddressInfo, createServer, type Server as NetServer, type Socket } from 'node:net';
+import { createServer as createTlsServer } from 'node:tls';
+import { type Server, ServerCredentials } from '@grpc/grpc-js';
+import type { Logger } from 'pino';
+import { ignore } from '../common/async.js';
+import { messageOf } from '../common/errors.js';
+import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
+import { readBytes } from './read-bytes.js';
+import { credentialsFor } from './sidechannel.js';
+import { YamuxSession } from './yamux.js';
+
+/** HTTP/2's preface is longer, so every client sends this many bytes before it waits for an answer. */
+const MULTIPLEXED = Buffer.from('backchannel');
+
+export interface ListenerOptions {
+  listen: Address;
+  tls: Tls;
+  /** Also how long a client may take over its TLS handshake, and then to begin its gRPC connection. */
+  idleMs: number;
+  logger: Logger;
+}
+
+export async function listenForGrpc(grpc: Server, { listen, tls, idleMs, logger }: ListenerOptions): Promise<Listener> {
+  const plain = grpc.createConnectionInjector(ServerCredentials.createInsecure());
+  /** The connections that gRPC does not have yet, so that no call is under way on them. */
+  const arriving = new Set<Socket>();
+  const connections = new Set<Socket>();
+  let isClosing = false;
+
+  const handOver = async (socket: Socket): Promise<void> => {
+    const greeting = await readBytes(socket, MULTIPLEXED.length);
+    if (greeting.length < MULTIPLEXED.length || socket.destroyed) throw new Error('the client has left');
+    if (!greeting.equals(MULTIPLEXED)) {
+      socket.unshift(greeting);
+      return plain.injectConnection(socket);
+    }
+    const peer = `${socket.remoteAddress}:${socket.remotePort}`;
+    const session = new YamuxSession(socket, idleMs);
+    const stream = await session.accept();
+    if (stream.destroyed) throw stream.errored;
+    const injector = grpc.createConnectionInjector(credentialsFor(session, peer));
+    for (const event of ['end', 'finish', 'close']) stream.once(event, () => session.close());
+    stream.once('close', () => injector.destroy());
+    injector.injectConnection(stream);
+  };
+
+  const accept = (socket: Socket): void => {
+    socket.on('error', ignore);
+    if (isClosing) return void socket.destroy();
+    arriving.add(socket);
+    connections.add(socket.once('close', () => connections.delete(socket)));
+    const deadline = setTimeout(() => socket.destroy(), idleMs);
+    void handOver(socket)
+      .catch((error: unknown) => {
+        logger.debug({ peer: socket.remoteAddress, why: messageOf(error) }, 'connection ended before gRPC began');
+        socket.destroySoon();
+      })
+      .finally(() => {
+        clearTimeout(deadline);
+        arriving.delete(socket);
+      });
+  };
+
+  const { servers, port } = await bind(listen, () => serverFor(tls, idleMs, accept));
+  for (const server of servers) server.on('error', (err) => logger.warn({ err }, 'cannot accept a gRPC connection'));
+  const close = async (): Promise<void> => {
+    isClosing = true;
+    for (const server of servers) server.close();
+    for (const socket of arriving) socket.destroy();
+    // On newer versions of Node this calls back at once, since gRPC has no listener of its own to wait for.
+    grpc.tryShutdown(ignore);
+    await Promise.all([...connections].map((socket) => new Promise((resolve) => socket.once('close', resolve))));
+  };
+  return { address: { host: listen.host, port }, close };
+}
+
+function serverFor({ identity, onRenewal }: Tls, idleMs: number, accept: (socket: Socket) => void): NetServer {
+  if (!identity) return createServer({ noDelay: true }, accept);
+  const options = { ...identity, noDelay: true, ALPNProtocols: ['h2'], handshakeTimeout: idleMs };
+  const server = createTlsServer(options, accept).on('tlsClientError', (_error, socket) => socket.destroy());
+  onRenewal?.((renewed) => server.setSecureContext(renewed));
+  return server;
+}
+
+/** As gRPC's own servers do, this listens on every address of the host that can be bound, and needs at least one. */
+async function bind(listen: Address, create: () => NetServer): Promise<{ servers: NetServer[]; port: number }> {
+  const servers: NetServer[] = [];
+  let { port } = listen;
+  let failure: unknown;
+  const note = (error: unknown): never[] => {
+    failure ??= error;
+    return [];
+  };
+  for (const { address: host } of await lookup(listen.host, { all: true }).catch(note)) {
+    const server = create().listen({ host, port });
+    await once(server, 'listening').then(() => {
+      servers.push(server);
+      ({ port } = server.address() as AddressInfo);
+    }, note);
+  }
+  if (servers.length === 0) throw new Error(`cannot listen on ${formatAddress(listen)}: ${messageOf(failure)}`);
+  return { servers, port };
+}
