@@ -23,6 +23,8 @@ export interface Call<Request = unknown> {
   send(response: object): Promise<void>;
   /** Does not wait, so it is only for output of bounded size. */
   post(response: object): void;
+  /** Waits for an SSH client that works by itself, as in its `pre-push` hook. That is not idleness. */
+  awaitClient(arrival: Promise<unknown>): Promise<void>;
   /** Opens the call's sidechannel for the time that `use` takes. */
   withSidechannel(use: (channel: Sidechannel) => Promise<void>): Promise<void>;
 }
@@ -44,7 +46,7 @@ const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
 /** Without `idleMs`, a stream may be silent for any time. */
 export function addService(server: Server, name: string, service: Service, monitor: Monitor, idleMs?: number): void {
-  const { logger } = monitor.coordinator;
+  const { logger, options } = monitor.coordinator;
   const definition = serviceDefinition(name);
   for (const [method, { path, requestStream, responseStream }] of Object.entries(definition)) {
     const handler = service[method];
@@ -57,21 +59,26 @@ export function addService(server: Server, name: string, service: Service, monit
       let repo: string | undefined;
       let outcome: { code: string; status: number; why?: string } = { code: 'ok', status: status.OK };
       stream.on('cancelled', () => stop.abort(CLIENT_LEFT)).on('error', ignore);
-      const giveUp = (ms: number): void => {
-        logger.info({ method: path, peer: client, requestId }, 'stream is idle');
-        stop.abort(idleFor(ms));
-      };
       let idle: NodeJS.Timeout | undefined;
-      const limitIdleness = (): void => {
-        if (idleMs) idle ??= setTimeout(giveUp, idleMs, idleMs);
+      const limitSilence = (ms: number | undefined, errorFor: (ms: number) => ComitiaError): void => {
+        clearTimeout(idle);
+        if (!ms || stop.signal.aborted) return;
+        idle = setTimeout(() => {
+          logger.info({ method: path, peer: client, requestId }, 'stream is idle');
+          stop.abort(errorFor(ms));
+        }, ms);
       };
       const moved = (): void => void idle?.refresh();
-      if (requestStream || responseStream) limitIdleness();
+      if (requestStream || responseStream) limitSilence(idleMs, idleFor);
       const call: Call<object> = {
         ...callOn(stream, forRequest(stop.signal, requestId), moved),
         requestId,
+        async awaitClient(arrival) {
+          limitSilence(options.limits.clientWaitMs, waitedFor);
+          await arrival.finally(() => limitSilence(idleMs, idleFor));
+        },
         withSidechannel(use) {
-          limitIdleness();
+          limitSilence(idleMs, idleFor);
           return withSidechannel(stream, stop, moved, use);
         },
       };
@@ -109,6 +116,12 @@ function identify({ metadata }: Stream): string {
   return requestIdFrom(metadata.get(REQUEST_ID)[0] ?? metadata.get('x-gitlab-correlation-id')[0]);
 }
 
+function waitedFor(ms: number): ComitiaError {
+  return new ComitiaError('unavailable', `the client has sent nothing for ${ms / 1000} s (--client-wait)`, {
+    reason: 'idle',
+  });
+}
+
 function codeOf(error: unknown, signal: AbortSignal): string {
   if (signal.reason === CLIENT_LEFT) return 'client_left';
   return error instanceof GitalyError ? 'invalid' : ComitiaError.from(error).code;
@@ -118,7 +131,7 @@ function callOn(
   stream: Stream,
   signal: AbortSignal,
   moved: () => void,
-): Omit<Call<object>, 'requestId' | 'withSidechannel'> {
+): Pick<Call<object>, 'signal' | 'rest' | 'send' | 'post'> {
   const withReason = (error: unknown): never => {
     throw signal.aborted ? signal.reason : error;
   };

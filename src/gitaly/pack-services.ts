@@ -96,16 +96,20 @@ export function sshService(storage: Storage): Service {
 
     async SSHReceivePack(first: SshRequest & { gl_id: string }, call: Call<SshRequest>) {
       const push = pushOf(storage, first, actorOf(first), call);
-      const client = { input: inputOf(storage, first, call, 'stdin'), send: poster(call, 'stdout') };
+      const client = {
+        input: inputOf(storage, first, call, 'stdin'),
+        send: poster(call, 'stdout'),
+        awaitClient: call.awaitClient,
+      };
       await asCommand(call, () => servePushSession(coordinator, push, client));
     },
   };
 }
 
-function fetchOf(storage: Storage, request: PackRequest, { signal }: Call): Fetch {
+function fetchOf(storage: Storage, request: PackRequest, { signal, awaitClient }: Call): Fetch {
   const { hideFromFetch: hideRefs, allowFilter, allowAnySha1InWant } = parseGitConfig(request.git_config_options);
   const options = { protocol: request.git_protocol, hideRefs, allowFilter, allowAnySha1InWant };
-  return { repo: repoOf(storage, request), options, signal };
+  return { repo: repoOf(storage, request), options, signal, awaitClient };
 }
 
 /** Fails before the sidechannel is used up, while the client can still retry the call. */

@@ -65,7 +65,8 @@ export function repositoryService(storage: Storage): Service {
 
     async CreateRepository(request: CreateRepositoryRequest, { requestId }: Call) {
       const name = repoOf(storage, request);
-      const head = request.default_branch.length > 0 ? BRANCH_PREFIX + fromBytes(request.default_branch) : undefined;
+      // Gitaly's callers set HEAD themselves, so the first branch does not choose it.
+      const head = BRANCH_PREFIX + (fromBytes(request.default_branch) || 'main');
       const objectFormat = fromEnum('object_format', OBJECT_FORMATS, request.object_format);
       await createRepository(coordinator, { name, head, objectFormat }, { ...CALLER, requestId });
       return {};

@@ -128,7 +128,8 @@ describe('a coordinator with its own storage name, and little patience', () => {
   let impatient;
   beforeAll(async () => {
     await cluster.coordinator.kill();
-    coordinator = await cluster.startCoordinator([...WITH_GRPC, '--gitaly-storage', 'east', '--idle-timeout', '2s']);
+    const patience = ['--idle-timeout', '2s', '--client-wait', '5s'];
+    coordinator = await cluster.startCoordinator([...WITH_GRPC, '--gitaly-storage', 'east', ...patience]);
     cluster.coordinator = coordinator;
     impatient = new Gitaly(coordinator.grpcAddress);
   });
@@ -156,6 +157,21 @@ describe('a coordinator with its own storage name, and little patience', () => {
     expect(await impatient.code('RepositoryExists', { repository: repositoryOf(name) })).toBe('INVALID_ARGUMENT');
     await cluster.tidy();
     expect(await cluster.refs(name)).toEqual({ [MAIN]: commits[1] });
+  });
+
+  test('waits longer for an SSH client that works by itself, as in its pre-push hook', async () => {
+    const { name, client, commits } = await cluster.seed();
+    const commit = await client.commit('three');
+    const body = await pushBody(client, MAIN, commits[1]);
+    const first = { repository: repositoryOf(name, 'east'), gl_id: 'u', git_protocol: 'version=2' };
+    const [push, fetch] = ['SSHReceivePack', 'SSHUploadPack'].map((method) => impatient.open(method));
+    for (const stream of [push, fetch]) stream.write(first);
+    await Promise.all([once(push, 'readable'), once(fetch, 'readable')]);
+    // A stream that began later runs into --idle-timeout meanwhile.
+    expect((await outcomeOf(impatient.open('UpdateReferences'))).code).toBe('DEADLINE_EXCEEDED');
+    const outcomes = await Promise.all([push.end({ stdin: body }), fetch.end({ stdin: bytes('0000') })].map(outcomeOf));
+    expect(outcomes.map(({ code }) => code)).toEqual(['OK', 'OK']);
+    expect(await cluster.refs(name)).toEqual({ [MAIN]: commit });
   });
 
   test('does not run ahead of a client that has stopped reading', async () => {

@@ -47,6 +47,25 @@ test('a repository is created, found and removed', async () => {
   expect(await replica.git('rev-parse', '--show-object-format')).toBe('sha1');
 });
 
+test('without default_branch, HEAD stays at main whichever branch comes first', async () => {
+  const repository = repositoryOf('fixed-head');
+  await gitaly.ok('CreateRepository', { repository });
+  const { client } = await cluster.seed();
+  await client.git('push', '-q', cluster.gitUrl('fixed-head'), 'main:master');
+  const { name } = await gitaly.ok('FindDefaultBranchName', { repository, head_only: true });
+  expect(String(name)).toBe('refs/heads/main');
+});
+
+test('no method follows a rename, and the former name can be created again', async () => {
+  const repository = repositoryOf('before');
+  await gitaly.ok('CreateRepository', { repository });
+  await cluster.ok('PATCH', '/repos/before', { name: 'after' });
+  expect(await gitaly.ok('RepositoryExists', { repository })).toEqual({ exists: false });
+  for (const method of ['InfoRefsUploadPack', 'SSHReceivePack', 'PostUploadPackWithSidechannel', 'RemoveRepository'])
+    expect(await gitaly.code(method, { repository, gl_id: 'user-1' }), method).toBe('NOT_FOUND');
+  await gitaly.ok('CreateRepository', { repository });
+});
+
 test('CreateRepository refuses a bad branch or object format', async () => {
   const repository = repositoryOf('never');
   expect(await gitaly.code('CreateRepository', { repository, default_branch: bytes('a..b') })).toBe('INVALID_ARGUMENT');
