@@ -73,6 +73,8 @@ test('a move that began before a drop does not bring the objects to the new repl
   const moving = move(path, nodeOf(replicas[0]));
   await copied.sprung;
   await cluster.ok('POST', `${path}/optimize`, DROP);
+  // The writer takes a new epoch for this, so the fence of the drop does not stop the move.
+  await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/tags/later', new: 'main' }] });
   copied.release();
   await moving;
   expect(await holders(name, lost)).toEqual(NOWHERE);
