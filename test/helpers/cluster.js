@@ -20,6 +20,7 @@ export class Cluster {
   /**
    * `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment.
    * `store` is a PostgreSQL URL to use in place of an SQLite file. `launcher(name, dir)` is a server's `launcher`.
+   * `bin` is the build that the servers start with.
    */
   static async start({
     store,
@@ -29,8 +30,9 @@ export class Cluster {
     nodeEnv = () => ({}),
     coordinator = true,
     launcher = () => [],
+    bin = BIN,
   } = {}) {
-    const cluster = Object.assign(new Cluster(), { launcher });
+    const cluster = Object.assign(new Cluster(), { launcher, bin });
     if (store) cluster.store = store;
     cluster.nodes = Array.from({ length: nodes }, (_, index) => {
       const name = `node-${index + 1}`;
@@ -39,6 +41,7 @@ export class Cluster {
       const env = { COMITIA_CLUSTER_SECRET: SECRET, ...nodeEnv(index, cluster.dir) };
       return Object.assign(new Server(name, ['node', '--name', name, '--dir', dir, ...nodeArgs], env), {
         dir,
+        bin,
         launcher: launcher(name, cluster.dir),
       });
     });
@@ -57,6 +60,7 @@ export class Cluster {
     const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_GITALY_TOKEN: GITALY_TOKEN };
     const coordinator = new Server('coordinator', ['coordinator', '--store', store, ...nodes, ...args], env);
     coordinator.launcher = this.launcher(coordinator.name, this.dir);
+    coordinator.bin = this.bin;
     this.#coordinators.push(coordinator);
     await coordinator.start();
     return coordinator;
@@ -96,11 +100,11 @@ export class Cluster {
     return body;
   }
 
-  /** Runs a client command. The last argument may be options for `run`. */
+  /** Runs a client command. The last argument may be options for `run`, and `bin` for another build. */
   cli(...args) {
-    const { env, ...options } = typeof args.at(-1) === 'object' ? args.pop() : {};
+    const { env, bin = BIN, ...options } = typeof args.at(-1) === 'object' ? args.pop() : {};
     const settings = { COMITIA_URL: this.url, COMITIA_TOKEN: TOKEN, ...env };
-    return run(process.execPath, [BIN, ...args], { cwd: this.dir, encoding: 'utf8', env: settings, ...options });
+    return run(process.execPath, [bin, ...args], { cwd: this.dir, encoding: 'utf8', env: settings, ...options });
   }
 
   /** A new repository with two commits on `main`, current on every node that is up, and a clone of it. */

@@ -13,6 +13,8 @@ export class Server {
   logs = [];
   /** A program and its arguments, which runs the server in its own process, as `strace -D` does. */
   launcher = [];
+  /** The build that it runs from its next start on. Traps work only in this checkout's. */
+  bin = BIN;
   #child;
   #traps = 0;
 
@@ -30,7 +32,7 @@ export class Server {
 
   async start() {
     const [execPath, ...launch] = [...this.launcher, process.execPath];
-    const child = fork(BIN, [...this.args, '--listen', this.address], {
+    const child = fork(this.bin, [...this.args, '--listen', this.address], {
       env: { PATH: process.env.PATH, ...this.env },
       execPath,
       execArgv: [...launch, '--import', FAULTS],

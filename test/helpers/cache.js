@@ -1,0 +1,42 @@
+import { execFile } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const CACHE = join(ROOT, '.cache');
+
+/** A first build downloads its dependencies. */
+export const BUILD_TIMEOUT_MS = 900_000;
+
+/**
+ * The folder that `build(folder)` has filled, in this run or in an earlier one with the same `inputs`. The folder gets
+ * its final name only when it is whole, so what is built in it must not depend on its path.
+ */
+export async function cached(name, inputs, build) {
+  const key = createHash('sha256').update(JSON.stringify(inputs)).digest('hex').slice(0, 16);
+  const folder = join(CACHE, `${name}-${key}`);
+  if (existsSync(folder)) return folder;
+  mkdirSync(CACHE, { recursive: true });
+  const partial = mkdtempSync(`${folder}.partial-`);
+  try {
+    await build(partial);
+    // Another run may have finished first.
+    if (!existsSync(folder)) renameSync(partial, folder);
+  } finally {
+    rmSync(partial, { recursive: true, force: true });
+  }
+  return folder;
+}
+
+/** Runs a build tool in the user's own environment, which has their registries and proxies. Returns its output. */
+export async function runTool(cwd, program, ...args) {
+  try {
+    return (await promisify(execFile)(program, args, { cwd, maxBuffer: 2 ** 26 })).stdout;
+  } catch (error) {
+    // Maven and tsc report on standard output.
+    throw new Error(`${error.message}${error.stdout}`);
+  }
+}
