@@ -1,0 +1,22 @@
+<!-- JGit with only the dependencies that it brings itself. A provider of Ed25519 would hide what its users meet. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>comitia</groupId>
+  <artifactId>jgit-driver</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.eclipse.jgit</groupId>
+      <artifactId>org.eclipse.jgit.ssh.apache</artifactId>
+      <version>7.8.1.202611041320-r</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+      </plugin>
+    </plugins>
+  </build>
+</project>
