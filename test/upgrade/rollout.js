@@ -27,6 +27,8 @@ export async function upgradeCoordinators(site, load) {
   const [first, second] = site.coordinators;
   await restartCoordinator(site, load, first, BIN);
   if (second) {
+    // The store is migrated by now. As long as migrations only add to it, the release can still start on it.
+    await restartCoordinator(site, load, second, site.release.bin);
     await useEveryKindOfWrite(site, first, second);
     await useEveryKindOfWrite(site, second, first);
     await restartCoordinator(site, load, second, BIN);

@@ -80,6 +80,7 @@ function describeUpgrade(commit, plan) {
     test('no acknowledged write is lost, and every replica is current and sound', () => expectAllData(site, load));
     test('credentials, protections and idempotency keys hold as before', () => expectSameRules(site));
     test('the webhook has been sent every write, under its old secret', () => expectDeliveries(site));
+    test('Git follows a rename from before', () => followOldRename(site));
     test('a force-push and a deletion from before can be undone', () => undoOldMistakes(site));
     if (!plan.triesOldTools) return;
     test("the release's commands work", (context) => useOldCommands(site, context));
@@ -157,6 +158,15 @@ async function expectDeliveries({ admin, receiver }) {
 /** The library's `verify` would refuse a delivery that a slow run has made more than five minutes ago. */
 function signatureOf(verifier, body, headers) {
   return verifier.sign(headers['webhook-id'], new Date(headers['webhook-timestamp'] * 1000), body);
+}
+
+async function followOldRename(site) {
+  const { refs } = site.backup.contents['team/library'];
+  const clone = await Repo.clone(site.cluster.dir, site.gitUrl('team/old-name'), '--bare');
+  expect(await clone.refs()).toEqual(refs);
+  await clone.git('push', 'origin', 'main:followed');
+  expect(await refsOf(site.admin, 'team/library')).toEqual({ ...refs, 'refs/heads/followed': refs[MAIN] });
+  await clone.git('push', 'origin', ':followed');
 }
 
 async function undoOldMistakes({ cluster, admin, backup, overwritten, deleted }) {
