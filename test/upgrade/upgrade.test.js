@@ -7,6 +7,7 @@ import { cpSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Webhook } from 'standardwebhooks';
 import { afterAll, beforeAll, beforeEach, describe, expect } from 'vitest';
+import { VERSION } from '../../dist/common/version.js';
 import { BUILD_TIMEOUT_MS } from '../helpers/cache.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
@@ -24,10 +25,11 @@ import { AUTHOR, COORDINATOR_ARGS, contentsOf, KEYED_WRITE, MAIN, refsOf, Site, 
 
 const ROLLOUT_TIMEOUT_MS = 300_000;
 
+/** The manual's order runs on both stores. What does not depend on the order or the store runs only once. */
 const PLANS = [
   { name: 'SQLite, nodes first', steps: [upgradeNodes, upgradeCoordinators], triesOldTools: true },
   { name: 'PostgreSQL, nodes first', steps: [upgradeNodes, upgradeCoordinators], triesOldTools: true, postgres: true },
-  { name: 'SQLite, coordinator first', steps: [upgradeCoordinators, upgradeNodes] },
+  { name: 'SQLite, coordinator first', steps: [upgradeCoordinators, upgradeNodes], triesOldBackup: true },
 ];
 
 describe.each(RELEASES.flatMap((commit) => PLANS.map((plan) => [commit.slice(0, 7), plan.name, commit, plan])))(
@@ -66,7 +68,8 @@ function describeUpgrade(commit, plan) {
         await load.stop();
       }
       expect(load.failures).toEqual([]);
-      for (const server of [...site.cluster.nodes, ...site.coordinators]) expect(server.bin).toBe(BIN);
+      const { nodes, coordinators } = await site.admin.cluster({ fresh: true });
+      expect([...nodes, ...coordinators].filter(({ version }) => version !== VERSION)).toEqual([]);
       isUpgraded = true;
     },
     ROLLOUT_TIMEOUT_MS,
@@ -82,24 +85,24 @@ function describeUpgrade(commit, plan) {
     test('the webhook has been sent every write, under its old secret', () => expectDeliveries(site));
     test('Git follows a rename from before', () => followOldRename(site));
     test('a force-push and a deletion from before can be undone', () => undoOldMistakes(site));
-    if (!plan.triesOldTools) return;
-    test("the release's commands work", (context) => useOldCommands(site, context));
-    test("the release's client works", () => useOldClient(site));
 
-    test("the release's backup is restored by this checkout", async (context) => {
-      await expectRestore(site, BIN, site.backup, context);
-    });
+    if (plan.triesOldTools) {
+      test("the release's commands work", (context) => useOldCommands(site, context));
+      test("the release's client works", () => useOldClient(site));
+      test("the release's commands add to their backup, and restore it", async (context) => {
+        const backup = await extendBackup(site, site.release.bin);
+        await expectRestore(site, site.release.bin, backup, context);
+      });
+    }
 
-    test("the release's commands add to that backup, and restore it", async (context) => {
-      const backup = await extendBackup(site, site.release.bin, 'extended-by-old');
-      await expectRestore(site, site.release.bin, backup, context);
-    });
-
-    test('this checkout adds to that backup, and restores from it', async () => {
-      const { folder, contents } = await extendBackup(site, BIN, 'extended-by-new');
-      await site.cli('backup', 'restore', folder, '--repo', 'team/app', '--as', 'copy', { bin: BIN });
-      await expectOnEveryDisk(site.cluster, 'copy', contents['team/app'].refs);
-    });
+    if (plan.triesOldBackup) {
+      test("this checkout restores the release's backup", (context) => expectRestore(site, BIN, site.backup, context));
+      test("this checkout adds to the release's backup, and restores from it", async () => {
+        const { folder, contents } = await extendBackup(site, BIN);
+        await site.cli('backup', 'restore', folder, '--repo', 'team/app', '--as', 'copy', { bin: BIN });
+        await expectOnEveryDisk(site.cluster, 'copy', contents['team/app'].refs);
+      });
+    }
   });
 }
 
@@ -242,8 +245,8 @@ async function useOldClient({ admin }) {
 }
 
 /** Adds a backup of the upgraded cluster to a copy of the release's folder. */
-async function extendBackup(site, bin, name) {
-  const folder = join(site.cluster.dir, name);
+async function extendBackup(site, bin) {
+  const folder = join(site.cluster.dir, 'extended-backup');
   cpSync(site.backup.folder, folder, { recursive: true });
   await site.cli('backup', 'create', folder, { bin });
   await site.cli('backup', 'verify', folder, { bin });
