@@ -1,6 +1,6 @@
 /**
  * Dropping unreachable objects on request, so that no copy keeps them or gets them back. Each copy has a mark: the
- * generation through which it has dropped them. A copy that takes objects from another is left with the lower mark.
+ * generation through which it has dropped them. A copy that takes all of another's objects is left with the lower mark.
  */
 
 import { ComitiaError, messageOf } from '../common/errors.js';
@@ -38,6 +38,16 @@ async function readMarks({ cluster }: Coordinator, repo: string, nodes: string[]
   return { marks, highest: Math.max(0, ...marks.values()), unmarked };
 }
 
+/** Returns why some of these nodes have not dropped what was unreachable at `dropMark`. */
+export function dropOn(
+  { housekeeping }: Coordinator,
+  record: RepositoryRecord,
+  nodes: string[],
+  dropMark: number,
+): Promise<Problems> {
+  return housekeeping.optimize({ ...record, replicas: nodes }, { force: true, keep: 'logged', dropMark });
+}
+
 /** Also ends the use of the answers that any coordinator has cached for fetches. */
 async function fenceNow({ store }: Coordinator, id: string): Promise<RepositoryRecord> {
   const record = await store.byId(id);
@@ -48,18 +58,18 @@ async function fenceNow({ store }: Coordinator, id: string): Promise<RepositoryR
 
 /**
  * Has every replica drop the objects that no ref reaches at the record's generation. Returns the replicas that may
- * still have them. A placement that was voted on before the fence is seen here, and a later one must `requireDropped`.
+ * still have them. A placement that was voted on before the fence is seen here, and a later one asks for the `owedDrop`.
  */
 export async function dropUnreachable(coordinator: Coordinator, record: RepositoryRecord): Promise<Problems> {
-  const chore = { force: true, keep: 'logged', dropMark: record.generation } as const;
+  const dropMark = record.generation;
   const visited = new Set<string>();
   for (let pass = 1, due = record; ; pass++) {
-    const problems = await coordinator.housekeeping.optimize(due, chore);
+    const problems = await dropOn(coordinator, due, due.replicas, dropMark);
     for (const node of due.replicas) visited.add(node);
     const now = await fenceNow(coordinator, record.id);
     const { marks, unmarked } = await readMarks(coordinator, now.id, now.replicas, now.epoch);
     const isDone = (node: string): boolean =>
-      !problems.has(node) && (unmarked.has(node) ? visited.has(node) : (marks.get(node) ?? 0) >= chore.dropMark);
+      !problems.has(node) && (unmarked.has(node) ? visited.has(node) : (marks.get(node) ?? 0) >= dropMark);
     const left = now.replicas.filter((node) => !isDone(node));
     if (left.length === 0 || left.some((node) => problems.has(node)) || pass === MAX_PASSES) {
       return new Map(left.map((node) => [node, problems.get(node) ?? 'it was given a copy meanwhile']));
@@ -76,18 +86,24 @@ export async function finishDrop(coordinator: Coordinator, record: RepositoryRec
   const { marks, highest, unmarked } = await readMarks(coordinator, record.id, record.replicas);
   const replicas = [...marks].flatMap(([node, mark]) => (mark < highest ? node : []));
   if (replicas.length > 0) {
-    const chore = { force: true, keep: 'logged', dropMark: highest } as const;
-    const problems = await coordinator.housekeeping.optimize({ ...record, replicas }, chore);
+    const problems = await dropOn(coordinator, record, replicas, highest);
     if (problems.size < replicas.length) await fenceNow(coordinator, record.id);
   }
   return unmarked.size > 0 ? undefined : highest;
 }
 
-/** Throws if the copy on `node`, which is about to be assigned, may hold what the replicas have dropped. */
-export async function requireDropped(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+/**
+ * The mark of a drop that the replicas have made and the copy on `node` has not, if there is one. A node that keeps no
+ * mark is taken to be at `lastDrop`.
+ */
+export async function owedDrop(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  node: string,
+  lastDrop = 0,
+): Promise<number | undefined> {
   const { marks, highest, unmarked } = await readMarks(coordinator, record.id, [...record.replicas, node]);
   if (!record.replicas.some((name) => marks.has(name) || unmarked.has(name)))
     throw new ComitiaError('unavailable', 'no replica says which objects it has dropped');
-  if ((marks.get(node) ?? 0) < highest)
-    throw new ComitiaError('unavailable', `objects have been dropped since the copy on ${node} was begun`);
+  return (unmarked.has(node) ? lastDrop : (marks.get(node) ?? 0)) < highest ? highest : undefined;
 }

@@ -5,7 +5,7 @@ import { ComitiaError } from '../common/errors.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { majorityOf } from './cluster.js';
 import type { Coordinator } from './coordinator.js';
-import { finishDrop, requireDropped } from './drops.js';
+import { dropOn, owedDrop } from './drops.js';
 import { baseOf, type Term } from './leadership.js';
 import { confirmCommitted } from './reads.js';
 import { repair } from './repair.js';
@@ -29,19 +29,36 @@ export async function addReplica(coordinator: Coordinator, record: RepositoryRec
     await coordinator.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
     await writer.betweenRounds((term) => checkUnchanged(term, record), true);
     await Promise.all(record.replicas.map((name) => writer.check(name)));
-    await finishDrop(coordinator, record);
-    const lane = writer.laneTo(node);
-    lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
-    await repair(writer, lane, async (term) => {
-      await requireDropped(coordinator, term.record, node);
-      await place(writer, term, record, [...record.replicas, node].sort());
-    });
+    const owed = await copyAndPlace(writer, record, node);
+    if (!owed) return;
+    await writer.laneTo(node).drained();
+    for (const problem of (await dropOn(coordinator, owed.record, [node], owed.mark)).values()) throw problem;
+    if (await copyAndPlace(writer, record, node, owed.mark))
+      throw new ComitiaError('unavailable', `objects have been dropped since the copy on ${node} was begun`);
   } finally {
     await writer.laneTo(node).drained();
     writer.learners.delete(node);
     // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
     await coordinator.upkeep.check(record.id, node);
   }
+}
+
+/** A copy that may hold what the replicas have dropped is not assigned. In that case it returns the drop that is owed. */
+async function copyAndPlace(
+  writer: Writer,
+  record: RepositoryRecord,
+  node: string,
+  lastDrop?: number,
+): Promise<{ mark: number; record: RepositoryRecord } | undefined> {
+  const lane = writer.laneTo(node);
+  lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
+  let owed: { mark: number; record: RepositoryRecord } | undefined;
+  await repair(writer, lane, async (term) => {
+    const mark = await owedDrop(writer.coordinator, term.record, node, lastDrop);
+    if (mark === undefined) await place(writer, term, record, [...record.replicas, node].sort());
+    else owed = { mark, record: term.record };
+  });
+  return owed;
 }
 
 /** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */

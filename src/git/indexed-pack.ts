@@ -36,14 +36,14 @@ export class IndexedPack {
     return offset === undefined ? undefined : this.#typeAt(offset);
   }
 
-  /** The trees among the pack's first `count` objects, by ID. Nothing, if it takes more than `maxBytes` to make them. */
-  trees(count: number, maxBytes: number): Map<string, Buffer> | undefined {
+  /** The objects of one type among the pack's first `count`, by ID. Nothing, if it takes more than `maxBytes` to make them. */
+  read(type: ObjectType, count: number, maxBytes: number): Map<string, Buffer> | undefined {
     const objects = Array.from({ length: this.#count }, (_, position) => ({ position, at: this.#offsetAt(position) }));
-    const trees = new Map<string, Buffer>();
+    const found = new Map<string, Buffer>();
     const bodies = new Map<number, Buffer>();
     let room = maxBytes;
     for (const { position, at } of objects.sort((a, b) => a.at - b.at).slice(0, count)) {
-      if (this.#typeAt(at) !== 'tree') continue;
+      if (this.#typeAt(at) !== type) continue;
       for (const [offset, { base, size, dataAt }] of this.#chain(at, bodies)) {
         room -= size;
         if (room < 0) return undefined;
@@ -53,9 +53,9 @@ export class IndexedPack {
         if (base !== undefined) room -= body.length;
         bodies.set(offset, body);
       }
-      trees.set(this.#nameAt(position).toString('hex'), bodies.get(at) as Buffer);
+      found.set(this.#nameAt(position).toString('hex'), bodies.get(at) as Buffer);
     }
-    return trees;
+    return found;
   }
 
   #typeAt(at: number): ObjectType {

@@ -57,7 +57,12 @@ const SHORTAGES = [
     'File too large',
     'Read-only file system',
   ],
-  ...['Cannot allocate memory', 'Too many open files( in system)?', 'Resource temporarily unavailable'],
+  ...[
+    'Cannot allocate memory',
+    'out of memory( \\(.*\\))?',
+    'Too many open files( in system)?',
+    'Resource temporarily unavailable',
+  ],
 ];
 const IS_SHORT = new RegExp(`^(error|fatal): (Out of memory.*|.*[:.] (${SHORTAGES.join('|')}))$`, 'im');
 

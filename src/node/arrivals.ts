@@ -6,12 +6,13 @@ import { isGitRefusal, runGit } from '../git/run.js';
 import type { Judge, ObjectLookup } from '../refs/judge.js';
 import type { Verdict } from '../refs/subtransaction.js';
 import { INLINE, type Proposal } from '../rpc/contract.js';
+import type { TreeDepths } from './depth-walk.js';
 import { blamesThePack } from './index-pack.js';
 import { Quarantine, type Quarantines } from './quarantine.js';
 import type { Replica } from './replica.js';
 import { borrowing } from './scratch.js';
 import type { Trays } from './trays.js';
-import { checkTreeDepth, readIndexedPack, type TreeDepths } from './tree-depth.js';
+import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
 import type { Upkeep } from './upkeep.js';
 
 export interface Intake {

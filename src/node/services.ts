@@ -1,11 +1,11 @@
 import type { Logger } from 'pino';
 import type { Membership } from '../rpc/client.js';
+import type { TreeDepths } from './depth-walk.js';
 import type { Journal } from './journal.js';
 import type { Quarantines } from './quarantine.js';
 import type { Replicas } from './replicas.js';
 import type { Scratch } from './scratch.js';
 import type { TransactionManager } from './transaction-manager.js';
-import type { TreeDepths } from './tree-depth.js';
 import type { Upkeep } from './upkeep.js';
 
 /** The parts of a running node that its handlers share. */

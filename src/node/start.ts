@@ -15,6 +15,7 @@ import { PROTOCOL_VERSION } from '../rpc/wire.js';
 import { Arrivals } from './arrivals.js';
 import { command } from './command.js';
 import { contentCalls, contentStreams } from './content/handlers.js';
+import { TreeDepths } from './depth-walk.js';
 import { DiskWatch } from './disk-watch.js';
 import { download } from './download.js';
 import { ifAbsent } from './files.js';
@@ -34,7 +35,6 @@ import { stage } from './stage.js';
 import { TransactionManager } from './transaction-manager.js';
 import { snapshot, Transfers } from './transfers.js';
 import { Trays } from './trays.js';
-import { TreeDepths } from './tree-depth.js';
 import { Upkeep } from './upkeep.js';
 import { verify } from './verify.js';
 

@@ -44,7 +44,7 @@ export function snapshot(
       // Git has found all that it will send when it sends its first bytes. It would miss packs that were merged meanwhile.
       const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
       const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
-      await send({ facts, refs, dropMark });
+      await send({ facts, refs, dropMark: Math.min(dropMark, facts.generation), isWhole });
       if (!first.done) await send(first.value);
       for await (const chunk of pack) await send(chunk);
     } finally {
@@ -102,7 +102,7 @@ export class Transfers {
       const stream = client.stream('snapshot', request, [], signal);
       const { value: header } = await stream.next();
       if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
-      const { facts, refs, dropMark = 0 } = header as Exclude<Streams['snapshot']['output'], Buffer>;
+      const { facts, refs, dropMark = 0, isWhole = true } = header as Exclude<Streams['snapshot']['output'], Buffer>;
       if (checksumOf(refs, facts.head) !== facts.checksum) {
         throw new Error(`the refs of ${peer.name} do not match their checksum`);
       }
@@ -116,10 +116,10 @@ export class Transfers {
         if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
         const admitObjects = async (): Promise<void> => {
           replica.laterValues = undefined;
-          // The peer may have sent what this copy has dropped, and the other way round.
           const { objects } = replica;
-          const isEmpty = (await objects.packs()).length === 0;
-          await objects.setDropMark(isEmpty ? dropMark : Math.min(dropMark, await objects.dropMark()));
+          if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
+          // The peer may have sent what this copy has dropped.
+          else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
           await objects.admit(quarantine.packFolder);
           upkeep.notePacks(repo);
         };

@@ -270,7 +270,7 @@ export interface Streams extends ContentStreams {
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },
     never,
-    { facts: Facts; refs: [RefName, string][]; dropMark?: number } | Buffer
+    { facts: Facts; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean } | Buffer
   >;
   /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
   command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;

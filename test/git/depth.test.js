@@ -79,6 +79,42 @@ test('the folders that earlier pushes brought count, also after a restart and in
   expect((await pushTree(await holding(full))).stderr).toMatch(new RegExp(`\\(delta 1\\).*${REFUSED}`, 's'));
 });
 
+test('a small push reads no old folder that it leaves in place, and reads one that it moves down', async () => {
+  const { name } = await cluster.seed();
+  const [old, ...rest] = nest(LIMIT - 2);
+  const rootOf = (inner, file) => {
+    const blob = object('blob', file);
+    const folder = tree(['40000', 'kept', inner], ['100644', 'readme', blob]);
+    return [tree(['40000', 'src', folder]), folder, blob];
+  };
+  const first = withCommit([...rootOf(old, 'one'), old, ...rest]);
+  expect(await push(name, first)).toContain(`ok ${DEEP}`);
+  await cluster.settled(name);
+  await Promise.all(cluster.nodes.map((node) => node.restart()));
+  await revive(cluster);
+  // Each tree that Git sends is one run of bytes: the two that the push replaces, and no third.
+  let hasReadMore = false;
+  const { sprung } = await cluster.nodes[0].trap('before', 'node/content/byte-reader:ByteReader.run', 'watch', {
+    skip: 2,
+  });
+  void sprung.then(() => {
+    hasReadMore = true;
+  });
+  const second = withCommit(rootOf(old, 'two'), { parent: first.oid });
+  expect(await push(name, second, DEEP, first.oid)).toContain(`ok ${DEEP}`);
+  await cluster.settled(name);
+  expect(hasReadMore).toBe(false);
+  const [wrapper] = nest(1, old);
+  const third = withCommit([...rootOf(wrapper, 'three'), wrapper], { parent: second.oid });
+  // Git does not check a line that only looks like a parent. This one would vouch for the commit's own tree.
+  const [tip, root] = third.objects;
+  const forged = object('commit', tip.data.toString().replace('\n\n', `\nparent ${root.oid}\n\n`));
+  for (const { oid, objects } of [{ oid: forged.oid, objects: [forged, ...third.objects.slice(1)] }, third]) {
+    expect(await push(name, { oid, objects }, DEEP, second.oid)).toContain(REFUSED);
+  }
+  await sprung;
+});
+
 test('a tree that no pushed ref reaches is refused, since a ref could be pointed at it later', async () => {
   const { name } = await cluster.seed();
   const { oid, objects } = change();

@@ -80,6 +80,20 @@ test('a move that began before a drop does not bring the objects to the new repl
   expect(await holders(name, lost)).toEqual(NOWHERE);
 });
 
+test('a node that has missed a drop because it cannot write can be drained, and hands nothing on', async () => {
+  const { name, path, lost, replicas } = await forcedBack();
+  const full = nodeOf(replicas[0]);
+  full.args.push('--min-free-space', '1000TiB');
+  await full.restart();
+  await revive(cluster);
+  expect((await cluster.api('POST', `${path}/optimize`, DROP)).status).toBe(503);
+  await move(path, full);
+  full.args.splice(-2);
+  await full.kill();
+  await revive(cluster);
+  expect(await holders(name, lost)).toEqual(NOWHERE);
+});
+
 test('a force-push can be undone after every replica has been refilled', async () => {
   const { name, path, lost, replicas } = await forcedBack();
   for (const replica of replicas) await refill(name, replica);

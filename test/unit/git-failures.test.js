@@ -19,6 +19,7 @@ test.each([
   'error: unable to create temporary file: No space left on device\nfatal: failed to write object',
   "fatal: Unable to create temporary file 'objects/pack/tmp_pack_XXXXXX': Read-only file system",
   'fatal: Out of memory, malloc failed (tried to allocate 1048576 bytes)',
+  'fatal: inflateInit: out of memory (no message)',
   'fatal: mmap failed: Cannot allocate memory',
   'fatal: unable to create thread: Resource temporarily unavailable',
   "fatal: cannot open packfile 'pack-1.pack': Too many open files",

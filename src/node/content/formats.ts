@@ -43,18 +43,18 @@ export function emptyTree(format: ObjectFormat): string {
 
 /** A mode as Git reads it. Old tools wrote others, such as 100664 and 040000. */
 function canonicalMode(mode: string): string {
+  if (mode === '100644' || mode === FOLDER_MODE) return mode;
   const bits = Number.parseInt(mode.slice(-6), 8);
   const kind = (bits >> 12) & 15;
   if (kind === 8) return bits & 0o100 ? '100755' : '100644';
   return kind === 4 ? FOLDER_MODE : kind === 10 ? '120000' : '160000';
 }
 
-/** Calls `visit` with each entry's mode, and the places where its name begins, where that ends, and where its ID ends. */
-function scanTree(
+/** Each entry's mode, and the places where its name begins, where that ends, and where its ID ends. */
+export function* entriesOf(
   body: Buffer,
   format: ObjectFormat,
-  visit: (mode: string, name: number, nul: number, end: number) => void,
-): void {
+): Generator<{ mode: string; name: number; nul: number; end: number }> {
   const oidBytes = hashBytes(format);
   for (let at = 0; at < body.length; ) {
     const blank = body.indexOf(0x20, at);
@@ -62,24 +62,16 @@ function scanTree(
     if (blank < 0 || nul < 0) throw new Error('a tree is malformed');
     const mode = body.toString('latin1', at, blank);
     at = nul + 1 + oidBytes;
-    visit(mode === '100644' ? mode : canonicalMode(mode), blank + 1, nul, at);
+    yield { mode: canonicalMode(mode), name: blank + 1, nul, end: at };
   }
 }
 
 export function parseTree(body: Buffer, format: ObjectFormat): Tree {
   const tree: Tree = new Map();
-  scanTree(body, format, (mode, name, nul, end) => {
+  for (const { mode, name, nul, end } of entriesOf(body, format)) {
     tree.set(body.toString('latin1', name, nul), { mode, oid: body.toString('hex', nul + 1, end) });
-  });
+  }
   return tree;
-}
-
-export function subtreesOf(body: Buffer, format: ObjectFormat): string[] {
-  const oids: string[] = [];
-  scanTree(body, format, (mode, _name, nul, end) => {
-    if (mode === FOLDER_MODE) oids.push(body.toString('hex', nul + 1, end));
-  });
-  return oids;
 }
 
 export function formatTree(tree: Tree): Buffer {

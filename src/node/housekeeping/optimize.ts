@@ -25,6 +25,8 @@ export function optimize(
   };
   return node.transactions.read(read, signal, (replica) =>
     replica.housekeeping.run(async () => {
+      // Older refs may reach what is to be dropped.
+      if (dropMark > replica.intactFacts().generation) throw replica.behind(read.state);
       const marker = join(replica.path, PRUNED);
       const generation = `${replica.intactFacts().generation}\n`;
       const mayHaveGarbage = prune && (await readFile(marker, 'latin1').catch(ifAbsent)) !== generation;
