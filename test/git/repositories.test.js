@@ -209,7 +209,18 @@ describe('a name', () => {
     expect((await client.try('push', urlOf(`id:${'0'.repeat(32)}`), 'main')).stderr).toContain('not found');
   });
 
-  test.each(['-a', 'a/-b', 'a.git/b', 'a.git.git', 'a%20b', 'caf%C3%A9', 'a//b', 'n'.repeat(256)])(
+  test('has no empty segment: a doubled slash is one slash in a URL, and refused in a field', async () => {
+    const { stderr } = await client.try('push', urlOf('doubled//slash'), 'main');
+    expect(stderr).toMatch(/remote: .*doubled\/slash/);
+    expect((await show('doubled/slash')).body.name).toBe('doubled/slash');
+    const refused = await cluster.api('POST', '/repos', { name: 'a//b' });
+    expect([refused.status, JSON.stringify(refused.body)]).toEqual([
+      400,
+      expect.stringMatching(/not a repository name/),
+    ]);
+  });
+
+  test.each(['-a', 'a/-b', 'a.git/b', 'a.git.git', 'a%20b', 'caf%C3%A9', 'n'.repeat(256)])(
     'may not be %s, and Git prints why',
     async (name) => {
       const { code, stderr } = await client.try('push', urlOf(name), 'main');
