@@ -243,7 +243,7 @@ export class YamuxStream extends Duplex {
     if (this.destroyed || this.#hasReceivedFin) return;
     if (this.#isWanted && !this.#isDiscarding) {
       this.#isWanted = false;
-      this.push(data);
+      this.push(unshared(data));
     } else if (!this.#isDiscarding) {
       this.#backlog ??= Buffer.allocUnsafe(WINDOW_BYTES);
       this.#backlogBytes += data.copy(this.#backlog, this.#backlogBytes);
@@ -271,7 +271,7 @@ export class YamuxStream extends Duplex {
     const backlog = this.#backlog?.subarray(0, this.#backlogBytes);
     this.#backlog = undefined;
     this.#backlogBytes = 0;
-    if (backlog) this.push(backlog);
+    if (backlog) this.push(unshared(backlog));
     else if (this.#hasReceivedFin) this.push(null);
     else this.#isWanted = true;
     this.#grantWindow();
@@ -346,4 +346,9 @@ function encodeHeader({ type, flags, id, length }: Header): Buffer {
   raw.writeUInt32BE(id, 4);
   raw.writeUInt32BE(length, 8);
   return raw;
+}
+
+/** A reader may keep many small chunks, and each would hold on to the whole buffer that it is a view of. */
+function unshared(chunk: Buffer): Buffer {
+  return chunk.length * 2 < chunk.buffer.byteLength ? Buffer.from(chunk) : chunk;
 }

@@ -65,3 +65,17 @@ test('a session has at most 1,024 sidechannels, and opens none once the client i
   await receive(frame(WINDOW_UPDATE, RST, 4), frame(GO_AWAY, 0, 0));
   expect(() => session.open()).toThrow('closing');
 });
+
+test('tiny frames that a reader keeps hold on to little memory', async () => {
+  const { session, receive } = start({ reads: true });
+  const stream = session.open();
+  const kept = [];
+  const padding = frame(DATA, 0, 99, Buffer.alloc(60_000));
+  for (let count = 0; count < 200; count++) {
+    await receive(frame(DATA, 0, 2, Buffer.of(1)), frame(DATA, 0, 2, Buffer.of(2)), padding);
+    kept.push(stream.read(1), stream.read(1));
+  }
+  expect(Buffer.concat(kept)).toEqual(Buffer.alloc(400, Buffer.of(1, 2)));
+  const held = [...new Set(kept.map(({ buffer }) => buffer))].reduce((sum, { byteLength }) => sum + byteLength, 0);
+  expect(held).toBeLessThan(4 * 2 ** 20);
+});
