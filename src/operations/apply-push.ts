@@ -61,7 +61,8 @@ export async function applyPush(
   const subtransactionsIn = (quarantine: string | undefined): Subtransaction[] =>
     groups.map((updates) => ({ updates, quarantine, push: true }));
   const submit = async (objects: Pick<Write, 'subtransactions' | 'attachment' | 'pack'>): Promise<Verdict[]> => {
-    push.signal.throwIfAborted();
+    // A push that has created its repository goes on without its client, so as not to leave that empty.
+    if (found) push.signal.throwIfAborted();
     const pushOptions = request.options.length > 0 ? request.options : undefined;
     const write = { type: 'push' as const, actor, requestId, pushOptions, ...objects };
     const { verdicts, outcome, committedOn } = await coordinator.submit(record, write);

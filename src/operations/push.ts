@@ -1,5 +1,6 @@
 /** A push's conversation with its client, for any transport. */
 
+import { authorize } from '../access/authorize.js';
 import type { Principal } from '../access/grant.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
@@ -11,7 +12,7 @@ import { advertisePush, PushRequest } from '../git/receive-pack.js';
 import { isHidden } from '../git/ref-name.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { applyPush } from './apply-push.js';
-import { findOrFree, findRepository, type Repo } from './names.js';
+import { askedAs, findOrFree, findRepository, type Repo } from './names.js';
 import { snapshotRefs } from './refs.js';
 
 export interface Push extends Principal {
@@ -80,7 +81,7 @@ export async function receivePush(
   };
 
   try {
-    const record = await findTarget(coordinator, push);
+    const found = await findTarget(coordinator, push);
     await client.awaitClient?.(reader.hasMore());
     await request.read(reader, limits);
     if (request.commands.length === 0) return;
@@ -100,6 +101,7 @@ export async function receivePush(
     let report: string;
     let failure: ComitiaError | undefined;
     try {
+      const record = found && client.awaitClient ? await findAgain(coordinator, push, found) : found;
       report = request.report(await applyPush(coordinator, push, record, request, spool, messages));
     } catch (error) {
       // A report says of each ref that it was not applied, so it is only for errors that mean that.
@@ -148,4 +150,12 @@ function overMaxInputSize(maxBytes: number): ComitiaError {
 
 function findTarget(coordinator: Coordinator, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {
   return (mayCreate ? findOrFree : findRepository)(coordinator, repo);
+}
+
+/** While the client worked, the repository may have moved to other nodes, or been renamed out of the grant. */
+async function findAgain(coordinator: Coordinator, push: Push, { id }: RepositoryRecord): Promise<RepositoryRecord> {
+  const asked = askedAs(push.repo);
+  const record = await findRepository(coordinator, { asked, record: await coordinator.store.byId(id) });
+  authorize(push.grant, 'write', { asked, id, name: record.name });
+  return record;
 }

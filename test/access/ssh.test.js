@@ -368,6 +368,34 @@ test('waits for a client that is busy, and lets go of one that is stalled or dea
   expect(dead.output).toContain('--idle-timeout');
 });
 
+test('a push that has waited for its client sees a move and a rename that came meanwhile', async ({
+  onTestFinished,
+}) => {
+  const own = await Cluster.start({ nodes: 2, args: [...LISTEN, '--replication-factor', '1'] });
+  onTestFinished(() => own.stop());
+  const { name, path, client } = await own.seed();
+  const user = await member({ repos: [name] }, [], own);
+  const pushAfter = async (ref, change) => {
+    const body = await pushBody(client, ref, ZERO);
+    const session = start(user, `git-receive-pack '${name}'`, [], own);
+    await session.said('refs/heads/main');
+    await change();
+    session.child.stdin.end(body);
+    await session.status;
+    return session.output;
+  };
+
+  const [{ node }] = (await own.ok('GET', path)).replicas;
+  const removeNode = async () => {
+    await own.ok('PATCH', `/cluster/nodes/${node}`, { state: 'draining' });
+    await until('the node is removed', async () => (await own.api('DELETE', `/cluster/nodes/${node}`)).status === 200);
+  };
+  expect(await pushAfter('refs/heads/moved', removeNode)).toContain('ok refs/heads/moved');
+  const refused = await pushAfter('refs/heads/late', () => own.ok('PATCH', path, { name: 'secret' }));
+  expect(refused).toContain(`ng refs/heads/late there is no repository ${name}`);
+  expect(Object.keys(await own.refs('secret'))).toEqual(['refs/heads/main', 'refs/heads/moved']);
+});
+
 test('lets go of silent clients and of those that speak something else', async ({ onTestFinished }) => {
   const hasty = await Cluster.start({ nodes: 1, args: [...LISTEN, '--idle-timeout', '3s', '--client-wait', '4s'] });
   onTestFinished(() => hasty.stop());
