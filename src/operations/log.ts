@@ -2,8 +2,7 @@ import type { LogPage } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { entryView } from '../coordinator/events/entry-view.js';
-import { noSuchRepository } from '../coordinator/leadership.js';
-import { askedAs, lookUpRepository, type Repo } from './names.js';
+import { lookUpRepository, notFound, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 const DEFAULT_LIMIT = 100;
@@ -19,7 +18,7 @@ export async function readLog(
 ): Promise<LogPage> {
   const { store, events } = coordinator;
   const found = await lookUpRepository(coordinator, repo);
-  if (!found) throw noSuchRepository(askedAs(repo));
+  if (!found) throw notFound(repo);
   const { id } = found;
   const after =
     query.cursor === undefined ? (query.after ?? found.logFloor) : Number(fromCursor(query.cursor, /^\d{1,15}$/));

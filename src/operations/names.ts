@@ -49,6 +49,8 @@ export interface Target {
   record: RepositoryRecord | undefined;
   /** What a push creates under a free name, where the client has said so. */
   planned?: PlannedRepository;
+  /** The answer for a former name, where the caller may know more than that there is no such repository. */
+  renameError?: ComitiaError;
 }
 
 export interface GitTarget extends Target {
@@ -74,7 +76,13 @@ export async function reachRepository(
   need: Need,
   asked: string,
 ): Promise<Target> {
-  return admit(grant, need, { asked, record: await readRecord(coordinator, asked) });
+  const target = admit(grant, need, { asked, record: await readRecord(coordinator, asked) });
+  if (target.record || isId(asked)) return target;
+  const name = parseName(asked);
+  const renamed = await renamedFrom(coordinator, name);
+  if (renamed && isInReach(grant, renamed)) return { ...target, renameError: renamedAway(name, renamed.name) };
+  // Whoever may create under the name would learn as much by pushing to it.
+  return renamed && grant.create ? { ...target, renameError: renamedAway(name) } : target;
 }
 
 /**
@@ -91,7 +99,7 @@ export async function reachForGit(
   if (record || isId(asked)) return admit(grant, need, { asked, record });
   const name = parseName(asked);
   const renamed = await renamedFrom(coordinator, name);
-  if (renamed?.deletedAt !== null || !covers(grant, renamed)) return admit(grant, need, { asked, record });
+  if (!renamed || !isInReach(grant, renamed)) return admit(grant, need, { asked, record });
   const notice = `The repository ${name} has been renamed to ${renamed.name}. Please update your remote's URL.`;
   return { ...admit(grant, need, { asked, record: renamed }), notice };
 }
@@ -103,6 +111,10 @@ function admit(grant: Grant, need: Need, target: Target): Target {
   return target;
 }
 
+function isInReach(grant: Grant, record: RepositoryRecord): boolean {
+  return record.deletedAt === null && covers(grant, record);
+}
+
 /** The repository, live or deleted, that had this free name last and goes by another since. */
 async function renamedFrom({ store }: Coordinator, name: string): Promise<RepositoryRecord | undefined> {
   const last = await store.formerNames.lastHolder(name);
@@ -112,9 +124,26 @@ async function renamedFrom({ store }: Coordinator, name: string): Promise<Reposi
 
 /** Throws if a free name is a renamed repository's. Whoever still uses it means that one, and not a new one. */
 export async function refuseFormerName(coordinator: Coordinator, name: string): Promise<void> {
-  if (!(await renamedFrom(coordinator, name))) return;
-  const advice = 'the name has been used before, so a new one must be made with comitia repo create';
-  throw new ComitiaError('not_found', `there is no repository ${name}: ${advice}`, { reason: 'repository' });
+  if (await renamedFrom(coordinator, name)) throw renamedAway(name);
+}
+
+function renamedAway(name: string, renamedTo?: string): ComitiaError {
+  const why = renamedTo
+    ? `it has been renamed to ${renamedTo}`
+    : 'it has been renamed, so ask an admin for its new name. Only comitia repo create reuses the old name';
+  return new ComitiaError('not_found', `there is no repository ${name}: ${why}`, {
+    reason: 'repository',
+    renamed: true,
+    renamedTo,
+  });
+}
+
+function renameErrorOf(repo: Repo): ComitiaError | undefined {
+  return typeof repo === 'string' ? undefined : repo.renameError;
+}
+
+export function notFound(repo: Repo): ComitiaError {
+  return renameErrorOf(repo) ?? noSuchRepository(askedAs(repo));
 }
 
 async function readRecord({ store, upkeep }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
@@ -135,7 +164,7 @@ export async function lookUpRepository(coordinator: Coordinator, repo: Repo): Pr
 /** Throws unless there is such a live repository. */
 export async function findRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord> {
   const record = await lookUpRepository(coordinator, repo);
-  if (!record || record.deletedAt !== null) throw noSuchRepository(askedAs(repo));
+  if (!record || record.deletedAt !== null) throw notFound(repo);
   return record;
 }
 
@@ -144,6 +173,9 @@ export async function findOrFree(coordinator: Coordinator, repo: Repo): Promise<
   const asked = askedAs(repo);
   if (isId(asked)) return findRepository(coordinator, repo);
   const record = await lookUpRepository(coordinator, repo);
-  if (!record && !plannedFor(repo)) await refuseFormerName(coordinator, parseName(asked));
-  return record;
+  if (record || plannedFor(repo)) return record;
+  const renameError = renameErrorOf(repo);
+  if (renameError) throw renameError;
+  await refuseFormerName(coordinator, parseName(asked));
+  return undefined;
 }

@@ -7,7 +7,7 @@ import { acceptDataLoss } from '../coordinator/data-loss.js';
 import type { Caller } from '../coordinator/idempotency.js';
 import { noSuchRepository } from '../coordinator/leadership.js';
 import { verifyRepository } from '../coordinator/verification.js';
-import { askedAs, lookUpRepository, type Repo, type Target } from './names.js';
+import { lookUpRepository, notFound, type Repo, type Target } from './names.js';
 import { describeAfterWrite, showRepository } from './repository-views.js';
 
 type Faults = Map<string, string>;
@@ -58,7 +58,7 @@ export function verifyReplicas(coordinator: Coordinator, repo: Repo, caller: Cal
   const run = async (): Promise<CheckedRepository> => {
     const { id, faults } = await repairAll(coordinator, repo);
     const record = await lookUpRepository(coordinator, `id:${id}`);
-    if (!record) throw noSuchRepository(askedAs(repo));
+    if (!record) throw notFound(repo);
     const verification = await verifyRepository(coordinator, record);
     return report(coordinator, id, new Map([...verification.faults, ...faults]), verification.unmended);
   };

@@ -10,7 +10,7 @@ import { classify, inventory } from '../coordinator/replica-state.js';
 import { shortBranchName } from '../git/ref-name.js';
 import { type Report, replicaPath } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { askedAs, lookUpRepository, type Repo } from './names.js';
+import { lookUpRepository, notFound, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 /** Right after a write, the last replica is usually a few milliseconds from current. */
@@ -21,7 +21,7 @@ const MAX_LIMIT = 1000;
 /** Has every replica read its refs from disk again. */
 export async function showRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryView> {
   const record = await lookUpRepository(coordinator, repo);
-  if (!record) throw noSuchRepository(askedAs(repo));
+  if (!record) throw notFound(repo);
   await trailingReplicas(coordinator, record.id);
   const request = { repo: record.id, state: stateOf(record) };
   return viewOf(coordinator, record, (node) =>

@@ -6,6 +6,8 @@ export interface Batch {
   jobs: number;
   signal: AbortSignal;
   onProgress(line: string): void;
+  /** For what must be seen even where the progress is not. */
+  onWarning(line: string): void;
 }
 
 export interface Failure {

@@ -7,7 +7,7 @@ import type { RepositoryView } from '../api/types.js';
 import type { Client } from '../client/client.js';
 import type { RefUpdate } from '../client/requests.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
-import { type RefName, refField, shortBranchName } from '../git/ref-name.js';
+import { BRANCH_PREFIX, type RefName, refField, refFromText, shortBranchName } from '../git/ref-name.js';
 import { packedRefsText } from '../node/layout.js';
 import { checksumOf } from '../refs/ref-table.js';
 import { push } from './push.js';
@@ -34,6 +34,8 @@ export interface Destination extends Replacing {
   creation: Creation;
   /** Creates the same without a push. */
   createEmpty(): Promise<RepositoryView>;
+  /** Whether it may take a renamed repository's former name, which ends the redirect. */
+  mayEndRedirect: boolean;
 }
 
 /** A push cannot name a ref such as `refs/stash`. Its objects travel under this prefix, and it is then renamed. */
@@ -57,21 +59,28 @@ export async function fill(
   await writeFile(join(gitDir, 'packed-refs'), packedRefsText(pushed), 'latin1');
 
   const found = await client.repository(destination.name).catch((error: unknown) => {
-    if (!hasReason(error, 'repository')) throw error;
+    if (!hasReason(error, 'repository') || (error.details.renamed && !destination.mayEndRedirect)) throw error;
   });
   const { id, checksum, defaultBranch } = found ?? (await create(remote, destination, snapshot, signal));
   const repo = `id:${id}`;
-  const wanted = checksumOf(refs, head);
-  if (checksum === wanted) return { id, changed: !found };
+  if (checksum === checksumOf(refs, head)) return { id, changed: !found };
 
+  let clusterChoosesHead = false;
   if (checksum !== checksumOf(pushed, head)) {
     const isTaken = found !== undefined && (await hasRefs(client, repo));
     if (isTaken) checkReplacing(destination, snapshot);
     // First, since a push may not delete the default branch.
     const movesHead = defaultBranch !== shortBranchName(head);
+    const setHead = () => client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
+    if (movesHead) await setHead();
     // Where nobody has chosen the default branch, the cluster would choose among those that are pushed.
-    if (movesHead || (found && !refs.has(head)))
-      await client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
+    else if (found && !refs.has(head)) {
+      await setHead().catch((error: unknown) => {
+        // That takes an admin. Any other token can still fill the repository, and accepts the cluster's choice.
+        if (ComitiaError.from(error).code !== 'forbidden') throw error;
+        clusterChoosesHead = true;
+      });
+    }
     try {
       if (refs.size > 0) await push(remote, repo, { gitDir, force: isTaken, signal });
       else if (isTaken) await deleteRefs(client, repo);
@@ -88,7 +97,9 @@ export async function fill(
       { ...refField(carried(ref)), new: '0'.repeat(oid.length) },
     ]);
   if (renames.length > 0) await client.writeRefs(repo, renames);
-  if ((await client.repository(repo)).checksum !== wanted)
+  const after = await client.repository(repo);
+  const finalHead = clusterChoosesHead ? refFromText(BRANCH_PREFIX + after.defaultBranch) : head;
+  if (after.checksum !== checksumOf(refs, finalHead))
     throw new ComitiaError('conflict', 'its refs differ after the push: something else is writing to it');
   return { id, changed: true };
 }

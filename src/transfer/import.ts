@@ -30,7 +30,7 @@ export async function importTree(
   { prefix = '', overwrite, allowEmpty }: Replacing & { prefix?: string },
   batch: Batch,
 ): Promise<ImportReport> {
-  const { found, failed } = await discover(resolve(dir));
+  const { found = [], failed = [] } = (await discover(resolve(dir)).catch(ifAbsent)) ?? {};
   if (found.length + failed.length === 0) throw new ComitiaError('not_found', `there is no Git repository in ${dir}`);
   const report: ImportReport = { imported: [], unchanged: [], failed, lfs: [], hooks: [] };
   const { signal } = batch;
@@ -48,7 +48,8 @@ export async function importTree(
       const defaultBranch = shortBranchName(source.head);
       const creation = { objectFormat, head: source.head };
       const createEmpty = () => remote.client.createRepository({ name, objectFormat, defaultBranch });
-      const { changed } = await fill(remote, { name, creation, createEmpty, overwrite, allowEmpty }, snapshot, signal);
+      const destination = { name, creation, createEmpty, overwrite, allowEmpty, mayEndRedirect: false };
+      const { changed } = await fill(remote, destination, snapshot, signal);
       const result = changed ? 'imported' : 'unchanged';
       report[result].push(name);
       return result;

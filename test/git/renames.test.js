@@ -118,6 +118,17 @@ describe('a token', () => {
     expect((await push(await urlWith({ repos: ['other'] }, 'open'))).stderr).toContain('no repository open.git\n');
   });
 
+  test('is told the new name by the API only if it can reach that', async () => {
+    const errorFor = async (scope) => {
+      const { token } = await cluster.ok('POST', '/tokens', { name: 't', role: 'write', expiresIn: 600, ...scope });
+      return (await cluster.api('GET', '/repos/open', undefined, { authorization: `Bearer ${token}` })).body.error;
+    };
+    expect(await errorFor({ repos: ['open', 'secret'] })).toMatchObject({ renamed: true, renamedTo: 'secret' });
+    const creator = await errorFor({ repos: ['open'], create: true });
+    expect([creator.renamed, JSON.stringify(creator).includes('secret')]).toEqual([true, false]);
+    expect(JSON.stringify(await errorFor({ repos: ['open'] }))).not.toMatch(/renamed|secret/);
+  });
+
   test('follows by the new name or the ID, within its role', async () => {
     const reader = await urlWith({ repos: ['secret'], role: 'read', create: false }, 'open');
     expect((await client.try('ls-remote', reader)).code).toBe(0);
@@ -131,7 +142,7 @@ test('a mirror and the Gitaly port do not follow a rename, and the mirror create
   await renamed('left', 'arrived');
   await push(cluster.gitUrl('upstream'));
   const { code, stderr } = await cluster.cli('repo', 'mirror', 'left', cluster.gitUrl('upstream'));
-  expect([code, stderr]).toEqual([1, expect.stringContaining('there is no repository left')]);
+  expect([code, stderr]).toEqual([1, expect.stringContaining('no repository left: it has been renamed to arrived')]);
   expect([await statusOf('left'), await cluster.refs('arrived')]).toEqual([404, {}]);
   const gitaly = new Gitaly(cluster.coordinator.grpcAddress);
   const codes = ['InfoRefsUploadPack', 'InfoRefsReceivePack'].map((method) =>

@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
+import { until } from '../helpers/wait.js';
 import { interrupt } from './interrupt.js';
 
 let cluster;
@@ -202,4 +203,62 @@ test("a renamed repository's former name is free for an import, and HEAD is the 
   expect(await importing(root)).toMatchObject({ code: 0, imported: [name, 'undecided'] });
   expect(await cluster.refs(name)).toEqual({ 'refs/heads/master': tip });
   expect(await cluster.refs(`${name}-renamed`)).toEqual(before);
+});
+
+test('a repository that has been renamed since is not imported a second time under its former name', async () => {
+  const root = newTree();
+  await bare(root, 'filled.git');
+  await work.git('init', '-q', '--bare', join(root, 'unfilled.git'));
+  const names = ['was-filled', 'was-unfilled'];
+  expect((await importing(root, '--prefix', 'was-')).imported).toEqual(names);
+  for (const name of names) await cluster.ok('PATCH', `/repos/${name}`, { name: `now/${name}` });
+  expect(await importing(root, '--prefix', 'was-', '--overwrite')).toMatchObject({
+    code: 1,
+    failed: names.map((name) => ({ name, why: expect.stringContaining(`renamed to now/${name}`) })),
+  });
+
+  const scope = { name: 'old names', role: 'admin', repos: ['was-*'], create: true, expiresIn: 600 };
+  const env = { COMITIA_TOKEN: (await cluster.ok('POST', '/tokens', scope)).token };
+  const unaware = await cluster.cli('repo', 'import', root, '--prefix', 'was-', { env });
+  expect([unaware.code, unaware.stdout]).toEqual([1, expect.stringContaining('Failed (2)')]);
+  expect(unaware.stdout).not.toContain('now/');
+  expect(await namesUnder('was-')).toEqual([]);
+
+  await cluster.ok('POST', '/repos', { name: 'was-filled' });
+  expect((await importing(root, '--prefix', 'was-')).imported).toEqual(['was-filled']);
+});
+
+test('a folder that does not exist is named', async () => {
+  const missing = join(cluster.dir, 'missing');
+  expect(await cluster.cli('repo', 'import', missing)).toMatchObject({
+    code: 1,
+    stderr: `comitia: there is no Git repository in ${missing}\n`,
+  });
+});
+
+test('an import that is interrupted just after the creation still gets its refs', async () => {
+  const root = newTree();
+  const source = await bare(root, 'half.git');
+  const trap = await cluster.coordinator.trap('after', 'coordinator/coordinator:Coordinator.submit', 'hold');
+  const release = async () => {
+    await until('the push has been given up', () =>
+      cluster.coordinator.logs.some(({ repo, route }) => repo === 'half.git' && route === 'git-receive-pack'),
+    );
+    trap.release();
+  };
+  await interrupt(cluster, ['repo', 'import', root], { sprung: trap.sprung, release }, 'SIGINT');
+  await until('the refs are written', async () => (await cluster.ok('GET', '/repos/half')).generation === 2);
+  expect(await cluster.refs('half')).toEqual(await source.refs());
+});
+
+test('a write token fills an empty repository from a source whose HEAD is unborn', async () => {
+  const root = newTree();
+  const source = await bare(root, 'headless.git');
+  await source.git('branch', '-m', 'main', 'dev');
+  await source.git('symbolic-ref', 'HEAD', 'refs/heads/main');
+  await cluster.ok('POST', '/repos', { name: 'headless' });
+  const scope = { name: 'writer', role: 'write', repos: ['headless'], expiresIn: 600 };
+  const env = { COMITIA_TOKEN: (await cluster.ok('POST', '/tokens', scope)).token };
+  expect(await cluster.cli('repo', 'import', root, { env })).toMatchObject({ code: 0 });
+  expect(await cluster.refs('headless')).toEqual({ 'refs/heads/dev': tip });
 });

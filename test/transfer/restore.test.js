@@ -99,6 +99,9 @@ test('an empty cluster gets everything back, also when the restore is interrupte
   expect(stdout).toContain(receiver.url);
   // In time to interrupt it.
   expect(stderr.split('[1/4]')[0]).toContain(receiver.url);
+  expect((await fresh.cli('backup', 'restore', folder, '--quiet')).stderr).toContain(receiver.url);
+  // The flag comes too late, and the report must not make it seem otherwise.
+  expect((await fresh.cli('backup', 'restore', folder, '--without-webhooks')).stdout).toContain(receiver.url);
 
   expect(await everythingIn(fresh)).toEqual(await everythingIn(old));
   for (const { name } of [plain, modern]) await expectOnEveryDisk(fresh, name, await old.refs(name));
@@ -130,4 +133,24 @@ test('an empty cluster gets everything back, also when the restore is interrupte
     webhooks: [{ id: receiver.webhook.id, url: receiver.url }],
   });
   expect((await old.api('GET', plain.path, undefined, bearing(kept))).status).toBe(200);
+});
+
+test('a repository that has been renamed since the backup is restored only where --as says', async () => {
+  const { name, path, client, commits } = await old.seed();
+  const folder = join(old.dir, 'before-rename');
+  expect((await old.cli('backup', 'create', folder)).code).toBe(0);
+  await client.git('push', '-q', '--force', 'origin', 'main~:refs/heads/main');
+  await old.ok('PATCH', path, { name: 'renamed' });
+  const restore = (...flags) => old.cli('backup', 'restore', folder, '--repo', name, '--overwrite', ...flags);
+  const refusal = { code: 1, stdout: expect.stringContaining('give --as renamed --overwrite') };
+  expect(await restore()).toMatchObject(refusal);
+  expect((await old.api('GET', path)).status).toBe(404);
+
+  expect((await restore('--as', name)).code).toBe(0);
+  expect(await old.refs(name)).toEqual({ 'refs/heads/main': commits[1] });
+  // The name is now another repository's.
+  expect(await restore()).toMatchObject(refusal);
+  expect(await old.refs('renamed')).toEqual({ 'refs/heads/main': commits[0] });
+  expect((await restore('--as', 'renamed')).code).toBe(0);
+  expect(await old.refs('renamed')).toEqual({ 'refs/heads/main': commits[1] });
 });

@@ -57,6 +57,14 @@ function describeUpgrade(commit, plan) {
     await postgres?.stop();
   });
 
+  if (plan.triesOldBackup) {
+    test("this checkout refuses to restore into the release's cluster, which would leave out the protections", async () => {
+      const args = ['backup', 'restore', site.backup.folder, '--repo', 'team/app', '--as', 'early'];
+      await expect(site.cli(...args, { bin: BIN })).rejects.toThrow('the cluster is older than this command');
+      await expect(site.admin.repository('early')).rejects.toThrow('there is no repository');
+    });
+  }
+
   test(
     'writes succeed in every mixed state, and old and new nodes repair each other',
     async () => {

@@ -9,7 +9,7 @@ import type { Batch, Failure } from '../../transfer/batch.js';
 import type { Replacing } from '../../transfer/fill.js';
 import { integer } from '../config/values.js';
 import { EXIT, UsageError } from '../exit.js';
-import { counted, printable, printLine } from '../output.js';
+import { counted, printable, printLine, printNotice } from '../output.js';
 import { firstSignal } from '../server/signals.js';
 import { checkedOption, type ReadFlags, readCommand, show } from './command.js';
 import { reach } from './connect.js';
@@ -37,7 +37,7 @@ function batchOf({ jobs, quiet, json }: BatchFlags): Batch {
   const onProgress = (line: string): void => {
     if (!quiet && !json) process.stderr.write(`${printable(line)}\n`);
   };
-  return { jobs, signal: stop.signal, onProgress };
+  return { jobs, signal: stop.signal, onProgress, onWarning: printNotice };
 }
 
 function printList(title: string, lines: string[]): void {
@@ -114,7 +114,9 @@ export function addBackupCommands(program: Command): void {
     .option('--overwrite', OVERWRITE)
     .option('--allow-empty', ALLOW_EMPTY)
     .option('--without-webhooks', "leave out the webhooks, so that a drill sends nothing to production's receivers")
-    .addOption(new Option('--settings', 'only tokens, SSH keys and webhooks').conflicts(['repo', 'overwrite']))
+    .addOption(
+      new Option('--settings', 'only tokens, SSH keys, webhooks and host keys').conflicts(['repo', 'overwrite']),
+    )
     .action(async (dir: string, flags: BatchFlags & RestoreOptions) => {
       if (flags.as !== undefined && flags.repo === undefined) throw new UsageError('--as needs --repo');
       const { restoreBackup } = await import('../../transfer/backup/restore.js');

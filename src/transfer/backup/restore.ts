@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Settings } from '../../api/backup.js';
 import type { Client } from '../../client/client.js';
-import { ComitiaError } from '../../common/errors.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
 import { BRANCH_PREFIX } from '../../git/ref-name.js';
 import { type Batch, type Failure, forEach } from '../batch.js';
 import { fill, type Remote, type Replacing } from '../fill.js';
@@ -29,7 +29,7 @@ export interface Checked {
 }
 
 export interface RestoreReport extends Checked {
-  /** The receivers that the cluster sends to from now on. */
+  /** The backup's receivers that the cluster sends to, whether this run or an earlier one switched them on. */
   webhooks: { id: string; url: string }[];
 }
 
@@ -56,19 +56,21 @@ export async function restoreBackup(
   const manifest = await openBackup(dir, options.backup);
   const one = options.repo === undefined ? undefined : choose(manifest, options.repo);
   const repos = options.settings ? [] : one ? [one] : manifest.repos;
+  await requireRecentCluster(client);
   if (!one && !options.settings) await requireEmpty(client, manifest);
   const webhooks = one || options.withoutWebhooks ? [] : manifest.settings.webhooks;
   // At the start too, while there is time to stop a drill that would reach production's receivers.
   for (const { url } of webhooks)
-    batch.onProgress(`This will switch on the webhook to ${url} (see --without-webhooks).`);
+    batch.onWarning(`This will switch on the webhook to ${url} (see --without-webhooks).`);
 
   const { overwrite, allowEmpty } = options;
   const restore = (repo: SavedRepository): Promise<string> =>
     unpacked(dir, repo, batch.signal, async (snapshot) => {
       const name = options.as?.replace(/\.git$/, '') ?? repo.name;
+      if (options.as === undefined) await requireSameName(client, repo);
       const creation = creationOf(repo, name, snapshot);
       const createEmpty = () => client.recreateRepository({ ...creation, name });
-      const destination = { name, creation, createEmpty, overwrite, allowEmpty };
+      const destination = { name, creation, createEmpty, overwrite, allowEmpty, mayEndRedirect: true };
       const { id, changed } = await fill(remote, destination, snapshot, batch.signal);
       await protect(client, `id:${id}`, repo.protections);
       return changed ? 'restored' : 'unchanged';
@@ -80,9 +82,24 @@ export async function restoreBackup(
   return {
     backup: manifest.name,
     repositories: repos.length - failed.length,
-    webhooks: webhooks.map(({ id, url }) => ({ id, url })),
+    webhooks: one ? [] : await switchedOn(client, manifest.settings),
     failed: [...gaps, ...failed],
   };
+}
+
+/** After a rename, the saved name would lead to a second copy, or to a repository that has taken that name since. */
+async function requireSameName(client: Client, { id, name }: SavedRepository): Promise<void> {
+  const present = await client.repository(`id:${id}`).catch((error: unknown) => {
+    if (!hasReason(error, 'repository')) throw error;
+  });
+  if (!present || present.deletedAt || present.name === name) return;
+  const advice = `give --as ${present.name} --overwrite to restore over it, or --as ${name} for a second repository`;
+  throw new ComitiaError('conflict', `it has been renamed to ${present.name} since the backup: ${advice}`);
+}
+
+async function switchedOn(client: Client, saved: Settings): Promise<RestoreReport['webhooks']> {
+  const present = new Set((await client.webhooks()).webhooks.map(({ id }) => id));
+  return saved.webhooks.filter(({ id }) => present.has(id)).map(({ id, url }) => ({ id, url }));
 }
 
 function creationOf(repo: SavedRepository, name: string, { refs }: Snapshot) {
@@ -127,6 +144,14 @@ function choose({ repos }: Manifest, asked: string): SavedRepository {
   throw new ComitiaError('invalid', `the name ${asked} changed hands during the backup: give ${ids}`);
 }
 
+/** A coordinator of 0.1.0 would take the pushes, but give the repositories new IDs and none of their protections. */
+async function requireRecentCluster(client: Client): Promise<void> {
+  await client.hostKeys().catch((error: unknown) => {
+    if (ComitiaError.from(error).code !== 'not_found') throw error;
+    throw new ComitiaError('invalid', 'the cluster is older than this command: upgrade it');
+  });
+}
+
 /** What an earlier attempt has restored does not count. */
 async function requireEmpty(client: Client, manifest: Manifest): Promise<void> {
   const ids = new Set(manifest.repos.map((repo) => repo.id));
@@ -137,10 +162,8 @@ async function requireEmpty(client: Client, manifest: Manifest): Promise<void> {
       'exists',
       `a whole backup goes only into an empty cluster, and ${why}. For one repository, give --repo`,
     );
-  for await (const { clusterId, repos = [], hostKey, hostKeys } of client.backupRecords().pages()) {
+  for await (const { clusterId, repos = [] } of client.backupRecords().pages()) {
     if (clusterId === manifest.clusterId) throw refuse('this is the one that it was taken from');
-    // Such a coordinator would take the pushes, but give the repositories new IDs.
-    if (hostKey && !hostKeys) throw new ComitiaError('invalid', 'the cluster is older than this command: upgrade it');
     const other = repos.find(({ id, name, checksum }) => !ids.has(id) && checksums.get(name) !== checksum);
     if (other) throw refuse(`this one has ${other.name}`);
   }
