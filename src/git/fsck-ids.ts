@@ -22,6 +22,7 @@ const FATAL = ['nulinheader', 'unterminatedheader'];
 /** Throws unless some supported Git can be told to ignore this fault. */
 export function parseFsckId(text: string): string {
   const id = text.toLowerCase();
+  if (id.includes(',')) throw new Error('give one ID, and repeat the option for each of the others');
   if (!/^[a-z0-9]+$/.test(id)) throw new Error('expected a Git fsck message ID, of letters and digits only');
   if (FATAL.includes(id)) throw new Error('Git never allows this fault, since it cannot parse such an object');
   if (!IGNORABLE.includes(id)) throw new Error('Git has no such fsck message ID: git help fsck lists them');

@@ -154,7 +154,10 @@ async function revoke(table: Credentials, id: string, caller: Principal, mayBeRe
   const credential = ID.test(id) ? await table.byId(id) : undefined;
   // The message does not repeat the ID, in whose place someone may have put the token itself.
   if (!credential || !isManagedBy(caller, credential) || (isRevoked(credential) && !mayBeRevoked))
-    throw new ComitiaError('not_found', `there is no ${table.kind} with this ID`);
+    throw new ComitiaError(
+      'not_found',
+      `there is no ${table.kind} with this ID: comitia ${table.kind} list shows the IDs`,
+    );
   await table.revoke(id);
   return credential;
 }

@@ -27,8 +27,8 @@ export function optimizeRepository(
       coordinator.logger.warn({ repo: record.id, actor: caller.actor }, 'dropping unreachable objects on request');
     const problems = await (drop ? dropUnreachable(coordinator, record) : pack(record));
     if (problems.size === 0) return record.id;
-    const left = drop ? 'may still have the unreachable objects' : 'were not packed';
-    throw new ComitiaError('unavailable', `the replicas on these ${left}: ${describeProblems(problems)}`, {
+    const left = drop ? 'may still have the unreachable objects, so repeat the command later' : 'were not packed';
+    throw new ComitiaError('unavailable', `the replicas on these nodes ${left}: ${describeProblems(problems)}`, {
       nodes: [...problems.keys()].sort(),
     });
   };

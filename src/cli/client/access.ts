@@ -78,17 +78,19 @@ export function addTokenCommands(program: Command): void {
     .option('--cascade', 'also revoke the tokens and keys that it minted, and all that those minted')
     .action(async (id: string, flags: WriteFlags & { cascade?: boolean }) => {
       const client = await connect(flags);
-      show(flags, await client.revokeToken(id, flags), ({ name, cascaded }) => {
+      show(flags, await client.revokeToken(id, flags), ({ name, role, cascaded }) => {
         const others =
           cascaded && `, and with it ${counted(cascaded.tokens, 'token')} and ${counted(cascaded.keys, 'key')}`;
         printLine(`Revoked ${name} (${id})${others ?? ''}.`);
+        if (role === 'admin' && !cascaded)
+          printNotice('Any tokens and keys that it minted stay valid. To revoke those too, repeat with --cascade.');
       });
     });
 }
 
 /** What OpenSSH calls a host in `known_hosts`. */
 function knownHostsName(address: string): string {
-  const [, name, ipv6, port = '22'] = /^(?:([\w.-]+)|\[([\w:.]+)\])(?::(\d{1,5}))?$/.exec(address) ?? [];
+  const [, name, ipv6, port = '22'] = /^(?:ssh:\/\/)?(?:([\w.-]+)|\[([\w:.]+)\])(?::(\d{1,5}))?$/.exec(address) ?? [];
   const host = (name ?? ipv6)?.toLowerCase();
   if (!host) throw new UsageError('give HOST or HOST:PORT, with an IPv6 address in brackets');
   return port === '22' ? host : `[${host}]:${port}`;

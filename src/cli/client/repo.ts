@@ -119,8 +119,9 @@ export function addRepoCommands(program: Command): void {
     .action(async (repo: string, flags: WriteFlags & { dropUnreachable?: boolean }) => {
       const { dropUnreachable } = flags;
       const client = await connect(flags);
+      const dropped = dropUnreachable ? ', and dropped the objects that no ref reaches' : '';
       show(flags, await client.optimizeRepository(repo, { dropUnreachable }, flags), ({ name, replicas }) =>
-        printLine(`Packed ${name} on ${replicas.map(({ node }) => node).join(', ')}.`),
+        printLine(`Packed ${name} on ${replicas.map(({ node }) => node).join(', ')}${dropped}.`),
       );
     });
 
