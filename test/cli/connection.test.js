@@ -105,8 +105,10 @@ test("a name is one segment, below the URL's own path, and the first token of a 
     COMITIA_TOKEN: '',
     COMITIA_TOKEN_FILE: box.write('token', '\ufeffnew\r\nold\r\n'),
   };
-  await box.json(['repo', 'show', '../a b?#%'], { env });
-  expect(requests[0].url).toBe('/git/api/v1/repos/..%2Fa%20b%3F%23%25');
+  // A proxy that decodes the slash would resolve the dots, so this name is never sent.
+  await expect(box.json(['repo', 'show', '../a'], { env })).rejects.toThrow('cannot be empty, . or ..');
+  await box.json(['repo', 'show', 'x../a b?#%'], { env });
+  expect(requests.map(({ url }) => url)).toEqual(['/git/api/v1/repos/x..%2Fa%20b%3F%23%25']);
   expect(requests[0].headers.authorization).toBe('Bearer new');
 });
 

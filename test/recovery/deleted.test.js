@@ -67,10 +67,11 @@ test('a restored repository has its refs, rules and log, also on a node that was
 });
 
 test('one whose name is taken needs another, within the scope of the token', async () => {
-  const { id, name, commits } = await seedDeleted();
-  await cluster.ok('POST', '/repos', { name });
+  const { name, path, commits } = await cluster.seed();
   const scope = { name: 't', role: 'admin', repos: [`${name}*`], expiresIn: 600 };
   const headers = { authorization: `Bearer ${(await cluster.ok('POST', '/tokens', scope)).token}` };
+  const id = `id:${(await cluster.ok('DELETE', path)).id}`;
+  await cluster.ok('POST', '/repos', { name });
   const restore = async (body) => (await cluster.api('POST', `/repos/${id}/restore`, body, headers)).body;
   expect((await restore()).error.code).toBe('exists');
   expect((await restore({ name: 'elsewhere' })).error.code).toBe('forbidden');

@@ -76,9 +76,15 @@ test.each([
   ['read-any-replica', /linearizable/],
   ['trust-the-store', /durable|leaderless|self-repairing/],
 ])('the mutation %s is reported, and its seed replays', async (mutation, promise, ...script) => {
-  const { violations } = await summaryOf(...script, '--mutation', mutation, '--seeds', 1000, '--jobs', 1, '--bail');
-  expect(violations).toEqual([expect.objectContaining({ promise: expect.stringMatching(promise) })]);
-  const [{ seed, message }] = violations;
+  // A mutation may break other promises too, so the search goes on past those.
+  let violation = { seed: 0, promise: '' };
+  while (!promise.test(violation.promise)) {
+    const range = ['--from', violation.seed + 1, '--seeds', 1000 - violation.seed];
+    const { violations } = await summaryOf(...script, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
+    expect(violations).toHaveLength(1);
+    [violation] = violations;
+  }
+  const { seed, message } = violation;
   expect(await simulate(...script, '--mutation', mutation, '--seed', seed)).toMatchObject({
     status: 1,
     stdout: expect.stringContaining(message),

@@ -33,7 +33,7 @@ export class Twins {
     const name = `twin-${++count}`;
     const plain = await Repo.init(cluster.dir, '--bare', `--object-format=${format}`);
     for (const [key, value] of Object.entries(PLAIN_CONFIG)) await plain.git('config', key, value);
-    await cluster.ok('POST', '/repos', { name, objectFormat: format });
+    await cluster.ok('POST', '/repos', { name, objectFormat: format, defaultBranch: 'main' });
     const urls = [cluster.gitUrl(name), cluster.plainServer.urlOf(plain)];
     return Object.assign(new Twins(), { cluster, name, plain, urls, format, protocol });
   }
