@@ -189,19 +189,23 @@ test('a token needs the right to create the very name, and only a cluster admin 
   expect(await statusOf('scoped/mine', plain)).toBe(409);
 });
 
-test("a renamed repository's former name is free for an import, and HEAD is the source's even if it names no branch", async () => {
+test("a former name that has been created again takes an import, and HEAD is the source's even if it names no branch", async () => {
   const { name, path } = await cluster.seed();
   const before = await cluster.refs(name);
   await cluster.ok('PATCH', path, { name: `${name}-renamed` });
-  await cluster.ok('POST', '/repos', { name: 'undecided' });
+  await cluster.ok('POST', '/repos', { name });
   const root = newTree();
-  for (const target of [name, 'undecided']) {
+  const targets = [name, 'undecided'];
+  for (const target of targets) {
     const source = await bare(root, `${target}.git`);
     await source.git('branch', '-m', 'main', 'master');
     await source.git('symbolic-ref', 'HEAD', 'refs/heads/main');
   }
-  expect(await importing(root)).toMatchObject({ code: 0, imported: [name, 'undecided'] });
-  expect(await cluster.refs(name)).toEqual({ 'refs/heads/master': tip });
+  expect(await importing(root)).toMatchObject({ code: 0, imported: targets });
+  for (const target of targets) {
+    expect(await cluster.refs(target)).toEqual({ 'refs/heads/master': tip });
+    expect(await cluster.ok('GET', `/repos/${target}`)).toMatchObject({ defaultBranch: 'main' });
+  }
   expect(await cluster.refs(`${name}-renamed`)).toEqual(before);
 });
 
