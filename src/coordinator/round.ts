@@ -48,6 +48,8 @@ export class Round {
   readonly #stalled = deferred<undefined>();
   readonly #fate = deferred<Fate>();
   readonly #givenUp = new AbortController();
+  /** The first subtransaction that Git objected to at this round's precommit. */
+  #objection?: { index: number; error: ComitiaError };
 
   constructor(readonly plan: RoundPlan) {
     this.id = plan.trace.id;
@@ -106,12 +108,7 @@ export class Round {
       const absent = this.problems.size > 0 ? `, and these cannot take part: ${describeProblems(this.problems)}` : '';
       return { index, error: new ComitiaError('no_quorum', `no quorum: ${voters.join(', ')} do not agree${absent}`) };
     }
-    for (const [node, problem] of this.problems) {
-      if (!hasReason(problem, 'objection')) continue;
-      const error = new ComitiaError('unavailable', `on ${node}, ${problem.message}`);
-      return { index: problem.details.subtransaction as number, error };
-    }
-    return undefined;
+    return this.#objection;
   }
 
   #withdraw({ name }: NodeLink, at: Position, why: unknown): void {
@@ -120,6 +117,11 @@ export class Round {
     const result = why instanceof VotingError ? 'outvoted' : 'withdrawn';
     trace.noteNode(at.phase, name, at.since, result, messageOf(why));
     if (at.phase === 'vote') trace.observer?.voted(name, result);
+    // A lane that an earlier round's objection has closed repeats it at the vote, with that round's index.
+    if (at.phase === 'precommit' && hasReason(why, 'objection')) {
+      const error = new ComitiaError('unavailable', `on ${name}, ${why.message}`);
+      this.#objection ??= { index: why.details.subtransaction as number, error };
+    }
     this.problems.set(name, why);
     this.#transaction.withdraw(name);
     if (lanes.length - this.problems.size < trace.threshold) this.#stalled.resolve(undefined);

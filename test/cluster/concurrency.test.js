@@ -124,6 +124,34 @@ test('a write that Git objects to at precommit fails alone', async () => {
   expect((await writes[1]()).status).toBe(200);
 });
 
+test("a replica's objection is not held against a write of a later round", async () => {
+  const { name, path, commits } = await cluster.seed();
+  const replicas = await cluster.settled(name);
+  const [repaired, unrepaired, late] = cluster.nodes;
+  const writes = ['one', 'locked', 'three'].map(
+    (branch) => () => write(path, { ref: `refs/heads/${branch}`, new: commits[0] }),
+  );
+  let stalling;
+  const answers = await inOneRound(path, writes, async () => {
+    await cluster.settled(name);
+    for (const { dir } of replicas) writeFileSync(join(dir, 'refs/heads/locked.lock'), '');
+    const firstObjection = await repaired.trap('before', `${MANAGER}.precommit`, 'hold');
+    const lateObjection = await late.trap('before', `${MANAGER}.precommit`, 'hold');
+    const repair = await unrepaired.trap('before', `${MANAGER}.settle`, 'hold');
+    const nextRound = await cluster.coordinator.trap('before', 'coordinator/round:Round.vote', 'watch', { skip: 1 });
+    // The next round begins without one replica, and then loses the late one, so it has no quorum.
+    stalling = lateObjection.sprung.then(async () => {
+      firstObjection.release();
+      await nextRound.sprung;
+      lateObjection.release();
+      await repair.sprung;
+      repair.release();
+    });
+  });
+  await stalling;
+  expect(answers.map((answer) => answer.status)).toEqual([200, 503, 200]);
+});
+
 test('a write on which the replicas do not agree fails alone', async () => {
   const { name, path, commits } = await cluster.seed();
   const replicas = await cluster.settled(name);
