@@ -8,6 +8,8 @@ import type { NodeLink } from '../coordinator/node-link.js';
 
 export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
   const { cluster, store, repairs, census, peers, mover } = coordinator;
+  // A node may just have been added, drained or removed through another coordinator.
+  await coordinator.readMembers();
   await cluster.lookAgain(cluster.nodes.map((node) => node.name));
   const [count, coordinators, problems] = await Promise.all([
     census.take(fresh),

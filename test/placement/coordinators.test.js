@@ -95,7 +95,8 @@ test.each([
     await acquainted();
     const load = startLoad(clientOf(coordinators[1]), ['a', 'b']);
     const { sprung } = await coordinators[0].trap(at, DECIDE, 'kill', PLACEMENT);
-    expect(await cli('cluster', 'drain-node', name)).toMatchObject({ code: 0, stdout: `${name} is drained.\n` });
+    const drained = await cli('cluster', 'drain-node', name);
+    expect(drained, drained.stderr).toMatchObject({ code: 0, stdout: `${name} is drained.\n` });
     await sprung;
     await load.finish();
     await expectSettled(cluster);
@@ -105,3 +106,18 @@ test.each([
   },
   120_000,
 );
+
+test('a change of a node shows at once through the other coordinator', async () => {
+  const { sprung, release } = await coordinators[1].trap(
+    'before',
+    'coordinator/coordinator:Coordinator.readMembers',
+    'hold',
+  );
+  // Its periodic look at the members is now held.
+  await sprung;
+  for (const state of ['draining', 'active']) {
+    await clientOf(coordinators[0]).updateNode('node-2', { state });
+    expect(await nodeView(clientOf(coordinators[1]), 'node-2')).toMatchObject({ state });
+  }
+  release();
+});
