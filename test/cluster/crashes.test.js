@@ -61,7 +61,7 @@ async function preparePush(staged = false) {
     async expectRecovery(refs) {
       await revive(cluster);
       await expectOnEveryDisk(cluster, name, refs);
-      await cluster.tidy();
+      await cluster.tidy(replicas);
       const next = await client.commit('four');
       await client.git('push', 'origin', 'main');
       await expectOnEveryDisk(cluster, name, { ...refs, 'refs/heads/main': next });
@@ -148,7 +148,7 @@ describe('the coordinator is killed', () => {
     await push();
     await cluster.coordinator.exited;
     await cluster.coordinator.start();
-    await cluster.tidy();
+    await cluster.tidy(replicas);
     for (const replica of replicas)
       await expect.poll(() => replica.refs(), { timeout: 60_000 }).toEqual(decided ? after : before);
   });

@@ -145,11 +145,17 @@ export class Cluster {
     return replicas.map((replica) => new Repo(join(nodeOf(replica).dir, replica.path)));
   }
 
-  /** Waits until no quarantine and no lock file of Git is left on any node. */
-  tidy() {
+  /**
+   * Waits until no quarantine and no lock file of Git is left on any node. A test that kills a node names its own
+   * `replicas`: the kill may cut short background work on another replica, which keeps its locks until it is next opened.
+   */
+  tidy(replicas = this.nodes) {
+    const filesIn = (folders) => folders.flatMap(({ dir }) => readdirSync(dir, { recursive: true }));
     return until('no quarantine or lock is left', () => {
-      const files = this.nodes.flatMap((node) => readdirSync(node.dir, { recursive: true }));
-      const left = files.filter((file) => file.startsWith('quarantine/') || file.endsWith('.lock'));
+      const left = [
+        ...filesIn(this.nodes).filter((file) => file.startsWith('quarantine/')),
+        ...filesIn(replicas).filter((file) => file.endsWith('.lock')),
+      ];
       if (left.length > 0) throw new Error(left.join(', '));
       return true;
     });
