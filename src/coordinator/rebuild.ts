@@ -2,8 +2,8 @@ import { messageOf } from '../common/errors.js';
 import { formatAddress } from '../common/network.js';
 import { describeLocation, openStore } from '../store/open.js';
 import type { CoordinatorOptions } from './coordinator.js';
+import { discover } from './repair/scans.js';
 import { identify, startCoordinator } from './start.js';
-import { discover } from './sweep.js';
 
 const COUNTED_AT_ONCE = 1000;
 

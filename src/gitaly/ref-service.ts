@@ -6,7 +6,7 @@ import { requestTooLarge } from '../git/upload-pack.js';
 import { findRepository } from '../operations/names.js';
 import { deleteRefs, writeRefsById } from '../operations/ref-edits.js';
 import { findDefaultBranch, findRefs, hasRef } from '../operations/ref-lookups.js';
-import type { RefUpdate } from '../refs/subtransaction.js';
+import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RefSearch } from '../rpc/contract.js';
 import type { Call, Service } from './calls.js';
 import { GitalyError, refuseBadNames } from './errors.js';

@@ -2,7 +2,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { authorize, type Need } from '../access/authorize.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { claimFor } from '../coordinator/idempotency.js';
+import { claimFor } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
 import type { Claim } from '../store/store.js';

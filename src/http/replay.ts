@@ -8,7 +8,7 @@ import type { Grant } from '../access/grant.js';
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Outcome } from '../coordinator/write.js';
+import type { Outcome } from '../coordinator/write/write.js';
 import { describeAfterWrite } from '../operations/repository-views.js';
 import type { Claim } from '../store/store.js';
 import type { Route } from './route.js';

@@ -5,7 +5,7 @@ import type { z } from 'zod';
 import type { Need } from '../access/authorize.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import type { Target } from '../operations/names.js';
 

@@ -9,7 +9,7 @@ import {
   type TransactionKind,
   type VoteResult,
   type WriteOutcome,
-} from '../coordinator/observer.js';
+} from '../coordinator/telemetry/observer.js';
 import { Readings } from './readings.js';
 
 /** A request at any front door, once it has ended. It is also the request's line in the log. */

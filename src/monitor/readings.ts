@@ -1,9 +1,9 @@
 import { AggregatorRegistry, Gauge, type PrometheusContentType, type Registry } from 'prom-client';
 import { atMost } from '../common/async.js';
 import { VERSION } from '../common/version.js';
-import type { Count } from '../coordinator/census.js';
+import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { NodeLink } from '../coordinator/node-link.js';
+import type { Count } from '../coordinator/repair/health-summary.js';
 import type { Backlog } from '../store/deliveries.js';
 
 /** Well within Prometheus's default timeout of 10 s. */

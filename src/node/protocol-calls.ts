@@ -1,6 +1,6 @@
 import type { CallHandlers } from '../rpc/contract.js';
-import type { Replacements } from './replacements.js';
-import type { TransactionManager } from './transaction-manager.js';
+import type { Replacements } from './repair/replacements.js';
+import type { TransactionManager } from './transaction/transaction-manager.js';
 
 type Rounds = 'vote' | 'precommit' | 'commit' | 'abort';
 type Reports = 'inventory' | 'holdings' | 'testify' | 'inspect' | 'settle';

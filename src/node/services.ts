@@ -1,12 +1,12 @@
 import type { Logger } from 'pino';
 import type { Membership } from '../rpc/client.js';
-import type { TreeDepths } from './depth-walk.js';
-import type { Journal } from './journal.js';
-import type { Quarantines } from './quarantine.js';
-import type { Replicas } from './replicas.js';
-import type { Scratch } from './scratch.js';
-import type { TransactionManager } from './transaction-manager.js';
-import type { Upkeep } from './upkeep.js';
+import type { Upkeep } from './housekeeping/maintenance.js';
+import type { TreeDepths } from './ingest/depth-walk.js';
+import type { Quarantines } from './ingest/quarantine.js';
+import type { Journal } from './storage/journal.js';
+import type { Scratch } from './storage/scratch.js';
+import type { Replicas } from './transaction/replicas.js';
+import type { TransactionManager } from './transaction/transaction-manager.js';
 
 /** The parts of a running node that its handlers share. */
 export interface Services {

@@ -6,11 +6,11 @@ import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import type { Outcome } from '../coordinator/write.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Outcome } from '../coordinator/write/write.js';
 import { isOid } from '../git/object-id.js';
-import type { FormerName } from '../refs/former-names.js';
-import type { Facts } from '../refs/subtransaction.js';
+import type { FormerName } from '../protocol/former-names.js';
+import type { Facts } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { type Opened, openStream } from './content/stream.js';
 import { planAsSaved } from './creating-push.js';

@@ -1,10 +1,10 @@
 import type { ClusterView, NodeView } from '../api/cluster.js';
 import { formatAddress } from '../common/network.js';
 import { VERSION } from '../common/version.js';
-import type { Count } from '../coordinator/census.js';
-import type { Cluster } from '../coordinator/cluster.js';
+import type { Cluster } from '../coordinator/cluster/cluster.js';
+import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { NodeLink } from '../coordinator/node-link.js';
+import type { Count } from '../coordinator/repair/health-summary.js';
 
 export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
   const { cluster, store, repairs, census, peers, mover } = coordinator;

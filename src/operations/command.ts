@@ -1,10 +1,10 @@
 import type { CommandAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import { CommandRun } from '../coordinator/command-run.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import { stateOf } from '../coordinator/reads.js';
-import type { StagedPack } from '../coordinator/staged-pack.js';
+import type { StagedPack } from '../coordinator/objects/staged-pack.js';
+import { stateOf } from '../coordinator/read/routing.js';
+import { CommandRun } from '../coordinator/write/command-run.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import { checkCommand } from '../git/command-policy.js';
 import type { Program } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';

@@ -7,8 +7,8 @@ import { authorize } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import { CREATION_HEADER, type Creation, creation } from '../api/backup.js';
 import { ComitiaError } from '../common/errors.js';
-import { nameTaken } from '../coordinator/carry.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import { nameTaken } from '../coordinator/write/carry.js';
 import { type PlannedRepository, parseName, reachRepository, type Target } from './names.js';
 import { planRepository } from './repositories.js';
 

@@ -19,7 +19,7 @@ import type {
 import { ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import { type Credential, type Credentials, isRevoked } from '../store/credentials.js';
 import type { Store } from '../store/store.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';

@@ -3,7 +3,7 @@
 import { hash } from 'node:crypto';
 import { forRequest, type RequestSignal } from '../common/request-id.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { uploadPackFrom } from '../coordinator/reads.js';
+import { uploadPackFrom } from '../coordinator/read/routing.js';
 import { servicePreamble } from '../git/advertisement.js';
 import { PacketReader, toBytes } from '../git/pkt-line.js';
 import { isHidden } from '../git/ref-name.js';

@@ -6,7 +6,7 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import { zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
 import { BRANCH_PREFIX, type RefName, refField, shortBranchName } from '../git/ref-name.js';
-import { changesBetween } from '../refs/ref-table.js';
+import { changesBetween } from '../protocol/ref-table.js';
 import type { Download } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { checkBranch, findRepository } from './names.js';

@@ -3,9 +3,9 @@ import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { noSuchRepository } from '../coordinator/leadership.js';
+import { noSuchRepository } from '../coordinator/write/leadership.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
-import type { FormerName } from '../refs/former-names.js';
+import type { FormerName } from '../protocol/former-names.js';
 import type { RepositoryRecord } from '../store/store.js';
 
 const MAX_NAME_BYTES = 255;

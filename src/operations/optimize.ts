@@ -1,9 +1,9 @@
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import { describeProblems, type Problems } from '../coordinator/cluster.js';
+import { describeProblems, type Problems } from '../coordinator/cluster/cluster.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { dropUnreachable } from '../coordinator/drops.js';
-import type { Caller } from '../coordinator/idempotency.js';
+import { dropUnreachable } from '../coordinator/housekeeping/drops.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type Repo } from './names.js';
 import { describeAfterWrite } from './repository-views.js';

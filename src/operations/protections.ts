@@ -1,9 +1,9 @@
 import type { Protection, ProtectionList } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { submitDerived } from '../coordinator/derived-write.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import type { Outcome } from '../coordinator/write.js';
+import { submitDerived } from '../coordinator/write/derived-write.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Outcome } from '../coordinator/write/write.js';
 import { findRepository, type Repo } from './names.js';
 import { submitAtomic } from './submit.js';
 

@@ -5,7 +5,7 @@ import type { Principal } from '../access/grant.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { Spool } from '../coordinator/spool.js';
+import { Spool } from '../coordinator/objects/spool.js';
 import { isZeroOid } from '../git/object-id.js';
 import { PacketReader, toBytes } from '../git/pkt-line.js';
 import { advertisePush, PushRequest } from '../git/receive-pack.js';

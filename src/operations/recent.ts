@@ -2,9 +2,9 @@
 
 import type { ActivityView, TransactionList } from '../api/types.js';
 import { atMost } from '../common/async.js';
-import { viewActivity } from '../coordinator/activity.js';
+import type { PeerChannel } from '../coordinator/cluster/peers.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { PeerChannel } from '../coordinator/peers.js';
+import { viewActivity } from '../coordinator/telemetry/activity.js';
 
 const PEERS_MS = 1000;
 const DEFAULT_LIMIT = 50;

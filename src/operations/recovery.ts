@@ -3,10 +3,10 @@
 import type { CheckedRepository, ReplicaView, RepositoryView } from '../api/types.js';
 import { messageOf } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { acceptDataLoss } from '../coordinator/data-loss.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import { noSuchRepository } from '../coordinator/leadership.js';
-import { verifyRepository } from '../coordinator/verification.js';
+import { acceptDataLoss } from '../coordinator/recovery/data-loss.js';
+import { verifyRepository } from '../coordinator/repair/verification.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
+import { noSuchRepository } from '../coordinator/write/leadership.js';
 import { lookUpRepository, notFound, type Repo, type Target } from './names.js';
 import { describeAfterWrite, showRepository } from './repository-views.js';
 

@@ -2,11 +2,11 @@
 
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
 import { type RefName, refField, refToText } from '../git/ref-name.js';
-import type { RefUpdate } from '../refs/subtransaction.js';
+import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
 import { checkNames, resolveRevisions, snapshotRefs } from './refs.js';

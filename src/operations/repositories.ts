@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import { authorize, authorizeName } from '../access/authorize.js';
 import type { RepositoryView } from '../api/types.js';
-import { nameTaken } from '../coordinator/carry.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import type { Outcome, Write } from '../coordinator/write.js';
+import { nameTaken } from '../coordinator/write/carry.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Outcome, Write } from '../coordinator/write/write.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
-import { type FormerName, newestNames } from '../refs/former-names.js';
-import { PROVISIONAL_HEAD } from '../refs/provisional-head.js';
-import type { Subtransaction } from '../refs/subtransaction.js';
+import { type FormerName, newestNames } from '../protocol/former-names.js';
+import { PROVISIONAL_HEAD } from '../protocol/provisional-head.js';
+import type { Subtransaction } from '../protocol/subtransaction.js';
 import { reservation } from '../store/store.js';
 import {
   checkBranch,

@@ -1,9 +1,9 @@
 import { authorizeRefs } from '../access/authorize.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/idempotency.js';
-import type { Write, WriteResult } from '../coordinator/write.js';
-import type { Subtransaction } from '../refs/subtransaction.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Write, WriteResult } from '../coordinator/write/write.js';
+import type { Subtransaction } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 
 /** Queues a write of one subtransaction, and throws if the caller's `refs` or the replicas refuse it. */

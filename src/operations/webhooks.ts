@@ -4,7 +4,7 @@ import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { announceAll } from '../coordinator/events/announce.js';
 import { keyOf, SECRET_PREFIX, standardSecret } from '../coordinator/events/post.js';
-import type { Caller } from '../coordinator/idempotency.js';
+import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Backlog } from '../store/deliveries.js';
 import type { Webhook } from '../store/webhooks.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';

@@ -3,7 +3,7 @@
 import type { ArchiveFormat, CommitPage, DiffPage, FileMode, MergeResult, Person, TreePage } from '../api/content.js';
 import type { ErrorBody } from '../common/errors.js';
 import type { RefName } from '../git/ref-name.js';
-import type { Facts } from '../refs/subtransaction.js';
+import type { Facts } from '../protocol/subtransaction.js';
 import type { Read } from './contract.js';
 
 /** A current replica's last word on a request. It travels as an answer, so that no other replica is asked. */

@@ -11,8 +11,8 @@ import type { ListedRef } from '../git/advertisement.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { FetchOptions } from '../git/upload-pack.js';
-import type { ObjectKind } from '../refs/judge.js';
-import type { Facts, RefUpdate, Subtransaction, Verdict } from '../refs/subtransaction.js';
+import type { ObjectKind } from '../protocol/judge.js';
+import type { Facts, RefUpdate, Subtransaction, Verdict } from '../protocol/subtransaction.js';
 import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
 

@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import type { Rows } from '../database/database.js';
-import { type FormerName, MAX_FORMER_NAMES, newestNames } from '../refs/former-names.js';
+import { type FormerName, MAX_FORMER_NAMES, newestNames } from '../protocol/former-names.js';
 import { ask, type Db } from './query.js';
 
 /**

@@ -1,5 +1,5 @@
 import { type Kysely, sql } from 'kysely';
-import { type FormerName, newestNames } from '../refs/former-names.js';
+import { type FormerName, newestNames } from '../protocol/former-names.js';
 import type { Schema } from './schema.js';
 import type { LogEntry } from './store.js';
 

@@ -8,8 +8,8 @@ import type { Client } from '../client/client.js';
 import type { RefUpdate } from '../client/requests.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import { BRANCH_PREFIX, type RefName, refField, refFromText, shortBranchName } from '../git/ref-name.js';
-import { packedRefsText } from '../node/layout.js';
-import { checksumOf } from '../refs/ref-table.js';
+import { packedRefsText } from '../node/storage/layout.js';
+import { checksumOf } from '../protocol/ref-table.js';
 import { push } from './push.js';
 import type { Snapshot } from './workspace.js';
 

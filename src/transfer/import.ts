@@ -1,11 +1,11 @@
 import { readdir, writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
+import { ifAbsent } from '../common/files.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import { BRANCH_PREFIX, defaultBranchAmong, type RefName, shortBranchName } from '../git/ref-name.js';
 import { type GitCommand, isGitRefusal, runGit } from '../git/run.js';
-import { ifAbsent } from '../node/files.js';
-import { parseRefLines } from '../node/layout.js';
+import { parseRefLines } from '../node/storage/layout.js';
 import { type Batch, type Failure, forEach } from './batch.js';
 import { discover, type Found } from './discover.js';
 import { fill, type Remote, type Replacing } from './fill.js';

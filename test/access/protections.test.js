@@ -142,7 +142,11 @@ describe('no race gets round a rule', () => {
     const { name, path, client, commits } = await cluster.seed();
     await client.git('reset', '-q', '--hard', commits[0]);
     await client.commit(randomBytes(2 ** 21));
-    const { sprung, release } = await cluster.coordinator.trap('before', 'coordinator/writer:Writer.submit', 'hold');
+    const { sprung, release } = await cluster.coordinator.trap(
+      'before',
+      'coordinator/write/writer:Writer.submit',
+      'hold',
+    );
     const pushing = client.try('push', 'origin', '+main');
     await sprung;
     await protect(path, { pattern: MAIN });
@@ -162,7 +166,9 @@ describe('no race gets round a rule', () => {
     const first = write(path, 'refs/tags/first', 'main');
     await round.sprung;
     const skip = siblings.length - 1;
-    const queued = await cluster.coordinator.trap('before', 'coordinator/writer:Writer.submit', 'watch', { skip });
+    const queued = await cluster.coordinator.trap('before', 'coordinator/write/writer:Writer.submit', 'watch', {
+      skip,
+    });
     const racing = Promise.all(siblings.map((oid) => codeOf(path, MAIN, oid)));
     await queued.sprung;
     round.release();

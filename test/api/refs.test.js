@@ -179,7 +179,7 @@ test('one git update-ref serves write after write, and is replaced if it dies', 
   expect(before).toEqual(expect.arrayContaining(updaters()));
 
   const repairs = await cluster.repairs();
-  const prepared = await cluster.nodes[0].trap('before', 'node/journal:Journal.commit', 'hold');
+  const prepared = await cluster.nodes[0].trap('before', 'node/storage/journal:Journal.commit', 'hold');
   await write(path, { ref: 'refs/heads/x', new: commits[0] });
   await prepared.sprung;
   for (const pid of updaters()) process.kill(pid, 'SIGKILL');

@@ -126,7 +126,7 @@ test('a write that waits behind a deletion is refused', async () => {
   const hold = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
   const deleting = cluster.ok('DELETE', path);
   await hold.sprung;
-  const queued = await cluster.coordinator.trap('before', 'coordinator/write-queue:WriteQueue.add', 'watch');
+  const queued = await cluster.coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
   const writing = failure('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/late', new: 'main' }] });
   await queued.sprung;
   hold.release();

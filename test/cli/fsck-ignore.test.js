@@ -1,7 +1,7 @@
 import { afterAll, expect, test } from 'vitest';
 import { UP } from '../../dist/cli/config/options.js';
 import { configure } from '../../dist/cli/config/settings.js';
-import { knownFsckIds } from '../../dist/node/fsck-ids.js';
+import { knownFsckIds } from '../../dist/node/ingest/fsck-ids.js';
 import { Repo, run } from '../helpers/git.js';
 import { Sandbox } from './harness.js';
 

@@ -18,12 +18,12 @@ const write = (path, ...updates) => cluster.api('POST', `${path}/refs`, { update
 
 /** Sends the writes while a round is held, so that they all wait for the next one. */
 async function inOneRound(path, writes, whileWaiting = async () => {}) {
-  const hold = await cluster.coordinator.trap('after', 'coordinator/round:Round.commit', 'hold');
+  const hold = await cluster.coordinator.trap('after', 'coordinator/write/round:Round.commit', 'hold');
   const first = write(path, { ref: 'refs/tags/first', new: 'main' });
   await hold.sprung;
   const answers = [];
   for (const send of writes) {
-    const queued = await cluster.coordinator.trap('before', 'coordinator/write-queue:WriteQueue.add', 'watch');
+    const queued = await cluster.coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
     answers.push(send());
     await queued.sprung;
   }
@@ -241,7 +241,7 @@ test('reads are spread over the replicas', async () => {
   const { name } = await cluster.seed();
   const served = new Set();
   for (const node of cluster.nodes) {
-    const { sprung } = await node.trap('before', 'refs/ref-table:RefTable.list', 'watch');
+    const { sprung } = await node.trap('before', 'protocol/ref-table:RefTable.list', 'watch');
     void sprung.then(() => served.add(node.name));
   }
   for (let read = 0; read < 200 && served.size < 3; read++) await cluster.refs(name);

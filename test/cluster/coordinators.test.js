@@ -48,7 +48,7 @@ test('one that pauses after its decision has the write read, and finished, throu
 
 test('a refusal from a state that has been overtaken is not given', async () => {
   const { path, commits } = await cluster.seed();
-  const { sprung } = await cluster.coordinator.trap('after', 'coordinator/round:Round.vote', 'freeze');
+  const { sprung } = await cluster.coordinator.trap('after', 'coordinator/write/round:Round.vote', 'freeze');
   const paused = swap(path, commits[0], commits[1]);
   await sprung;
   expect((await swap(path, commits[1], commits[0], {}, second)).status).toBe(200);

@@ -11,30 +11,35 @@ const MANAGER = 'node/transaction-manager:TransactionManager';
 
 /** `decided` says whether the round is decided before a node that the quorum needs can get to the step. */
 const NODE_STEPS = [
-  { step: 'staging', at: 'after', method: 'node/quarantine:Quarantine.lookUp', decided: false, staged: true },
-  { step: 'with a small pack indexed', at: 'after', method: 'node/arrivals:Arrivals.lookUp', decided: false },
+  { step: 'staging', at: 'after', method: 'node/ingest/quarantine:Quarantine.lookUp', decided: false, staged: true },
+  {
+    step: 'with a small pack indexed',
+    at: 'after',
+    method: 'node/ingest/incoming-objects:Arrivals.lookUp',
+    decided: false,
+  },
   { step: 'before its vote', at: 'before', method: `${MANAGER}.vote`, decided: false },
   { step: 'after its vote', at: 'after', method: `${MANAGER}.vote`, decided: false },
-  { step: 'with the objects moved in', at: 'after', method: 'node/objects:Objects.admit', decided: false },
-  { step: 'with the refs locked', at: 'after', method: 'node/ref-files:RefFiles.prepare', decided: false },
-  { step: 'with the precommit synced', at: 'after', method: 'node/journal:Journal.precommit', decided: false },
+  { step: 'with the objects moved in', at: 'after', method: 'node/storage/objects:Objects.admit', decided: false },
+  { step: 'with the refs locked', at: 'after', method: 'node/storage/ref-files:RefFiles.prepare', decided: false },
+  { step: 'with the precommit synced', at: 'after', method: 'node/storage/journal:Journal.precommit', decided: false },
   { step: 'before its commit', at: 'before', method: `${MANAGER}.commit`, decided: true },
-  { step: 'with the commit in the journal', at: 'after', method: 'node/journal:Journal.commit', decided: true },
-  { step: 'with the refs written', at: 'after', method: 'node/ref-files:RefFiles.commit', decided: true },
+  { step: 'with the commit in the journal', at: 'after', method: 'node/storage/journal:Journal.commit', decided: true },
+  { step: 'with the refs written', at: 'after', method: 'node/storage/ref-files:RefFiles.commit', decided: true },
 ];
 
 const COORDINATOR_STEPS = [
   {
     step: 'after staging',
     at: 'after',
-    method: 'coordinator/staged-pack:StagedPack.stage',
+    method: 'coordinator/objects/staged-pack:StagedPack.stage',
     decided: false,
     staged: true,
   },
-  { step: 'after the vote', at: 'after', method: 'coordinator/round:Round.vote', decided: false },
-  { step: 'after the precommit', at: 'after', method: 'coordinator/round:Round.precommit', decided: false },
+  { step: 'after the vote', at: 'after', method: 'coordinator/write/round:Round.vote', decided: false },
+  { step: 'after the precommit', at: 'after', method: 'coordinator/write/round:Round.precommit', decided: false },
   { step: 'after the decision', at: 'after', method: 'store/sql-store:SqlStore.decide', decided: true },
-  { step: 'after the commit', at: 'after', method: 'coordinator/round:Round.commit', decided: true },
+  { step: 'after the commit', at: 'after', method: 'coordinator/write/round:Round.commit', decided: true },
 ];
 
 let cluster;
@@ -119,7 +124,7 @@ test('a large push outlasts the return of one node and the loss of another', asy
   const { name, push, after, expectRecovery } = await preparePush(true);
   const [leaving, , returning] = cluster.nodes;
   await returning.kill();
-  const { sprung } = await leaving.trap('after', 'node/quarantine:Quarantine.lookUp', 'hold');
+  const { sprung } = await leaving.trap('after', 'node/ingest/quarantine:Quarantine.lookUp', 'hold');
   const pushing = push();
   await sprung;
   await revive(cluster);
@@ -185,7 +190,7 @@ describe('every process is killed', () => {
   test('as by a power failure, which garbles the ref files that were not synced and leaves locks', async () => {
     const { name, push, replicas, before, after, expectRecovery } = await preparePush();
     const holds = await Promise.all(
-      cluster.nodes.map((node) => node.trap('before', 'node/upkeep:Upkeep.checkpoint', 'hold')),
+      cluster.nodes.map((node) => node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')),
     );
     await Promise.all(holds.map((hold) => hold.sprung));
     expect((await push()).code).toBe(0);
@@ -206,7 +211,7 @@ test('a node killed while turning a into a/b finishes from its journal', async (
   const { name, path, commits } = await cluster.seed();
   await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/a', new: commits[0] }] });
   await cluster.settled(name);
-  await cluster.nodes[0].trap('before', 'node/ref-files:RefFiles.rewrite', 'kill');
+  await cluster.nodes[0].trap('before', 'node/storage/ref-files:RefFiles.rewrite', 'kill');
   const updates = [
     { ref: 'refs/heads/a/b', new: commits[0] },
     { ref: 'refs/heads/a', new: '0'.repeat(40) },
@@ -220,8 +225,8 @@ test('a node killed while turning a into a/b finishes from its journal', async (
 });
 
 test.each([
-  ['after', 'node/objects:Objects.admit'],
-  ['after', 'node/journal:Journal.install'],
+  ['after', 'node/storage/objects:Objects.admit'],
+  ['after', 'node/storage/journal:Journal.install'],
 ])('a node killed during its repair, %s %s, is repaired on its next start', async (at, method) => {
   const { name, push, after } = await preparePush();
   const [victim] = cluster.nodes;

@@ -120,7 +120,7 @@ describe('two coordinators under load on one repository', () => {
     const { sprung, release } = await writer.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
     const first = create(writer, path, 'refs/heads/first', commits[0]);
     await sprung;
-    const queued = await writer.trap('after', 'coordinator/write-queue:WriteQueue.add', 'watch', { skip: 39 });
+    const queued = await writer.trap('after', 'coordinator/write/write-queue:WriteQueue.add', 'watch', { skip: 39 });
     const others = times(40, (index) => create(either(index), path, `refs/heads/${index}`, commits[0]));
     await queued.sprung;
     release();

@@ -111,7 +111,10 @@ describe('a failed download changes nothing, and creates nothing', () => {
 describe('a first mirror that fails after its download', () => {
   // The vote on the refs begins with this call, and so does the deletion that follows its failure.
   const trapVote = (action, skip) =>
-    cluster.coordinator.trap('before', 'coordinator/writer:Writer.gatherQuorum', action, { code: 'overloaded', skip });
+    cluster.coordinator.trap('before', 'coordinator/write/writer:Writer.gatherQuorum', action, {
+      code: 'overloaded',
+      skip,
+    });
 
   test('leaves the name free', async () => {
     const { url, name } = await upstreamWith();

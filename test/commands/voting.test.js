@@ -86,7 +86,7 @@ test('Git waits for the result in its real hook, which starts no Node, and reade
 test('a slow node joins late, votes on the oldest subtransaction first, and needs no repair', async () => {
   const { name, commits } = await cluster.seed();
   const repairs = await cluster.repairs();
-  const slow = await nodes[2].trap('before', 'node/scratch:Scratch.withRepository', 'hold');
+  const slow = await nodes[2].trap('before', 'node/storage/scratch:Scratch.withRepository', 'hold');
   const answer = await updateRefs(name);
   expect(answer).toMatchObject({ exitCode: 0, subtransactions: 3 });
   const early = await cluster.ok('GET', `/transactions/${answer.transaction}`);

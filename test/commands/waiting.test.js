@@ -1,10 +1,10 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { deferred, Semaphore, untilAborted } from '../../dist/common/async.js';
-import { CommandRun } from '../../dist/coordinator/command-run.js';
-import { Lane } from '../../dist/coordinator/lane.js';
-import { Trace } from '../../dist/coordinator/trace.js';
-import { CommandSlots } from '../../dist/node/command-slots.js';
+import { Trace } from '../../dist/coordinator/telemetry/trace.js';
+import { CommandRun } from '../../dist/coordinator/write/command-run.js';
+import { Lane } from '../../dist/coordinator/write/lane.js';
+import { CommandSlots } from '../../dist/node/storage/command-slots.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { errorsLogged, nothingLeft, untilRunning } from '../helpers/leftovers.js';
@@ -18,7 +18,7 @@ test('nodes that have each given their only Git process to another command do no
   for (const [index, { path }] of seeds.entries()) {
     const matching = (await cluster.ok('GET', path)).id;
     for (const node of cluster.nodes.toSpliced(index, 1)) {
-      traps.push(await node.trap('before', 'node/scratch:Scratch.withRepository', 'hold', { matching }));
+      traps.push(await node.trap('before', 'node/storage/scratch:Scratch.withRepository', 'hold', { matching }));
     }
   }
   const answers = Promise.all(seeds.map(({ name }) => git(cluster, name, 'branch a')));

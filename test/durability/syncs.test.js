@@ -60,13 +60,17 @@ beforeAll(async () => {
     },
   });
   // A checkpoint would sync what a round has failed to, and its own writes could be under way at any moment.
-  for (const node of cluster.nodes) await (await node.trap('before', 'node/upkeep:Upkeep.checkpoint', 'hold')).sprung;
+  for (const node of cluster.nodes)
+    await (await node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')).sprung;
 
   const client = await Repo.init(cluster.dir);
   writes['a creation'] = await create();
-  const vote = 'node/transaction-manager:TransactionManager.vote';
+  const vote = 'node/transaction/transaction-manager:TransactionManager.vote';
   writes['an inline push'] = await push(client, 'inline', 10, [vote, 'watch', { matching: '"packs"' }]);
-  writes['a staged push'] = await push(client, 'staged', 300_000, ['node/quarantine:Quarantines.offer', 'watch']);
+  writes['a staged push'] = await push(client, 'staged', 300_000, [
+    'node/ingest/quarantine:Quarantines.offer',
+    'watch',
+  ]);
   await cluster.ok('POST', '/repos/traced/optimize');
   await client.git('push', cluster.gitUrl('traced'), ':staged');
   await cluster.settled('traced');

@@ -194,7 +194,7 @@ describe('a client that hangs up', () => {
   test('once its push is being voted on does not stop it halfway', async () => {
     const seed = await cluster.seed();
     const { oid, pack } = change();
-    const trap = await cluster.coordinator.trap('before', 'coordinator/round:Round.precommit', 'hold');
+    const trap = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.precommit', 'hold');
     const exchange = Exchange.post(cluster, seed.name, 'receive-pack').end(pushBody([[ZERO, oid, NEW]], pack));
     await trap.sprung;
     exchange.hangUp();

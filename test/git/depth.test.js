@@ -94,7 +94,7 @@ test('a small push reads no old folder that it leaves in place, and reads one th
   await revive(cluster);
   // Each tree that Git sends is one run of bytes: the two that the push replaces, and no third.
   let hasReadMore = false;
-  const { sprung } = await cluster.nodes[0].trap('before', 'node/content/byte-reader:ByteReader.run', 'watch', {
+  const { sprung } = await cluster.nodes[0].trap('before', 'common/byte-reader:ByteReader.run', 'watch', {
     skip: 2,
   });
   void sprung.then(() => {

@@ -95,7 +95,7 @@ test('100 abandoned clones', () =>
 test('identical clones share one run of Git, and none is older than a write', async () => {
   const { name, client } = await cluster.seed();
   const clone = async () => (await Repo.clone(cluster.dir, cluster.gitUrl(name), '--depth=1')).refs();
-  const second = await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.stream', 'watch', {
+  const second = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.stream', 'watch', {
     matching: '"uploadPack"',
     skip: 1,
   });

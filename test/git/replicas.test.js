@@ -150,7 +150,11 @@ describe('a node', () => {
   ])('that trails gets %s thin packs whose bases it lacked, and needs no repair', async (_, padding) => {
     const { name, client } = await cluster.seed();
     const repairs = await cluster.repairs();
-    const trap = await cluster.nodes[2].trap('before', 'node/transaction-manager:TransactionManager.vote', 'hold');
+    const trap = await cluster.nodes[2].trap(
+      'before',
+      'node/transaction/transaction-manager:TransactionManager.vote',
+      'hold',
+    );
     let tip;
     for (const version of [1, 2, 3]) {
       await client.commit(randomBytes(padding), 'padding');

@@ -69,8 +69,8 @@ test('a push that stalls is dropped, while one that trickles for longer goes on'
 
 describe('keep-alive packets carry a push past the idle timeout', () => {
   test.each([
-    ['its pack is indexed', 'node/quarantine:Quarantine.lookUp'],
-    ['its round is held', 'node/transaction-manager:TransactionManager.precommit'],
+    ['its pack is indexed', 'node/ingest/quarantine:Quarantine.lookUp'],
+    ['its round is held', 'node/transaction/transaction-manager:TransactionManager.precommit'],
   ])('while %s', async (_, method) => {
     const { name, client } = await cluster.seed();
     const tip = await client.commit(randomBytes(100_000));

@@ -113,7 +113,7 @@ test('UpdateReferences applies nothing if the connection breaks before the last 
 test('a push that is cancelled in the middle of its pack leaves nothing behind', async () => {
   const { name, client, commits } = await cluster.seed();
   await client.commit(randomBytes(200_000));
-  const { sprung } = await cluster.coordinator.trap('before', 'coordinator/spool:Spool.read', 'watch');
+  const { sprung } = await cluster.coordinator.trap('before', 'coordinator/objects/spool:Spool.read', 'watch');
   const stream = gitaly.open('PostReceivePack');
   stream.write({ repository: repositoryOf(name), gl_id: 'u' });
   stream.write({ data: (await pushBody(client, MAIN, commits[1])).subarray(0, 100_000) });
@@ -221,7 +221,7 @@ test('a revision is not resolved to an old value while a replica replays its jou
     gitaly.close();
     return cluster.stop();
   });
-  await cluster.coordinator.trap('before', 'coordinator/housekeeping:Housekeeping.optimize', 'hold', {
+  await cluster.coordinator.trap('before', 'coordinator/housekeeping/housekeeping:Housekeeping.optimize', 'hold', {
     matching: '"force":false',
   });
   const { name, path, commits } = await cluster.seed();
@@ -229,7 +229,9 @@ test('a revision is not resolved to an old value while a replica replays its jou
   const trapAll = (...trap) => Promise.all(cluster.nodes.map((node) => node.trap(...trap)));
   await cluster.ok('POST', `${path}/optimize`);
   for (const routine of ['checkpoint', 'mergePacks']) {
-    await Promise.all((await trapAll('before', `node/upkeep:Upkeep.${routine}`, 'hold')).map((trap) => trap.sprung));
+    await Promise.all(
+      (await trapAll('before', `node/housekeeping/maintenance:Upkeep.${routine}`, 'hold')).map((trap) => trap.sprung),
+    );
   }
   await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });
   await cluster.settled(name);
@@ -239,7 +241,7 @@ test('a revision is not resolved to an old value while a replica replays its jou
   const copying = gitaly.ok('WriteRef', copy);
   const reader = await Promise.race(jobs.map((trap, index) => trap.sprung.then(() => index)));
   const node = cluster.nodes[reader];
-  const replay = await node.trap('after', 'node/ref-files:RefFiles.dropLooseFiles', 'hold');
+  const replay = await node.trap('after', 'node/storage/ref-files:RefFiles.dropLooseFiles', 'hold');
   // The node takes this for a folder that was restored, and loads the replica again.
   utimesSync(`${replicas[reader].dir}/config`, 1, 1);
   const writing = gitaly.ok('WriteRef', { ...copy, ref: bytes('refs/heads/other'), revision: bytes(commits[0]) });

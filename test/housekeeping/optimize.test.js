@@ -93,9 +93,9 @@ describe('dropping objects', () => {
   /** Holds a staged push just before it asks for the vote. */
   async function pushInFlight(client, refspec) {
     await client.commit(randomBytes(100_000), 'large');
-    const hold = await cluster.coordinator.trap('after', 'coordinator/staged-pack:StagedPack.stage', 'hold');
+    const hold = await cluster.coordinator.trap('after', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold');
     const staged = await Promise.all(
-      cluster.nodes.map((node) => node.trap('before', 'node/quarantine:Quarantines.offer', 'watch')),
+      cluster.nodes.map((node) => node.trap('before', 'node/ingest/quarantine:Quarantines.offer', 'watch')),
     );
     const pushing = client.try('push', 'origin', refspec);
     await Promise.all([hold, ...staged].map((trap) => trap.sprung));
@@ -133,7 +133,7 @@ describe('dropping objects', () => {
     // The first round creates the repository. The second is precommitted, and then found not to be decided.
     const decide = 'store/sql-store:SqlStore.decide';
     await cluster.coordinator.trap('before', decide, 'fail', { skip: 1, code: 'outcome_unknown' });
-    const retry = await cluster.coordinator.trap('before', 'coordinator/round:Round.vote', 'hold', { skip: 2 });
+    const retry = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.vote', 'hold', { skip: 2 });
     const pushing = client.try('push', cluster.gitUrl(name), ...Object.keys(refs).map((ref) => `${tip}:${ref}`));
     await retry.sprung;
     await cluster.ok('POST', `/repos/${name}/optimize`);
@@ -145,7 +145,7 @@ describe('dropping objects', () => {
 
   test('blocks no write while it packs, and spares what those writes reach', async () => {
     const { name, path, client, lost, refs } = await forcedBack();
-    const hold = await cluster.nodes[0].trap('before', 'node/replica:Replica.betweenRounds', 'hold');
+    const hold = await cluster.nodes[0].trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`, DROP);
     await hold.sprung;
     const repairs = await cluster.repairs();
@@ -162,7 +162,7 @@ describe('dropping objects', () => {
   test('spares a value that a ref had only in the middle of a round, since the log names it', async () => {
     const { name, path, client, commits } = await cluster.seed();
     const { coordinator, nodes } = cluster;
-    const packed = await nodes[0].trap('before', 'node/replica:Replica.betweenRounds', 'hold');
+    const packed = await nodes[0].trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`);
     await packed.sprung;
     const write = (ref) => cluster.ok('POST', `${path}/refs`, { updates: [{ ref, new: commits[1] }] });
@@ -171,7 +171,7 @@ describe('dropping objects', () => {
     await deciding.sprung;
     const brief = await client.commit('brief');
     for (const send of [() => client.git('push', 'origin', 'main'), () => write('refs/heads/main')]) {
-      const queued = await coordinator.trap('before', 'coordinator/write-queue:WriteQueue.add', 'watch');
+      const queued = await coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
       writes.push(send());
       await queued.sprung;
     }
@@ -186,10 +186,14 @@ describe('dropping objects', () => {
   test('waits for a round that has been voted on', async () => {
     const { name, path, lost, refs } = await forcedBack();
     const [node] = cluster.nodes;
-    const packed = await node.trap('before', 'node/replica:Replica.betweenRounds', 'hold');
+    const packed = await node.trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`, DROP);
     await packed.sprung;
-    const voted = await node.trap('before', 'node/transaction-manager:TransactionManager.precommit', 'hold');
+    const voted = await node.trap(
+      'before',
+      'node/transaction/transaction-manager:TransactionManager.precommit',
+      'hold',
+    );
     const repairs = await cluster.repairs();
     await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/back', new: lost }] });
     await voted.sprung;
@@ -205,7 +209,7 @@ describe('dropping objects', () => {
   test('is finished after a crash in its middle, so that no commit is left without its parents', async () => {
     const { name, path, lost, secret, refs } = await forcedBack();
     const [replica] = await cluster.settled(name);
-    await cluster.nodes[0].trap('before', 'node/objects:Objects.remove', 'kill');
+    await cluster.nodes[0].trap('before', 'node/storage/objects:Objects.remove', 'kill');
     expect((await cluster.api('POST', `${path}/optimize`, DROP)).status).toBe(503);
     await cluster.nodes[0].exited;
     expect(await replica.has(lost)).toBe(true);
@@ -242,7 +246,8 @@ describe('by itself, the cluster', () => {
       await expectOnEveryDisk(brief, name, refs);
 
       // A replay of the journal uncovers the value that `packed-refs` has for the ref.
-      const stopSyncing = async (node) => (await node.trap('before', 'node/upkeep:Upkeep.checkpoint', 'hold')).sprung;
+      const stopSyncing = async (node) =>
+        (await node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')).sprung;
       await Promise.all(brief.nodes.map(stopSyncing));
       await brief.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/main', new: commits[0] }] });
       await brief.settled(name);

@@ -74,7 +74,7 @@ test('a round names every request that it carries', async () => {
   const writes = [tag('ahead')];
   await sprung;
   for (const id of ['shared-1', 'shared-2']) {
-    const queued = await cluster.coordinator.trap('after', 'coordinator/write-queue:WriteQueue.add', 'watch');
+    const queued = await cluster.coordinator.trap('after', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
     writes.push(tag(id));
     await queued.sprung;
   }
@@ -91,7 +91,7 @@ test("a push, a clone and a node's failure are logged under their IDs", async ()
   await Repo.clone(cluster.dir, cluster.gitUrl(repo.name), '-c', 'http.extraHeader=X-Request-Id: clone-1');
   await logged('clone-1', { method: 'uploadPack' }, ...cluster.nodes);
 
-  await cluster.nodes[0].trap('before', 'node/transaction-manager:TransactionManager.vote', 'fail');
+  await cluster.nodes[0].trap('before', 'node/transaction/transaction-manager:TransactionManager.vote', 'fail');
   await tag('unlucky');
   await logged('unlucky', { level: 50, why: 'injected fault' }, cluster.nodes[0]);
   await cluster.settled(repo.name);
@@ -135,7 +135,7 @@ test.each(['x-request-id', 'x-gitlab-correlation-id'])("an ID comes through Gita
 
 testNeeding('postgres')('an ID follows a forwarded write, and either coordinator lists it', async () => {
   const second = await cluster.startCoordinator();
-  const sent = await second.trap('before', 'coordinator/forwarding:Forwarding.send', 'watch');
+  const sent = await second.trap('before', 'coordinator/write/forwarding:Forwarding.send', 'watch');
   await tag('makes-the-writer');
   const { body } = await tag('forwarded', second);
   await sent.sprung;

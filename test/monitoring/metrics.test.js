@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { Activity, viewActivity } from '../../dist/coordinator/activity.js';
+import { Activity, viewActivity } from '../../dist/coordinator/telemetry/activity.js';
 import { Cluster } from '../helpers/cluster.js';
 import { run } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -97,7 +97,11 @@ test('a replica that votes against the quorum is counted', async () => {
 });
 
 test('waiting writes and a replica that trails are seen', async () => {
-  const slow = await cluster.nodes[0].trap('before', 'node/transaction-manager:TransactionManager.vote', 'hold');
+  const slow = await cluster.nodes[0].trap(
+    'before',
+    'node/transaction/transaction-manager:TransactionManager.vote',
+    'hold',
+  );
   const store = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.decide', 'hold');
   const writes = [write('first')];
   await store.sprung;
@@ -120,7 +124,7 @@ test('a node goes, returns behind, and is repaired', async () => {
   expect(sum('comitia_repositories', { health: 'under_replicated' })).toBe(1);
   expect([sum('comitia_node_git_running', node), sum('comitia_node_git_running')]).toEqual([undefined, 0]);
 
-  const copy = await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', {
+  const copy = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
     matching: '"copy"',
   });
   await cluster.nodes[2].start();
@@ -138,7 +142,9 @@ test('a repair that fails is counted, and so is the one that follows', async () 
   await write('missed-again');
   // A repair tries both peers before it fails.
   for (let peer = 0; peer < 2; peer++)
-    await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'fail', { matching: '"copy"' });
+    await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'fail', {
+      matching: '"copy"',
+    });
   await cluster.nodes[2].start();
   await reaches('comitia_repair_failures_total', {}, before.sum('comitia_repair_failures_total') + 1);
   await reaches('comitia_repairs_total', {}, before.sum('comitia_repairs_total') + 1);
@@ -149,7 +155,9 @@ test('a node that returns during a count of the replicas does not pass for caugh
   await nodes[2].kill();
   await write('missed-once-more');
   const count = await coordinator.trap('after', 'common/fresh-reads:FreshReads.get', 'hold', { matching: '[""]' });
-  const copy = await coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', { matching: '"copy"' });
+  const copy = await coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+    matching: '"copy"',
+  });
   const view = cluster.ok('GET', '/cluster');
   await count.sprung;
   await nodes[2].start();

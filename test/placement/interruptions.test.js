@@ -6,7 +6,7 @@ import { until } from '../helpers/wait.js';
 import { interrupt } from '../transfer/interrupt.js';
 import { commit, expectSettled, heldBy, nodeView, startLoad, startNode } from './harness.js';
 
-const COPY = 'node/replacements:Replacements.copy';
+const COPY = 'node/repair/replacements:Replacements.copy';
 const names = ['a', 'b', 'c', 'd'];
 
 // The tests are one story, and run in order.

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { Cluster } from '../../dist/coordinator/cluster.js';
-import { balancingMove, isUnsettled, Loads, nextStep } from '../../dist/coordinator/move-plans.js';
+import { Cluster } from '../../dist/coordinator/cluster/cluster.js';
+import { balancingMove, isUnsettled, Loads, nextStep } from '../../dist/coordinator/placement/move-plans.js';
 
 let seed;
 const random = () => {

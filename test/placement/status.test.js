@@ -6,9 +6,9 @@ import { Cluster } from '../helpers/cluster.js';
 import { until } from '../helpers/wait.js';
 import { clientOf, commit, nodeView, startLoad } from './harness.js';
 
-const READ = 'node/transaction-manager:TransactionManager.read';
-const VOTE = 'node/transaction-manager:TransactionManager.vote';
-const INVENTORY = 'node/replicas:Replicas.inventory';
+const READ = 'node/transaction/transaction-manager:TransactionManager.read';
+const VOTE = 'node/transaction/transaction-manager:TransactionManager.vote';
+const INVENTORY = 'node/transaction/replicas:Replicas.inventory';
 
 let cluster;
 let client;

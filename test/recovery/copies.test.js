@@ -17,7 +17,7 @@ test('a copy brings a value that was pushed and forced away after the log was re
   const [node, ...peers] = cluster.nodes;
   await node.kill();
   await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/missed', new: commits[0] }] });
-  const asking = await cluster.coordinator.trap('before', 'coordinator/node-link:NodeLink.call', 'hold', {
+  const asking = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
     matching: '"copy"',
   });
   await node.start();

@@ -107,7 +107,7 @@ test('a node that died in a round stops reporting it once the repository is purg
   const { path, name } = await cluster.seed();
   const [replica] = await cluster.settled(name);
   const [node] = cluster.nodes;
-  await node.trap('after', 'node/journal:Journal.precommit', 'kill');
+  await node.trap('after', 'node/storage/journal:Journal.precommit', 'kill');
   const { id } = await cluster.ok('DELETE', path);
   await node.exited;
   expect((await cluster.cli('repo', 'purge', `id:${id}`)).code).toBe(0);

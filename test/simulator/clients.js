@@ -1,8 +1,8 @@
 import { FULL_GRANT } from '../../dist/access/grant.js';
 import { Shared } from '../../dist/common/async.js';
 import { ComitiaError } from '../../dist/common/errors.js';
-import { addReplica, removeReplica } from '../../dist/coordinator/placement.js';
-import { StagedPack } from '../../dist/coordinator/staged-pack.js';
+import { StagedPack } from '../../dist/coordinator/objects/staged-pack.js';
+import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
 import { removeNode, setNodeState } from '../../dist/operations/membership.js';
 import { findRepository } from '../../dist/operations/names.js';
 import { listRefs } from '../../dist/operations/refs.js';

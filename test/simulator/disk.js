@@ -1,4 +1,4 @@
-import { applyChanges, checksumOf } from '../../dist/refs/ref-table.js';
+import { applyChanges, checksumOf } from '../../dist/protocol/ref-table.js';
 
 const NO_PAGE = { epoch: 0, rows: [] };
 /** What a power cut may leave in a file that was not synced. Git refuses to read it. */

@@ -1,5 +1,5 @@
-import { majorityOf } from '../../dist/coordinator/cluster.js';
-import { checksumOf } from '../../dist/refs/ref-table.js';
+import { majorityOf } from '../../dist/coordinator/cluster/cluster.js';
+import { checksumOf } from '../../dist/protocol/ref-table.js';
 
 export const ZERO = '0'.repeat(40);
 

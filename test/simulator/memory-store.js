@@ -1,4 +1,4 @@
-import { MAX_FORMER_NAMES, newestNames } from '../../dist/refs/former-names.js';
+import { MAX_FORMER_NAMES, newestNames } from '../../dist/protocol/former-names.js';
 
 const isCreated = (record) => record.generation > 0 && !record.purged;
 const isLive = (record) => record.generation > 0 && record.deletedAt === null;

@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
-import { Journal } from '../../dist/node/journal.js';
+import { Journal } from '../../dist/node/storage/journal.js';
 import { openStore } from '../../dist/store/open.js';
 import { reservation } from '../../dist/store/store.js';
 import { SimulatedJournal } from './journal.js';

@@ -1,7 +1,7 @@
-import { Round } from '../../dist/coordinator/round.js';
-import { Vetting } from '../../dist/coordinator/vetting.js';
-import { Replica } from '../../dist/node/replica.js';
-import { TransactionManager } from '../../dist/node/transaction-manager.js';
+import { Vetting } from '../../dist/coordinator/recovery/rollback-guard.js';
+import { Round } from '../../dist/coordinator/write/round.js';
+import { Replica } from '../../dist/node/transaction/replica.js';
+import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
 import { SimulatedJournal } from './journal.js';
 import { MemoryStore } from './memory-store.js';
 

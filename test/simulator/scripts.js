@@ -1,6 +1,6 @@
 /** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
-import { addReplica, removeReplica } from '../../dist/coordinator/placement.js';
+import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
 import { FAULTS, rewindTo } from './faults.js';
 import { Violation } from './ledger.js';
 

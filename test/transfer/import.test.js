@@ -110,7 +110,7 @@ test('an interrupted import leaves no workspace, and resumes', async () => {
   for (const name of ['a', 'b', 'c']) await bare(root, `resumed/${name}.git`, large);
   const temporary = join(cluster.dir, 'temporary');
   mkdirSync(temporary);
-  const trap = await cluster.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold', {
+  const trap = await cluster.coordinator.trap('before', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold', {
     skip: 1,
   });
   const ended = await interrupt(cluster, ['repo', 'import', root, '--jobs', '1'], trap, 'SIGINT', {

@@ -91,7 +91,7 @@ test('an empty cluster gets everything back, also when the restore is interrupte
 
   await fresh.coordinator.kill();
   fresh.coordinator = await fresh.startCoordinator();
-  const trap = await fresh.coordinator.trap('before', 'coordinator/staged-pack:StagedPack.stage', 'hold');
+  const trap = await fresh.coordinator.trap('before', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold');
   expect(await interrupt(fresh, ['backup', 'restore', folder], trap, 'SIGTERM')).toEqual([1, null]);
   expect(await arrived()).toEqual([plain.name, 'team/empty', 'team/undecided']);
   const { code, stdout, stderr } = await fresh.cli('backup', 'restore', folder);

@@ -1,7 +1,7 @@
 import { buffer } from 'node:stream/consumers';
 import { afterEach, expect, test, vi } from 'vitest';
 import { deferred, untilAborted } from '../../dist/common/async.js';
-import { FetchCache } from '../../dist/coordinator/fetch-cache.js';
+import { FetchCache } from '../../dist/coordinator/read/fetch-cache.js';
 
 afterEach(() => vi.unstubAllEnvs());
 

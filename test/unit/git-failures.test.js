@@ -3,9 +3,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { GitError, isGitRefusal } from '../../dist/git/run.js';
-import { Folder } from '../../dist/node/folder.js';
-import { blamesThePack } from '../../dist/node/index-pack.js';
-import { RefTable } from '../../dist/refs/ref-table.js';
+import { blamesThePack } from '../../dist/node/ingest/index-pack.js';
+import { Folder } from '../../dist/node/storage/folder.js';
+import { RefTable } from '../../dist/protocol/ref-table.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'comitia-test-'));
 afterAll(() => rmSync(dir, { recursive: true, force: true }));

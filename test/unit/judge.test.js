@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { factsBeforeCreation, Judge } from '../../dist/refs/judge.js';
-import { applyChanges, RefTable } from '../../dist/refs/ref-table.js';
+import { factsBeforeCreation, Judge } from '../../dist/protocol/judge.js';
+import { applyChanges, RefTable } from '../../dist/protocol/ref-table.js';
 import { ZERO } from '../helpers/git.js';
 
 const [A, B, BLOB, ABSENT] = ['a', 'b', 'c', 'd'].map((digit) => digit.repeat(40));

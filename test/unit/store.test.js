@@ -6,7 +6,7 @@ import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { migrate } from '../../dist/database/migrate.js';
 import { Postgres as PostgresDatabase } from '../../dist/database/postgres.js';
 import { Sqlite } from '../../dist/database/sqlite.js';
-import { Journal } from '../../dist/node/journal.js';
+import { Journal } from '../../dist/node/storage/journal.js';
 import { openStore } from '../../dist/store/open.js';
 import { MIGRATIONS, toRow } from '../../dist/store/schema.js';
 import { reservation } from '../../dist/store/store.js';

@@ -3,7 +3,7 @@ import { tooManyRefs } from '../../git/receive-pack.js';
 import { refFromText } from '../../git/ref-name.js';
 import { readLog } from '../../operations/log.js';
 import { listRefs, writeRefs } from '../../operations/refs.js';
-import type { RefUpdate } from '../../refs/subtransaction.js';
+import type { RefUpdate } from '../../protocol/subtransaction.js';
 import { route } from '../route.js';
 import { next, page, text, time, whole, withRef, writeAnswer } from '../schemas.js';
 

@@ -1,6 +1,6 @@
 import { asLines, streamGit } from '../../git/run.js';
 import type { Exchange } from '../../rpc/contract.js';
-import { typesOf } from '../objects.js';
+import { typesOf } from '../storage/objects.js';
 import type { View } from './view.js';
 
 /**

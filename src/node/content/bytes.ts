@@ -1,9 +1,9 @@
+import { kindOf } from '../../git/object-formats.js';
 import { pathError, pathField } from '../../git/path.js';
 import { streamGit } from '../../git/run.js';
 import type { BytesHeader, BytesQuery } from '../../rpc/content.js';
-import type { Scratch } from '../scratch.js';
+import type { Scratch } from '../storage/scratch.js';
 import { compare } from './diff.js';
-import { kindOf } from './formats.js';
 import { limitedTo } from './pathspec.js';
 import { disarmAttributes } from './remote-archive.js';
 import type { View } from './view.js';

@@ -1,11 +1,11 @@
 import { buffer } from 'node:stream/consumers';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { formatCommit, formatPack, type NewObject, parseTree, type Tree } from '../../git/object-formats.js';
 import { isZeroOid, zeroOid } from '../../git/object-id.js';
 import type { RefName } from '../../git/ref-name.js';
 import type { Built, CommitPlan, Step } from '../../rpc/content.js';
 import type { Exchange } from '../../rpc/contract.js';
 import { checkParent, noSuchBranch } from './branch.js';
-import { formatCommit, formatPack, type NewObject, parseTree, type Tree } from './formats.js';
 import { TreeEditor } from './tree-editor.js';
 import { asRefusal, type View } from './view.js';
 

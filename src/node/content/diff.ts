@@ -1,11 +1,11 @@
 import type { FileDiff, FileSide } from '../../api/content.js';
+import { type ByteReader, reading } from '../../common/byte-reader.js';
+import { emptyTree } from '../../git/object-formats.js';
 import { isZeroOid } from '../../git/object-id.js';
 import { pathField } from '../../git/path.js';
 import { refToText } from '../../git/ref-name.js';
 import { streamGit } from '../../git/run.js';
 import type { ContentCalls, Span } from '../../rpc/content.js';
-import { type ByteReader, reading } from './byte-reader.js';
-import { emptyTree } from './formats.js';
 import { limitedTo } from './pathspec.js';
 import type { View } from './view.js';
 

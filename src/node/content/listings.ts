@@ -1,9 +1,9 @@
 import type { CommitView, TreeEntry } from '../../api/content.js';
+import { reading } from '../../common/byte-reader.js';
+import { kindOf } from '../../git/object-formats.js';
 import { pathError, pathField } from '../../git/path.js';
 import { runGit, streamGit } from '../../git/run.js';
 import type { ContentCalls } from '../../rpc/content.js';
-import { reading } from './byte-reader.js';
-import { kindOf } from './formats.js';
 import { limitedTo } from './pathspec.js';
 import type { View } from './view.js';
 

@@ -1,13 +1,13 @@
 import { Readable } from 'node:stream';
 import { ComitiaError } from '../../common/errors.js';
+import { formatCommit } from '../../git/object-formats.js';
 import { isZeroOid, zeroOid } from '../../git/object-id.js';
 import { type RefName, refToText } from '../../git/ref-name.js';
 import { asLines, type GitCommand, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import type { MergePlan, Refused, Step } from '../../rpc/content.js';
 import type { Exchange } from '../../rpc/contract.js';
-import type { Scratch } from '../scratch.js';
+import type { Scratch } from '../storage/scratch.js';
 import { checkParent, noSuchBranch } from './branch.js';
-import { formatCommit } from './formats.js';
 import { asRefusal, type View } from './view.js';
 
 const LISTED_CONFLICTS = 1000;

@@ -5,8 +5,8 @@ import { sendGathered } from '../../common/streams.js';
 import { isGitRefusal, streamGit } from '../../git/run.js';
 import { archiveRequest } from '../../git/upload-archive.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
-import { snapshotOf } from '../scratch.js';
 import type { Services } from '../services.js';
+import { snapshotOf } from '../storage/scratch.js';
 
 /** Overrides the attributes of any tree. A placeholder of `export-subst` can start gpg, or `git describe`. */
 export async function disarmAttributes(gitDir: string): Promise<void> {

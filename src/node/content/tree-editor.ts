@@ -1,5 +1,13 @@
+import {
+  type Entry,
+  FOLDER_MODE,
+  formatTree,
+  kindOf,
+  type NewObject,
+  oidOf,
+  type Tree,
+} from '../../git/object-formats.js';
 import { pathError } from '../../git/path.js';
-import { type Entry, FOLDER_MODE, formatTree, kindOf, type NewObject, oidOf, type Tree } from './formats.js';
 import type { View } from './view.js';
 
 /** A folder that the edits reach into. Those in `opened` replace the entries of the same name. */

@@ -1,15 +1,23 @@
 import { PassThrough } from 'node:stream';
+import { type ByteReader, reading } from '../../common/byte-reader.js';
 import { ComitiaError, type ErrorCode } from '../../common/errors.js';
+import {
+  type Entry,
+  emptyTree,
+  FOLDER_MODE,
+  kindOf,
+  parseCommit,
+  parseTree,
+  type Tree,
+} from '../../git/object-formats.js';
 import { isOid, type ObjectFormat } from '../../git/object-id.js';
 import { pathError } from '../../git/path.js';
 import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
 import type { Refused } from '../../rpc/content.js';
 import type { Read } from '../../rpc/contract.js';
-import type { Replica } from '../replica.js';
 import type { Services } from '../services.js';
-import { type ByteReader, reading } from './byte-reader.js';
-import { type Entry, emptyTree, FOLDER_MODE, kindOf, parseCommit, parseTree, type Tree } from './formats.js';
+import type { Replica } from '../transaction/replica.js';
 
 const MAX_TREE_BYTES = 64 * 2 ** 20;
 const KEPT_COMMIT_BYTES = 128 * 1024;

@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { asLines, runGit } from '../../git/run.js';
-import type { Replica } from '../replica.js';
-import type { Scratch } from '../scratch.js';
+import type { Scratch } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
 
 /** Every push adds a pack, and every Git process opens them all. */
 const MAX_PACKS = 32;

@@ -1,10 +1,10 @@
 import { readdir, readFile, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ifAbsent, replaceFile } from '../../common/files.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
-import { ifAbsent, replaceFile } from '../files.js';
-import type { Objects } from '../objects.js';
-import type { Replica } from '../replica.js';
 import type { Services } from '../services.js';
+import type { Objects } from '../storage/objects.js';
+import type { Replica } from '../transaction/replica.js';
 import { repack } from './repack.js';
 
 /** Holds the generation at which the replica had no object that its refs did not reach. */

@@ -1,11 +1,11 @@
 import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../../common/errors.js';
+import { ifAbsent } from '../../common/files.js';
 import { asLines, runGit } from '../../git/run.js';
-import { ifAbsent } from '../files.js';
-import { COMMIT_GRAPH, typesOf } from '../objects.js';
-import type { Replica } from '../replica.js';
-import { type Scratch, snapshotOf } from '../scratch.js';
+import { COMMIT_GRAPH, typesOf } from '../storage/objects.js';
+import { type Scratch, snapshotOf } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
 
 export interface Pruning {
   /** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */

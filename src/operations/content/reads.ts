@@ -4,7 +4,7 @@ import type { CommitPage, DiffPage, TreePage } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { Limits } from '../../common/limits.js';
 import type { Coordinator } from '../../coordinator/coordinator.js';
-import { readFrom } from '../../coordinator/reads.js';
+import { readFrom } from '../../coordinator/read/routing.js';
 import { checkPath } from '../../git/path.js';
 import type { BytesHeader, BytesQuery, ContentCalls, Refused, Span } from '../../rpc/content.js';
 import type { Calls } from '../../rpc/contract.js';

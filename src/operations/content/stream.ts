@@ -1,8 +1,8 @@
 import { onAbort } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
+import type { NodeLink } from '../../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../../coordinator/coordinator.js';
-import type { NodeLink } from '../../coordinator/node-link.js';
-import { readFrom } from '../../coordinator/reads.js';
+import { readFrom } from '../../coordinator/read/routing.js';
 import type { Read } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 

@@ -4,7 +4,7 @@ import { authorizeRefs } from '../../access/authorize.js';
 import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { Coordinator } from '../../coordinator/coordinator.js';
-import type { Caller } from '../../coordinator/idempotency.js';
+import type { Caller } from '../../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
 import { checkNewPath, checkPath, pathError } from '../../git/path.js';
 import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';

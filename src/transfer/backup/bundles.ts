@@ -3,11 +3,11 @@ import { createReadStream } from 'node:fs';
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { RepositoryState } from '../../api/backup.js';
+import { sync } from '../../common/files.js';
 import type { RefName } from '../../git/ref-name.js';
 import { asLines, runGit } from '../../git/run.js';
-import { sync } from '../../node/files.js';
-import { parseRefLines } from '../../node/layout.js';
-import { checksumOf } from '../../refs/ref-table.js';
+import { parseRefLines } from '../../node/storage/layout.js';
+import { checksumOf } from '../../protocol/ref-table.js';
 import { type Snapshot, withWorkspace } from '../workspace.js';
 import type { Bundle, SavedRepository } from './manifest.js';
 

@@ -4,8 +4,8 @@ import type { RepositoryState, Settings } from '../../api/backup.js';
 import type { Client } from '../../client/client.js';
 import { ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
+import { ifAbsent, sync } from '../../common/files.js';
 import { DEFAULT_LIMITS } from '../../common/limits.js';
-import { ifAbsent, sync } from '../../node/files.js';
 import { type Batch, type Failure, forEach } from '../batch.js';
 import { refsOf, saveBundle } from './bundles.js';
 import {

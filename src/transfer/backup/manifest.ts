@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { repositoryState, settings } from '../../api/backup.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
-import { ifAbsent, sync } from '../../node/files.js';
+import { ifAbsent, sync } from '../../common/files.js';
 
 const FORMAT = 1;
 export const MANIFESTS = 'manifests';

@@ -1,0 +1,154 @@
+import type { CoordinatorView } from '../../api/cluster.js';
+import { abortable, ignore } from '../../common/async.js';
+import { ComitiaError, messageOf } from '../../common/errors.js';
+import { VERSION } from '../../common/version.js';
+import { Channel, type Handlers, serving } from '../../rpc/channel.js';
+import type { Wire } from '../../rpc/tunnel.js';
+import { PROTOCOL_VERSION } from '../../rpc/wire.js';
+import type { Coordinator } from '../coordinator.js';
+import { Forwarding, type PeerCalls } from '../write/forwarding.js';
+
+const TICK_MS = 150;
+const TICKS_PER_PING = 2;
+/** A coordinator that has said nothing for this many ticks is taken for dead. */
+const SILENT_TICKS = 10;
+/** So is one whose store has been silent while this one's has answered so many heartbeats. */
+const STORELESS_HEARTBEATS = 2;
+
+export type PeerChannel = Channel<PeerCalls>;
+
+interface Link {
+  channel?: PeerChannel;
+  wire?: Wire;
+  /** While a question to its store has no answer: the heartbeats since it was asked. */
+  storelessFor?: number;
+  dialling?: Promise<void>;
+  wasTried: boolean;
+}
+
+/** The other coordinators. Whether one is alive matters only for speed: taking over from it is always safe. */
+export class Peers {
+  /** Where the others reach this one. Null until it listens, and if there can be no others. */
+  address: string | null = null;
+  readonly forwarding: Forwarding;
+  readonly #links = new Map<string, Link>();
+  readonly #hangUps = new Set<() => void>();
+  #closed = false;
+
+  constructor(
+    readonly coordinator: Coordinator,
+    readonly dial: (address: string, signal: AbortSignal) => Promise<Wire>,
+  ) {
+    this.forwarding = new Forwarding(coordinator);
+  }
+
+  /** The addresses of those that answer. */
+  get live(): string[] {
+    return [...this.#links.keys()].filter((address) => this.channelTo(address));
+  }
+
+  describe(): CoordinatorView {
+    return { address: this.address, self: true, version: VERSION, protocol: PROTOCOL_VERSION };
+  }
+
+  /** This one, and the others that answer. */
+  async describeAll(): Promise<CoordinatorView[]> {
+    const asked = this.live.sort().map((address) => this.channelTo(address)?.call('describe', {}).catch(ignore));
+    return [this.describe(), ...(await Promise.all(asked)).flatMap((other) => other ?? [])];
+  }
+
+  channelTo(address: string): PeerChannel | undefined {
+    const channel = this.#links.get(address)?.channel;
+    return channel?.failure ? undefined : channel;
+  }
+
+  /** Waits only for a coordinator that has never been tried. */
+  async isLive(address: string): Promise<boolean> {
+    if (address === this.address) return false;
+    const link = this.#connect(address);
+    if (!link.wasTried) await link.dialling;
+    return this.channelTo(address) !== undefined;
+  }
+
+  /** Says in the store that this coordinator runs, and keeps a connection to each that says the same. */
+  async heartbeat(): Promise<void> {
+    if (this.address === null || this.coordinator.draining) return;
+    const others = (await this.coordinator.store.members.heartbeat(this.address)).filter((at) => at !== this.address);
+    for (const address of others) this.#checkStore(this.#connect(address));
+    for (const [address, { dialling }] of this.#links) {
+      if (!others.includes(address) && !dialling && !this.channelTo(address)) this.#links.delete(address);
+    }
+  }
+
+  /** Serves a connection, whichever end has opened it. */
+  attend(wire: Wire, onClose: () => void = ignore): PeerChannel {
+    const handlers: Handlers<PeerCalls> = this.forwarding.handlers(() => channel);
+    const channel: PeerChannel = new Channel((frames) => wire.send(frames), serving(handlers));
+    // Counting ticks, not time, keeps a pause of this process from being blamed on the other.
+    let [ticks, heardAt] = [0, 0];
+    const timer = setInterval(() => {
+      if (++ticks - heardAt >= SILENT_TICKS) hangUp();
+      else if (ticks % TICKS_PER_PING === 0) wire.send([]);
+    }, TICK_MS);
+    const hangUp = (): void => {
+      if (!this.#hangUps.delete(hangUp)) return;
+      clearInterval(timer);
+      channel.close(
+        new ComitiaError('unavailable', 'the other coordinator does not answer', { reason: 'unreachable' }),
+      );
+      wire.close();
+      onClose();
+    };
+    this.#hangUps.add(hangUp);
+    wire.listen((frames) => {
+      heardAt = ticks;
+      channel.receive(frames);
+    }, hangUp);
+    if (this.#closed) hangUp();
+    return channel;
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const hangUp of this.#hangUps) hangUp();
+  }
+
+  /** A writer that is cut off from the store would hold the writes sent to it until its queries time out. */
+  #checkStore(link: Link): void {
+    if (link.storelessFor !== undefined) {
+      if (++link.storelessFor >= STORELESS_HEARTBEATS) link.wire?.close();
+    } else if (link.channel) {
+      const answered = (): void => {
+        link.storelessFor = undefined;
+      };
+      link.storelessFor = 0;
+      link.channel.call('pingStore', null).then(answered, answered);
+    }
+  }
+
+  #connect(address: string): Link {
+    const link = this.#links.get(address) ?? { wasTried: false };
+    this.#links.set(address, link);
+    if (!this.channelTo(address) && !this.#closed) link.dialling ??= this.#dial(address, link);
+    return link;
+  }
+
+  async #dial(address: string, link: Link): Promise<void> {
+    const { logger, upkeep } = this.coordinator;
+    const patience = new AbortController();
+    const timer = setTimeout(() => patience.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
+    try {
+      const wire = await abortable(this.dial(address, patience.signal), patience.signal);
+      link.wire = wire;
+      // It may have left replicas in the middle of a round, or of a move.
+      link.channel = this.attend(wire, () => upkeep.searchNodes());
+    } catch (error) {
+      const level = link.wasTried ? 'debug' : 'warn';
+      logger[level]({ coordinator: address, why: messageOf(error) }, 'cannot reach another coordinator');
+    } finally {
+      clearTimeout(timer);
+      link.dialling = undefined;
+      link.wasTried = true;
+    }
+  }
+}

@@ -1,0 +1,66 @@
+/** Making sure that every replica has the objects that undo needs. */
+
+import { messageOf } from '../../common/errors.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { Coordinator } from '../coordinator.js';
+import { stateOf } from '../read/routing.js';
+import { finishDrop } from './drops.js';
+import { loggedValues } from './logged-values.js';
+
+const CATCH_UP_MS = 2000;
+
+export interface Gap {
+  fault: string;
+  isFilled: boolean;
+}
+
+/** Has each of these replicas fetch from the others what the log names and it lacks. Returns the gaps, by node. */
+export async function backfill(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  nodes: string[],
+): Promise<Map<string, Gap>> {
+  const { cluster, store, routines, logger } = coordinator;
+  const gaps = new Map<string, Gap>();
+  const dropMark = await finishDrop(coordinator, record);
+  if (dropMark === undefined) return gaps;
+
+  const read = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS };
+  const lacking = (node: string, oids: string[]): Promise<string[]> =>
+    cluster.node(node).call('lacking', { ...read, oids }, routines.signal);
+  const fill = async (node: string, missing: string[]): Promise<string[]> => {
+    let left = missing;
+    for (const { name, peer } of nodes.filter((other) => other !== node).map((other) => cluster.node(other))) {
+      if ((await lacking(name, left)).length === left.length) continue;
+      await cluster.node(node).call('backfill', { ...read, oids: left, peer }, routines.signal);
+      left = await lacking(node, left);
+    }
+    return left;
+  };
+  // The log's earlier entries name objects that were given up on purpose.
+  const after = Math.max(dropMark, record.forkedAt);
+  for (const node of nodes) {
+    try {
+      for await (const oids of loggedValues(store, record.id, after, record.generation)) {
+        const missing = await lacking(node, oids);
+        if (missing.length === 0) continue;
+        const [lost] = await fill(node, missing);
+        if (gaps.get(node)?.isFilled === false) continue;
+        const fault = `it lacks objects that the log names, such as ${lost ?? missing[0]}`;
+        gaps.set(node, {
+          fault: lost ? `${fault}, and so does every replica that was checked` : fault,
+          isFilled: !lost,
+        });
+      }
+    } catch (error) {
+      const fault = `it could not be checked for the objects that the log names: ${messageOf(error)}`;
+      gaps.set(node, { fault, isFilled: false });
+    }
+  }
+  // What a drop has taken meanwhile is no fault.
+  if (gaps.size > 0 && (await finishDrop(coordinator, record)) !== dropMark) gaps.clear();
+  for (const [node, { fault, isFilled }] of gaps) {
+    logger.warn({ repo: record.id, node, why: fault, isFilled }, 'a replica may have been unable to undo a write');
+  }
+  return gaps;
+}

@@ -1,0 +1,83 @@
+import type { FileHandle } from 'node:fs/promises';
+import { Condition, ignore, Shared } from '../../common/async.js';
+import { packTooLarge } from '../../common/limits.js';
+import { limited } from '../../common/streams.js';
+import { openNameless, readChunk } from '../../common/unlinked-file.js';
+
+const IN_MEMORY_BYTES = 64 * 1024;
+
+/**
+ * A pack on its way to the replicas. Each reads it at its own pace, even while it is still arriving, and can read it
+ * again. All but the start is in a file that has no name, so a crash leaves nothing behind.
+ */
+export class Spool {
+  /** Settles when the source has ended. */
+  readonly filled: Promise<void>;
+  readonly shared = new Shared(() => this.#dispose());
+  readonly #grew = new Condition();
+  #start: Buffer = Buffer.alloc(0);
+  #file?: Promise<FileHandle>;
+  #fileBytes = 0;
+  #ended = false;
+  #disposed = false;
+
+  /** `patienceMs` is for a source that may stay open after the pack's last byte. */
+  constructor(
+    source: AsyncIterable<Buffer>,
+    maxBytes: number,
+    readonly patienceMs = Number.POSITIVE_INFINITY,
+    tooLarge: Error = packTooLarge(maxBytes),
+  ) {
+    this.filled = this.#fill(limited(source, maxBytes, tooLarge)).finally(() => {
+      this.#ended = true;
+      this.#grew.notify();
+    });
+    this.filled.catch(ignore);
+  }
+
+  get hasEnded(): boolean {
+    return this.#ended;
+  }
+
+  /** All of it, if it ends in time and is small enough to be in memory. */
+  async whole(): Promise<Buffer | undefined> {
+    const isKnown = await this.#grew.until(() => this.#ended || this.#file !== undefined, this.patienceMs);
+    if (!isKnown || this.#file) return undefined;
+    return this.filled.then(() => this.#start, ignore) as Promise<Buffer | undefined>;
+  }
+
+  /** Throws what the source threw. */
+  async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
+    for (let position = 0; ; ) {
+      const unread = (): number => this.#start.length + this.#fileBytes - position;
+      await this.#grew.until(() => this.#ended || unread() > 0, Number.POSITIVE_INFINITY, signal);
+      if (this.#ended) await this.filled;
+      if (unread() === 0) return;
+      let chunk = this.#start.subarray(position);
+      if (chunk.length === 0 && this.#file) {
+        chunk = await readChunk(await this.#file, position - this.#start.length, unread());
+      }
+      position += chunk.length;
+      yield chunk;
+    }
+  }
+
+  async #fill(source: AsyncIterable<Buffer>): Promise<void> {
+    for await (const chunk of source) {
+      if (this.#disposed) return;
+      if (!this.#file && this.#start.length + chunk.length <= IN_MEMORY_BYTES) {
+        this.#start = Buffer.concat([this.#start, chunk]);
+      } else {
+        this.#file ??= openNameless('pack');
+        await (await this.#file).appendFile(chunk);
+        this.#fileBytes += chunk.length;
+      }
+      this.#grew.notify();
+    }
+  }
+
+  #dispose(): void {
+    this.#disposed = true;
+    this.#file?.then((file) => file.close()).catch(ignore);
+  }
+}

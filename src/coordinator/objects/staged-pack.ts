@@ -1,0 +1,133 @@
+import { randomUUID } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import { abortable, deferred, ignore, Shared } from '../../common/async.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
+import type { Staged, State } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { Problems } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import { stateOf } from '../read/routing.js';
+import type { Attachment } from '../write/write.js';
+import type { Spool } from './spool.js';
+
+/** How long a replica that trails may take to reach the state that the pack builds on. */
+const CATCH_UP_MS = 5000;
+
+export interface PackContents {
+  /** The values that the write gives to refs. */
+  tips: string[];
+  shallow: string[];
+  requestId?: string;
+}
+
+/** A pack in the replicas' quarantines. A replica that missed it, or lost it, gets it again just before its vote. */
+export class StagedPack implements Attachment {
+  readonly id = randomUUID();
+  readonly #attempts = new Map<NodeLink, Promise<Staged>>();
+  readonly #ended = new AbortController();
+  readonly #shared = new Shared(() => {
+    this.#ended.abort(new ComitiaError('unavailable', 'the write has ended'));
+    this.spool.shared.release();
+  });
+  /** One replica's progress stands for all. */
+  #reporter?: NodeLink;
+
+  constructor(
+    readonly coordinator: Coordinator,
+    readonly record: RepositoryRecord,
+    readonly spool: Spool,
+    readonly contents: PackContents,
+    readonly onProgress: (text: string) => void,
+  ) {
+    setMaxListeners(0, this.#ended.signal);
+    spool.shared.retain();
+  }
+
+  retain(): void {
+    this.#shared.retain();
+  }
+
+  release(): void {
+    this.#shared.release();
+  }
+
+  /** Resolves once a quorum has indexed the pack. The other replicas go on at their own pace. */
+  stage(signal?: AbortSignal): Promise<Staged> {
+    const { cluster, upkeep } = this.coordinator;
+    const { id, replicas } = this.record;
+    const threshold = cluster.threshold(replicas.length);
+    const result = deferred<Staged>();
+    const problems: Problems = new Map();
+    const recalled = new Set<string>();
+    const isShort = (): boolean => replicas.length - problems.size < threshold;
+    // An upload can outlast a restart, so each node that was away gets one more turn before the write is refused.
+    const recall = async (): Promise<void> => {
+      const wasAway = (name: string): boolean => hasReason(problems.get(name), 'unreachable') && !recalled.has(name);
+      await cluster.lookAgain(replicas.filter(wasAway));
+      for (const node of replicas.filter(wasAway).map((name) => cluster.node(name))) {
+        if (node.writeProblem) continue;
+        recalled.add(node.name);
+        problems.delete(node.name);
+        void stageOn(node);
+      }
+    };
+    let staged = 0;
+    const stageOn = async (node: NodeLink): Promise<void> => {
+      try {
+        const answer = await this.#start(node, this.record, 0).catch((error: unknown) => {
+          if (!hasReason(error, 'behind')) throw error;
+          void upkeep.check(id, node.name);
+          return this.#start(node, this.record, CATCH_UP_MS);
+        });
+        if (++staged === threshold) result.resolve(answer);
+      } catch (error) {
+        problems.set(node.name, error);
+        if (isShort()) await recall();
+        if (isShort()) result.reject(cluster.failure(replicas, problems));
+      }
+    };
+    this.spool.filled.catch(result.reject);
+    for (const name of replicas) void stageOn(cluster.node(name));
+    return abortable(result.promise, signal);
+  }
+
+  async ready(node: NodeLink, state: State): Promise<void> {
+    if (!(await this.#attempts.get(node)?.catch(ignore))) await this.#start(node, state, 0);
+  }
+
+  /** The quarantine lasts as long as the stream. */
+  #start(node: NodeLink, state: State, waitMs: number): Promise<Staged> {
+    const { signal } = this.#ended;
+    const staged = deferred<Staged>();
+    const { id: repo, objectFormat } = this.record;
+    const { fsckIgnore } = this.coordinator;
+    const request = {
+      repo,
+      state: stateOf(state),
+      waitMs,
+      quarantine: this.id,
+      objectFormat,
+      fsckIgnore,
+      ...this.contents,
+    };
+    const follow = async (): Promise<void> => {
+      try {
+        for await (const message of node.stream('stage', request, this.spool.read(signal), signal)) {
+          if ('staged' in message) {
+            staged.resolve(message);
+          } else {
+            this.#reporter ??= node;
+            if (this.#reporter === node) this.onProgress(message.progress);
+          }
+        }
+        throw new ComitiaError('unavailable', 'it ended the stage early');
+      } finally {
+        if (this.#attempts.get(node) === staged.promise) this.#attempts.delete(node);
+      }
+    };
+    this.#attempts.set(node, staged.promise);
+    follow().catch(staged.reject);
+    return staged.promise;
+  }
+}

@@ -1,0 +1,149 @@
+/** Adding and removing one replica, and deleting a copy that is no longer assigned. */
+
+import { atMost, Condition } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import { majorityOf } from '../cluster/cluster.js';
+import type { Coordinator } from '../coordinator.js';
+import { dropOn, owedDrop } from '../housekeeping/drops.js';
+import { confirmCommitted } from '../read/routing.js';
+import { repair } from '../repair/repair.js';
+import { inventory, matches } from '../repair/replica-state.js';
+import { baseOf, type Term } from '../write/leadership.js';
+import { SYSTEM } from '../write/write.js';
+import { Batch, waitingFor } from '../write/write-queue.js';
+import type { Writer } from '../write/writer.js';
+
+/** For which a replica that trails may hold the writes up, before another is removed. */
+const TRAILING_MS = 1000;
+/** A copy that requests under way may depend on is kept for this long after it is no longer assigned. */
+export const GRACE_MS = 5000;
+
+/** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
+export async function addReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+  const writer = coordinator.writerOf(record);
+  if (record.replicas.includes(node) || writer.learners.has(node)) throw changed();
+  writer.learners.add(node);
+  try {
+    // Without a majority the copy would be made in vain.
+    await coordinator.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
+    await writer.betweenRounds((term) => checkUnchanged(term, record), true);
+    await Promise.all(record.replicas.map((name) => writer.check(name)));
+    const owed = await copyAndPlace(writer, record, node);
+    if (!owed) return;
+    await writer.laneTo(node).drained();
+    for (const problem of (await dropOn(coordinator, owed.record, [node], owed.mark)).values()) throw problem;
+    if (await copyAndPlace(writer, record, node, owed.mark))
+      throw new ComitiaError('unavailable', `objects have been dropped since the copy on ${node} was begun`);
+  } finally {
+    await writer.laneTo(node).drained();
+    writer.learners.delete(node);
+    // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
+    await coordinator.upkeep.check(record.id, node);
+  }
+}
+
+/** A copy that may hold what the replicas have dropped is not assigned. In that case it returns the drop that is owed. */
+async function copyAndPlace(
+  writer: Writer,
+  record: RepositoryRecord,
+  node: string,
+  lastDrop?: number,
+): Promise<{ mark: number; record: RepositoryRecord } | undefined> {
+  const lane = writer.laneTo(node);
+  lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
+  let owed: { mark: number; record: RepositoryRecord } | undefined;
+  await repair(writer, lane, async (term) => {
+    const mark = await owedDrop(writer.coordinator, term.record, node, lastDrop);
+    if (mark === undefined) await place(writer, term, record, [...record.replicas, node].sort());
+    else owed = { mark, record: term.record };
+  });
+  return owed;
+}
+
+/** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
+export async function removeReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
+  const { cluster, routines, upkeep } = coordinator;
+  const writer = coordinator.writerOf(record);
+  const staying = record.replicas.filter((name) => name !== node);
+  if (staying.length < record.copies || staying.length === record.replicas.length) throw changed();
+  const drained = (names: string[]): Promise<unknown> =>
+    Promise.all(names.map((name) => writer.laneTo(name).drained()));
+  await writer.betweenRounds((term) => checkUnchanged(term, record), true);
+  await Promise.all(record.replicas.map((name) => writer.check(name)));
+  await drained(staying);
+  await writer.betweenRounds(async (term) => {
+    await atMost(TRAILING_MS, drained(staying));
+    const reports = await inventory(cluster.nodes, [term.record]);
+    const lagging = staying.filter(
+      (name) => writer.laneTo(name).problem || !matches(reports(record, name), term.record),
+    );
+    const isLoss = reports(record, node)?.condition === 'intact' && staying.length - lagging.length < record.copies;
+    if (isLoss) {
+      const message = `the replica on ${node} is needed until these are current: ${lagging.join(', ')}`;
+      throw new ComitiaError('unavailable', message, { nodes: lagging });
+    }
+    await place(writer, term, record, staying);
+  }, true);
+  await drained(record.replicas);
+  if (!cluster.node(node).healthy) return;
+  if (cluster.threshold(record.copies) < record.copies) return evict(writer, node).catch(() => upkeep.searchNodes());
+  const grace = new Condition().wait(GRACE_MS, routines.signal);
+  routines.start(
+    'deleting a copy',
+    grace.then(() => upkeep.check(record.id, node)),
+  );
+}
+
+/**
+ * The old and the new set differ by one replica, so one of them has an even size. A majority of that one is a
+ * majority of both, and so that set votes.
+ */
+async function place(writer: Writer, term: Term, record: RepositoryRecord, replicas: string[]): Promise<void> {
+  checkUnchanged(term, record);
+  const voters = replicas.length % 2 === 0 ? replicas : record.replicas;
+  const lanes = voters.map((name) => writer.laneTo(name));
+  const waiting = waitingFor({ type: 'placement', actor: SYSTEM, subtransactions: [{ updates: [], replicas }] });
+  const again = await writer.carry(term, new Batch([waiting]), lanes, majorityOf(voters.length));
+  if (again.length > 0)
+    throw new ComitiaError('no_quorum', `no quorum among ${voters.join(', ')} for the new placement`);
+  await waiting.result.promise;
+}
+
+/** Deletes a node's copy if that is not assigned, and a majority of the assigned ones have all that it could hold. */
+export async function evict(writer: Writer, name: string): Promise<void> {
+  const { coordinator, id: repo } = writer;
+  const node = coordinator.cluster.node(name);
+  const term = await writer.betweenRounds((current) => current);
+  if (term.record.replicas.includes(name) || writer.learners.has(name)) return;
+  const { report: expected, facts, pending } = await node.call('testify', { repo });
+  if (expected.condition === 'missing' && !facts && !pending) return;
+  if (await coordinator.vetting.findsAhead(term.record, name, expected.generation)) return;
+  if (expected.generation > term.record.generation || writer.learners.has(name)) return;
+  await confirmCommitted(coordinator, term.record);
+  await node.call('remove', { repo, base: term.base, expected });
+}
+
+/** Deletes a node's copy of a purged repository. One that has got further than the store ever did is kept. */
+export async function evictPurged(
+  { cluster, logger }: Coordinator,
+  record: RepositoryRecord,
+  name: string,
+): Promise<void> {
+  const node = cluster.node(name);
+  const { report: expected, epoch } = await node.call('testify', { repo: record.id });
+  if (expected.generation > record.generation) {
+    return logger.error({ repo: record.id, node: name }, 'a purged repository has a newer copy, which is kept');
+  }
+  const base = baseOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
+  await node.call('remove', { repo: record.id, base, expected, purged: true });
+}
+
+function checkUnchanged(term: Term, { replicas, copies }: RepositoryRecord): void {
+  // A store that has lost a repository's row takes the number of copies from the replicas that it finds.
+  if (term.record.replicas.join() !== replicas.join() || term.record.copies !== copies) throw changed();
+}
+
+function changed(): ComitiaError {
+  return new ComitiaError('conflict', "the repository's placement has changed meanwhile");
+}

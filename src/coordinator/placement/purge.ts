@@ -1,0 +1,22 @@
+import { ComitiaError } from '../../common/errors.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import { majorityOf } from '../cluster/cluster.js';
+import type { Coordinator } from '../coordinator.js';
+import { inventory } from '../repair/replica-state.js';
+
+/** Forgets a deleted repository, and deletes its copies. A node that is down deletes its own when it returns. */
+export async function purge(coordinator: Coordinator, record: RepositoryRecord): Promise<void> {
+  const { store, cluster, vetting, upkeep } = coordinator;
+  const { id, replicas } = record;
+  // The store may have lost the write that brought it back.
+  const reports = await inventory(cluster.nodes, [record]);
+  const heard = replicas.filter((name) => reports(record, name));
+  for (const name of heard) await vetting.findsAhead(record, name, reports(record, name)?.generation ?? 0);
+  await vetting.recover(id);
+  if (heard.length < majorityOf(replicas.length)) {
+    const unheard = replicas.filter((name) => !heard.includes(name));
+    throw cluster.noQuorum(replicas, new Map(unheard.map((name) => [name, cluster.node(name).problem])));
+  }
+  if (!(await store.chores.purge(record))) throw new ComitiaError('conflict', 'the repository has changed meanwhile');
+  await Promise.all(heard.map((name) => upkeep.check(id, name)));
+}

@@ -1,0 +1,124 @@
+import { deferred, onAbort } from '../../common/async.js';
+import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
+import type { RequestSignal } from '../../common/request-id.js';
+import type { Read, State, Streams } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import { describeProblems, majorityOf, type Problems, refusalAmong } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import { suspectDamage } from '../repair/verification.js';
+
+/** How long a replica may take to catch up, once none was current at the first try. */
+const CATCH_UP_MS = 2000;
+/** For a node that passes its health checks and yet does not begin to answer. */
+const FIRST_BYTE_MS = 30_000;
+
+export function stateOf({ generation, checksum, round }: State): State {
+  return { generation, checksum, round };
+}
+
+/**
+ * Sends a read to any replica, and to another if that one fails before its first byte. `record` must have come from
+ * the store after the read began: the node itself checks that it has reached that state.
+ */
+export async function readFrom<T>(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  signal: RequestSignal | undefined,
+  attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const { cluster, upkeep } = coordinator;
+  const start = Math.floor(Math.random() * record.replicas.length);
+  let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
+  const problems: Problems = new Map();
+  for (const waitMs of [0, CATCH_UP_MS]) {
+    for (const node of names.map((name) => cluster.node(name))) {
+      const stop = new AbortController();
+      const timer = setTimeout(() => stop.abort(new Error(`no answer for ${FIRST_BYTE_MS / 1000} s`)), FIRST_BYTE_MS);
+      const forget = onAbort(signal, () => stop.abort(signal?.reason));
+      try {
+        const read = (halt: AbortSignal): Promise<T> =>
+          attempt(node, { repo: record.id, state: stateOf(record), waitMs, requestId: signal?.requestId }, halt);
+        return await (waitMs === 0 && names.length > 1 ? node.impatiently(read, stop.signal) : read(stop.signal));
+      } catch (error) {
+        signal?.throwIfAborted();
+        problems.set(node.name, error);
+        if (hasReason(error, 'behind') || hasReason(error, 'git')) void upkeep.check(record.id, node.name);
+        suspectDamage(coordinator, record, messageOf(error));
+      } finally {
+        clearTimeout(timer);
+        forget();
+      }
+    }
+    const refusal = refusalAmong(problems);
+    if (refusal) throw refusal;
+    if (waitMs === 0) await cluster.lookAgain(names.filter((name) => !cluster.node(name).healthy));
+    names = names
+      .filter((name) => hasReason(problems.get(name), 'behind') || hasReason(problems.get(name), 'unreachable'))
+      .sort((a, b) => Number(cluster.node(a).isSilent) - Number(cluster.node(b).isSilent));
+  }
+  throw new ComitiaError('unavailable', `no current replica can be read: ${describeProblems(problems)}`, {
+    nodes: record.replicas,
+  });
+}
+
+/** Resolves to a majority of the replicas that have committed the record's state. A node that is asked does so. */
+export function confirmCommitted({ cluster }: Coordinator, record: RepositoryRecord): Promise<string[]> {
+  const request = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS, prefixes: [] };
+  const result = deferred<string[]>();
+  const confirmed: string[] = [];
+  const problems: Problems = new Map();
+  const ask = async (name: string): Promise<void> => {
+    try {
+      await cluster.node(name).call('listRefs', request);
+      if (confirmed.push(name) === majorityOf(record.replicas.length)) result.resolve(confirmed.toSorted());
+    } catch (error) {
+      problems.set(name, error);
+    }
+  };
+  void Promise.all(record.replicas.map(ask)).then(() => {
+    result.reject(new ComitiaError('unavailable', `these have not confirmed it: ${describeProblems(problems)}`));
+  });
+  return result.promise;
+}
+
+/** Git's `upload-pack` on some replica. `input` is one whole request, or the client's side of a session. */
+export async function* uploadPackFrom(
+  coordinator: Coordinator,
+  record: RepositoryRecord,
+  options: Streams['uploadPack']['request']['options'],
+  input: Buffer | AsyncIterable<Buffer>,
+  signal: AbortSignal,
+): AsyncGenerator<Buffer> {
+  const session = !Buffer.isBuffer(input);
+  const { first, rest } = await readFrom(coordinator, record, signal, async (node, read, stop) => {
+    // A session's input can be read only once, so it waits until this replica has answered.
+    const chosen = deferred();
+    const request = async function* (): AsyncGenerator<Buffer> {
+      if (Buffer.isBuffer(input)) return yield input;
+      await chosen.promise;
+      yield* input;
+    };
+    const link = new AbortController();
+    const forget = [signal, stop].map((source) => onAbort(source, () => link.abort(source.reason)));
+    const rest = (async function* (): AsyncGenerator<Buffer> {
+      try {
+        yield* node.stream('uploadPack', { ...read, options, session }, request(), link.signal);
+      } finally {
+        for (const stopListening of forget) stopListening();
+      }
+    })();
+    const first = await rest.next();
+    chosen.resolve();
+    return { first, rest };
+  });
+  try {
+    if (!first.done) yield first.value;
+    yield* rest;
+  } catch (error) {
+    suspectDamage(coordinator, record, messageOf(error));
+    throw error;
+  } finally {
+    await rest.return(undefined);
+  }
+}

@@ -1,0 +1,152 @@
+import { randomUUID } from 'node:crypto';
+import type { Actor } from '../../api/types.js';
+import { ignore } from '../../common/async.js';
+import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
+import { checksumOf } from '../../protocol/ref-table.js';
+import type { Testimony } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import { describeProblems, type Problems } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import { matches } from '../repair/replica-state.js';
+import { decide } from '../write/decision.js';
+import { baseOf, contested, epochAbove } from '../write/leadership.js';
+
+/** A node that cannot be heard may be ahead of a store that lost writes, and must not be when it returns. */
+const UNHEARD_GENERATIONS = 1_000_000_000;
+const MAX_ATTEMPTS = 5;
+
+/** A repository that no writer can change, and what its nodes have said since. */
+interface Inquiry {
+  record: RepositoryRecord;
+  era: number;
+  heard: Map<string, Testimony>;
+  storeIsBehind: boolean;
+}
+
+/**
+ * Makes the copy on one node the repository, as a new generation. The other copies are then set aside and replaced.
+ * A repository of which no copy is left starts again without refs: until then it cannot even be deleted.
+ */
+export async function acceptDataLoss(
+  coordinator: Coordinator,
+  { id }: RepositoryRecord,
+  name: string,
+  actor: Actor,
+): Promise<void> {
+  for (let attempt = 0, highestEpoch = 0; attempt < MAX_ATTEMPTS; attempt++) {
+    const inquiry = await inquire(coordinator, id, name, highestEpoch);
+    if (!inquiry) continue;
+    refuseIfCurrent(inquiry);
+    // A new writer has come, or the store has lost the epoch that the nodes follow.
+    highestEpoch = Math.max(0, ...Array.from(inquiry.heard.values(), ({ epoch }) => epoch));
+    if (highestEpoch <= inquiry.record.epoch && (await promote(coordinator, inquiry, name, actor))) return;
+  }
+  throw contested();
+}
+
+/** Fences first, and hears the nodes then: what they say is no older than the record. Nothing, if a writer came first. */
+async function inquire(
+  coordinator: Coordinator,
+  id: string,
+  name: string,
+  above: number,
+): Promise<Inquiry | undefined> {
+  const { store, cluster, vetting } = coordinator;
+  const { era } = store;
+  const found = await store.byId(id);
+  if (!found?.replicas.includes(name)) throw new ComitiaError('invalid', `${name} is not assigned a replica of it`);
+  const record = await store.raiseEpoch(id, found.epoch, epochAbove(found.epoch, above), null);
+  if (!record) return undefined;
+
+  await cluster.lookAgain(record.replicas);
+  const heard = new Map<string, Testimony>();
+  const problems: Problems = new Map();
+  const hear = (node: NodeLink): Promise<unknown> =>
+    node.call('testify', { repo: id, epoch: record.epoch }).then(
+      (testimony) => heard.set(node.name, testimony),
+      async (error: unknown) => {
+        await node.probe();
+        if (node.healthy && record.replicas.includes(node.name)) problems.set(node.name, error);
+      },
+    );
+  await Promise.all(cluster.nodes.map(hear));
+
+  for (const [node, { facts }] of heard) await vetting.findsAhead(record, node, facts?.generation ?? 0);
+  const storeIsBehind = await vetting.recover(id).then(
+    () => false,
+    (error: unknown) => {
+      // Only a recovery that waits for nodes shows that the store is behind. A store that fails shows nothing.
+      if (hasReason(error, 'store_behind')) return true;
+      throw error;
+    },
+  );
+  const inquiry = { record, era, heard, storeIsBehind };
+  if (problems.size === 0) return inquiry;
+  refuseIfCurrent(inquiry);
+  const message = `these are running, and may have a current copy: ${describeProblems(problems)}. Try again, or stop them`;
+  throw new ComitiaError('unavailable', message, { nodes: [...problems.keys()].sort() });
+}
+
+function refuseIfCurrent({ record, heard, storeIsBehind }: Inquiry): void {
+  const current = record.replicas.find((node) => {
+    const { report, pending } = heard.get(node) ?? {};
+    if (report?.condition !== 'intact') return false;
+    return matches(report, record) || pending?.round === record.round || report.generation > record.generation;
+  });
+  if (current && !storeIsBehind)
+    throw new ComitiaError('conflict', `nothing is lost: the copy on ${current} is current`);
+}
+
+/** Returns false if nothing was decided, because the repository is no longer as the inquiry found it. */
+async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string, actor: Actor): Promise<boolean> {
+  const { store, cluster, logger, upkeep } = coordinator;
+  const { record, era, heard, storeIsBehind } = inquiry;
+  const { id } = record;
+  const chosen = heard.get(name);
+  const isAllGone =
+    record.replicas.every((node) => heard.has(node) || cluster.node(node).state === 'removed') &&
+    [...heard.values()].every(({ report }) => report.condition === 'missing');
+  const kept = chosen?.found ?? (isAllGone ? { head: record.head, checksum: checksumOf([], record.head) } : undefined);
+  if (!chosen || !kept)
+    throw new ComitiaError('conflict', `${name} ${chosen ? 'has no copy that Git can read' : 'does not answer'}`);
+
+  const highest = Math.max(
+    record.generation,
+    ...Array.from(heard.values(), ({ facts, pending }) => (pending ?? facts)?.generation ?? 0),
+  );
+  const generation = highest + (storeIsBehind ? UNHEARD_GENERATIONS : 1);
+  const state = { ...kept, generation, round: randomUUID() };
+  const next = { ...record, ...state, forkedAt: generation, provisionalHead: false };
+  const formerNames = (await store.formerNames.of([id])).get(id);
+  // The store goes first: if the node then fails, there is still no current copy, and the command can be repeated.
+  const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];
+  const { result } = await decide(store, { previous: record, next, era, entries, answers: [] });
+  if (result.kind !== 'decided') return false;
+  logger.error(
+    { repo: id, node: name, actor },
+    `data loss accepted: the copy on ${name} is now generation ${generation}`,
+  );
+
+  const { objectFormat, protections, replicas, deletedAt } = next;
+  const facts = {
+    ...state,
+    objectFormat,
+    protections,
+    replicas,
+    formerNames,
+    name: next.name,
+    deleted: deletedAt !== null,
+  };
+  try {
+    await cluster.node(name).call('promote', { repo: id, base: baseOf(next), expected: chosen.report, facts });
+  } catch (error) {
+    const message = `the loss is accepted, but ${name} has not confirmed it (${messageOf(error)}): run the command again`;
+    throw new ComitiaError('outcome_unknown', message);
+  }
+  // This only brings the next verification forward.
+  await store.chores.noteVerification(id, 0, null).catch(ignore);
+  coordinator.decisions.notify();
+  await Promise.all(replicas.map((node) => upkeep.check(id, node)));
+  return true;
+}

@@ -1,0 +1,57 @@
+import { hasReason, messageOf } from '../../common/errors.js';
+import type { Lane } from '../write/lane.js';
+import { Redirect } from '../write/leadership.js';
+import type { Writer } from '../write/writer.js';
+import { repair } from './repair.js';
+
+const RETRY_MS = 500;
+
+/** A writer's repairs: one at a time for each replica, and a pause after one that failed. */
+export class Mender {
+  /** Why the last repair of each replica failed, and when. */
+  readonly failures = new Map<Lane, { at: number; error: unknown }>();
+  readonly #running = new Map<Lane, Promise<void>>();
+
+  constructor(readonly writer: Writer) {}
+
+  get isIdle(): boolean {
+    return this.#running.size === 0;
+  }
+
+  /** Repairs the replica of a closed lane, if its node can write. It never rejects. */
+  mend(lane: Lane): Promise<void> {
+    if (!lane.isOpen && !this.#running.has(lane) && this.#isDue(lane)) {
+      const repairing = this.#repair(lane);
+      this.#running.set(lane, repairing);
+      this.writer.coordinator.routines.start('repair', repairing);
+    }
+    return this.#running.get(lane) ?? Promise.resolve();
+  }
+
+  #isDue(lane: Lane): boolean {
+    const { coordinator, lanes } = this.writer;
+    const rested = performance.now() - (this.failures.get(lane)?.at ?? -RETRY_MS) >= RETRY_MS;
+    return rested && !lane.node.writeProblem && lanes.includes(lane) && !coordinator.routines.signal.aborted;
+  }
+
+  async #repair(lane: Lane): Promise<void> {
+    const { writer } = this;
+    const { logger, routines, upkeep } = writer.coordinator;
+    try {
+      await repair(writer, lane);
+      this.failures.delete(lane);
+    } catch (error) {
+      // The other writer finds out by itself.
+      if (error instanceof Redirect) return;
+      this.failures.set(lane, { at: performance.now(), error });
+      if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch as number);
+      const level = hasReason(error, 'unreachable') || routines.signal.aborted ? 'debug' : 'warn';
+      logger[level]({ repo: writer.id, node: lane.node.name, why: messageOf(error) }, 'could not repair a replica');
+    } finally {
+      this.#running.delete(lane);
+      writer.news.notify();
+    }
+    // It may also have closed again while this repair was ending.
+    if (!lane.isOpen) upkeep.sweepSoon();
+  }
+}

@@ -1,0 +1,113 @@
+import { ignore } from '../../common/async.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
+import type { Report } from '../../rpc/contract.js';
+import type { Store } from '../../store/store.js';
+import { describeProblems, type Problems } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import { finishDrop } from '../housekeeping/drops.js';
+import { loggedValues } from '../housekeeping/logged-values.js';
+import type { Lane } from '../write/lane.js';
+import type { Term } from '../write/leadership.js';
+import type { Writer } from '../write/writer.js';
+import { classify } from './replica-state.js';
+
+/** Copies are repeated outside the lane until one is this quick, so that few rounds pile up behind the last. */
+const QUICK_COPY_MS = 1000;
+const MAX_PASSES = 5;
+/** Past this many, it is simpler to copy every object. */
+const MAX_KEPT_OBJECTS = 200_000;
+
+/**
+ * Brings the replica of a closed lane up to date, and opens the lane. The last copy is the lane's first step, so the
+ * rounds that go on meanwhile wait behind it. `andThen` runs before any of them.
+ */
+export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) => Promise<void>): Promise<void> {
+  const { coordinator } = writer;
+  const { repairs, logger, vetting } = coordinator;
+  const { node } = lane;
+  const force = andThen !== undefined;
+  let copied = false;
+  const catchUp = async (term: Term, inLane?: AbortSignal): Promise<number> => {
+    const report = await node.call('settle', { repo: writer.id, base: term.base }, inLane);
+    const state = await classify(coordinator, term.record, node.name, report);
+    if (state === 'current') return report.generation;
+    // A replica that is ahead of the store must never be rolled back.
+    if (vetting.suspects(writer.id)) {
+      writer.leadership.observe((await vetting.check(term.record)).epoch);
+      throw new ComitiaError('unavailable', 'the store was behind the replicas');
+    }
+    if (!copied) repairs.running++;
+    copied = true;
+    const replace = (): Promise<Report> => copyFromPeer(coordinator, term, node, report, state === 'diverged', inLane);
+    return (await (inLane ? replace() : repairs.slots.run(replace))).generation;
+  };
+
+  try {
+    let reached = 0;
+    for (let pass = 0, took = QUICK_COPY_MS; pass < MAX_PASSES && took >= QUICK_COPY_MS; pass++) {
+      const started = performance.now();
+      reached = await catchUp(await writer.betweenRounds((term) => term, force));
+      took = performance.now() - started;
+    }
+    const { last, record } = await writer.betweenRounds(async (term) => {
+      lane.reopen();
+      const last = lane.run(async (signal) => {
+        if (reached !== term.base.generation) lane.reached = await catchUp(term, signal);
+      });
+      await andThen?.(term);
+      return { last, record: term.record };
+    }, force);
+    writer.news.notify();
+    await last;
+    if (!copied) return;
+    repairs.completed++;
+    coordinator.housekeeping.note(writer.id);
+    // A verification makes up for a failure.
+    coordinator.routines.start('finishing a drop', finishDrop(coordinator, record).catch(ignore));
+    logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
+  } catch (error) {
+    if (copied) repairs.failed++;
+    throw error;
+  } finally {
+    if (copied) repairs.running--;
+  }
+}
+
+async function copyFromPeer(
+  { cluster, store }: Coordinator,
+  { record, base }: Term,
+  node: NodeLink,
+  report: Report,
+  diverged: boolean,
+  signal: AbortSignal | undefined,
+): Promise<Report> {
+  const repo = record.id;
+  const problems: Problems = new Map();
+  let expected = report;
+  for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
+    try {
+      // A copy is set aside only when there is a good one to replace it with.
+      await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
+      if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
+      const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
+      const request = { repo, base, expected, peer: peer.peer, keep };
+      // The node itself would wait a minute for a peer that has frozen, and a quorum may depend on this copy.
+      return await peer.whileHealthy((stop) => node.call('copy', request, stop), signal);
+    } catch (error) {
+      if (!node.healthy || signal?.aborted || hasReason(error, 'fenced')) throw error;
+      problems.set(peer.name, error);
+    }
+  }
+  throw new ComitiaError('unavailable', `there is no current replica to copy from: ${describeProblems(problems)}`);
+}
+
+/** With these, a force-push can be undone on every replica. */
+async function loggedObjects(store: Store, repo: string, generation: number): Promise<string[] | undefined> {
+  const oids = new Set<string>();
+  for await (const page of loggedValues(store, repo, generation)) {
+    for (const oid of page) oids.add(oid);
+    if (oids.size > MAX_KEPT_OBJECTS) return undefined;
+  }
+  return [...oids];
+}

@@ -1,0 +1,102 @@
+/** The searches for replicas that need attention, from the store's side and from the nodes'. */
+
+import { Condition, forEachAtOnce } from '../../common/async.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import { GRACE_MS } from '../placement/placement.js';
+import { inventory, matches, type Reports, survey } from './replica-state.js';
+
+const CHECKED_AT_ONCE = 8;
+/** For each number of current copies. The next sweep finds the rest. */
+const MAX_SUSPECTS = 10_000;
+const PATROLLED_AT_ONCE = 100;
+const HOLDINGS_AT_ONCE = 500;
+
+type Suspect = [repo: string, node: string];
+
+/** The replicas that differ from the record, on nodes that could be repaired now. */
+function suspectsOf({ cluster }: Coordinator, record: RepositoryRecord, reports: Reports): Suspect[] {
+  const differs = (name: string): boolean => {
+    const report = reports(record, name);
+    return report !== undefined && !matches(report, record) && !cluster.node(name).writeProblem;
+  };
+  return record.replicas.filter(differs).map((name) => [record.id, name]);
+}
+
+function checkAll({ upkeep, routines }: Coordinator, suspects: Suspect[]): Promise<void> {
+  return forEachAtOnce(suspects, CHECKED_AT_ONCE, (suspect) => upkeep.check(...suspect), routines.signal);
+}
+
+/** Repairs every replica that needs it, those of the repositories with fewest copies first. Returns how many it tried. */
+export async function sweep(coordinator: Coordinator): Promise<number> {
+  const byCopies: Suspect[][] = [];
+  for await (const [record, reports] of survey(coordinator)) {
+    coordinator.routines.signal.throwIfAborted();
+    const copies = record.replicas.filter((name) => matches(reports(record, name), record)).length;
+    const suspects = byCopies[copies] ?? [];
+    byCopies[copies] = suspects;
+    if (suspects.length < MAX_SUSPECTS) suspects.push(...suspectsOf(coordinator, record, reports));
+  }
+  if (byCopies.some((suspects) => suspects.length >= MAX_SUSPECTS)) coordinator.upkeep.sweepSoon();
+  const all = byCopies.flat();
+  await checkAll(coordinator, all);
+  return all.length;
+}
+
+/** Looks at the next few repositories, at a cost that does not grow with their number. Returns where to go on. */
+export async function patrol(coordinator: Coordinator, after: string): Promise<string> {
+  const records = await coordinator.store.scan(after, PATROLLED_AT_ONCE);
+  const reports = await inventory(coordinator.cluster.nodes, records);
+  await checkAll(
+    coordinator,
+    records.flatMap((record) => suspectsOf(coordinator, record, reports)),
+  );
+  return records[PATROLLED_AT_ONCE - 1]?.id ?? '';
+}
+
+/**
+ * Looks at the next few copies on a node, and deletes those that are not assigned: a coordinator that dies in the
+ * middle of a move leaves one behind. Returns where to go on.
+ */
+export async function patrolNode(coordinator: Coordinator, node: NodeLink, after: string): Promise<string> {
+  const { store, routines } = coordinator;
+  const held = await node.call('holdings', { after, limit: HOLDINGS_AT_ONCE });
+  const records = await store.byIds(held.map(({ repo }) => repo));
+  const strays = records.filter(({ purged, replicas }) => !purged && !replicas.includes(node.name));
+  if (strays.length > 0) await new Condition().wait(GRACE_MS, routines.signal);
+  await checkAll(
+    coordinator,
+    strays.map(({ id }) => [id, node.name]),
+  );
+  return held[HOLDINGS_AT_ONCE - 1]?.repo ?? '';
+}
+
+/**
+ * Goes through what a node holds. The store adopts what it has lost, and copies that are no longer assigned are
+ * deleted. Returns why some could not be adopted, by repository.
+ */
+export async function discover(coordinator: Coordinator, node: NodeLink): Promise<Map<string, unknown>> {
+  const { store, vetting, routines } = coordinator;
+  const failures = new Map<string, unknown>();
+  const strays: Suspect[] = [];
+  for (let after: string | undefined = ''; after !== undefined; ) {
+    const held: { repo: string; generation: number }[] = await node.call('holdings', {
+      after,
+      limit: HOLDINGS_AT_ONCE,
+    });
+    const records = new Map((await store.byIds(held.map(({ repo }) => repo))).map((record) => [record.id, record]));
+    const compare = async ({ repo, generation }: (typeof held)[number]): Promise<void> => {
+      let record = records.get(repo);
+      if (!record?.purged && (await vetting.findsAhead(record ?? { id: repo, generation: 0 }, node.name, generation))) {
+        record = await vetting.recover(repo).catch((error: unknown) => void failures.set(repo, error));
+        if (!record) return;
+      }
+      if (record?.purged || !record?.replicas.includes(node.name)) strays.push([repo, node.name]);
+    };
+    await forEachAtOnce(held, CHECKED_AT_ONCE, compare, routines.signal);
+    after = held[HOLDINGS_AT_ONCE - 1]?.repo;
+  }
+  routines.start('deleting copies', checkAll(coordinator, strays));
+  return failures;
+}

@@ -1,0 +1,67 @@
+import { ignore } from '../../common/async.js';
+import { messageOf } from '../../common/errors.js';
+import type { Inspection } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { Coordinator } from '../coordinator.js';
+import { backfill } from '../housekeeping/backfill.js';
+import { stateOf } from '../read/routing.js';
+
+const CATCH_UP_MS = 2000;
+/** A failed read brings a verification forward, unless the last began within this time. */
+const SUSPICION_MS = 10_000;
+const SIGNS_OF_DAMAGE = /corrupt|inflate|packfile|bad packed|unable to (read|unpack)|index file|CRC mismatch/i;
+
+export interface Verification {
+  /** By node: what is wrong with its replica, or why that could not be checked. */
+  faults: Map<string, string>;
+  /** Those of these nodes that were left as they are. */
+  unmended: string[];
+}
+
+/**
+ * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
+ * sound: most of a damaged copy is better than none.
+ */
+export async function verifyRepository(coordinator: Coordinator, record: RepositoryRecord): Promise<Verification> {
+  const { cluster, store, upkeep, routines } = coordinator;
+  const { id: repo, replicas } = record;
+  const began = Date.now();
+  const state = stateOf(record);
+  const inspections = new Map<string, Inspection>();
+  const faults = new Map<string, string>();
+  for (const name of replicas) {
+    const node = cluster.node(name);
+    try {
+      await node.call('inspect', { repo, state }, routines.signal);
+      inspections.set(name, await node.call('verify', { repo, state, waitMs: CATCH_UP_MS }, routines.signal));
+    } catch (error) {
+      faults.set(name, `it could not be checked: ${messageOf(error)}`);
+      if (node.healthy) await upkeep.check(repo, name);
+    }
+  }
+  const unmended = [...faults.keys()];
+  const damaged = [...inspections].filter(([, { fault }]) => fault !== undefined);
+  const hasSound = damaged.length < inspections.size;
+  for (const [name, inspection] of damaged) {
+    faults.set(name, inspection.fault ?? '');
+    const condemn = (): Promise<null> => cluster.node(name).call('condemn', { repo, ...inspection });
+    if (hasSound && (await condemn().catch(ignore)) === null) await upkeep.check(repo, name);
+    else unmended.push(name);
+  }
+  const sound = [...inspections.keys()].filter((name) => !faults.has(name));
+  for (const [name, { fault, isFilled }] of await backfill(coordinator, record, sound)) {
+    faults.set(name, fault);
+    if (!isFilled) unmended.push(name);
+  }
+  const left = damaged.flatMap(([name, { fault }]) => (unmended.includes(name) ? `${name}: ${fault}` : []));
+  if (inspections.size > 0) await store.chores.noteVerification(repo, began, left.join('; ') || null);
+  return { faults, unmended };
+}
+
+/** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */
+export function suspectDamage({ store, routines }: Coordinator, record: RepositoryRecord, message: string): void {
+  // Git quotes what a client has sent.
+  if (!SIGNS_OF_DAMAGE.test(message.replace(/'.*'/s, '')) || record.verifiedAt === 0 || record.fault !== null) return;
+  if (Date.now() - record.verifiedAt < SUSPICION_MS && record.verifiedAt !== record.createdAt) return;
+  routines.start('scheduling a verification', store.chores.noteVerification(record.id, 0, null));
+}

@@ -1,0 +1,141 @@
+import { PassThrough } from 'node:stream';
+import { abortable, deferred, ignore, onAbort, Shared } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { CommandRequest, CommandResult, CommandVote, State } from '../../rpc/contract.js';
+import { type Transaction, VotingError } from '../../voting/index.js';
+import type { Problems } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Coordinator } from '../coordinator.js';
+import type { Trace } from '../telemetry/trace.js';
+import type { Lane } from './lane.js';
+import type { Attachment } from './write.js';
+
+/** Once a quorum is done, a slow replica gets at least this long to finish. After that it is repaired instead. */
+const STRAGGLER_MS = 60_000;
+
+export interface Agreed extends CommandResult {
+  /** The votes on changes. */
+  subtransactions: number;
+}
+
+/**
+ * One Git command on every replica, with each vote of its hook cast in one transaction. It is the attachment of the
+ * write that follows: only a replica for which the transaction succeeded has the command's objects.
+ */
+export class CommandRun implements Attachment {
+  readonly agreed: Promise<Agreed>;
+  readonly #transaction: Transaction;
+  readonly #runs = new Map<NodeLink, Promise<Agreed>>();
+  /** Aborting one ends the command on that node, and drops its objects there. */
+  readonly #stops = new Map<NodeLink, AbortController>();
+  readonly #finished = new Set<NodeLink>();
+  readonly #shared = new Shared(() => {
+    this.#end();
+    this.input?.release();
+  });
+
+  /** Create it between rounds, so that every lane takes its snapshot at `request.state`. */
+  constructor(
+    { cluster, upkeep }: Coordinator,
+    lanes: Lane[],
+    readonly request: CommandRequest,
+    readonly trace: Trace,
+    /** Objects that the command needs. */
+    readonly input?: Attachment,
+  ) {
+    input?.retain();
+    this.#transaction = trace.openTransaction();
+    const started = performance.now();
+    const agreed = deferred<Agreed>();
+    const problems: Problems = new Map();
+    for (const lane of lanes) {
+      const { node } = lane;
+      const run = this.#runOn(lane);
+      this.#runs.set(node, run);
+      run.then(agreed.resolve, (error: unknown) => {
+        this.#transaction.withdraw(node.name);
+        if (!(error instanceof VotingError)) trace.observer?.voted(node.name, 'withdrawn');
+        else trace.observer?.voted(node.name, error.code === 'outvoted' ? 'outvoted' : 'no_quorum');
+        problems.set(node.name, error instanceof VotingError ? 'its vote has no quorum' : error);
+        if (error instanceof VotingError) void upkeep.check(request.repo, node.name);
+        if (lanes.length - problems.size < trace.threshold) agreed.reject(cluster.failure(trace.voters, problems));
+      });
+    }
+    this.agreed = agreed.promise;
+
+    this.retain();
+    const allEnded = Promise.allSettled(this.#runs.values());
+    const waitForStragglers = async (): Promise<void> => {
+      // The write may still be waiting for its round, so the replicas that are done keep their objects.
+      const patience = Math.max(STRAGGLER_MS, 3 * (performance.now() - started));
+      const timer = setTimeout(() => this.#stop((node) => !this.#finished.has(node)), patience);
+      await allEnded;
+      clearTimeout(timer);
+    };
+    void this.agreed
+      .then(waitForStragglers, () => this.#end())
+      .finally(() => {
+        trace.finish();
+        this.release();
+      });
+  }
+
+  async ready(node: NodeLink, state: State): Promise<void> {
+    await this.#runs.get(node);
+    await this.input?.ready(node, state);
+  }
+
+  retain(): void {
+    this.#shared.retain();
+  }
+
+  release(): void {
+    this.#shared.release();
+  }
+
+  #end(): void {
+    this.#transaction.cancel();
+    this.#stop(() => true);
+  }
+
+  #stop(picks: (node: NodeLink) => boolean): void {
+    const why = new ComitiaError('unavailable', 'it did not finish the command');
+    for (const [node, stop] of this.#stops) if (picks(node)) stop.abort(why);
+  }
+
+  /** Ending the stream ends the node's Git, and removes its scratch repository. */
+  async #runOn(lane: Lane): Promise<Agreed> {
+    const { node } = lane;
+    const stop = new AbortController();
+    const { signal } = stop;
+    this.#stops.set(node, stop);
+    const goAhead = new PassThrough({ objectMode: true });
+    const stream = node.stream('command', this.request, goAhead, signal);
+    const close = (): void => void stream.return('ready').catch(ignore);
+    onAbort(signal, close);
+    try {
+      // Only the snapshot is taken in the lane. Later rounds go on while the command runs.
+      await lane.run((closed) =>
+        abortable(stream.next(), closed).catch((error) => (signal.aborted ? undefined : Promise.reject(error))),
+      );
+      signal.throwIfAborted();
+      await abortable(Promise.resolve(this.input?.ready(node, this.request.state)), signal);
+      for (let index = 0, subtransactions = 0; ; index++) {
+        goAhead.write('go');
+        const { done, value } = await stream.next();
+        if (done) throw new ComitiaError('unavailable', 'it ended the command without its closing vote');
+        const { digest, summary, changes, result } = value as CommandVote;
+        this.trace.explain(index, digest, () => summary);
+        await this.#transaction.vote(node.name, digest);
+        if (changes > 0) subtransactions++;
+        if (!result) continue;
+        this.#finished.add(node);
+        this.trace.observer?.voted(node.name, 'agreed');
+        return { ...result, subtransactions };
+      }
+    } catch (error) {
+      close();
+      throw error;
+    }
+  }
+}

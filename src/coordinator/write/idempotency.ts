@@ -1,0 +1,140 @@
+import { hash } from 'node:crypto';
+import type { Principal } from '../../access/grant.js';
+import type { Actor } from '../../api/types.js';
+import { ignore } from '../../common/async.js';
+import { ComitiaError, type ErrorCode, messageOf } from '../../common/errors.js';
+import type { Answer, Claim, Store } from '../../store/store.js';
+import type { Outcome } from './write.js';
+
+export interface Caller extends Principal {
+  /** Present when the request has an idempotency key. */
+  claim?: Claim;
+}
+
+/** `request` is whatever makes two requests the same. It must hold no secret. */
+export function claimFor(actor: Actor, key: string, request: unknown): Claim {
+  return {
+    id: hash('sha256', JSON.stringify([actor.tokenId, key])),
+    fingerprint: hash('sha256', JSON.stringify(request)),
+  };
+}
+
+/** These say nothing final about a write, so a retry runs it again. */
+const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
+
+/** A failure to describe a write that has ended must not read as "not applied". */
+function showing<Outcome, Body>(
+  present: (outcome: Outcome) => Body | Promise<Body>,
+): (outcome: Outcome) => Promise<Body> {
+  return async (outcome) => {
+    try {
+      return await present(outcome);
+    } catch (error) {
+      throw new ComitiaError(
+        'outcome_unknown',
+        `the write has ended, but its result cannot be read: ${messageOf(error)}`,
+      );
+    }
+  };
+}
+
+/**
+ * Applies a write once for its key, and repeats its first answer. The decision records the outcome of a write that
+ * it applies. Anything else is recorded here, under the same unique key, so only one of the two can happen.
+ */
+export class Idempotency {
+  readonly #underWay = new Map<string, Promise<unknown>>();
+  readonly #undecided = new WeakSet<Claim>();
+
+  /** `confirm` resolves once a majority of a repository's replicas have committed a decided write. */
+  constructor(
+    readonly store: Store,
+    readonly confirm: (outcome: Outcome) => Promise<unknown>,
+  ) {}
+
+  /** The claim's write has changed nothing, so no decision has taken its key. */
+  noteUndecided(claim: Claim): void {
+    this.#undecided.add(claim);
+  }
+
+  /** `run` must hand the claim to its write. `present` makes the answer from the outcome. */
+  once<Outcome, Body>(
+    { claim }: Caller,
+    run: () => Promise<Outcome>,
+    present: (outcome: Outcome) => Body | Promise<Body>,
+  ): Promise<Body> {
+    const show = showing(present);
+    if (!claim) return run().then(show);
+    const before = this.#underWay.get(claim.id)?.catch(ignore);
+    const result = Promise.resolve(before).then(() => this.#answer(claim, run, show));
+    this.#underWay.set(claim.id, result);
+    return result.finally(() => {
+      if (this.#underWay.get(claim.id) === result) this.#underWay.delete(claim.id);
+    });
+  }
+
+  /** Repeats the answer that the key has, and returns nothing if it has none. It never runs a write. */
+  async repeat<Outcome, Body>(
+    claim: Claim,
+    present: (outcome: Outcome) => Body | Promise<Body>,
+  ): Promise<Body | undefined> {
+    await this.#underWay.get(claim.id)?.catch(ignore);
+    const answer = await this.#earlier(claim);
+    return answer && this.#reply(claim, answer, showing(present));
+  }
+
+  async #answer<Outcome, Body>(
+    claim: Claim,
+    run: () => Promise<Outcome>,
+    show: (outcome: Outcome) => Promise<Body>,
+  ): Promise<Body> {
+    return this.#reply(claim, (await this.#earlier(claim)) ?? (await this.#run(claim, run)), show);
+  }
+
+  async #reply<Outcome, Body>(claim: Claim, first: Answer, show: (outcome: Outcome) => Promise<Body>): Promise<Body> {
+    for (let answer = first; ; ) {
+      const { fingerprint, reply, outcome } = answer;
+      if (fingerprint !== claim.fingerprint) {
+        throw new ComitiaError('idempotency_mismatch', 'this idempotency key has been used for another request');
+      }
+      if (reply && 'error' in reply) throw ComitiaError.fromBody(reply.error);
+      if (reply) return reply.body as Body;
+      const replied = { ...answer, reply: { body: await show(outcome as Outcome) } };
+      answer = await this.store.remember(replied).catch((error: unknown) => {
+        // The write has ended well, and a store that fails now does not change that.
+        if (!this.#undecided.has(claim)) return replied;
+        // Another attempt with this key may have been applied, or may still be.
+        throw new ComitiaError('outcome_unknown', `the key's answer could not be recorded: ${messageOf(error)}`);
+      });
+    }
+  }
+
+  async #earlier({ id }: Claim): Promise<Answer | undefined> {
+    const answer = await this.store.answer(id);
+    return answer && this.#confirmed(answer);
+  }
+
+  /** A write that was decided and never answered may not have been committed on a majority yet. */
+  async #confirmed(answer: Answer): Promise<Answer> {
+    if (answer.reply) return answer;
+    await this.confirm(answer.outcome as Outcome).catch((error: unknown) => {
+      throw new ComitiaError('outcome_unknown', `the write was decided, but ${messageOf(error)}`);
+    });
+    return answer;
+  }
+
+  async #run(claim: Claim, run: () => Promise<unknown>): Promise<Answer> {
+    try {
+      return { ...claim, outcome: await run() };
+    } catch (caught) {
+      const error = ComitiaError.from(caught);
+      if (!PASSING.has(error.code)) {
+        return this.#confirmed(await this.store.remember({ ...claim, reply: { error: error.toBody() } }));
+      }
+      // An earlier attempt, through a coordinator that is fenced by now, may have been decided meanwhile.
+      const earlier = error.code === 'outcome_unknown' ? undefined : await this.#earlier(claim);
+      if (earlier) return earlier;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { atMost, ignore } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Base } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { Coordinator } from '../coordinator.js';
+
+/** A store that has gone back in time may hand out an epoch twice, unless epochs grow by random steps. */
+const MAX_EPOCH_STEP = 2 ** 20;
+/** Two coordinators that cannot reach each other take turns, instead of fencing each other for ever. */
+const MAX_YIELD_MS = 50;
+const MAX_ATTEMPTS = 20;
+/** How long a writer that is alive may take to end its rounds, before it is fenced in the middle of one. */
+const HAND_OVER_MS = 5000;
+
+/** What a writer knows while its epoch lasts. */
+export interface Term {
+  record: RepositoryRecord;
+  base: Base;
+  /** The store's era in which the epoch was raised. */
+  era: number;
+}
+
+/** Another coordinator is the repository's writer, and is alive. */
+export class Redirect extends Error {
+  constructor(readonly record: RepositoryRecord) {
+    super(`the coordinator ${record.writer} is the repository's writer`);
+  }
+}
+
+export function noSuchRepository(name: string): ComitiaError {
+  return new ComitiaError('not_found', `there is no repository ${name}`, { reason: 'repository' });
+}
+
+export function contested(): ComitiaError {
+  return new ComitiaError('unavailable', 'other coordinators keep taking the repository over');
+}
+
+export function epochAbove(...epochs: number[]): number {
+  return Math.max(...epochs) + 1 + Math.floor(Math.random() * MAX_EPOCH_STEP);
+}
+
+export function baseOf({ epoch, generation, checksum, round }: RepositoryRecord, sequence = 0): Base {
+  return { epoch, sequence, generation, checksum, round };
+}
+
+/** Whether this coordinator is a repository's writer. Taking over is always safe: the rest is about not duelling. */
+export class Leadership {
+  #term?: Term;
+  /** The highest that the store or a node has shown. */
+  #epoch = 0;
+  /** The epoch of a writer that is not to be deferred to. */
+  #overruled = -1;
+  #lostAt = Number.NEGATIVE_INFINITY;
+
+  constructor(
+    readonly coordinator: Coordinator,
+    readonly id: string,
+  ) {}
+
+  /** As far as this coordinator knows. Only the store's answer to a decision is certain. */
+  get term(): Term | undefined {
+    return this.#term?.era === this.coordinator.store.era ? this.#term : undefined;
+  }
+
+  observe(epoch: number): void {
+    this.#epoch = Math.max(this.#epoch, epoch);
+    if (this.#term && this.#term.base.epoch < epoch) this.advance(this.#term, undefined);
+  }
+
+  overrule(epoch: number): void {
+    this.#overruled = epoch;
+  }
+
+  /** After a round. Without a record the term is over. */
+  advance(term: Term, record: RepositoryRecord | undefined): void {
+    if (this.#term !== term) return;
+    this.#term = record && { record, base: baseOf(record, term.base.sequence + 1), era: term.era };
+    if (!record) this.#lostAt = performance.now();
+  }
+
+  async defersTo({ writer, epoch }: RepositoryRecord): Promise<boolean> {
+    if (writer === null || epoch === this.#overruled || this.term) return false;
+    return this.coordinator.peers.isLive(writer);
+  }
+
+  /** Becomes the writer, unless it still is. Without `force` it throws a `Redirect` to a writer that is alive. */
+  async lead(force: boolean): Promise<Term> {
+    const { store, vetting, peers, routines } = this.coordinator;
+    routines.signal.throwIfAborted();
+    if (this.term) this.observe((await vetting.check(this.term.record)).epoch);
+    if (this.term) return this.term;
+    for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+      const { era } = store;
+      const found = await store.byId(this.id);
+      if (!found || found.purged) throw noSuchRepository(`id:${this.id}`);
+      const record = await vetting.check(found);
+      const defers = await this.defersTo(record);
+      if (defers && !force) throw new Redirect(record);
+      const writer = defers ? peers.channelTo(record.writer ?? '') : undefined;
+      if (writer) await atMost(HAND_OVER_MS, writer.call('handOver', { repo: this.id, epoch: record.epoch }));
+      const hasRival = record.writer !== null && record.writer !== peers.address;
+      if (hasRival && !writer && performance.now() - this.#lostAt < MAX_YIELD_MS)
+        await sleep(Math.random() * MAX_YIELD_MS);
+      const raised = await store.raiseEpoch(
+        this.id,
+        record.epoch,
+        epochAbove(record.epoch, this.#epoch),
+        peers.address,
+      );
+      if (!raised || era !== store.era) continue;
+      this.#term = { record: raised, base: baseOf(raised), era };
+      writer?.call('tookOver', { repo: this.id, epoch: raised.epoch }).catch(ignore);
+      return this.#term;
+    }
+    throw contested();
+  }
+}

@@ -1,0 +1,156 @@
+/** Git's objects and packs as bytes. */
+
+import { createHash } from 'node:crypto';
+import { promisify, TextDecoder } from 'node:util';
+import { deflate, deflateSync } from 'node:zlib';
+import type { CommitView, Signature } from '../api/content.js';
+import type { MergePlan } from '../rpc/content.js';
+import type { ObjectFormat } from './object-id.js';
+import { hashBytes } from './pack.js';
+
+export const FOLDER_MODE = '40000';
+
+export interface Entry {
+  mode: string;
+  oid: string;
+}
+
+/** By name, as bytes. */
+export type Tree = Map<string, Entry>;
+
+export interface NewObject {
+  type: keyof typeof PACK_TYPES;
+  body: Buffer;
+}
+
+const PACK_TYPES = { commit: 1, tree: 2, blob: 3 };
+const KINDS: Record<number, 'folder' | 'symlink' | 'submodule'> = { 4: 'folder', 10: 'symlink', 14: 'submodule' };
+/** Below this, a trip to the thread pool costs more than compressing does. */
+const SMALL_BYTES = 32 * 1024;
+const CHUNK_BYTES = 128 * 1024;
+
+export function kindOf(mode: string): 'file' | 'folder' | 'symlink' | 'submodule' {
+  return KINDS[Number.parseInt(mode, 8) >> 12] ?? 'file';
+}
+
+export function oidOf({ type, body }: NewObject, format: ObjectFormat): string {
+  return createHash(format).update(`${type} ${body.length}\0`).update(body).digest('hex');
+}
+
+export function emptyTree(format: ObjectFormat): string {
+  return oidOf({ type: 'tree', body: Buffer.alloc(0) }, format);
+}
+
+/** A mode as Git reads it. Old tools wrote others, such as 100664 and 040000. */
+function canonicalMode(mode: string): string {
+  if (mode === '100644' || mode === FOLDER_MODE) return mode;
+  const bits = Number.parseInt(mode.slice(-6), 8);
+  const kind = (bits >> 12) & 15;
+  if (kind === 8) return bits & 0o100 ? '100755' : '100644';
+  return kind === 4 ? FOLDER_MODE : kind === 10 ? '120000' : '160000';
+}
+
+/** Each entry's mode, and the places where its name begins, where that ends, and where its ID ends. */
+export function* entriesOf(
+  body: Buffer,
+  format: ObjectFormat,
+): Generator<{ mode: string; name: number; nul: number; end: number }> {
+  const oidBytes = hashBytes(format);
+  for (let at = 0; at < body.length; ) {
+    const blank = body.indexOf(0x20, at);
+    const nul = body.indexOf(0, blank);
+    if (blank < 0 || nul < 0) throw new Error('a tree is malformed');
+    const mode = body.toString('latin1', at, blank);
+    at = nul + 1 + oidBytes;
+    yield { mode: canonicalMode(mode), name: blank + 1, nul, end: at };
+  }
+}
+
+export function parseTree(body: Buffer, format: ObjectFormat): Tree {
+  const tree: Tree = new Map();
+  for (const { mode, name, nul, end } of entriesOf(body, format)) {
+    tree.set(body.toString('latin1', name, nul), { mode, oid: body.toString('hex', nul + 1, end) });
+  }
+  return tree;
+}
+
+export function formatTree(tree: Tree): Buffer {
+  // Git sorts a folder as if its name ended in a slash.
+  const rows = Array.from(tree, ([name, { mode, oid }]) => ({
+    key: kindOf(mode) === 'folder' ? `${name}/` : name,
+    text: `${mode} ${name}\0${Buffer.from(oid, 'hex').toString('latin1')}`,
+  }));
+  rows.sort((a, b) => (a.key < b.key ? -1 : 1));
+  return Buffer.from(rows.map((row) => row.text).join(''), 'latin1');
+}
+
+export function formatCommit(tree: string, parents: string[], { author, time, message }: Omit<MergePlan, 'from'>) {
+  const signature = `${author.name} <${author.email}> ${time} +0000`;
+  const headers = [`tree ${tree}`, ...parents.map((oid) => `parent ${oid}`)];
+  headers.push(`author ${signature}`, `committer ${signature}`);
+  return Buffer.from(`${headers.join('\n')}\n\n${message}${message.endsWith('\n') ? '' : '\n'}`);
+}
+
+export function parseCommit(oid: string, body: Buffer): CommitView {
+  const end = body.includes('\n\n') ? body.indexOf('\n\n') : body.length;
+  const lines = body.toString('latin1', 0, end).split('\n');
+  const values = (key: string): string[] =>
+    lines.filter((line) => line.startsWith(`${key} `)).map((line) => line.slice(key.length + 1));
+  const decoder = decoderFor(values('encoding')[0]);
+  const signature = (key: string): Signature =>
+    parseSignature(decoder.decode(Buffer.from(values(key)[0] ?? '', 'latin1')));
+  return {
+    oid,
+    tree: values('tree')[0] ?? '',
+    parents: values('parent'),
+    author: signature('author'),
+    committer: signature('committer'),
+    message: decoder.decode(body.subarray(end + 2)),
+  };
+}
+
+function decoderFor(encoding = 'utf-8'): TextDecoder {
+  try {
+    return new TextDecoder(encoding, { ignoreBOM: true });
+  } catch {
+    return decoderFor();
+  }
+}
+
+function parseSignature(line: string): Signature {
+  const [, name = line, email = '', seconds] = /^([^<]*)<([^>]*)> *(\d+)?/.exec(line) ?? [];
+  return { name: name.trim(), email, date: new Date(Number(seconds) * 1000).toJSON() ?? undefined };
+}
+
+/** A pack without deltas, in chunks of a size that suits the network. */
+export async function* formatPack(objects: Map<string, NewObject>, format: ObjectFormat): AsyncGenerator<Buffer> {
+  const checksum = createHash(format);
+  const header = Buffer.from('PACK\0\0\0\x02\0\0\0\0', 'latin1');
+  header.writeUInt32BE(objects.size, 8);
+  const parts: Buffer[] = [header];
+  let held = 0;
+  function* flush(): Generator<Buffer> {
+    const bytes = Buffer.concat(parts.splice(0));
+    held = 0;
+    checksum.update(bytes);
+    yield* inChunks(bytes);
+  }
+  for (const { type, body } of objects.values()) {
+    const compressed = body.length < SMALL_BYTES ? deflateSync(body) : await promisify(deflate)(body);
+    parts.push(entryHeader(PACK_TYPES[type], body.length), compressed);
+    held += compressed.length;
+    if (held >= CHUNK_BYTES) yield* flush();
+  }
+  yield* flush();
+  yield checksum.digest();
+}
+
+function* inChunks(bytes: Buffer): Generator<Buffer> {
+  for (let at = 0; at < bytes.length; at += CHUNK_BYTES) yield bytes.subarray(at, at + CHUNK_BYTES);
+}
+
+function entryHeader(type: number, size: number): Buffer {
+  const bytes = [(type << 4) | (size % 16)];
+  for (let rest = Math.floor(size / 16); rest > 0; rest = Math.floor(rest / 128)) bytes.push(rest % 128);
+  return Buffer.from(bytes.map((byte, index) => (index < bytes.length - 1 ? byte | 128 : byte)));
+}

@@ -1,0 +1,168 @@
+import { hash } from 'node:crypto';
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ComitiaError } from '../../common/errors.js';
+import { zeroOid } from '../../git/object-id.js';
+import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
+import { asLines, GitError, runGit, wasCutShort } from '../../git/run.js';
+import { applyChanges, changesBetween, type RefChange } from '../../protocol/ref-table.js';
+import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } from '../../rpc/contract.js';
+import { Quarantine } from '../ingest/quarantine.js';
+import type { Services } from '../services.js';
+import type { AwaitPeers } from '../storage/command-slots.js';
+import { headText, parseRefLines, readHead } from '../storage/layout.js';
+import { snapshotOf } from '../storage/scratch.js';
+import { installHook, runHooked } from './hook.js';
+
+type Snapshot = ReturnType<typeof snapshotOf>;
+type Output = Pick<CommandResult, 'exitCode' | 'stdout' | 'stderr'>;
+
+/** So many of the longest names still fit on a command line. */
+const NAMES_PER_LOOKUP = 100;
+/** Starting Git costs about as much as listing this many refs. */
+const REFS_PER_START = 1000;
+
+/** Runs a stock Git command on a snapshot, and casts a vote for each of its ref transactions. */
+export function command(node: Services, request: CommandRequest, exchange: Exchange<'command'>): Promise<void> {
+  const { program, state } = request;
+  const { signal, send } = exchange;
+  return node.transactions.read({ ...request, waitMs: 0 }, signal, async (replica) => {
+    if (!replica.isAt(state)) throw replica.behind(state);
+    const snapshot = snapshotOf(replica);
+    await send('ready');
+    await go(exchange);
+    if (program.kind === 'mirror') snapshot.borrows.push(node.quarantines.get(program.quarantine, replica).gitDir);
+
+    await node.scratch.withRepository(snapshot, async (gitDir) => {
+      const quarantine = new Quarantine(gitDir, replica, true);
+      const closing = await node.scratch.commands.run(async (awaitPeers) => {
+        const run = new Run(gitDir, snapshot, request.identity, exchange, awaitPeers);
+        await installHook(gitDir);
+        if (program.kind === 'mirror') return run.close(await mirror(node, run, program));
+        const vote = await run.close(await run.git(program.args, Buffer.from(program.stdin)));
+        const zero = zeroOid(snapshot.objectFormat);
+        await quarantine.lookUp(
+          vote.result.updates.flatMap((update) => (update.new === zero ? [] : update.new)),
+          signal,
+        );
+        if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
+        return vote;
+      }, signal);
+      await node.quarantines.offer(request.id, quarantine, signal, () => send(closing));
+    });
+  });
+}
+
+/** Fetches from the download, whose objects are staged already. Pruning comes first, so that `a` can become `a/b`. */
+async function mirror(node: Services, run: Run, { refs, head }: Program & { kind: 'mirror' }): Promise<Output> {
+  const kept = new Map(refs);
+  const pruned = [...run.snapshot.refs.keys()].filter((ref) => !kept.has(ref));
+  if (pruned.length > 0) {
+    const deletions = Buffer.from(asLines(pruned.map((ref) => `delete ${ref}`)), 'latin1');
+    const output = await run.git(['update-ref', '--stdin'], deletions);
+    if (output.exitCode !== 0) return output;
+  }
+  if (head) await writeFile(join(run.gitDir, 'HEAD'), headText(head), 'latin1');
+  if (refs.length === 0) return { exitCode: 0, stdout: '', stderr: '' };
+  const options = ['--atomic', '--prune', '--quiet', '--no-tags', '--no-write-fetch-head', '--no-show-forced-updates'];
+  return node.scratch.withRepository({ ...run.snapshot, refs }, (download) =>
+    run.git(['fetch', ...options, '--no-auto-maintenance', '--no-recurse-submodules', download, '+refs/*:refs/*']),
+  );
+}
+
+/** Waits for the coordinator's word. It ends the stream instead when this node's vote was aborted. */
+async function go({ input }: Exchange<'command'>): Promise<void> {
+  if ((await input.next()).done) throw new ComitiaError('unavailable', 'the command was aborted');
+}
+
+/** Git at work in a scratch repository, and the refs that this node has voted on so far. */
+class Run {
+  readonly #voted: Map<RefName, string>;
+  #votedHead: RefName | undefined;
+  readonly #named = new Set<RefName>();
+
+  constructor(
+    readonly gitDir: string,
+    readonly snapshot: Snapshot,
+    readonly identity: CommandRequest['identity'],
+    readonly exchange: Exchange<'command'>,
+    readonly awaitPeers: AwaitPeers,
+  ) {
+    this.#voted = new Map(snapshot.refs);
+    this.#votedHead = snapshot.head;
+  }
+
+  async git(args: string[], stdin = Buffer.alloc(0)): Promise<Output> {
+    const { name, email, date } = this.identity;
+    const env = Object.fromEntries(
+      ['GIT_AUTHOR', 'GIT_COMMITTER'].flatMap((role) => [
+        [`${role}_NAME`, name],
+        [`${role}_EMAIL`, email],
+        [`${role}_DATE`, date],
+      ]),
+    );
+    const { gitDir, exchange } = this;
+    const { code, stdout, stderr } = await runHooked(
+      { args, gitDir, env, signal: exchange.signal },
+      stdin,
+      async (named) => {
+        const refs = named.filter((ref) => ref.startsWith('refs/'));
+        for (const ref of refs) this.#named.add(ref);
+        const vote = await this.#voteOn(refs, named.includes('HEAD'));
+        if (vote.changes === 0) return;
+        await exchange.send(vote);
+        await this.awaitPeers(go(exchange));
+      },
+    );
+    if (code === null || wasCutShort({ code, stderr })) throw new GitError(args[0], { code, stderr });
+    return { exitCode: code, stdout, stderr: stderr.replaceAll(gitDir, '.') };
+  }
+
+  /** The last vote: on the exit status, and on whatever Git changed without calling the hook. */
+  async close(output: Output): Promise<CommandVote & { result: CommandResult }> {
+    const vote = await this.#voteOn(undefined, true, output.exitCode);
+    const { refs: before, head, objectFormat } = this.snapshot;
+    const zero = zeroOid(objectFormat);
+    // A ref that Git locked and left as it was, as `verify` does, must still be so when the change is applied.
+    const touched = new Set([...changesBetween(before, this.#voted).map(([ref]) => ref), ...this.#named]);
+    const updates = [...touched]
+      .sort()
+      .map((ref) => ({ ref, old: before.get(ref) ?? zero, new: this.#voted.get(ref) ?? zero }));
+    const moved = this.#votedHead === head ? undefined : { old: head, new: this.#votedHead ?? '' };
+    return { ...vote, result: { ...output, updates, head: moved } };
+  }
+
+  /** Looks up what really changed: in the hook's input, `verify` and `pack-refs` look like deletions. */
+  async #voteOn(named: RefName[] | undefined, withHead: boolean, exitCode?: number): Promise<CommandVote> {
+    const now = await this.#read(named);
+    const among = (refs: Map<RefName, string>): Map<RefName, string> =>
+      named ? new Map(named.flatMap((ref) => (refs.has(ref) ? [[ref, refs.get(ref) as string]] : []))) : refs;
+    const changes: RefChange[] = changesBetween(among(this.#voted), among(now));
+    applyChanges(this.#voted, changes);
+    const head = withHead ? await readHead(this.gitDir) : this.#votedHead;
+    if (head !== this.#votedHead) changes.push(['HEAD', head ?? 'detached']);
+    this.#votedHead = head;
+
+    const words = changes.slice(0, 3).map(([ref, value]) => `${value === null ? 'delete' : 'set'} ${refToText(ref)}`);
+    if (changes.length > words.length) words.push(`${changes.length - words.length} more`);
+    if (exitCode !== undefined) words.push(`exit ${exitCode}`);
+    const digest = hash('sha256', JSON.stringify([changes, exitCode])).slice(0, 32);
+    return { digest, summary: words.join(', '), changes: changes.length };
+  }
+
+  /** At least the named refs. It asks for them by name where it can, so that a vote's cost follows its own size. */
+  async #read(named: RefName[] | undefined): Promise<Map<RefName, string>> {
+    const list = (patterns: string[]): Promise<string[]> => {
+      const args = ['for-each-ref', '--format=%(objectname) %(refname)', ...patterns];
+      return runGit({ args, gitDir: this.gitDir, signal: this.exchange.signal });
+    };
+    const isFew = named && named.length <= NAMES_PER_LOOKUP * Math.max(1, this.#voted.size / REFS_PER_START);
+    // An argument is UTF-8.
+    if (!isFew || named.some((ref) => refFromText(refToText(ref)) !== ref)) return parseRefLines(await list([]));
+    const found: string[][] = [];
+    for (let at = 0; at < named.length; at += NAMES_PER_LOOKUP) {
+      found.push(await list(named.slice(at, at + NAMES_PER_LOOKUP).map(refToText)));
+    }
+    return parseRefLines(found.flat());
+  }
+}

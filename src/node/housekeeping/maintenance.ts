@@ -1,0 +1,47 @@
+import type { Logger } from 'pino';
+import type { Scratch } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
+import type { Replicas } from '../transaction/replicas.js';
+import { mergePacks } from './merge.js';
+
+/** Background work on replicas. None of it changes a ref or drops an object. */
+export class Upkeep {
+  readonly #grown = new Set<string>();
+  readonly #checkpointed = new WeakMap<Replica, number>();
+
+  constructor(
+    readonly replicas: Replicas,
+    readonly scratch: Scratch,
+    readonly logger: Logger,
+  ) {}
+
+  notePacks(repo: string): void {
+    this.#grown.add(repo);
+  }
+
+  /** Passes over the replicas that have had one within `restMs`. Their journal records keep their writes safe. */
+  async checkpoint(restMs = 0): Promise<void> {
+    for (const open of this.replicas.open()) {
+      const now = performance.now();
+      if (!open.hasUnsyncedRefs || now - (this.#checkpointed.get(open) ?? -Infinity) < restMs) continue;
+      this.#checkpointed.set(open, now);
+      await this.replicas.locked(open.id, (replica) => replica.checkpoint()).catch(this.#warn(open.id));
+    }
+  }
+
+  async mergePacks(signal: AbortSignal): Promise<void> {
+    for (const repo of [...this.#grown]) {
+      if (signal.aborted) return;
+      this.#grown.delete(repo);
+      await this.replicas
+        .use(repo, (replica) => mergePacks(this.scratch, replica, signal))
+        .catch(this.#warn(repo, signal));
+    }
+  }
+
+  #warn(repo: string, signal?: AbortSignal): (error: unknown) => void {
+    return (error) => {
+      if (!signal?.aborted) this.logger.warn({ err: error, repo }, 'upkeep failed');
+    };
+  }
+}

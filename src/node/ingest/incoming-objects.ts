@@ -1,0 +1,134 @@
+import type { Logger } from 'pino';
+import { hasReason } from '../../common/errors.js';
+import { isOid, isZeroOid } from '../../git/object-id.js';
+import { joinPacks, objectCount } from '../../git/pack.js';
+import { isGitRefusal, runGit } from '../../git/run.js';
+import type { Judge, ObjectLookup } from '../../protocol/judge.js';
+import type { Verdict } from '../../protocol/subtransaction.js';
+import { INLINE, type Proposal } from '../../rpc/contract.js';
+import type { Upkeep } from '../housekeeping/maintenance.js';
+import { borrowing } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
+import type { TreeDepths } from './depth-walk.js';
+import { blamesThePack } from './index-pack.js';
+import type { Trays } from './pack-indexer.js';
+import { Quarantine, type Quarantines } from './quarantine.js';
+import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
+
+export interface Intake {
+  quarantines: Quarantines;
+  trays: Trays;
+  treeDepths: TreeDepths;
+  upkeep: Upkeep;
+  logger: Logger;
+}
+
+/** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
+export class Arrivals {
+  /** The packs that came with the round are refused, and only staging each can tell which is at fault. */
+  mustBeStaged = false;
+  #inline?: Quarantine;
+  #giveBack?: () => Promise<void>;
+
+  constructor(
+    readonly intake: Intake,
+    readonly replica: Replica,
+    readonly proposal: Proposal,
+  ) {}
+
+  /** Finds every object that the judge may ask about. */
+  async lookUp(judge: Judge): Promise<ObjectLookup> {
+    await this.#indexInline();
+    for (const quarantine of this.#quarantines()) await quarantine.recheck();
+    const staged: ObjectLookup = (oid, id) => this.#quarantine(id)?.kinds.get(oid);
+    const wanted = new Set<string>();
+    for (const { updates, quarantine } of this.proposal.subtransactions) {
+      for (const update of updates) {
+        for (const oid of judge.candidates(update.new)) if (!staged(oid, quarantine)) wanted.add(oid);
+      }
+    }
+    const present = await this.replica.objects.types(wanted);
+    return (oid, id) => present.get(oid) ?? staged(oid, id);
+  }
+
+  /** False for anything but two commits. */
+  async isAncestor(from: string, to: string): Promise<boolean> {
+    const env = borrowing(this.#quarantines().map((quarantine) => quarantine.gitDir));
+    try {
+      await runGit({ args: ['merge-base', '--is-ancestor', from, to], gitDir: this.replica.path, env });
+      return true;
+    } catch (error) {
+      if (!isGitRefusal(error) || (error.exit.code !== 1 && !/Not a valid commit name/.test(error.message)))
+        throw error;
+      // This throws if a quarantine has gone meanwhile, which is no reason to vote against a write.
+      this.#quarantines();
+      return false;
+    }
+  }
+
+  async moveIn(verdicts: Verdict[]): Promise<void> {
+    const sources = new Map<string, { accepted: Set<string>; noneRefused: boolean }>();
+    for (const [index, { quarantine }] of this.proposal.subtransactions.entries()) {
+      if (!quarantine) continue;
+      const source = sources.get(quarantine) ?? { accepted: new Set(), noneRefused: true };
+      const effect = verdicts[index]?.effect;
+      source.noneRefused &&= effect !== undefined;
+      for (const update of effect?.updates ?? []) if (!isZeroOid(update.new)) source.accepted.add(update.new);
+      sources.set(quarantine, source);
+    }
+    for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
+    if (sources.size > 0) this.intake.upkeep.notePacks(this.replica.id);
+  }
+
+  release(): void {
+    this.#giveBack?.().catch((error: unknown) => this.intake.logger.warn({ err: error }, 'could not empty a tray'));
+    this.#giveBack = undefined;
+  }
+
+  #quarantine(id: string | undefined): Quarantine | undefined {
+    if (id === undefined) return undefined;
+    return id === INLINE ? this.#inline : this.intake.quarantines.get(id, this.replica);
+  }
+
+  #quarantines(): Quarantine[] {
+    const ids = new Set(this.proposal.subtransactions.map((subtransaction) => subtransaction.quarantine));
+    return [...ids].flatMap((id) => this.#quarantine(id) ?? []);
+  }
+
+  /** One Git process checks all the packs, as strictly as it would check each. */
+  async #indexInline(): Promise<void> {
+    const { replica, proposal, intake } = this;
+    if (!proposal.inline) return;
+    const { objectFormat } = replica.intactFacts();
+    const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
+    const joined = joinPacks(packs, objectFormat);
+    if (objectCount(joined) === 0) return;
+    const tray = await intake.trays.take(objectFormat);
+    this.#giveBack = () => intake.trays.giveBack(tray);
+    const name = await tray.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
+      if (!blamesThePack(error)) throw error;
+    });
+    this.mustBeStaged = !name;
+    if (!name) return;
+
+    const quarantine = new Quarantine(tray.gitDir, replica, true);
+    const pack = { quarantine, name, format: objectFormat, count: objectCount(joined) };
+    await checkTreeDepth(intake.treeDepths, pack).catch((error: unknown) => {
+      if (!hasReason(error, 'bad_pack')) throw error;
+      this.mustBeStaged = true;
+    });
+    if (this.mustBeStaged) return;
+    const indexed = readIndexedPack(pack);
+    const tips = proposal.subtransactions
+      .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
+      .map((update) => update.new)
+      .filter((revision) => isOid(revision, objectFormat));
+    for (const oid of tips) {
+      const type = indexed.typeOf(oid);
+      if (type) quarantine.kinds.set(oid, type);
+    }
+    quarantine.isForOneRound = true;
+    quarantine.content = 'closed';
+    this.#inline = quarantine;
+  }
+}

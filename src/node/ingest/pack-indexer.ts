@@ -1,0 +1,98 @@
+import { randomUUID } from 'node:crypto';
+import { readdir, rm, unlink, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { Dialogue } from '../../git/batch-process.js';
+import type { ObjectFormat } from '../../git/object-id.js';
+import { GitError } from '../../git/run.js';
+import { borrowing, layOutScratch } from '../storage/scratch.js';
+import { strictBut } from './index-pack.js';
+
+const KEPT = 32;
+const IDLE_MS = 30_000;
+const GIT_DIED = 128;
+
+/**
+ * Node copies its page tables to start a process, which costs more than a small pack does. So this shell starts Git.
+ * It answers each request with one line: the exit status, and Git's lines between tabs.
+ * Nothing that it reads is evaluated.
+ */
+const CHECK_PACKS = String.raw`set -f; blanks=$(printf '\t\n\r')
+while IFS= read -r borrowed && IFS= read -r strict; do
+  said=$(GIT_ALTERNATE_OBJECT_DIRECTORIES=$borrowed exec git index-pack --stdin --fix-thin --threads=1 "$strict" 2>&1 <"$GIT_DIR/incoming")
+  status=$? IFS=$blanks
+  set -- $said
+  printf '%s\t%s\n' "$status" "$*"
+done`;
+
+/** An empty repository in which a round indexes its packs. */
+export class Tray {
+  readonly #checker: Dialogue;
+
+  constructor(
+    readonly gitDir: string,
+    readonly objectFormat: ObjectFormat,
+  ) {
+    const config = [`alias.check-packs=!${CHECK_PACKS}`];
+    this.#checker = new Dialogue({ args: ['check-packs'], gitDir, config }, IDLE_MS);
+  }
+
+  /** Has Git check and index a pack that builds on a replica. Returns its name. Git refuses bytes after its end. */
+  async index(pack: Buffer, replica: string, fsckIgnore: string[]): Promise<string> {
+    const incoming = join(this.gitDir, 'incoming');
+    await writeFile(incoming, pack);
+    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${await strictBut(fsckIgnore)}\n`;
+    const [answer = ''] = await this.#checker
+      .ask(Buffer.from(request).toString('latin1'), 1)
+      .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));
+    await unlink(incoming);
+    const [status, ...said] = answer.split('\t');
+    // Git may warn before and after it prints the name, so that is taken from the folder.
+    const index = status === '0' && (await this.#files()).find((file) => file.endsWith('.idx'));
+    if (index) return basename(index, '.idx');
+    throw new GitError('index-pack', { code: Number(status) === GIT_DIED ? GIT_DIED : null, stderr: said.join('\n') });
+  }
+
+  async isEmpty(): Promise<boolean> {
+    return (await this.#files()).length === 0;
+  }
+
+  #files(): Promise<string[]> {
+    return readdir(join(this.gitDir, 'objects/pack'));
+  }
+
+  async discard(): Promise<void> {
+    await this.#checker.close();
+    await rm(this.gitDir, { recursive: true, force: true });
+  }
+}
+
+/** Making a tray costs more than a small push, so they are reused. */
+export class Trays {
+  readonly #folder: string;
+  readonly #free: Record<ObjectFormat, Tray[]> = { sha1: [], sha256: [] };
+
+  constructor(dir: string) {
+    this.#folder = join(dir, 'trays');
+  }
+
+  /** Removes the trays that are free, and what an earlier process left. */
+  async clear(): Promise<void> {
+    await Promise.all(Object.values(this.#free).flatMap((free) => free.splice(0).map((tray) => tray.discard())));
+    await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
+  }
+
+  async take(objectFormat: ObjectFormat): Promise<Tray> {
+    const free = this.#free[objectFormat].pop();
+    if (free) return free;
+    const tray = new Tray(join(this.#folder, randomUUID()), objectFormat);
+    await layOutScratch(tray.gitDir, { objectFormat, borrows: [] });
+    return tray;
+  }
+
+  /** Only a tray that is empty again is kept, so that no round sees another's objects. */
+  async giveBack(tray: Tray): Promise<void> {
+    const free = this.#free[tray.objectFormat];
+    if ((await tray.isEmpty()) && free.length < KEPT) free.push(tray);
+    else await tray.discard();
+  }
+}

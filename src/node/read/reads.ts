@@ -1,0 +1,109 @@
+import { ComitiaError } from '../../common/errors.js';
+import { sendGathered } from '../../common/streams.js';
+import type { ListedRef } from '../../git/advertisement.js';
+import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
+import { isGitRefusal, runGit, streamGit } from '../../git/run.js';
+import type { Exchange, Read, RefQuery, RefSearch, RefSnapshot, Streams } from '../../rpc/contract.js';
+import type { Services } from '../services.js';
+import { parseRefLines } from '../storage/layout.js';
+import { LOOK_UP, parseFound } from '../storage/objects.js';
+import { snapshotOf } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
+
+export function listRefs(node: Services, query: Read & RefQuery, signal: AbortSignal): Promise<RefSnapshot> {
+  return node.transactions.read(query, signal, async (replica) => {
+    const { generation, head } = replica.intactFacts();
+    const refs = replica.refs.list(query.prefixes, query.after, query.limit);
+    const withHead = query.withHead && (query.prefixes?.some((prefix) => 'HEAD'.startsWith(prefix)) ?? true);
+    return {
+      generation,
+      head,
+      refs: await present(replica, refs, withHead && replica.refs.values.get(head), query.peel),
+    };
+  });
+}
+
+export function searchRefs(node: Services, search: Read & RefSearch, signal: AbortSignal): Promise<RefSnapshot> {
+  return node.transactions.read(search, signal, (replica) => {
+    const { generation } = replica.intactFacts();
+    const { head, refs, ...snapshot } = snapshotOf(replica);
+    // Node encodes arguments as UTF-8, so bytes cannot be passed as they are. The names get the same encoding.
+    const encoded = Array.from(refs, ([ref, oid]): [RefName, string] => [refFromText(ref), oid]);
+    const args = [
+      'for-each-ref',
+      '--format=%(objectname) %(refname)',
+      `--sort=${search.descending ? '-' : ''}${search.sort ?? 'refname'}`,
+      ...(search.pointsAt ?? []).map((oid) => `--points-at=${oid}`),
+      '--',
+      ...search.patterns,
+    ];
+    return node.scratch.withRepository({ ...snapshot, refs: encoded }, async (gitDir) => {
+      const lines = await node.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(blameRequest);
+      const found = Array.from(parseRefLines(lines), ([ref, oid]): [RefName, string] => [refToText(ref), oid]);
+      return { generation, head, refs: await present(replica, found, search.withHead && refs.get(head), search.peel) };
+    });
+  });
+}
+
+export function resolve(
+  node: Services,
+  request: Read & { revisions: string[] },
+  signal: AbortSignal,
+): Promise<(string | null)[]> {
+  const lookUp = async (gitDir: string): Promise<(string | null)[]> => {
+    const found: (string | null)[] = [];
+    // A process each, since Git dies of some revisions where it only passes over others.
+    for (const revision of request.revisions) {
+      const lines = await runGit({ args: LOOK_UP, gitDir, signal }, `${revision}\n`).catch((error) => {
+        if (isGitRefusal(error)) return [];
+        throw error;
+      });
+      found.push(parseFound(lines[0] ?? '')?.oid ?? null);
+    }
+    return found;
+  };
+  // The replica's own files show half of a round while it commits, and old values while the journal is replayed.
+  return node.transactions.read(request, signal, (replica) =>
+    node.scratch.withRepository(snapshotOf(replica), (gitDir) => node.scratch.jobs.run(() => lookUp(gitDir), signal)),
+  );
+}
+
+export function uploadPack(
+  node: Services,
+  request: Streams['uploadPack']['request'],
+  { input, send, signal }: Exchange<'uploadPack'>,
+): Promise<void> {
+  const { options, session } = request;
+  const config = [
+    // The ref that a client saw may have moved since, or been listed by another replica.
+    `uploadpack.allowAnySHA1InWant=${options.allowAnySha1InWant ?? true}`,
+    `uploadpack.allowFilter=${options.allowFilter ?? true}`,
+    ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${refToText(rule)}`),
+  ];
+  const serve = (gitDir: string): Promise<void> =>
+    node.scratch.jobs.run(() => {
+      const args = ['upload-pack', '--strict', ...(session ? [] : ['--stateless-rpc']), gitDir];
+      // Git writes a pack in pieces of 8 KB, and a message costs about the same at any size.
+      return sendGathered(streamGit({ args, config, env: { GIT_PROTOCOL: options.protocol }, signal }, input), send);
+    }, signal);
+  return node.transactions
+    .read(request, signal, (replica) =>
+      session ? node.scratch.withRepository(snapshotOf(replica), serve) : serve(replica.path),
+    )
+    .catch(blameRequest);
+}
+
+function present(
+  replica: Replica,
+  refs: [RefName, string][],
+  headOid: string | false | undefined,
+  peel: boolean | undefined,
+): ListedRef[] | Promise<ListedRef[]> {
+  if (headOid) refs.unshift(['HEAD', headOid]);
+  return peel ? replica.objects.peel(refs, replica.refs.values.size) : refs;
+}
+
+/** The request is at fault if every replica says so. */
+function blameRequest(error: unknown): never {
+  throw isGitRefusal(error) ? new ComitiaError('invalid', error.message, { reason: 'git' }) : error;
+}

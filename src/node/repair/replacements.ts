@@ -1,0 +1,128 @@
+import type { Logger } from 'pino';
+import { ComitiaError } from '../../common/errors.js';
+import { changesBetween, checksumOf } from '../../protocol/ref-table.js';
+import {
+  type Calls,
+  type Inspection,
+  isSameState,
+  type Replacement,
+  type Report,
+  type Testimony,
+} from '../../rpc/contract.js';
+import type { Replica } from '../transaction/replica.js';
+import type { TransactionManager } from '../transaction/transaction-manager.js';
+import type { Transfers } from './transfers.js';
+
+/** Whatever changes a replica without a round. Each checks the epoch, and what it expects to find, under the lock. */
+export class Replacements {
+  constructor(
+    readonly transactions: TransactionManager,
+    readonly transfers: Pick<Transfers, 'fetch'>,
+    readonly logger: Logger,
+  ) {}
+
+  testify(repo: string, fence = 0): Promise<Testimony> {
+    return this.transactions.replicas.locked(repo, async (replica) => {
+      if (fence > replica.epoch) await this.transactions.fence(replica, fence);
+      const { facts, epoch, round, folder, stamp } = replica;
+      const found = stamp === undefined ? undefined : await folder.read();
+      return {
+        ...{ report: replica.report(), facts, epoch },
+        pending: round?.phase === 'precommitted' ? round.record.facts : undefined,
+        found: found && { head: found.head, checksum: checksumOf(found.refs, found.head) },
+      };
+    });
+  }
+
+  /** Moves a diverged copy out of the way, for an operator to look at. Nothing is deleted. */
+  setAside(request: Replacement): Promise<Report> {
+    return this.#replace(request, async (replica) => {
+      const path = await replica.folder.setAside();
+      await this.#forget(replica);
+      this.logger.warn({ repo: replica.id, path }, 'set a diverged replica aside');
+    });
+  }
+
+  /** Deletes a copy that the repository no longer has here. */
+  remove(request: Calls['remove']['request']): Promise<Report> {
+    return this.#replace(request, async (replica) => {
+      if (replica.readers > 0) throw new ComitiaError('unavailable', 'its replica is being read', { reason: 'busy' });
+      await replica.folder.remove(request.purged);
+      await this.#forget(replica);
+      this.logger.info({ repo: replica.id }, 'removed a replica');
+    });
+  }
+
+  promote({ facts, ...request }: Calls['promote']['request']): Promise<Report> {
+    return this.#replace(request, async (replica) => {
+      if (replica.stamp === undefined && facts.checksum === checksumOf([], facts.head)) await replica.layOut(facts);
+      const found = await replica.folder.read();
+      if (!found || checksumOf(found.refs, found.head) !== facts.checksum) throw changedMeanwhile();
+      await replica.files.rewrite(found.refs);
+      await replica.folder.pardon();
+      await this.transactions.journal.forget(replica.id);
+      await this.transactions.journal.install(replica.id, { ...orderOf(request), facts, changes: [] });
+      await replica.load();
+    });
+  }
+
+  /** Brings a replica that is behind or missing to a peer's state. Only the last step takes the lock. */
+  copy(request: Calls['copy']['request'], signal: AbortSignal): Promise<Report> {
+    const { replicas, journal } = this.transactions;
+    return replicas.use(request.repo, async (replica) => {
+      await this.#replace(request, async () => {});
+      if (request.expected.condition === 'damaged') throw replica.behind();
+      return this.transfers.fetch(replica, request, signal, ({ facts, refs, isValid, admitObjects }) =>
+        this.#replace(request, async () => {
+          if (!isValid() || facts.generation <= request.expected.generation) throw changedMeanwhile();
+          if (replica.condition === 'missing') {
+            await journal.forget(replica.id);
+            await replica.layOut(facts);
+          }
+          await admitObjects();
+          // Git may still have a superseded round prepared.
+          await replica.files.close();
+          const record = { ...orderOf(request), facts, changes: changesBetween(replica.refs.values, new Map(refs)) };
+          await journal.install(replica.id, record);
+          await replica.apply(record);
+          replica.recentValues.clear();
+        }),
+      );
+    });
+  }
+
+  condemn(repo: string, { stamp, fault = '' }: Inspection): Promise<void> {
+    return this.transactions.replicas.locked(repo, async (replica) => {
+      if (replica.stamp !== stamp) throw changedMeanwhile();
+      await replica.folder.condemn(fault);
+      await replica.load();
+    });
+  }
+
+  #replace({ repo, base, expected }: Replacement, change: (replica: Replica) => Promise<void>): Promise<Report> {
+    return this.transactions.replicas.locked(repo, async (replica) => {
+      await this.transactions.fence(replica, base.epoch);
+      const found = replica.report();
+      const isExpected = found.condition === expected.condition && isSameState(found, expected);
+      // A message that was long on its way must not undo a promise that the node has made since.
+      const held = replica.round?.record;
+      const isOvertaken = held?.epoch === base.epoch && held.sequence >= base.sequence;
+      if (!isExpected || isOvertaken) throw changedMeanwhile();
+      await change(replica);
+      return replica.report();
+    });
+  }
+
+  async #forget(replica: Replica): Promise<void> {
+    await this.transactions.journal.forget(replica.id);
+    await replica.load();
+  }
+}
+
+function orderOf({ base: { epoch, sequence } }: Replacement): { epoch: number; sequence: number } {
+  return { epoch, sequence };
+}
+
+function changedMeanwhile(): ComitiaError {
+  return new ComitiaError('unavailable', 'its replica has changed since the repair began');
+}

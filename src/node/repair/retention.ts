@@ -1,0 +1,38 @@
+/** The calls about objects that no ref reaches: those that undo needs, and those that were dropped on request. */
+
+import { ComitiaError } from '../../common/errors.js';
+import type { CallHandlers } from '../../rpc/contract.js';
+import type { TransactionManager } from '../transaction/transaction-manager.js';
+import type { Transfers } from './transfers.js';
+
+export function retentionCalls(
+  transactions: TransactionManager,
+  transfers: Transfers,
+): Pick<CallHandlers, 'dropMark' | 'lacking' | 'backfill'> {
+  return {
+    dropMark: ({ repo, epoch = 0 }) =>
+      transactions.replicas.locked(repo, async (replica) => {
+        if (epoch > replica.epoch) await transactions.fence(replica, epoch);
+        return replica.condition === 'intact' ? replica.objects.dropMark() : null;
+      }),
+
+    lacking: ({ oids, ...read }, signal) =>
+      transactions.read(read, signal, async ({ objects }) => {
+        const found = await objects.find(oids);
+        return oids.filter((_, index) => !found[index]);
+      }),
+
+    backfill: ({ oids, peer, ...read }, signal) =>
+      transactions.read(read, signal, (replica) => {
+        const request = { repo: read.repo, base: read.state, peer, keep: oids, expected: replica.report() };
+        return transfers.fetch(replica, request, signal, ({ dropMark, isValid, admitObjects }) =>
+          replica.locked(async () => {
+            if (!isValid() || dropMark < (await replica.objects.dropMark()))
+              throw new ComitiaError('unavailable', 'it has dropped objects that its peer still has');
+            await admitObjects();
+            return null;
+          }),
+        );
+      }),
+  };
+}

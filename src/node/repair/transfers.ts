@@ -1,0 +1,142 @@
+/** Copying a replica from node to node. */
+
+import type { RefName } from '../../git/ref-name.js';
+import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
+import { checksumOf } from '../../protocol/ref-table.js';
+import type { Facts } from '../../protocol/subtransaction.js';
+import { RpcClient } from '../../rpc/client.js';
+import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
+import { Quarantine } from '../ingest/quarantine.js';
+import type { Services } from '../services.js';
+import { typesOf } from '../storage/objects.js';
+import type { Replica } from '../transaction/replica.js';
+
+/** A peer's state, with its objects checked and still in quarantine. */
+export interface Fetched {
+  facts: Facts;
+  refs: [RefName, string][];
+  dropMark: number;
+  /** Whether the replica still has the objects that the new ones build on. */
+  isValid(): boolean;
+  admitObjects(): Promise<void>;
+}
+
+const PEER_WAIT_MS = 5000;
+const SEND_PACK = ['pack-objects', '--stdout', '--delta-base-offset', '-q'];
+
+/** Sends a peer the committed refs, and the objects that it lacks. */
+export function snapshot(
+  node: Services,
+  request: Streams['snapshot']['request'],
+  { send, signal }: Exchange<'snapshot'>,
+): Promise<void> {
+  return node.transactions.read(request, signal, async (replica) => {
+    const facts = replica.intactFacts();
+    const refs = [...replica.refs.values];
+    // The list to keep was made at the request's state, and may lack what a ref has had since.
+    const since = replica.recentValues.between(request.state.generation, facts.generation);
+    const { objects } = replica;
+    const isWhole = !since || !request.have;
+    const pack = isWhole
+      ? everyObject(replica, signal)
+      : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
+    try {
+      // Git has found all that it will send when it sends its first bytes. It would miss packs that were merged meanwhile.
+      const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
+      const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
+      await send({ facts, refs, dropMark: Math.min(dropMark, facts.generation), isWhole });
+      if (!first.done) await send(first.value);
+      for await (const chunk of pack) await send(chunk);
+    } finally {
+      await pack.return(undefined);
+    }
+  });
+}
+
+/** A thin pack of what `wanted` reach, and `have` do not. */
+async function* newObjects(
+  { objects, path }: Replica,
+  wanted: string[],
+  have: string[],
+  signal: AbortSignal,
+): AsyncGenerator<Buffer> {
+  const known = typesOf(await objects.find([...new Set([...wanted, ...have])]));
+  const present = (oids: string[]): string[] => oids.filter((oid) => known.has(oid));
+  const revisions = new Set([...present(wanted), ...present(have).map((oid) => `^${oid}`)]);
+  const args = [...SEND_PACK, '--revs', '--thin'];
+  yield* streamGit({ args, gitDir: path, signal, walksTrees: true }, asLines(revisions));
+}
+
+/**
+ * A pack of every object, with the deltas that are stored. It comes from a listing and not from a walk: with a bitmap,
+ * Git would leave out what no ref reaches even if told to keep that.
+ */
+async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): AsyncGenerator<Buffer> {
+  const args = ['cat-file', '--batch-all-objects', '--unordered', '--buffer', '--batch-check=%(objectname)'];
+  let isComplete = false;
+  const listing = async function* (): AsyncGenerator<Buffer> {
+    yield* streamGit({ args, gitDir, signal });
+    isComplete = true;
+  };
+  for await (const chunk of streamGit({ args: [...SEND_PACK, '--window=0'], gitDir, signal }, listing())) {
+    if (!isComplete) throw new Error('Git could not list the objects');
+    yield chunk;
+  }
+}
+
+export class Transfers {
+  constructor(readonly node: Pick<Services, 'scratch' | 'upkeep' | 'membership'>) {}
+
+  async fetch<T>(
+    replica: Replica,
+    { repo, base, peer, keep, expected }: Omit<Calls['copy']['request'], 'base'> & { base: State },
+    signal: AbortSignal,
+    install: (fetched: Fetched) => Promise<T>,
+  ): Promise<T> {
+    const { scratch, upkeep, membership } = this.node;
+    const exists = expected.condition === 'intact';
+    const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
+    const client = new RpcClient(peer, membership());
+    try {
+      const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [] };
+      const stream = client.stream('snapshot', request, [], signal);
+      const { value: header } = await stream.next();
+      if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
+      const { facts, refs, dropMark = 0, isWhole = true } = header as Exclude<Streams['snapshot']['output'], Buffer>;
+      if (checksumOf(refs, facts.head) !== facts.checksum) {
+        throw new Error(`the refs of ${peer.name} do not match their checksum`);
+      }
+
+      const borrows = exists ? [replica.path] : [];
+      return await scratch.withRepository({ objectFormat: facts.objectFormat, borrows }, async (gitDir) => {
+        const quarantine = new Quarantine(gitDir, replica, exists);
+        await indexPeerPack(gitDir, stream as AsyncIterable<Buffer>, signal);
+        const tips = [...new Set(refs.map(([, oid]) => oid))];
+        await quarantine.lookUp(tips, signal);
+        if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
+        const admitObjects = async (): Promise<void> => {
+          replica.laterValues = undefined;
+          const { objects } = replica;
+          if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
+          // The peer may have sent what this copy has dropped.
+          else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
+          await objects.admit(quarantine.packFolder);
+          upkeep.notePacks(repo);
+        };
+        const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
+        return install({ facts, refs, dropMark, isValid, admitObjects });
+      });
+    } finally {
+      client.close('the copy has ended');
+    }
+  }
+}
+
+/** Checks the links but not the objects' form: the cluster has accepted them, perhaps under laxer rules. */
+async function indexPeerPack(gitDir: string, pack: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
+  const args = ['index-pack', '--stdin', '--fix-thin', '--check-self-contained-and-connected'];
+  await runGit({ args, gitDir, signal }, pack).catch((error: unknown) => {
+    const buildsOnTheReplica = isGitRefusal(error) && error.exit.code === 1;
+    if (!buildsOnTheReplica) throw error;
+  });
+}

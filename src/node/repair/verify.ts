@@ -1,0 +1,54 @@
+import { readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ifAbsent } from '../../common/files.js';
+import { endsWithItsHash } from '../../git/pack.js';
+import { isGitRefusal, runGit } from '../../git/run.js';
+import type { Inspection, Read } from '../../rpc/contract.js';
+import type { Services } from '../services.js';
+import { COMMIT_GRAPH } from '../storage/objects.js';
+import { snapshotOf } from '../storage/scratch.js';
+import type { Replica } from '../transaction/replica.js';
+
+/** Hashes every object again, and walks all that the refs reach. It does not judge the objects' form anew. */
+export function verify(node: Services, request: Read, signal: AbortSignal): Promise<Inspection> {
+  return node.transactions.read(request, signal, (replica) =>
+    replica.housekeeping.run(async () => {
+      const { stamp = '', objects } = replica;
+      const inspect = async (gitDir: string): Promise<void> => {
+        for (const pack of objects.pinned) {
+          const args = ['index-pack', '--verify', '--threads=1', join(objects.packFolder, `${pack}.pack`)];
+          await runGit({ args, gitDir, signal });
+        }
+        const args = ['rev-list', '--objects', '--all', '--quiet'];
+        await runGit({ args, gitDir, signal, config: ['core.commitGraph=false'], walksTrees: true });
+      };
+      try {
+        await objects.merging.run(async () => {
+          objects.pinned = await objects.packs();
+        }, signal);
+        await dropDamagedIndexes(node, replica);
+        await node.scratch.withRepository(snapshotOf(replica), (gitDir) =>
+          node.scratch.jobs.run(() => inspect(gitDir), signal),
+        );
+        return { stamp };
+      } catch (error) {
+        if (!isGitRefusal(error)) throw error;
+        node.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
+        return { stamp, fault: error.message.slice(0, 300) };
+      } finally {
+        objects.pinned = [];
+      }
+    }, signal),
+  );
+}
+
+/** Git trusts a bitmap and a commit graph without checking them. It can do without both, and a repack makes new ones. */
+async function dropDamagedIndexes({ logger }: Services, replica: Replica): Promise<void> {
+  const bitmaps = (await replica.objects.bitmapped()).map((pack) => `objects/pack/${pack}.bitmap`);
+  for (const path of [COMMIT_GRAPH, ...bitmaps].map((file) => join(replica.path, file))) {
+    const bytes = await readFile(path).catch(ifAbsent);
+    if (!bytes || endsWithItsHash(bytes, replica.intactFacts().objectFormat)) continue;
+    await rm(path, { force: true });
+    logger.error({ repo: replica.id, path }, 'removed a damaged index');
+  }
+}

@@ -1,0 +1,48 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Semaphore } from '../../common/async.js';
+
+const PATIENCE_MS = 1000;
+
+/** Resolves when `result` does, which depends on other nodes. */
+export type AwaitPeers = (result: Promise<void>) => Promise<void>;
+
+/**
+ * A command waits for other nodes while its Git runs. If it kept its place among the jobs, nodes that had each filled
+ * theirs with other commands would wait for each other for ever. So one that waits long moves to a spare place.
+ */
+export class CommandSlots {
+  readonly #spare: Semaphore;
+
+  constructor(
+    readonly jobs: Semaphore,
+    spare: number,
+  ) {
+    this.#spare = new Semaphore(spare, {
+      limit: 0,
+      refusal: `${spare} Git commands are waiting for other nodes (--max-git-processes)`,
+    });
+  }
+
+  async run<T>(task: (awaitPeers: AwaitPeers) => Promise<T>, signal: AbortSignal): Promise<T> {
+    await this.jobs.acquire(signal);
+    let held: Semaphore | undefined = this.jobs;
+    const stepAside = async (waiting: AbortSignal): Promise<void> => {
+      await sleep(PATIENCE_MS, undefined, { signal: waiting });
+      await this.#spare.acquire();
+      // The task may have failed meanwhile, and given its place back.
+      (held ?? this.#spare).release();
+      held &&= this.#spare;
+    };
+    const awaitPeers: AwaitPeers = async (result) => {
+      const waiting = new AbortController();
+      if (held === this.jobs) await Promise.race([result, stepAside(waiting.signal)]).finally(() => waiting.abort());
+      return result;
+    };
+    try {
+      return await task(awaitPeers);
+    } finally {
+      held.release();
+      held = undefined;
+    }
+  }
+}

@@ -1,0 +1,102 @@
+import { statSync } from 'node:fs';
+import { mkdir, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Logger } from 'pino';
+import { ifAbsent, replaceFile, sync } from '../../common/files.js';
+import type { RefName } from '../../git/ref-name.js';
+import { isGitRefusal } from '../../git/run.js';
+import type { Facts } from '../../protocol/subtransaction.js';
+import { replicaPath } from '../../rpc/contract.js';
+import { clearLocks, layOutReplica, readHead, readRefs } from './layout.js';
+import { Objects } from './objects.js';
+import { RefFiles } from './ref-files.js';
+
+/** Its presence makes a replica damaged, and it says why. */
+const CONDEMNED = 'comitia-damaged';
+
+/** A replica's bare repository. Beside the journal, it is all of the disk that the protocol touches. */
+export class Folder {
+  readonly path: string;
+  readonly files: RefFiles;
+  readonly objects: Objects;
+
+  constructor(
+    readonly dir: string,
+    readonly repo: string,
+    readonly logger: Logger,
+  ) {
+    this.path = join(dir, replicaPath(repo));
+    this.objects = new Objects(this.path);
+    this.files = new RefFiles(this.path, this.objects);
+  }
+
+  /** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */
+  stamp(): string | undefined {
+    const stats = statSync(`${this.path}/config`, { throwIfNoEntry: false });
+    return stats && `${stats.ino}:${stats.ctimeMs}`;
+  }
+
+  layOut({ objectFormat, head }: Facts): Promise<void> {
+    return layOutReplica(this.path, this.repo, objectFormat, head);
+  }
+
+  /** Clears up after a crash: Git's lock files, packs that were being dropped, and packs whose names are not synced. */
+  async clearLocks(): Promise<void> {
+    await clearLocks(this.path);
+    await this.objects.finishDropping();
+    await sync(this.objects.packFolder).catch(ifAbsent);
+  }
+
+  /** Nothing, if Git finds the repository broken. */
+  async read(): Promise<{ refs: Map<RefName, string>; head: RefName } | undefined> {
+    try {
+      return { refs: await readRefs({ gitDir: this.path }), head: (await readHead(this.path)) ?? '' };
+    } catch (error) {
+      if (!isGitRefusal(error)) throw error;
+      this.logger.warn({ repo: this.repo }, error.message);
+      return undefined;
+    }
+  }
+
+  async isCondemned(): Promise<boolean> {
+    return (await readFile(join(this.path, CONDEMNED)).catch(ifAbsent)) !== undefined;
+  }
+
+  condemn(why: string): Promise<void> {
+    return replaceFile(join(this.path, CONDEMNED), `${why}\n`);
+  }
+
+  async pardon(): Promise<void> {
+    await rm(join(this.path, CONDEMNED), { force: true });
+    await sync(this.path);
+  }
+
+  /** Returns where the folder is now, if there was one. */
+  setAside(): Promise<string | undefined> {
+    return this.#moveTo('set-aside');
+  }
+
+  /** A crash in the middle leaves the rest where the next start clears it. */
+  async remove(withSetAside = false): Promise<void> {
+    const aside = join(this.dir, 'set-aside');
+    for (const name of (withSetAside && (await readdir(aside).catch(ifAbsent))) || []) {
+      if (name.startsWith(`${this.repo}-`)) await rm(join(aside, name), { recursive: true, force: true });
+    }
+    const path = await this.#moveTo('quarantine');
+    if (path) await rm(path, { recursive: true, force: true });
+  }
+
+  /** Ends the replica's Git processes. They start again when needed. */
+  async close(): Promise<void> {
+    await Promise.all([this.files.close(), this.objects.close()]);
+  }
+
+  async #moveTo(folder: string): Promise<string | undefined> {
+    const path = join(this.dir, folder, `${this.repo}-${Date.now()}.git`);
+    await this.close();
+    await mkdir(dirname(path), { recursive: true });
+    if (!(await rename(this.path, path).then(() => true, ifAbsent))) return undefined;
+    await sync(dirname(this.path));
+    return path;
+  }
+}

@@ -1,0 +1,185 @@
+import { ComitiaError, messageOf } from '../../common/errors.js';
+import { type Migration, migrate } from '../../database/migrate.js';
+import { Sqlite } from '../../database/sqlite.js';
+import type { RefChange } from '../../protocol/ref-table.js';
+import type { Facts } from '../../protocol/subtransaction.js';
+
+/** All that is needed to finish a round after a crash. */
+export interface JournalRecord {
+  epoch: number;
+  sequence: number;
+  facts: Facts;
+  changes: RefChange[];
+  /** The values that refs had only in the middle of the round. The log names them too. */
+  passed?: string[];
+}
+
+export interface History {
+  /** After the last committed round. */
+  facts?: Facts;
+  /** Committed, in order, and perhaps not synced to the ref files. */
+  unsynced: JournalRecord[];
+  precommitted?: JournalRecord;
+  epoch: number;
+}
+
+interface Schema {
+  identity: { name: string; cluster_id: string | null };
+  fences: { repo: string; epoch: number };
+  /** A replica's newest committed record stays for its facts, and loses its body once the refs are synced. */
+  records: { repo: string; generation: number; committed: number; facts: string; body: string | null };
+}
+
+const MIGRATIONS: Migration[] = [
+  [
+    'create table identity (name text not null, cluster_id text)',
+    'create table fences (repo text primary key, epoch integer not null) without rowid',
+    `create table records (
+       repo text not null, generation integer not null, committed integer not null, facts text not null, body text,
+       primary key (repo, generation))`,
+    'create index precommitted on records (repo) where committed = 0',
+  ],
+];
+
+/** What a node has promised and committed. Every write is synced before it returns. */
+export class Journal {
+  readonly #sqlite: Sqlite<Schema>;
+  readonly #db: Sqlite<Schema>['db'];
+  #clusterId: string | null = null;
+
+  private constructor(path: string) {
+    this.#sqlite = new Sqlite({ path, exclusive: true });
+    this.#db = this.#sqlite.db;
+  }
+
+  static async open(path: string, name: string): Promise<Journal> {
+    const journal = new Journal(path);
+    const db = journal.#db;
+    try {
+      await migrate(journal.#sqlite, MIGRATIONS);
+      const identity = await db.selectFrom('identity').selectAll().executeTakeFirst();
+      if (!identity) await db.insertInto('identity').values({ name }).execute();
+      else if (identity.name !== name) throw new Error(`it belongs to the node ${identity.name}, not to ${name}`);
+      journal.#clusterId = identity?.cluster_id ?? null;
+      return journal;
+    } catch (error) {
+      await db.destroy();
+      const why = messageOf(error).replace('database is locked', 'another node is using it');
+      throw new Error(`cannot open the journal ${path}: ${why}`);
+    }
+  }
+
+  get clusterId(): string {
+    return this.#clusterId ?? '';
+  }
+
+  /** A node belongs to the first cluster that calls it. */
+  async join(clusterId: string): Promise<void> {
+    if (this.#clusterId === null) {
+      await this.#db.updateTable('identity').set({ cluster_id: clusterId }).where('cluster_id', 'is', null).execute();
+      this.#clusterId = (await this.#db.selectFrom('identity').selectAll().executeTakeFirstOrThrow()).cluster_id;
+    }
+    if (this.#clusterId !== clusterId) {
+      const message = `it belongs to the cluster ${this.#clusterId}, and the store to ${clusterId}`;
+      throw new ComitiaError('unavailable', message, { reason: 'foreign' });
+    }
+  }
+
+  async history(repo: string): Promise<History> {
+    const fence = await this.#db.selectFrom('fences').select('epoch').where('repo', '=', repo).executeTakeFirst();
+    const history: History = { unsynced: [], epoch: fence?.epoch ?? 0 };
+    const rows = await this.#db
+      .selectFrom('records')
+      .selectAll()
+      .where('repo', '=', repo)
+      .orderBy('generation')
+      .execute();
+    for (const { committed, facts, body } of rows) {
+      if (committed) history.facts = JSON.parse(facts);
+      if (body === null) continue;
+      const record: JournalRecord = { ...JSON.parse(body), facts: JSON.parse(facts) };
+      if (committed) history.unsynced.push(record);
+      else history.precommitted = record;
+    }
+    return history;
+  }
+
+  async summaries(repos: string[]): Promise<Map<string, { facts?: Facts; precommitted?: number }>> {
+    const rows = await this.#db
+      .selectFrom('records')
+      .select(['repo', 'generation', 'committed', 'facts'])
+      .where('repo', 'in', repos)
+      .orderBy('generation')
+      .execute();
+    const summaries = new Map<string, { facts?: Facts; precommitted?: number }>();
+    for (const { repo, generation, committed, facts } of rows) {
+      const news = committed ? { facts: JSON.parse(facts) } : { precommitted: generation };
+      summaries.set(repo, { ...summaries.get(repo), ...news });
+    }
+    return summaries;
+  }
+
+  /** The repositories that have a precommitted round. */
+  async unresolved(): Promise<string[]> {
+    const rows = await this.#db.selectFrom('records').select('repo').where('committed', '=', 0).execute();
+    return rows.map((row) => row.repo);
+  }
+
+  /** The repositories that have a committed round, in order. */
+  holdings(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
+    const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');
+    const columns = held.select(({ fn }) => ['repo' as const, fn.max('generation').as('generation')]);
+    return columns.orderBy('repo').limit(limit).execute();
+  }
+
+  async fence(repo: string, epoch: number): Promise<void> {
+    await this.#db.replaceInto('fences').values({ repo, epoch }).execute();
+  }
+
+  async precommit(repo: string, record: JournalRecord): Promise<void> {
+    await this.#sqlite.run([insertion(repo, record, 0)]);
+  }
+
+  async commit(repo: string, generation: number): Promise<void> {
+    const sql = 'update records set committed = 1 where repo = ? and generation = ?';
+    await this.#sqlite.run([{ sql, parameters: [repo, generation] }]);
+  }
+
+  async abort(repo: string): Promise<void> {
+    await this.#sqlite.run([abortion(repo)]);
+  }
+
+  /** Commits a state that no round led to here, such as one copied from a peer. It supersedes a precommitted round. */
+  async install(repo: string, record: JournalRecord): Promise<void> {
+    await this.#sqlite.run([abortion(repo), insertion(repo, record, 1)]);
+  }
+
+  /** Only once the refs up to `generation`, the newest committed, are synced. */
+  async checkpoint(repo: string, generation: number): Promise<void> {
+    const parameters = [repo, generation];
+    await this.#sqlite.run([
+      { sql: 'delete from records where repo = ? and generation < ?', parameters },
+      { sql: 'update records set body = null where repo = ? and generation = ?', parameters },
+    ]);
+  }
+
+  /** For a replica that is gone from the disk. Its fence stays. */
+  async forget(repo: string): Promise<void> {
+    await this.#db.deleteFrom('records').where('repo', '=', repo).execute();
+  }
+
+  close(): Promise<void> {
+    return this.#db.destroy();
+  }
+}
+
+type Statement = { sql: string; parameters: unknown[] };
+
+function insertion(repo: string, { facts, ...body }: JournalRecord, committed: number): Statement {
+  const parameters = [repo, facts.generation, committed, JSON.stringify(facts), JSON.stringify(body)];
+  return { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
+}
+
+function abortion(repo: string): Statement {
+  return { sql: 'delete from records where repo = ? and committed = 0', parameters: [repo] };
+}

@@ -1,0 +1,81 @@
+/** The files of a bare repository. Writing them costs less than `git init`, and states the hash and the ref format. */
+
+import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { ifAbsent, refPath, replaceFile, sync } from '../../common/files.js';
+import type { ObjectFormat } from '../../git/object-id.js';
+import type { RefName } from '../../git/ref-name.js';
+import { type GitCommand, isGitRefusal, runGit } from '../../git/run.js';
+
+export function configText(format: ObjectFormat): string {
+  const core = `[core]\n\trepositoryformatversion = ${format === 'sha1' ? 0 : 1}\n\tbare = true\n[gc]\n\tauto = 0\n`;
+  return format === 'sha1' ? core : `${core}[extensions]\n\tobjectformat = ${format}\n`;
+}
+
+export function headText(head: RefName): string {
+  return `ref: ${head}\n`;
+}
+
+export function packedRefsText(refs: Iterable<[RefName, string]>): string {
+  const sorted = [...refs].sort(([a], [b]) => (a < b ? -1 : 1));
+  return `# pack-refs with: sorted \n${sorted.map(([ref, oid]) => `${oid} ${ref}\n`).join('')}`;
+}
+
+/** Comitia's own Git runs no hooks, so only a Git started by hand meets this one. */
+function guardHook(repo: string): string {
+  return `#!/bin/sh
+[ "$1" = prepared ] || exit 0
+cat >&2 <<'END'
+This is a Comitia replica. Its refs change only when the replicas vote on it.
+Push to the coordinator instead, or run one of:
+    comitia git id:${repo} -- GIT-ARGUMENTS
+    comitia ref write id:${repo} REF NEW --old OLD
+END
+exit 1
+`;
+}
+
+/** Makes an empty replica, synced up to the node's folder. */
+export async function layOutReplica(path: string, repo: string, format: ObjectFormat, head: RefName): Promise<void> {
+  for (const folder of ['objects/pack', 'objects/info', 'refs', 'hooks']) {
+    await mkdir(join(path, folder), { recursive: true });
+  }
+  await replaceFile(join(path, 'hooks/reference-transaction'), guardHook(repo), 0o755);
+  await replaceFile(join(path, 'HEAD'), headText(head));
+  await replaceFile(join(path, 'config'), configText(format));
+  await Promise.all([join(path, 'objects'), dirname(path), join(path, '../..'), join(path, '../../..')].map(sync));
+}
+
+/** Absent when HEAD is detached. */
+export async function readHead(gitDir: string): Promise<RefName | undefined> {
+  const text = await readFile(join(gitDir, 'HEAD'), 'latin1').catch(ifAbsent);
+  return /^ref: ([^\n]+)\n$/.exec(text ?? '')?.[1];
+}
+
+/** Lines of `OID REF`. */
+export function parseRefLines(lines: string[]): Map<RefName, string> {
+  return new Map(lines.map((line) => [line.slice(line.indexOf(' ') + 1), line.slice(0, line.indexOf(' '))]));
+}
+
+/** Throws a Git refusal if the repository is broken, or lacks an object that a ref names. */
+export async function readRefs(command: Omit<GitCommand, 'args'>): Promise<Map<RefName, string>> {
+  try {
+    return parseRefLines(await runGit({ ...command, args: ['show-ref'] }));
+  } catch (error) {
+    const hasNoRefs = isGitRefusal(error) && error.exit.code === 1;
+    if (hasNoRefs) return new Map();
+    throw error;
+  }
+}
+
+/** A Git that was killed leaves lock files, which would block their refs for ever. No ref name ends in `.lock`. */
+export async function clearLocks(folder: string | Buffer, isRoot = true): Promise<void> {
+  for (const entry of (await readdir(folder, { encoding: 'latin1', withFileTypes: true }).catch(ifAbsent)) ?? []) {
+    const path = refPath(folder, entry.name);
+    if (entry.isDirectory()) {
+      if (!isRoot || entry.name === 'refs') await clearLocks(path, false);
+    } else if (entry.name.endsWith('.lock') || (isRoot && entry.name === 'packed-refs.new')) {
+      await rm(path, { force: true });
+    }
+  }
+}

@@ -1,0 +1,162 @@
+import { readdir, readFile, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { Semaphore } from '../../common/async.js';
+import { ifAbsent, replaceFile, sync } from '../../common/files.js';
+import type { ListedRef } from '../../git/advertisement.js';
+import { Dialogue } from '../../git/batch-process.js';
+import type { ObjectType } from '../../git/object-id.js';
+import { BRANCH_PREFIX, type RefName } from '../../git/ref-name.js';
+import { asLines } from '../../git/run.js';
+
+export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)'];
+
+export const COMMIT_GRAPH = 'objects/info/commit-graph';
+
+const IDLE_MS = 3000;
+const REMEMBERED_TYPES = 256;
+
+export interface Found {
+  oid: string;
+  type: ObjectType;
+}
+
+export function parseFound(line: string): Found | undefined {
+  const [, oid, type] = /^([0-9a-f]+) (commit|tag|tree|blob)$/.exec(line) ?? [];
+  return oid ? { oid, type: type as ObjectType } : undefined;
+}
+
+export function typesOf(found: (Found | undefined)[]): Map<string, ObjectType> {
+  return new Map(found.flatMap((object) => (object ? [[object.oid, object.type]] : [])));
+}
+
+/**
+ * A replica's objects. They are closed: whatever an object refers to is there too. That holds because they arrive
+ * only as whole packs whose links Git has checked, and are dropped only all at once, leaving a closed set. So an object
+ * that exists is complete, and no write has to walk the history.
+ */
+export class Objects {
+  readonly packFolder: string;
+  /** Held by whatever removes packs. */
+  readonly merging = new Semaphore();
+  /** The packs that a repack or a verification is reading. No merge touches them. */
+  pinned: string[] = [];
+  /** How often objects have been dropped. A check of links that began before the last time means nothing. */
+  drops = 0;
+  readonly #dropList: string;
+  readonly #dropMark: string;
+  readonly #lookUp: Dialogue;
+  readonly #peeled = new Map<string, string>();
+  /** Of objects that were found lately. Forgotten whenever packs are removed, or the replica is loaded. */
+  #types = new Map<string, ObjectType>();
+
+  constructor(gitDir: string) {
+    this.packFolder = join(gitDir, 'objects/pack');
+    this.#dropList = join(gitDir, 'comitia-dropping');
+    this.#dropMark = join(gitDir, 'comitia-dropped');
+    this.#lookUp = new Dialogue({ args: LOOK_UP, gitDir }, IDLE_MS);
+  }
+
+  /** No revision may hold a line break. */
+  async find(revisions: string[]): Promise<(Found | undefined)[]> {
+    if (revisions.length === 0) return [];
+    return (await this.#lookUp.ask(asLines(revisions), revisions.length)).map(parseFound);
+  }
+
+  /** The types of those objects that exist. */
+  async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
+    const known = this.#types;
+    const wanted = [...oids];
+    const found = new Map(wanted.flatMap((oid) => (known.has(oid) ? [[oid, known.get(oid) as ObjectType]] : [])));
+    for (const [oid, type] of typesOf(await this.find(wanted.filter((oid) => !found.has(oid))))) {
+      if (known.size >= REMEMBERED_TYPES) known.clear();
+      known.set(oid, type);
+      found.set(oid, type);
+    }
+    return found;
+  }
+
+  /** `total` is the number of refs in the repository, which bounds what is remembered. */
+  async peel(refs: [RefName, string][], total: number): Promise<ListedRef[]> {
+    if (this.#peeled.size > 2 * total) this.#peeled.clear();
+    const tags = refs.filter(([ref]) => ref !== 'HEAD' && !ref.startsWith(BRANCH_PREFIX));
+    const peeled = new Map(tags.map(([, oid]) => [oid, this.#peeled.get(oid)]));
+    const unknown = [...peeled.keys()].filter((oid) => !peeled.get(oid));
+    const found = await this.find(unknown.map((oid) => `${oid}^{}`));
+    for (const [index, oid] of unknown.entries()) {
+      const target = found[index]?.oid;
+      if (!target) throw new Error(`the object ${oid} is gone`);
+      peeled.set(oid, target);
+      this.#peeled.set(oid, target);
+    }
+    return refs.map(([ref, oid]) => ((peeled.get(oid) ?? oid) === oid ? [ref, oid] : [ref, oid, peeled.get(oid)]));
+  }
+
+  /** Names without a suffix. */
+  packs(folder = this.packFolder): Promise<string[]> {
+    return packsWith(folder, 'idx');
+  }
+
+  bitmapped(): Promise<string[]> {
+    return packsWith(this.packFolder, 'bitmap');
+  }
+
+  /** Moves in the packs of `folder`, which Git has synced. Git sees a pack once its index is there. */
+  async admit(folder: string, place: (from: string, to: string) => Promise<void> = rename): Promise<string[]> {
+    const packs = await this.packs(folder);
+    for (const suffix of ['pack', 'idx']) {
+      for (const pack of packs)
+        await place(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));
+    }
+    await sync(this.packFolder);
+    return packs;
+  }
+
+  /** For packs whose objects are all in other packs too. */
+  async remove(packs: Iterable<string>): Promise<void> {
+    for (const pack of packs) {
+      for (const suffix of ['idx', 'bitmap', 'pack'])
+        await rm(join(this.packFolder, `${pack}.${suffix}`), { force: true });
+    }
+    // A running Git keeps the packs that it knew open, and still finds their objects.
+    await this.close();
+  }
+
+  /** Removes all these packs, even across a crash: some of them alone would not be closed. */
+  async drop(packs: string[]): Promise<void> {
+    await replaceFile(this.#dropList, asLines(packs));
+    await this.finishDropping();
+  }
+
+  async finishDropping(): Promise<void> {
+    const list = await readFile(this.#dropList, 'latin1').catch(ifAbsent);
+    if (list === undefined) return;
+    await this.remove(list.match(/pack-[0-9a-f]+/g) ?? []);
+    this.drops++;
+    await sync(this.packFolder);
+    await rm(this.#dropList);
+    await sync(dirname(this.#dropList));
+  }
+
+  /**
+   * The generation at which unreachable objects were last dropped on request, or 0. This copy holds nothing that was
+   * unreachable then, unless a later write has brought it back.
+   */
+  async dropMark(): Promise<number> {
+    return Number(await readFile(this.#dropMark, 'latin1').catch(ifAbsent)) || 0;
+  }
+
+  /** Under the replica's lock. */
+  async setDropMark(generation: number): Promise<void> {
+    if (generation !== (await this.dropMark())) await replaceFile(this.#dropMark, `${generation}\n`);
+  }
+
+  close(): Promise<void> {
+    this.#types = new Map();
+    return this.#lookUp.close();
+  }
+}
+
+async function packsWith(folder: string, suffix: string): Promise<string[]> {
+  const files = (await readdir(folder)).map((file) => file.split('.'));
+  return files.flatMap(([name = '', end]) => (end === suffix && name.startsWith('pack-') ? name : []));
+}

@@ -1,0 +1,102 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { Semaphore } from '../../common/async.js';
+import { ifAbsent } from '../../common/files.js';
+import type { ObjectFormat } from '../../git/object-id.js';
+import type { RefName } from '../../git/ref-name.js';
+import type { Replica } from '../transaction/replica.js';
+import { CommandSlots } from './command-slots.js';
+import { configText, headText, packedRefsText } from './layout.js';
+
+export interface ScratchOptions {
+  objectFormat: ObjectFormat;
+  /** Repositories whose objects it sees. */
+  borrows: string[];
+  head?: RefName;
+  refs?: Iterable<[RefName, string]>;
+}
+
+/** The replica as it is now, whatever is committed while the scratch repository is being made. */
+export function snapshotOf(replica: Replica): ScratchOptions & { head: RefName; refs: Map<RefName, string> } {
+  const { objectFormat, head } = replica.intactFacts();
+  return { objectFormat, head, borrows: [replica.path], refs: new Map(replica.refs.values) };
+}
+
+/** Where Git works without touching a replica: throw-away repositories, and a bounded number of jobs at once. */
+export class Scratch {
+  readonly #folder: string;
+  readonly jobs: Semaphore;
+  readonly commands: CommandSlots;
+
+  constructor(
+    dir: string,
+    limits: { gitProcesses: number; gitQueue: number },
+    readonly logger: Logger,
+  ) {
+    this.#folder = join(dir, 'quarantine');
+    this.jobs = new Semaphore(limits.gitProcesses, {
+      limit: limits.gitQueue,
+      refusal: `${limits.gitProcesses} Git processes are running and ${limits.gitQueue} waiting (--max-git-processes, --max-git-queue)`,
+    });
+    this.commands = new CommandSlots(this.jobs, limits.gitProcesses);
+  }
+
+  /** Removes what an earlier process left. */
+  async clear(): Promise<void> {
+    for (const name of (await readdir(this.#folder).catch(ifAbsent)) ?? [])
+      await this.#remove(join(this.#folder, name));
+  }
+
+  /** Lends a path at which nothing exists yet. */
+  async withPath<T>(task: (path: string) => Promise<T>): Promise<T> {
+    const path = join(this.#folder, randomUUID());
+    try {
+      return await task(path);
+    } finally {
+      await this.#remove(path);
+    }
+  }
+
+  withRepository<T>(options: ScratchOptions, task: (gitDir: string) => Promise<T>): Promise<T> {
+    return this.withPath(async (gitDir) => {
+      await layOutScratch(gitDir, options);
+      return task(gitDir);
+    });
+  }
+
+  async #remove(path: string): Promise<void> {
+    await rm(path, { recursive: true, force: true, maxRetries: 3 }).catch((error: unknown) => {
+      this.logger.warn({ err: error, path }, 'could not remove a quarantine');
+    });
+  }
+}
+
+export async function layOutScratch(
+  gitDir: string,
+  { objectFormat, borrows, head, refs }: ScratchOptions,
+): Promise<void> {
+  await mkdir(join(gitDir, 'objects/info'), { recursive: true });
+  await all([
+    mkdir(join(gitDir, 'objects/pack')),
+    mkdir(join(gitDir, 'refs')),
+    writeFile(join(gitDir, 'config'), configText(objectFormat)),
+    writeFile(join(gitDir, 'HEAD'), headText(head ?? 'refs/heads/main'), 'latin1'),
+    writeFile(join(gitDir, 'objects/info/alternates'), borrows.map((other) => `${join(other, 'objects')}\n`).join('')),
+    refs && writeFile(join(gitDir, 'packed-refs'), packedRefsText(refs), 'latin1'),
+  ]);
+}
+
+/** The variable that lets Git see these repositories' objects too. */
+export function borrowing(gitDirs: string[]): { GIT_ALTERNATE_OBJECT_DIRECTORIES: string } {
+  return {
+    GIT_ALTERNATE_OBJECT_DIRECTORIES: gitDirs.map((gitDir) => JSON.stringify(join(gitDir, 'objects'))).join(':'),
+  };
+}
+
+/** Fails only once every step has ended, so that none is still writing while the folder is removed. */
+async function all(steps: unknown[]): Promise<void> {
+  await Promise.allSettled(steps);
+  await Promise.all(steps);
+}

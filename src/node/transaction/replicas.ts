@@ -1,0 +1,82 @@
+import type { Logger } from 'pino';
+import { ComitiaError } from '../../common/errors.js';
+import type { Report } from '../../rpc/contract.js';
+import type { Folder } from '../storage/folder.js';
+import type { Journal } from '../storage/journal.js';
+import { Replica, reportOf } from './replica.js';
+
+/** Each open replica holds its refs in memory, and up to two Git processes. */
+const OPEN_REPLICAS = 128;
+const IDLE_MS = 300_000;
+
+interface Entry {
+  replica: Replica;
+  users: number;
+  lastUsed: number;
+}
+
+/** The replicas that are open. None is opened before it is asked for, so start-up does not grow with their number. */
+export class Replicas {
+  /** The least recently used comes first. */
+  readonly #open = new Map<string, Entry>();
+
+  constructor(
+    readonly folderOf: (repo: string) => Folder,
+    readonly journal: Journal,
+    readonly logger: Logger,
+  ) {}
+
+  /** The replica stays open while `task` runs. */
+  async use<T>(repo: string, task: (replica: Replica) => Promise<T>): Promise<T> {
+    const entry = this.#open.get(repo) ?? {
+      replica: new Replica(repo, this.#folder(repo), this.journal, this.logger),
+      users: 0,
+      lastUsed: 0,
+    };
+    this.#open.delete(repo);
+    this.#open.set(repo, entry);
+    entry.users++;
+    try {
+      return await task(entry.replica);
+    } finally {
+      entry.users--;
+      entry.lastUsed = performance.now();
+    }
+  }
+
+  locked<T>(repo: string, task: (replica: Replica) => Promise<T>): Promise<T> {
+    return this.use(repo, (replica) => replica.locked(() => task(replica)));
+  }
+
+  open(): Replica[] {
+    return Array.from(this.#open.values(), (entry) => entry.replica);
+  }
+
+  async inventory(repos: string[]): Promise<Report[]> {
+    const summaries = await this.journal.summaries(repos);
+    return repos.map((repo) => {
+      const { facts, precommitted } = summaries.get(repo) ?? {};
+      const isDamaged = this.#open.get(repo)?.replica.condition === 'damaged';
+      return reportOf(
+        isDamaged ? 'damaged' : facts && this.#folder(repo).stamp() ? 'intact' : 'missing',
+        facts,
+        precommitted,
+      );
+    });
+  }
+
+  /** Closes the replicas that are idle, or too many. One that a round has locked stays. */
+  async trim(): Promise<void> {
+    for (const [repo, { replica, users, lastUsed }] of this.#open) {
+      if (users > 0 || replica.round || replica.hasUnsyncedRefs) continue;
+      if (this.#open.size <= OPEN_REPLICAS && performance.now() - lastUsed < IDLE_MS) continue;
+      this.#open.delete(repo);
+      await replica.folder.close();
+    }
+  }
+
+  #folder(repo: string): Folder {
+    if (!/^[0-9a-f]{32}$/.test(repo)) throw new ComitiaError('invalid', 'not a repository ID');
+    return this.folderOf(repo);
+  }
+}

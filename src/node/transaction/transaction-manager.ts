@@ -1,0 +1,208 @@
+import { ComitiaError } from '../../common/errors.js';
+import { refToText } from '../../git/ref-name.js';
+import { isGitRefusal } from '../../git/run.js';
+import { factsBeforeCreation, Judge } from '../../protocol/judge.js';
+import { changesSomething } from '../../protocol/subtransaction.js';
+import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
+import type { Arrivals } from '../ingest/incoming-objects.js';
+import type { Journal } from '../storage/journal.js';
+import { fillBallot } from './ballot.js';
+import type { Replica } from './replica.js';
+import type { Replicas } from './replicas.js';
+
+/** A voted round has promised nothing, so giving it up is always safe. */
+const VOTE_TIMEOUT_MS = 60_000;
+const REPORT_AFTER_MS = 1000;
+const MAX_REPORTED = 100;
+
+/**
+ * A node's side of the three phases. A round locks its repository from the vote until it is committed or aborted.
+ * A precommitted round ends only on word from a coordinator, never on a timeout.
+ */
+export class TransactionManager {
+  /** Repositories whose journal had a precommitted round at start-up, and that have not been loaded since. */
+  readonly #inherited: Set<string>;
+
+  constructor(
+    readonly replicas: Replicas,
+    readonly journal: Journal,
+    readonly arrivalsOf: (replica: Replica, proposal: Proposal) => Arrivals,
+    inherited: string[],
+  ) {
+    this.#inherited = new Set(inherited);
+  }
+
+  /** Phase 1. Judges the subtransactions and locks the repository. It writes nothing of the round. */
+  vote(proposal: Proposal): Promise<Ballot> {
+    const { repo, round, base, subtransactions } = proposal;
+    return this.replicas.locked(repo, async (replica) => {
+      await this.#follow(replica, base);
+      if (!replica.isAt(base)) throw replica.behind(base);
+      if (replica.round) throw fenced(replica);
+      const created = subtransactions[0]?.create;
+      const judge = new Judge(replica.refs, created ? factsBeforeCreation(created) : replica.intactFacts());
+      const arrivals = this.arrivalsOf(replica, proposal);
+      try {
+        const { verdicts, digests } = await fillBallot(judge, subtransactions, arrivals);
+        if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
+        const record = { epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
+        replica.hold({
+          phase: 'voted',
+          since: performance.now(),
+          record,
+          moveObjectsIn: () => arrivals.moveIn(verdicts),
+          release: () => arrivals.release(),
+          blame: (gitSaid) =>
+            verdicts.findIndex(({ effect }) =>
+              effect?.updates.some(({ ref }) => gitSaid.includes(`'${refToText(ref)}'`)),
+            ),
+        });
+        return { verdicts, digests, facts: record.facts };
+      } finally {
+        if (!replica.round) arrivals.release();
+      }
+    });
+  }
+
+  /** Phase 2. Once this returns, the node can finish the round even after a crash. */
+  precommit(repo: string, id: string): Promise<void> {
+    return this.replicas.locked(repo, async (replica) => {
+      const { round } = replica;
+      if (round?.record.facts.round !== id) throw notHeld();
+      if (round.phase === 'precommitted') return;
+      const { facts, changes } = round.record;
+      if (facts.generation === 1) await replica.layOut(facts);
+      await round.moveObjectsIn();
+      await replica.files.prepare(replica.refs, changes, facts).catch((error: unknown) => {
+        // Newer Git names the branch when it is HEAD's lock that is stale, which is no fault of the write.
+        const isObjection = isGitRefusal(error) && !error.exit.stderr.includes(`${replica.path}/HEAD.lock'`);
+        const subtransaction = isObjection ? round.blame(error.exit.stderr) : -1;
+        if (subtransaction < 0) throw error;
+        replica.distrust();
+        throw new ComitiaError('unavailable', (error as Error).message, { reason: 'objection', subtransaction });
+      });
+      await this.journal.precommit(repo, round.record);
+      replica.hold({ phase: 'precommitted', since: performance.now(), record: round.record });
+    });
+  }
+
+  /** Phase 3. Only for a round that the store has decided. */
+  commit(repo: string, id: string): Promise<void> {
+    return this.replicas.locked(repo, async (replica) => {
+      await this.#commitIfHeld(replica, id);
+      if (replica.condition !== 'intact' || replica.facts?.round !== id) throw notHeld();
+    });
+  }
+
+  /** Only for a round that can never be decided. */
+  abort(repo: string, id: string): Promise<void> {
+    return this.replicas.locked(repo, async (replica) => {
+      if (replica.round?.record.facts.round === id) await this.#abort(replica);
+    });
+  }
+
+  inspect(repo: string, state: State): Promise<Report> {
+    return this.replicas.locked(repo, async (replica) => {
+      await replica.verify();
+      await this.#learn(replica, state);
+      return replica.report();
+    });
+  }
+
+  settle(repo: string, base: Base): Promise<Report> {
+    return this.replicas.locked(repo, async (replica) => {
+      await replica.verify();
+      await this.#follow(replica, base);
+      return replica.report();
+    });
+  }
+
+  /** Runs `task` once the replica has reached the state that the reader got from the store. */
+  read<T>({ repo, state, waitMs }: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
+    return this.replicas.use(repo, async (replica) => {
+      if (state.generation === 0) return task(replica);
+      if (!replica.isLoaded || replica.round?.record.facts.round === state.round) {
+        await replica.locked(() => this.#learn(replica, state));
+      }
+      await replica.advanced.until(() => replica.intactFacts().generation >= state.generation, waitMs, signal);
+      if (replica.intactFacts().generation <= state.generation && !replica.isAt(state)) throw replica.behind(state);
+      replica.readers++;
+      try {
+        return await task(replica);
+      } finally {
+        replica.readers--;
+      }
+    });
+  }
+
+  /** Refuses a writer older than the newest one seen. */
+  async fence(replica: Replica, epoch: number): Promise<void> {
+    if (epoch < replica.epoch) throw fenced(replica);
+    if (epoch > replica.epoch) await this.journal.fence(replica.id, epoch);
+    replica.epoch = epoch;
+  }
+
+  /** The repositories whose precommitted round should have been resolved by now. */
+  unresolved(): string[] {
+    // One that has been loaded shows its round itself, however that ends.
+    for (const replica of this.#inherited.size > 0 ? this.replicas.open() : []) {
+      if (this.#inherited.has(replica.id) && replica.isLoaded) this.#inherited.delete(replica.id);
+    }
+    const overdue = this.#heldLongerThan('precommitted', REPORT_AFTER_MS).map((replica) => replica.id);
+    return [...new Set([...overdue, ...this.#inherited])].slice(0, MAX_REPORTED);
+  }
+
+  async expireVotes(): Promise<void> {
+    for (const { id, round } of this.#heldLongerThan('voted', VOTE_TIMEOUT_MS)) {
+      await this.replicas.locked(id, async (replica) => {
+        if (replica.round === round) await this.#abort(replica);
+      });
+    }
+  }
+
+  #heldLongerThan(phase: 'voted' | 'precommitted', ms: number): Replica[] {
+    return this.replicas.open().filter(({ round }) => round?.phase === phase && performance.now() - round.since > ms);
+  }
+
+  /** Ends the held round if a decided state tells its fate. */
+  async #learn(replica: Replica, state: State): Promise<void> {
+    await this.#commitIfHeld(replica, state.round);
+    const held = replica.round?.record;
+    if (held?.facts.generation === state.generation && held.facts.round !== state.round) await this.#abort(replica);
+  }
+
+  /** A round from before the base's generation stays: it may have been decided, and a copy will supersede it. */
+  async #follow(replica: Replica, base: Base): Promise<void> {
+    await this.fence(replica, base.epoch);
+    await this.#learn(replica, base);
+    const held = replica.round?.record;
+    if (held?.facts.generation !== base.generation + 1) return;
+    if (held.epoch < base.epoch || held.sequence < base.sequence) await this.#abort(replica);
+  }
+
+  /** The journal hears first, so Git's files never hold a value that was not decided. */
+  async #commitIfHeld(replica: Replica, id: string): Promise<void> {
+    if (replica.round?.phase !== 'precommitted' || replica.round.record.facts.round !== id) return;
+    const { record } = replica.round;
+    const isCreation = record.facts.generation === 1 && replica.stamp !== undefined;
+    if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
+    await this.journal.commit(replica.id, record.facts.generation);
+    await replica.apply(record);
+  }
+
+  async #abort(replica: Replica): Promise<void> {
+    if (replica.round?.phase === 'precommitted') {
+      await replica.files.close();
+      await this.journal.abort(replica.id);
+    }
+    replica.hold(undefined);
+  }
+}
+
+function fenced({ epoch }: Replica): ComitiaError {
+  return new ComitiaError('unavailable', `it follows another writer, of epoch ${epoch}`, { reason: 'fenced', epoch });
+}
+
+function notHeld(): ComitiaError {
+  return new ComitiaError('unavailable', 'it no longer holds the round');
+}
