@@ -141,7 +141,7 @@ export class Semaphore {
 }
 
 /** Disposes of something once its creator and everyone who has retained it have let go. */
-export class Shared {
+export class RefCount {
   #holders = 1;
 
   constructor(readonly dispose: () => void) {}

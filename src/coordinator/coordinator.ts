@@ -14,9 +14,9 @@ import { Events } from './events/events.js';
 import { Housekeeping } from './housekeeping/housekeeping.js';
 import { Mover } from './placement/mover.js';
 import { FetchCache } from './read/fetch-cache.js';
-import { Vetting } from './recovery/rollback-guard.js';
-import { Census } from './repair/health-summary.js';
-import { Upkeep } from './repair/reconciler.js';
+import { StoreRollbackGuard } from './recovery/rollback-guard.js';
+import { HealthSummaries } from './repair/health-summary.js';
+import { Reconciler } from './repair/reconciler.js';
 import { Activity } from './telemetry/activity.js';
 import { FAILURES, type Observer, type WriteOutcome } from './telemetry/observer.js';
 import { Traces } from './telemetry/trace.js';
@@ -69,10 +69,10 @@ export class Coordinator {
   readonly idempotency: Idempotency;
   readonly fetches: FetchCache;
   readonly fsckIgnore: string[];
-  readonly vetting = new Vetting(this);
-  readonly upkeep = new Upkeep(this);
+  readonly rollbackGuard = new StoreRollbackGuard(this);
+  readonly reconciler = new Reconciler(this);
   readonly mover = new Mover(this);
-  readonly census = new Census(this);
+  readonly healthSummaries = new HealthSummaries(this);
   readonly housekeeping = new Housekeeping(this);
   readonly events = new Events(this);
   readonly traces = new Traces();
@@ -94,7 +94,7 @@ export class Coordinator {
     this.logger = logger;
     this.store = store;
     this.routines = new Routines(logger);
-    this.cluster = new Cluster({ connect, timeoutMs, events: this.upkeep, logger }, quorum, replicationFactor);
+    this.cluster = new Cluster({ connect, timeoutMs, events: this.reconciler, logger }, quorum, replicationFactor);
     this.peers = new Peers(this, dial);
     this.idempotency = new Idempotency(store, (outcome) => confirmDecided(this, outcome));
     this.fetches = new FetchCache(options.limits.fetchCacheBytes);
@@ -114,7 +114,7 @@ export class Coordinator {
       if (hasReason(problem, 'foreign')) throw new Error(message);
       this.logger.warn(message);
     }
-    this.upkeep.start();
+    this.reconciler.start();
     this.mover.start();
   }
 

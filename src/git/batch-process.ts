@@ -13,7 +13,7 @@ interface Running {
 }
 
 /** A long-lived Git that answers lines with lines. It starts on demand, and ends when it has been idle. */
-export class Dialogue {
+export class GitBatchProcess {
   readonly #turn = new Semaphore();
   #running?: Running;
   #idle?: NodeJS.Timeout;

@@ -2,10 +2,10 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { authorize, type Need } from '../access/authorize.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { claimFor } from '../coordinator/write/idempotency.js';
+import { idempotencyKeyFor } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
-import type { Claim } from '../store/store.js';
+import type { IdempotencyKey } from '../store/store.js';
 import { baseUrlOf, signalOf } from './exchange.js';
 import { checkInReach, replay } from './replay.js';
 import { isKeyed, type Route, urlOf } from './route.js';
@@ -17,7 +17,7 @@ type ApiRequest = FastifyRequest<{ Params: { repo?: string; id?: string } }>;
 interface Parsed {
   query: unknown;
   body: unknown;
-  claim?: Claim;
+  claim?: IdempotencyKey;
 }
 
 /** Serves the route table. */
@@ -103,7 +103,7 @@ function parseRequest(coordinator: Coordinator, route: Route, request: ApiReques
   if (key === undefined) return { query, body };
   // The parsed body counts, so that spacing and the order of fields do not make another request.
   const meaning = [route.name, request.params, query, route.meaning ? route.meaning(body) : body];
-  return { query, body, claim: claimFor(request.principal.actor, key, meaning) };
+  return { query, body, claim: idempotencyKeyFor(request.principal.actor, key, meaning) };
 }
 
 /** Throws unless the token may make the request. */

@@ -10,12 +10,12 @@ import { ComitiaError } from '../common/errors.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Outcome } from '../coordinator/write/write.js';
 import { describeAfterWrite } from '../operations/repository-views.js';
-import type { Claim } from '../store/store.js';
+import type { IdempotencyKey } from '../store/store.js';
 import type { Route } from './route.js';
 import { repositoryView, withUrl } from './routes/repositories.js';
 
 interface Repeated {
-  claim: Claim;
+  claim: IdempotencyKey;
   body: unknown;
   baseUrl: string;
 }

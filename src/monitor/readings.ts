@@ -3,7 +3,7 @@ import { atMost } from '../common/async.js';
 import { VERSION } from '../common/version.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Count } from '../coordinator/repair/health-summary.js';
+import type { HealthSummary } from '../coordinator/repair/health-summary.js';
 import type { Backlog } from '../store/deliveries.js';
 
 /** Well within Prometheus's default timeout of 10 s. */
@@ -12,20 +12,20 @@ const PATIENCE_MS = 3000;
 /** The metrics that are looked up for each scrape. What cannot be had in time is left out, and the rest is served. */
 export class Readings {
   /** The last one. Counting a large cluster may take longer than a scrape can wait. */
-  #count?: Count;
+  #count?: HealthSummary;
 
   constructor(readonly coordinator: Coordinator) {}
 
   async take(): Promise<string> {
-    const { cluster, census, store } = this.coordinator;
+    const { cluster, healthSummaries, store } = this.coordinator;
     const ofNodes: object[][] = [];
     let backlogs: Backlog[] | undefined;
     const askNode = async (node: NodeLink): Promise<void> => {
-      ofNodes.push(await node.impatiently((signal) => node.call('metrics', {}, signal)));
+      ofNodes.push(await node.abortIfUnresponsive((signal) => node.call('metrics', {}, signal)));
     };
     const askStore = async (): Promise<void> => {
       backlogs = [...(await store.deliveries.backlogs()).values()];
-      this.#count = await census.take();
+      this.#count = await healthSummaries.take();
     };
     await atMost(PATIENCE_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
 
@@ -63,7 +63,7 @@ export class Readings {
     add('comitia_node_disk_size_bytes', 'Size of its disk, as last heard', (node) => node.status?.disk.totalBytes);
   }
 
-  #addCount(registry: Registry, { health, replicas, stale }: Count): void {
+  #addCount(registry: Registry, { health, replicas, stale }: HealthSummary): void {
     const { underReplicated, ...rest } = health;
     const byHealth = Object.entries({ ...rest, under_replicated: underReplicated });
     gauge(registry, 'comitia_repositories', 'Repositories that are not deleted', 'health', byHealth);

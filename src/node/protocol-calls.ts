@@ -19,13 +19,13 @@ export function protocolCalls(
     abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
     inventory: ({ repos }) => transactions.replicas.inventory(repos),
     holdings: ({ after, limit }) => transactions.journal.holdings(after, limit),
-    testify: ({ repo, epoch }) => replacements.testify(repo, epoch),
+    testify: ({ repo, epoch }) => replacements.getReplicaState(repo, epoch),
     inspect: ({ repo, state }) => transactions.inspect(repo, state),
-    settle: ({ repo, base }) => transactions.settle(repo, base),
+    settle: ({ repo, base }) => transactions.fenceAndReport(repo, base),
     setAside: (request) => replacements.setAside(request),
     copy: (request, signal) => replacements.copy(request, signal),
     promote: (request) => replacements.promote(request),
     remove: (request) => replacements.remove(request),
-    condemn: ({ repo, ...inspection }) => replacements.condemn(repo, inspection).then(done),
+    condemn: ({ repo, ...inspection }) => replacements.markCorrupt(repo, inspection).then(done),
   };
 }

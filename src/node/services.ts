@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { Membership } from '../rpc/client.js';
-import type { Upkeep } from './housekeeping/maintenance.js';
+import type { Maintenance } from './housekeeping/maintenance.js';
 import type { TreeDepths } from './ingest/depth-walk.js';
 import type { Quarantines } from './ingest/quarantine.js';
 import type { Journal } from './storage/journal.js';
@@ -17,7 +17,7 @@ export interface Services {
   quarantines: Quarantines;
   scratch: Scratch;
   treeDepths: TreeDepths;
-  upkeep: Upkeep;
+  maintenance: Maintenance;
   /** For calls to peers. */
   membership(): Membership;
   /** Aborts when the node begins to stop. It waits for clients' work, but not for chores. */

@@ -16,11 +16,11 @@ import { PROTOCOL_VERSION } from '../rpc/wire.js';
 import { command } from './commands/command.js';
 import { download } from './commands/download.js';
 import { contentCalls, contentStreams } from './content/handlers.js';
-import { Upkeep } from './housekeeping/maintenance.js';
+import { Maintenance } from './housekeeping/maintenance.js';
 import { optimize } from './housekeeping/optimize.js';
 import { TreeDepths } from './ingest/depth-walk.js';
-import { Arrivals } from './ingest/incoming-objects.js';
-import { Trays } from './ingest/pack-indexer.js';
+import { IncomingObjects } from './ingest/incoming-objects.js';
+import { PackIndexers } from './ingest/pack-indexer.js';
 import { Quarantines } from './ingest/quarantine.js';
 import { stage } from './ingest/stage.js';
 import { NodeMonitor } from './monitor.js';
@@ -76,14 +76,14 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const replicas = new Replicas((repo) => new Folder(dir, repo, logger), journal, logger);
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
-  const upkeep = new Upkeep(replicas, scratch, logger);
+  const maintenance = new Maintenance(replicas, scratch, logger);
   const treeDepths = new TreeDepths();
-  const intake = { quarantines, trays: new Trays(dir), treeDepths, upkeep, logger };
+  const intake = { quarantines, trays: new PackIndexers(dir), treeDepths, maintenance, logger };
   const disk = new DiskWatch(dir, options.minFreeBytes, logger);
   const transactions = new TransactionManager(
     replicas,
     journal,
-    (...round) => new Arrivals(intake, ...round),
+    (...round) => new IncomingObjects(intake, ...round),
     await journal.unresolved(),
   );
   const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secrets, tls });
@@ -97,7 +97,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     quarantines,
     scratch,
     treeDepths,
-    upkeep,
+    maintenance,
     membership,
     logger,
   };
@@ -135,9 +135,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const everySecond = (routine: string, task: () => Promise<void>): void =>
     routines.repeat(routine, () => UPKEEP_MS, task);
   everySecond('checkpoint', async () => {
-    if (!disk.status.writeProblem) await upkeep.checkpoint(CHECKPOINT_REST_MS);
+    if (!disk.status.writeProblem) await maintenance.checkpoint(CHECKPOINT_REST_MS);
   });
-  everySecond('merging packs', () => upkeep.mergePacks(routines.signal));
+  everySecond('merging packs', () => maintenance.mergePacks(routines.signal));
   everySecond('closing replicas', () => replicas.trim());
   everySecond('expiring votes', () => transactions.expireVotes());
   everySecond('watching the disk', () => disk.check());
@@ -151,7 +151,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     stop.abort(new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' }));
     await server.close(() => replicas.open().some(({ round }) => round));
     await routines.stop();
-    await upkeep.checkpoint();
+    await maintenance.checkpoint();
     await Promise.all(replicas.open().map((replica) => replica.folder.close()));
     await intake.trays.clear();
     await journal.close();

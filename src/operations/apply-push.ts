@@ -9,7 +9,7 @@ import { isZeroOid } from '../git/object-id.js';
 import { isWholePack } from '../git/pack.js';
 import type { PushCommand, PushRequest } from '../git/receive-pack.js';
 import { defaultBranchAmong, isHidden, refNameError } from '../git/ref-name.js';
-import { factsBeforeCreation, Judge } from '../protocol/judge.js';
+import { Judge, metadataBeforeCreation } from '../protocol/judge.js';
 import { RefTable } from '../protocol/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../protocol/subtransaction.js';
 import { INLINE, type Staged } from '../rpc/contract.js';
@@ -134,6 +134,6 @@ function judgeOnEmpty(
   staged: Staged | undefined,
 ): Verdict[] {
   const kinds = new Map(staged?.staged);
-  const judge = new Judge(new RefTable(), factsBeforeCreation(objectFormat));
+  const judge = new Judge(new RefTable(), metadataBeforeCreation(objectFormat));
   return subtransactions.map((subtransaction) => judge.judge(subtransaction, (oid) => kinds.get(oid)));
 }

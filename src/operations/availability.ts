@@ -16,7 +16,7 @@ export async function checkAvailability({ cluster, store }: Coordinator): Promis
       () => true,
       () => false,
     ),
-    cluster.lookAgain(cluster.nodes.map((node) => node.name)),
+    cluster.probeAgain(cluster.nodes.map((node) => node.name)),
   ]);
   const healthy = cluster.nodes.filter((node) => node.healthy).length;
   const versions = cluster.nodes.flatMap((node) => node.status?.gitVersion ?? []);

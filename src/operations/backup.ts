@@ -10,7 +10,7 @@ import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
 import { isOid } from '../git/object-id.js';
 import type { FormerName } from '../protocol/former-names.js';
-import type { Facts } from '../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { type Opened, openStream } from './content/stream.js';
 import { planAsSaved } from './creating-push.js';
@@ -54,7 +54,7 @@ export async function readBackupPage({ store }: Coordinator, { cursor, limit: as
 function stateOf(
   record: RepositoryRecord,
   formerNames: Map<string, FormerName[]>,
-  facts: Omit<Facts, 'deleted'> = record,
+  facts: Omit<ReplicaMetadata, 'deleted'> = record,
 ): RepositoryState {
   const { name, objectFormat, head, generation, checksum, protections, replicas } = facts;
   return {

@@ -4,15 +4,15 @@ import { VERSION } from '../common/version.js';
 import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Count } from '../coordinator/repair/health-summary.js';
+import type { HealthSummary } from '../coordinator/repair/health-summary.js';
 
 export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
-  const { cluster, store, repairs, census, peers, mover } = coordinator;
+  const { cluster, store, repairs, healthSummaries, peers, mover } = coordinator;
   // A node may just have been added, drained or removed through another coordinator.
   await coordinator.readMembers();
-  await cluster.lookAgain(cluster.nodes.map((node) => node.name));
+  await cluster.probeAgain(cluster.nodes.map((node) => node.name));
   const [count, coordinators, problems] = await Promise.all([
-    census.take(fresh),
+    healthSummaries.take(fresh),
     peers.describeAll(),
     mover.currentProblems(),
   ]);
@@ -34,15 +34,15 @@ export async function describeCluster(coordinator: Coordinator, fresh = false): 
   };
 }
 
-export async function describeNode({ cluster, census }: Coordinator, name: string): Promise<NodeView> {
-  await cluster.lookAgain([name]);
-  return viewOf(cluster, cluster.node(name), await census.take(true));
+export async function describeNode({ cluster, healthSummaries }: Coordinator, name: string): Promise<NodeView> {
+  await cluster.probeAgain([name]);
+  return viewOf(cluster, cluster.node(name), await healthSummaries.take(true));
 }
 
 function viewOf(
   cluster: Cluster,
   { name, peer, state, healthy, problem, status }: NodeLink,
-  count: Count,
+  count: HealthSummary,
   moveProblem?: string,
 ): NodeView {
   const others = cluster.nodes.filter((node) => node.name !== name && node.state === 'active' && !node.writeProblem);

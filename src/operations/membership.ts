@@ -7,7 +7,7 @@ import { formatAddress } from '../common/network.js';
 import { majorityOf } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import { survey } from '../coordinator/repair/replica-state.js';
+import { listReplicas } from '../coordinator/repair/replica-state.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Peer } from '../rpc/contract.js';
 import type { NodeState } from '../store/members.js';
@@ -109,7 +109,7 @@ function knownNode({ cluster }: Coordinator, name: string): NodeLink {
 /** Throws unless each of the node's replicas has somewhere to go, and a majority to vote for that. */
 async function checkCanLeave(coordinator: Coordinator, { name }: NodeLink): Promise<void> {
   const { cluster } = coordinator;
-  await cluster.lookAgain(cluster.nodes.map((node) => node.name));
+  await cluster.probeAgain(cluster.nodes.map((node) => node.name));
   const left = cluster.nodes.filter((node) => node.state === 'active' && node.name !== name).length;
   const needed = cluster.chosenFactor ?? 1;
   const noRoom = (what: string): ComitiaError =>
@@ -122,7 +122,7 @@ async function checkCanLeave(coordinator: Coordinator, { name }: NodeLink): Prom
     );
   if (left < needed) throw noRoom(`a new repository needs ${needed}`);
   const stuck: string[] = [];
-  for await (const [record, reports] of survey(coordinator)) {
+  for await (const [record, reports] of listReplicas(coordinator)) {
     if (!record.replicas.includes(name)) continue;
     if (left < record.copies) throw noRoom(`${record.name} needs ${record.copies}`);
     const voters = record.replicas.filter((node) => !cluster.node(node).writeProblem);

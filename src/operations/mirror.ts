@@ -106,7 +106,7 @@ async function fetchFrom(
     { tips: [...new Set(refs.map(([, oid]) => oid))], shallow: [], requestId: caller.requestId },
     ignore,
   );
-  spool.shared.release();
+  spool.refCount.release();
   let hasCreated = false;
   try {
     progress(`Copying objects to ${record.replicas.join(', ')}\n`);

@@ -146,19 +146,19 @@ export function notFound(repo: Repo): ComitiaError {
   return renameErrorOf(repo) ?? noSuchRepository(askedAs(repo));
 }
 
-async function readRecord({ store, upkeep }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
+async function readRecord({ store, reconciler }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
   const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
   if (isId(repo) && !id) return undefined;
   const read = async (): Promise<RepositoryRecord | undefined> => {
     const record = await (id ? store.byId(id) : store.byName(parseName(repo)));
     return record?.generation === 0 || record?.purged ? undefined : record;
   };
-  return (await read()) ?? ((await upkeep.awaitDiscovery()) ? read() : undefined);
+  return (await read()) ?? ((await reconciler.awaitDiscovery()) ? read() : undefined);
 }
 
 export async function lookUpRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
   const record = typeof repo === 'string' ? await readRecord(coordinator, repo) : repo.record;
-  return record && coordinator.vetting.check(record);
+  return record && coordinator.rollbackGuard.check(record);
 }
 
 /** Throws unless there is such a live repository. */

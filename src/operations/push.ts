@@ -127,7 +127,7 @@ export async function receivePush(
   } finally {
     ended = true;
     clearInterval(keepAlive);
-    spool?.shared.release();
+    spool?.refCount.release();
   }
 }
 

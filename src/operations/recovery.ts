@@ -20,26 +20,26 @@ function describe({ state, generation }: ReplicaView): string {
 async function repairAll(coordinator: Coordinator, repo: Repo): Promise<{ id: string; faults: Faults }> {
   const { id, replicas } = await showRepository(coordinator, repo);
   const faulty = replicas.filter(({ state }) => state !== 'current');
-  await Promise.all(faulty.map(({ node }) => coordinator.upkeep.check(id, node)));
+  await Promise.all(faulty.map(({ node }) => coordinator.reconciler.check(id, node)));
   return { id, faults: new Map(faulty.map((replica) => [replica.node, describe(replica)])) };
 }
 
-/** `unmended` are the nodes whose replica looks current, and is not sound. */
+/** `unrepaired` are the nodes whose replica looks current, and is not sound. */
 async function report(
   coordinator: Coordinator,
   id: string,
   faults: Faults,
-  unmended: string[] = [],
+  unrepaired: string[] = [],
 ): Promise<CheckedRepository> {
   const view = await showRepository(coordinator, `id:${id}`);
   const writer = coordinator.writers.get(id);
   const findings = view.replicas.flatMap((replica) => {
     const { node } = replica;
-    const repaired = replica.state === 'current' && !unmended.includes(node);
+    const repaired = replica.state === 'current' && !unrepaired.includes(node);
     const fault = faults.get(node);
     if (fault === undefined) return [];
     const obstacle =
-      coordinator.cluster.node(node).writeProblem ?? writer?.mender.failures.get(writer.laneTo(node))?.error;
+      coordinator.cluster.node(node).writeProblem ?? writer?.repairScheduler.failures.get(writer.laneTo(node))?.error;
     return { node, fault: obstacle && !repaired ? `${fault}: ${messageOf(obstacle)}` : fault, repaired };
   });
   return { ...view, findings };
@@ -60,7 +60,7 @@ export function verifyReplicas(coordinator: Coordinator, repo: Repo, caller: Cal
     const record = await lookUpRepository(coordinator, `id:${id}`);
     if (!record) throw notFound(repo);
     const verification = await verifyRepository(coordinator, record);
-    return report(coordinator, id, new Map([...verification.faults, ...faults]), verification.unmended);
+    return report(coordinator, id, new Map([...verification.faults, ...faults]), verification.unrepaired);
   };
   return coordinator.idempotency.once(caller, run, (answer) => answer);
 }

@@ -56,16 +56,16 @@ export async function createPlanned(
   caller: Caller,
   { implicit = false } = {},
 ): Promise<Outcome> {
-  const { store, cluster, vetting } = coordinator;
+  const { store, cluster, rollbackGuard } = coordinator;
   const { id, name, head, objectFormat, replicas } = planned;
   authorize(caller.grant, 'create', { name, asked: name });
   for (const former of formerNames ?? []) authorizeName(caller.grant, former.name);
-  await coordinator.upkeep.awaitDiscovery();
+  await coordinator.reconciler.awaitDiscovery();
   if (await store.byName(name)) throw nameTaken(name);
   if (implicit) await refuseFormerName(coordinator, name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
-  vetting.trust(id);
+  rollbackGuard.trust(id);
   // A push or a mirror may have put its own choice in the plan.
   const provisionalHead = planned.provisionalHead && head === PROVISIONAL_HEAD;
   const creation = {

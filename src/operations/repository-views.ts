@@ -39,7 +39,7 @@ export async function describeAfterWrite(coordinator: Coordinator, id: string): 
   await trailingReplicas(coordinator, id);
   return viewOf(coordinator, record, async (name) => {
     const node = coordinator.cluster.node(name);
-    const asking = node.impatiently((signal) => node.call('inventory', { repos: [id] }, signal));
+    const asking = node.abortIfUnresponsive((signal) => node.call('inventory', { repos: [id] }, signal));
     return (await asking.catch(ignore))?.[0];
   });
 }
@@ -69,7 +69,8 @@ export async function listRepositories(
 }
 
 function trailingReplicas({ writers }: Coordinator, id: string): Promise<void> {
-  const drained = (lane: Lane): Promise<void> => lane.node.impatiently((signal) => abortable(lane.drained(), signal));
+  const drained = (lane: Lane): Promise<void> =>
+    lane.node.abortIfUnresponsive((signal) => abortable(lane.drained(), signal));
   return atMost(TRAILING_WAIT_MS, Promise.allSettled(writers.get(id)?.lanes.map(drained) ?? []));
 }
 
@@ -82,7 +83,7 @@ async function viewOf(
   const replicaOn = async (node: string): Promise<ReplicaView> => {
     const report = await reportOf(node);
     const state = await classify(coordinator, record, node, report);
-    if (state !== 'current' && state !== 'offline') void coordinator.upkeep.check(id, node);
+    if (state !== 'current' && state !== 'offline') void coordinator.reconciler.check(id, node);
     const known = report?.condition === 'missing' ? undefined : report;
     return {
       node,

@@ -8,8 +8,8 @@ import { checksumTerm, formatChecksum, NO_CHECKSUM, type RefChange, type RefTabl
 import {
   type AppliedUpdate,
   type Effect,
-  type Facts,
   type RefUpdate,
+  type ReplicaMetadata,
   SETTINGS,
   type Subtransaction,
   type Verdict,
@@ -24,7 +24,7 @@ export type ObjectLookup = (oid: string, quarantine: string | undefined) => Obje
 /** Whether the commit `from` is among the ancestors of `to`. It is asked only what `Judge.moves` has named. */
 export type Ancestry = (from: string, to: string) => boolean;
 
-export function factsBeforeCreation(objectFormat: ObjectFormat): Facts {
+export function metadataBeforeCreation(objectFormat: ObjectFormat): ReplicaMetadata {
   const settings = { name: '', deleted: false, protections: [], replicas: [] };
   return { generation: 0, round: '', checksum: NO_CHECKSUM, objectFormat, head: '', ...settings };
 }
@@ -32,14 +32,14 @@ export function factsBeforeCreation(objectFormat: ObjectFormat): Facts {
 /** Judges a round's subtransactions in turn, each on top of those accepted before it. It does no I/O. */
 export class Judge {
   readonly #draft: Draft;
-  readonly #facts: Facts;
+  readonly #facts: ReplicaMetadata;
   readonly #zero: string;
   /** The values that this round has given to refs. Their objects may still be in another write's quarantine. */
   readonly #accepted = new Map<string, ObjectKind>();
   #checksum: bigint;
   #provisionalHead: boolean;
 
-  constructor(refs: RefTable, facts: Facts) {
+  constructor(refs: RefTable, facts: ReplicaMetadata) {
     this.#draft = new Draft(refs);
     this.#facts = { ...facts };
     this.#zero = zeroOid(facts.objectFormat);
@@ -52,7 +52,7 @@ export class Judge {
   }
 
   /** The repository as it will be if the round is decided. */
-  result(round: string): { facts: Facts; changes: RefChange[]; passed?: string[] } {
+  result(round: string): { facts: ReplicaMetadata; changes: RefChange[]; passed?: string[] } {
     const facts = { ...this.#facts, generation: this.#facts.generation + 1, round, checksum: this.checksum };
     facts.provisionalAt = this.#provisionalHead ? facts.generation : undefined;
     const changes = this.#draft.changes();

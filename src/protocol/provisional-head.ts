@@ -2,12 +2,12 @@
 
 import { isZeroOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, defaultBranchAmong, type RefName } from '../git/ref-name.js';
-import type { Facts, Subtransaction } from './subtransaction.js';
+import type { ReplicaMetadata, Subtransaction } from './subtransaction.js';
 
 /** What HEAD names until then. */
 export const PROVISIONAL_HEAD: RefName = `${BRANCH_PREFIX}main`;
 
-export function hasProvisionalHead({ provisionalAt, generation }: Facts): boolean {
+export function hasProvisionalHead({ provisionalAt, generation }: ReplicaMetadata): boolean {
   return provisionalAt === generation;
 }
 

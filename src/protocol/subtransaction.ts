@@ -53,7 +53,7 @@ export interface Effect extends Partial<Settings> {
 export type Verdict = { effect: Effect; refusal?: undefined } | { refusal: ErrorBody; effect?: undefined };
 
 /** All that a replica knows of its repository, beside the refs. It is enough to rebuild the store's row. */
-export interface Facts extends Settings {
+export interface ReplicaMetadata extends Settings {
   generation: number;
   /** The ID of the round that decided `generation`. */
   round: string;

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
 import { Client, type ClientDuplexStream, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
-import { abortable, ignore, onAbort, Shared } from '../common/async.js';
+import { abortable, ignore, onAbort, RefCount } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { formatAddress, type Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
@@ -35,7 +35,7 @@ export type Connection = Pick<RpcClient, 'call' | 'stream' | 'close'>;
 interface Line {
   channel: Channel<Calls>;
   secret: string | undefined;
-  users: Shared;
+  users: RefCount;
 }
 
 const HANG_UP_MS = 2000;
@@ -158,7 +158,7 @@ export class RpcClient {
     };
     call.on('data', ({ message }) => (message instanceof ComitiaError ? close(message) : channel.receive(message)));
     call.on('error', close).on('end', () => close('it has hung up'));
-    return { channel, secret: this.#secrets[0], users: new Shared(() => call.end()) };
+    return { channel, secret: this.#secrets[0], users: new RefCount(() => call.end()) };
   }
 
   /**

@@ -3,7 +3,7 @@
 import type { ArchiveFormat, CommitPage, DiffPage, FileMode, MergeResult, Person, TreePage } from '../api/content.js';
 import type { ErrorBody } from '../common/errors.js';
 import type { RefName } from '../git/ref-name.js';
-import type { Facts } from '../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../protocol/subtransaction.js';
 import type { Read } from './contract.js';
 
 /** A current replica's last word on a request. It travels as an answer, so that no other replica is asked. */
@@ -73,7 +73,7 @@ export interface ContentStreams {
   /** A header, then the bytes. */
   bytes: { request: Read & BytesQuery; input: never; output: BytesHeader | Refused | Buffer };
   /** The facts, then a Git bundle of that generation without what `have` reaches. */
-  bundle: { request: Read & { have: string[] }; input: never; output: Facts | Buffer };
+  bundle: { request: Read & { have: string[] }; input: never; output: ReplicaMetadata | Buffer };
   /** Git's own answer to `git archive --remote`, whose arguments these are. */
   uploadArchive: { request: Read & { args: string[] }; input: never; output: Buffer };
   /** Makes commits without changing the replica. Says what they are, then sends their pack. */

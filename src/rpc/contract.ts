@@ -12,7 +12,7 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { FetchOptions } from '../git/upload-pack.js';
 import type { ObjectKind } from '../protocol/judge.js';
-import type { Facts, RefUpdate, Subtransaction, Verdict } from '../protocol/subtransaction.js';
+import type { RefUpdate, ReplicaMetadata, Subtransaction, Verdict } from '../protocol/subtransaction.js';
 import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
 
@@ -54,12 +54,12 @@ export interface Report extends State {
 }
 
 /** What a node's journal says of a repository, for a store that has lost it. */
-export interface Testimony {
+export interface ReplicaDetails {
   report: Report;
   /** After the last committed round. */
-  facts?: Facts;
+  facts?: ReplicaMetadata;
   /** After the precommitted round, if there is one. */
-  pending?: Facts;
+  pending?: ReplicaMetadata;
   epoch: number;
   /** What the folder holds, if Git can read it. */
   found?: { checksum: string; head: RefName };
@@ -112,7 +112,7 @@ export interface Ballot {
   /** One vote for each subtransaction. It covers the verdict and the checksum that results. */
   digests: string[];
   /** Absent if the round changes nothing; the node then holds no lock. */
-  facts?: Facts;
+  facts?: ReplicaMetadata;
 }
 
 export interface RefQuery {
@@ -166,7 +166,7 @@ export interface Calls extends ContentCalls {
   /** The repositories that the node has a committed round of, in the order of their IDs. */
   holdings: Call<{ after: string; limit: number }, { repo: string; generation: number }[]>;
   /** With an `epoch`, it first fences older writers, as `dropMark` does. */
-  testify: Call<{ repo: string; epoch?: number }, Testimony>;
+  testify: Call<{ repo: string; epoch?: number }, ReplicaDetails>;
   /** Reads the refs from disk again. */
   inspect: Call<{ repo: string; state: State }, Report>;
   /** Like `inspect`, and also fences older writers and resolves whatever round `base` tells the fate of. */
@@ -186,7 +186,7 @@ export interface Calls extends ContentCalls {
   /** `keep` names objects to copy although no ref may reach them. Without it, every object is copied. */
   copy: Call<Replacement & { peer: Peer; keep?: string[] }, Report>;
   /** Takes whatever refs the folder holds for the state `facts`, which the store has decided. */
-  promote: Call<Replacement & { facts: Facts }, Report>;
+  promote: Call<Replacement & { facts: ReplicaMetadata }, Report>;
   /** Of a repository that is `purged`, the copies that were set aside go too. */
   remove: Call<Replacement & { purged?: boolean }, Report>;
 
@@ -270,7 +270,7 @@ export interface Streams extends ContentStreams {
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },
     never,
-    { facts: Facts; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean } | Buffer
+    { facts: ReplicaMetadata; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean } | Buffer
   >;
   /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
   command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;

@@ -3,17 +3,17 @@ import { ignore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { type Database, Taken, Unconfirmed } from '../database/database.js';
-import { Chores } from './chores.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
+import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
 import { ask, type Db, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
 import type {
-  Answer,
   Decision,
   DecisionResult,
+  IdempotencyRecord,
   RepositoryQuery,
   RepositoryRecord,
   Store,
@@ -26,7 +26,7 @@ type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositor
 /** The store on SQLite or on PostgreSQL. Each of its writes is one statement. */
 export class SqlStore implements Store {
   readonly members: Members;
-  readonly chores: Chores;
+  readonly maintenance: StoreMaintenance;
   readonly formerNames: FormerNames;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
@@ -48,7 +48,7 @@ export class SqlStore implements Store {
     this.members = new Members(this.#db);
     this.webhooks = new Webhooks(this.#db);
     this.deliveries = new Deliveries(database);
-    this.chores = new Chores(this.#db);
+    this.maintenance = new StoreMaintenance(this.#db);
     this.formerNames = new FormerNames(this.#db);
     this.tokens = new Credentials(this.#db, 'token');
     this.keys = new Credentials(this.#db, 'key');
@@ -191,7 +191,7 @@ export class SqlStore implements Store {
     }));
   }
 
-  async answer(id: string): Promise<Answer | undefined> {
+  async answer(id: string): Promise<IdempotencyRecord | undefined> {
     const row = await ask(this.#db.selectFrom('answers').selectAll().where('id', '=', id).executeTakeFirst());
     if (!row) return undefined;
     const { fingerprint, outcome, reply } = row;
@@ -203,7 +203,7 @@ export class SqlStore implements Store {
     };
   }
 
-  async remember(answer: Answer): Promise<Answer> {
+  async remember(answer: IdempotencyRecord): Promise<IdempotencyRecord> {
     const row = answerRow(answer);
     const upsert = this.#db
       .insertInto('answers')
@@ -220,7 +220,7 @@ export class SqlStore implements Store {
   }
 }
 
-function answerRow({ id, fingerprint, outcome, reply }: Answer): Schema['answers'] {
+function answerRow({ id, fingerprint, outcome, reply }: IdempotencyRecord): Schema['answers'] {
   const json = (value: unknown): string | null => (value === undefined ? null : JSON.stringify(value));
   return { id, fingerprint, time: Date.now(), outcome: json(outcome), reply: json(reply) };
 }

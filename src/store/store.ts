@@ -4,10 +4,10 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { FormerName } from '../protocol/former-names.js';
 import { NO_CHECKSUM } from '../protocol/ref-table.js';
-import type { Chores } from './chores.js';
 import type { Credentials, HostKeys } from './credentials.js';
 import type { Deliveries } from './deliveries.js';
 import type { FormerNames } from './former-names.js';
+import type { StoreMaintenance } from './maintenance.js';
 import type { Members } from './members.js';
 import type { Webhooks } from './webhooks.js';
 
@@ -77,14 +77,14 @@ export interface StoredLogEntry extends LogEntry {
 }
 
 /** An idempotency key, scoped to its token, and what identifies the request that it was first used for. */
-export interface Claim {
+export interface IdempotencyKey {
   id: string;
   fingerprint: string;
 }
 
 export type Reply = { body: unknown } | { error: ErrorBody };
 
-export interface Answer extends Claim {
+export interface IdempotencyRecord extends IdempotencyKey {
   /** Recorded by the decision that applied the write. */
   outcome?: unknown;
   /** What the client was told. */
@@ -98,7 +98,7 @@ export interface Decision {
   /** In a later era it is fenced: the store may have lost the epoch of a newer writer, whom the nodes follow. */
   era?: number;
   entries: LogEntry[];
-  answers: Answer[];
+  answers: IdempotencyRecord[];
   /** Added to the repository's own, each name once. A name that another repository had later stays that one's. */
   formerNames?: FormerName[];
 }
@@ -122,7 +122,7 @@ export interface Store {
   /** Whether other coordinators can use it too. */
   readonly isShared: boolean;
   readonly members: Members;
-  readonly chores: Chores;
+  readonly maintenance: StoreMaintenance;
   readonly formerNames: FormerNames;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
@@ -152,8 +152,8 @@ export interface Store {
   /** Goes past `limit` to finish a generation. */
   log(id: string, after: number, limit: number): Promise<StoredLogEntry[]>;
 
-  answer(id: string): Promise<Answer | undefined>;
+  answer(id: string): Promise<IdempotencyRecord | undefined>;
   /** Records the reply unless the key has another one, or another outcome. Returns what the key has afterwards. */
-  remember(answer: Answer): Promise<Answer>;
+  remember(answer: IdempotencyRecord): Promise<IdempotencyRecord>;
   close(): Promise<void>;
 }

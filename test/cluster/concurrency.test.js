@@ -138,7 +138,9 @@ test("a replica's objection is not held against a write of a later round", async
     const firstObjection = await repaired.trap('before', `${MANAGER}.precommit`, 'hold');
     const lateObjection = await late.trap('before', `${MANAGER}.precommit`, 'hold');
     const repair = await unrepaired.trap('before', `${MANAGER}.settle`, 'hold');
-    const nextRound = await cluster.coordinator.trap('before', 'coordinator/round:Round.vote', 'watch', { skip: 1 });
+    const nextRound = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.vote', 'watch', {
+      skip: 1,
+    });
     // The next round begins without one replica, and then loses the late one, so it has no quorum.
     stalling = lateObjection.sprung.then(async () => {
       firstObjection.release();

@@ -15,7 +15,7 @@ const NODE_STEPS = [
   {
     step: 'with a small pack indexed',
     at: 'after',
-    method: 'node/ingest/incoming-objects:Arrivals.lookUp',
+    method: 'node/ingest/incoming-objects:IncomingObjects.lookUp',
     decided: false,
   },
   { step: 'before its vote', at: 'before', method: `${MANAGER}.vote`, decided: false },
@@ -190,7 +190,7 @@ describe('every process is killed', () => {
   test('as by a power failure, which garbles the ref files that were not synced and leaves locks', async () => {
     const { name, push, replicas, before, after, expectRecovery } = await preparePush();
     const holds = await Promise.all(
-      cluster.nodes.map((node) => node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')),
+      cluster.nodes.map((node) => node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')),
     );
     await Promise.all(holds.map((hold) => hold.sprung));
     expect((await push()).code).toBe(0);

@@ -61,7 +61,7 @@ beforeAll(async () => {
   });
   // A checkpoint would sync what a round has failed to, and its own writes could be under way at any moment.
   for (const node of cluster.nodes)
-    await (await node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')).sprung;
+    await (await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')).sprung;
 
   const client = await Repo.init(cluster.dir);
   writes['a creation'] = await create();

@@ -214,7 +214,7 @@ describe('a coordinator with its own storage name, and little patience', () => {
 });
 
 test('a revision is not resolved to an old value while a replica replays its journal', async () => {
-  // Packing, and the upkeep of other repositories, would spring the trap that is meant for the read.
+  // Packing, and the maintenance of other repositories, would spring the trap that is meant for the read.
   const cluster = await Cluster.start({ args: WITH_GRPC });
   const gitaly = new Gitaly(cluster.coordinator.grpcAddress);
   onTestFinished(() => {
@@ -230,7 +230,9 @@ test('a revision is not resolved to an old value while a replica replays its jou
   await cluster.ok('POST', `${path}/optimize`);
   for (const routine of ['checkpoint', 'mergePacks']) {
     await Promise.all(
-      (await trapAll('before', `node/housekeeping/maintenance:Upkeep.${routine}`, 'hold')).map((trap) => trap.sprung),
+      (await trapAll('before', `node/housekeeping/maintenance:Maintenance.${routine}`, 'hold')).map(
+        (trap) => trap.sprung,
+      ),
     );
   }
   await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });

@@ -19,7 +19,7 @@ export function untilRunning(cluster, subcommand, count = 1) {
   return until(`${count} of git ${subcommand} run`, () => running().length >= count);
 }
 
-/** Trays are kept for the next round, but must be empty. */
+/** The folders of pack indexers are kept for the next round, but must be empty. */
 function packsInTrays({ dir }) {
   const trays = join(dir, 'trays');
   return existsSync(trays) ? readdirSync(trays, { recursive: true }).filter((file) => file.includes('/pack/')) : [];

@@ -247,7 +247,7 @@ describe('by itself, the cluster', () => {
 
       // A replay of the journal uncovers the value that `packed-refs` has for the ref.
       const stopSyncing = async (node) =>
-        (await node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold')).sprung;
+        (await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')).sprung;
       await Promise.all(brief.nodes.map(stopSyncing));
       await brief.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/main', new: commits[0] }] });
       await brief.settled(name);

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Cluster } from '../../dist/coordinator/cluster/cluster.js';
-import { balancingMove, isUnsettled, Loads, nextStep } from '../../dist/coordinator/placement/move-plans.js';
+import { balancingMove, isMisplaced, Loads, nextStep } from '../../dist/coordinator/placement/move-plans.js';
 
 let seed;
 const random = () => {
@@ -115,7 +115,7 @@ test('leaving nodes lose their replicas one at a time, each after its successor 
         expect(nextStep(loads, record)).toEqual({ remove: expected });
         record.replicas = record.replicas.filter((node) => node !== expected);
       }
-      expect(isUnsettled(cluster, record)).toBe(false);
+      expect(isMisplaced(cluster, record)).toBe(false);
     }
   }
 });

@@ -37,7 +37,7 @@ test('it is refused while a copy is current', async () => {
 
 test('a write that comes while it hears the nodes is not taken for a loss', async () => {
   const { name, path, commits } = await cluster.seed();
-  const testify = 'node/repair/replacements:Replacements.testify';
+  const testify = 'node/repair/replacements:Replacements.getReplicaState';
   const heard = await Promise.all(cluster.nodes.map((node) => node.trap('after', testify, 'hold')));
   const accepting = accept(name, 'node-1');
   await Promise.all(heard.map(({ sprung }) => sprung));
@@ -63,14 +63,14 @@ async function holdBehind(path) {
 test.each([
   [
     'the store fails once',
-    () => [cluster.coordinator.trap('after', 'coordinator/recovery/rollback-guard:Vetting.recover', 'fail')],
+    () => [cluster.coordinator.trap('after', 'coordinator/recovery/rollback-guard:StoreRollbackGuard.recover', 'fail')],
   ],
   [
     'the current copies fail to say so once',
     () =>
       cluster.nodes
         .slice(1)
-        .map((node) => node.trap('before', 'node/repair/replacements:Replacements.testify', 'fail')),
+        .map((node) => node.trap('before', 'node/repair/replacements:Replacements.getReplicaState', 'fail')),
   ],
 ])('it takes no old copy because %s', async (_, setTraps) => {
   const { name, path, commits } = await cluster.seed();

@@ -131,7 +131,7 @@ test('a purge also removes copies that were set aside', async () => {
 
 test.each(['purge', 'restore'])('a %s that the other overtakes is refused', async (slow) => {
   const { id, name, commits, replicas } = await seedDeleted();
-  const method = slow === 'purge' ? 'store/chores:Chores.purge' : 'store/sql-store:SqlStore.decide';
+  const method = slow === 'purge' ? 'store/maintenance:StoreMaintenance.purge' : 'store/sql-store:SqlStore.decide';
   const { sprung, release } = await cluster.coordinator.trap('before', method, 'hold');
   const overtaken = cluster.api('POST', `/repos/${id}/${slow}`);
   await sprung;

@@ -213,7 +213,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
 
   testNeeding('prlimit')('a replica whose last write is only in the journal still serves reads', async () => {
     const [node, ...others] = cluster.nodes;
-    const checkpoint = await node.trap('before', 'node/housekeeping/maintenance:Upkeep.checkpoint', 'hold');
+    const checkpoint = await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold');
     await checkpoint.sprung;
     const { name, path, commits } = await cluster.seed();
     const { id } = await cluster.ok('GET', path);

@@ -101,7 +101,11 @@ test('a clone that meets a damaged commit brings the verification forward', asyn
   damagePack(replicas[0], 60);
   await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
   // The sound replicas are to be back by the time that it looks.
-  const claim = await cluster.coordinator.trap('before', 'store/chores:Chores.claimVerification', 'hold');
+  const claim = await cluster.coordinator.trap(
+    'before',
+    'store/maintenance:StoreMaintenance.claimVerification',
+    'hold',
+  );
   await claim.sprung;
   await expect(Repo.clone(cluster.dir, cluster.gitUrl(name))).rejects.toThrow();
   await revive(cluster);

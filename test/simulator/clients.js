@@ -1,5 +1,5 @@
 import { FULL_GRANT } from '../../dist/access/grant.js';
-import { Shared } from '../../dist/common/async.js';
+import { RefCount } from '../../dist/common/async.js';
 import { ComitiaError } from '../../dist/common/errors.js';
 import { StagedPack } from '../../dist/coordinator/objects/staged-pack.js';
 import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
@@ -167,7 +167,7 @@ export class Clients {
     if (!this.world.random.chance(this.world.plan.stagedShare)) {
       return submit(record, from(INLINE), { pack: tips.join(' ') });
     }
-    const spool = { shared: new Shared(() => {}), filled: Promise.resolve(), read: () => [] };
+    const spool = { refCount: new RefCount(() => {}), filled: Promise.resolve(), read: () => [] };
     const attachment = new StagedPack(coordinator, record, spool, { tips, shallow: [] }, () => {});
     try {
       await attachment.stage();

@@ -137,7 +137,7 @@ export class SimulatedFolder {
     return refs && [...refs.values()].every((oid) => objects.has(oid)) ? { refs: new Map(refs), head } : undefined;
   }
 
-  async isCondemned() {
+  async isMarkedCorrupt() {
     return false;
   }
 

@@ -3,7 +3,7 @@ import { ComitiaError } from '../../dist/common/errors.js';
 import { DEFAULT_LIMITS } from '../../dist/common/limits.js';
 import { Routines } from '../../dist/common/routines.js';
 import { Coordinator } from '../../dist/coordinator/coordinator.js';
-import { Upkeep } from '../../dist/node/housekeeping/maintenance.js';
+import { Maintenance } from '../../dist/node/housekeeping/maintenance.js';
 import { protocolCalls } from '../../dist/node/protocol-calls.js';
 import { listRefs } from '../../dist/node/read/reads.js';
 import { Replacements } from '../../dist/node/repair/replacements.js';
@@ -97,8 +97,8 @@ export class NodeMachine extends Machine {
     const journal = new SimulatedJournal(disk, (facts) => world.ledger.committed(this.name, facts));
     const replicas = new Replicas((repo) => new SimulatedFolder(disk, repo), journal, logger);
     const quarantines = new Set();
-    const arrivalsOf = (replica, proposal) => arrivals(quarantines, replica, proposal);
-    const transactions = new TransactionManager(replicas, journal, arrivalsOf, await journal.unresolved());
+    const incomingObjectsOf = (replica, proposal) => incoming(quarantines, replica, proposal);
+    const transactions = new TransactionManager(replicas, journal, incomingObjectsOf, await journal.unresolved());
     const transfers = { fetch: (...args) => this.#fetch(...args) };
     const status = { disk: { freeBytes: 1, totalBytes: 1 }, incarnation: world.random.hex(8) };
     const serve = serving({
@@ -113,7 +113,7 @@ export class NodeMachine extends Machine {
       },
       snapshot: (request, signal) =>
         transactions.read(request, signal, async (replica) => {
-          const [facts, refs] = [replica.intactFacts(), [...replica.refs.values]];
+          const [facts, refs] = [replica.intactMetadata(), [...replica.refs.values]];
           const kept = request.keep ?? [...(disk.folders.get(replica.id)?.objects ?? [])];
           await disk.wait();
           const objects = [...refs.map(([, oid]) => oid), ...kept];
@@ -126,8 +126,8 @@ export class NodeMachine extends Machine {
         method === 'ping' ? ping() : this.#watch(method, socket.other.owner.name, serve(method, request, signal)),
       );
 
-    const upkeep = new Upkeep(replicas, undefined, logger);
-    const chores = () => Promise.all([upkeep.checkpoint(), replicas.trim(), transactions.expireVotes()]);
+    const maintenance = new Maintenance(replicas, undefined, logger);
+    const chores = () => Promise.all([maintenance.checkpoint(), replicas.trim(), transactions.expireVotes()]);
     new Routines(logger).repeat('upkeep', () => UPKEEP_MS, chores);
   }
 
@@ -160,8 +160,8 @@ export class NodeMachine extends Machine {
   }
 }
 
-/** Stands in for `Arrivals`. */
-function arrivals(quarantines, { folder }, { subtransactions, inline }) {
+/** Stands in for `IncomingObjects`. */
+function incoming(quarantines, { folder }, { subtransactions, inline }) {
   const inlined = inline?.packs.join(' ').split(' ');
   const objectsIn = (id) => {
     if (id === undefined) return [];

@@ -39,7 +39,7 @@ export class MemoryStore {
     },
   };
 
-  chores = {
+  maintenance = {
     prune: (before) => {
       const { answers, logs } = this.#tables;
       for (const [id, { time }] of answers) if (time < before.answers) answers.delete(id);

@@ -1,4 +1,4 @@
-import { Vetting } from '../../dist/coordinator/recovery/rollback-guard.js';
+import { StoreRollbackGuard } from '../../dist/coordinator/recovery/rollback-guard.js';
 import { Round } from '../../dist/coordinator/write/round.js';
 import { Replica } from '../../dist/node/transaction/replica.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
@@ -42,5 +42,5 @@ export const MUTATIONS = {
       read({ ...request, state: { ...request.state, ...(request.waitMs === 0 && { generation: 0 }) } }, ...rest),
     ),
 
-  'trust-the-store': () => patch(Vetting, 'findsAhead', async () => false),
+  'trust-the-store': () => patch(StoreRollbackGuard, 'detectRollback', async () => false),
 };

@@ -56,7 +56,7 @@ export class StoreClient {
       Object.fromEntries(methods.map((method) => [method, (...args) => this.#query(target, method, args)]));
     Object.assign(this, remote(tables, QUERIES), {
       members: remote(tables.members),
-      chores: remote(tables.chores),
+      maintenance: remote(tables.maintenance),
       formerNames: remote(tables.formerNames),
     });
     for (const method of ['byId', 'byName']) {

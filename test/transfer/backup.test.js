@@ -107,7 +107,11 @@ test('a manifest that is changed or cut off is damaged, and one of a newer forma
 
 test('a backup that is killed never passes for whole', async () => {
   const dir = copy();
-  const trap = await cluster.coordinator.trap('before', 'coordinator/recovery/rollback-guard:Vetting.check', 'hold');
+  const trap = await cluster.coordinator.trap(
+    'before',
+    'coordinator/recovery/rollback-guard:StoreRollbackGuard.check',
+    'hold',
+  );
   expect(await interrupt(cluster, ['backup', 'create', dir, '--full'], trap, 'SIGKILL')).toEqual([null, 'SIGKILL']);
   const refusal = { code: 1, error: { message: expect.stringMatching(`was interrupted.*--backup ${second.backup}`) } };
   expect(await backup('verify', dir)).toMatchObject(refusal);

@@ -23,9 +23,9 @@ describe.each([
   ['PostgreSQL', testNeeding('postgres'), () => postgres.database()],
 ])('on %s', (_, test, newLocation) => {
   test('revoked and expired tokens are kept for as long as they link others to their minter', async () => {
-    const { tokens, keys, chores, close } = await openStore(await newLocation());
+    const { tokens, keys, maintenance, close } = await openStore(await newLocation());
     onTestFinished(close);
-    const prune = () => chores.prune({ log: 0, answers: Date.now() + 1 });
+    const prune = () => maintenance.prune({ log: 0, answers: Date.now() + 1 });
     const family = [
       credential('a-root', 'admin'),
       credential('b-expired', 'a-root', 5),

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { factsBeforeCreation, Judge } from '../../dist/protocol/judge.js';
+import { Judge, metadataBeforeCreation } from '../../dist/protocol/judge.js';
 import { applyChanges, RefTable } from '../../dist/protocol/ref-table.js';
 import { ZERO } from '../helpers/git.js';
 
@@ -117,7 +117,7 @@ test('former names and a provisional HEAD are kept in the facts, and are no part
   const creation = { updates: [], create: 'sha1', name: 'r', head: { new: HEAD } };
   const formerNames = [{ name: 'old', time: 1 }];
   const [plain, full] = [creation, { ...creation, provisionalHead: true, formerNames }].map((subtransaction) => {
-    const judge = new Judge(new RefTable(), factsBeforeCreation('sha1'));
+    const judge = new Judge(new RefTable(), metadataBeforeCreation('sha1'));
     return { vote: JSON.stringify([judge.judge(subtransaction, () => {}), judge.checksum]), ...judge.result('1') };
   });
   expect(full.vote).toBe(plain.vote);

@@ -87,9 +87,9 @@ describe.each([
       answer,
     );
 
-    await store.chores.prune({ log: 0, answers: 0 });
+    await store.maintenance.prune({ log: 0, answers: 0 });
     expect(await store.answer('key')).toEqual(answer);
-    await store.chores.prune({ log: 0, answers: Date.now() + 1 });
+    await store.maintenance.prune({ log: 0, answers: Date.now() + 1 });
     expect(await store.answer('key')).toBeUndefined();
   });
 
@@ -111,7 +111,7 @@ describe.each([
     const store = await open(newLocation());
     await decide(store, await create(store, '1', 'r'), { entries: ['x', 'y', 'z'].map(entry) });
     expect((await store.log('1', 0, 2)).map(({ name }) => name)).toEqual(['r', 'x', 'y', 'z']);
-    await store.chores.prune({ log: Date.now() + 1, answers: 0 });
+    await store.maintenance.prune({ log: Date.now() + 1, answers: 0 });
     expect([await store.log('1', 0, 2), (await store.byId('1')).logFloor]).toEqual([[], 2]);
   });
 
@@ -156,7 +156,7 @@ describe.each([
     expect(await store.formerNames.of(['1', '2'])).toEqual(new Map([['2', at(6).formerNames]]));
     await create(store, '3', 'old');
     expect(await store.formerNames.of(['1', '2'])).toEqual(new Map());
-    await store.chores.purge(await store.byId('2'));
+    await store.maintenance.purge(await store.byId('2'));
     expect(await store.formerNames.lastHolder('old')).toBeUndefined();
   });
 

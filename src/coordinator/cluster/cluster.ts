@@ -108,7 +108,7 @@ export class Cluster {
   }
 
   /** Checks these nodes again, without waiting for one that hangs. */
-  lookAgain(names: string[]): Promise<void> {
+  probeAgain(names: string[]): Promise<void> {
     return atMost(SECOND_LOOK_MS, Promise.all(names.map((name) => this.node(name).probe())));
   }
 
@@ -116,7 +116,7 @@ export class Cluster {
   async requireQuorum(replicas: string[], threshold = this.threshold(replicas.length)): Promise<void> {
     const down = (): string[] => replicas.filter((name) => this.node(name).writeProblem);
     const isShort = (): boolean => replicas.length - down().length < threshold;
-    if (isShort()) await this.lookAgain(down());
+    if (isShort()) await this.probeAgain(down());
     if (isShort()) throw this.noQuorum(replicas, new Map(down().map((name) => [name, this.node(name).writeProblem])));
   }
 

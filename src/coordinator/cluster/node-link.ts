@@ -86,7 +86,7 @@ export class NodeLink {
   }
 
   /** For a call that another node could answer as well. It is given up if this one falls silent. */
-  impatiently<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
+  abortIfUnresponsive<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
     return unlessGivenUp(this.#onSilence, this.isSilent, attempt, signal);
   }
 

@@ -134,14 +134,14 @@ export class Peers {
   }
 
   async #dial(address: string, link: Link): Promise<void> {
-    const { logger, upkeep } = this.coordinator;
+    const { logger, reconciler } = this.coordinator;
     const patience = new AbortController();
     const timer = setTimeout(() => patience.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
     try {
       const wire = await abortable(this.dial(address, patience.signal), patience.signal);
       link.wire = wire;
       // It may have left replicas in the middle of a round, or of a move.
-      link.channel = this.attend(wire, () => upkeep.searchNodes());
+      link.channel = this.attend(wire, () => reconciler.searchNodes());
     } catch (error) {
       const level = link.wasTried ? 'debug' : 'warn';
       logger[level]({ coordinator: address, why: messageOf(error) }, 'cannot reach another coordinator');

@@ -42,7 +42,7 @@ export class Events {
     routines.repeat(
       'pruning deliveries',
       () => pauseMs,
-      () => this.#chores(),
+      () => this.#prune(),
     );
   }
 
@@ -91,7 +91,7 @@ export class Events {
     }
   }
 
-  async #chores(): Promise<void> {
+  async #prune(): Promise<void> {
     const { store, routines, options, logger } = this.coordinator;
     // Also without webhooks, so that adding the first has little to catch up on.
     await announceAll(store, routines.signal);

@@ -28,7 +28,7 @@ async function readMarks({ cluster }: Coordinator, repo: string, nodes: string[]
     const node = cluster.node(name);
     const call = (signal?: AbortSignal): Promise<number | null> => node.call('dropMark', { repo, epoch }, signal);
     try {
-      const mark = await (epoch === undefined ? node.impatiently(call) : call());
+      const mark = await (epoch === undefined ? node.abortIfUnresponsive(call) : call());
       if (mark !== null) marks.set(name, mark);
     } catch (error) {
       if (messageOf(error).includes('does not serve')) unmarked.add(name);

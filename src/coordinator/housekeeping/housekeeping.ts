@@ -14,7 +14,7 @@ const MAX_NOTED = 100_000;
 const REST_FACTOR = 3;
 const CATCH_UP_MS = 5000;
 
-export interface Chore {
+export interface OptimizeOptions {
   /** Repack even if little has changed. */
   force: boolean;
   /** Which of the objects that no ref reaches stay: all, or those that the log reaches. */
@@ -42,7 +42,7 @@ export class Housekeeping {
   }
 
   /** Returns why some replicas were not packed. */
-  optimize(record: RepositoryRecord, chore: Chore): Promise<Problems> {
+  optimize(record: RepositoryRecord, chore: OptimizeOptions): Promise<Problems> {
     const visit = async (): Promise<Problems> => {
       const problems: Problems = new Map();
       for (const name of record.replicas) {
@@ -55,7 +55,7 @@ export class Housekeeping {
     return visiting.finally(() => this.#running.get(record.id) === visiting && this.#running.delete(record.id));
   }
 
-  async #optimizeOn(name: string, record: RepositoryRecord, { force, keep, dropMark }: Chore): Promise<void> {
+  async #optimizeOn(name: string, record: RepositoryRecord, { force, keep, dropMark }: OptimizeOptions): Promise<void> {
     const { cluster, store, routines, logger } = this.coordinator;
     const node = cluster.node(name);
     if (node.writeProblem) throw node.writeProblem;

@@ -1,5 +1,5 @@
 import type { FileHandle } from 'node:fs/promises';
-import { Condition, ignore, Shared } from '../../common/async.js';
+import { Condition, ignore, RefCount } from '../../common/async.js';
 import { packTooLarge } from '../../common/limits.js';
 import { limited } from '../../common/streams.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
@@ -13,7 +13,7 @@ const IN_MEMORY_BYTES = 64 * 1024;
 export class Spool {
   /** Settles when the source has ended. */
   readonly filled: Promise<void>;
-  readonly shared = new Shared(() => this.#dispose());
+  readonly refCount = new RefCount(() => this.#dispose());
   readonly #grew = new Condition();
   #start: Buffer = Buffer.alloc(0);
   #file?: Promise<FileHandle>;

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { abortable, deferred, ignore, Shared } from '../../common/async.js';
+import { abortable, deferred, ignore, RefCount } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import type { Staged, State } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
@@ -26,9 +26,9 @@ export class StagedPack implements Attachment {
   readonly id = randomUUID();
   readonly #attempts = new Map<NodeLink, Promise<Staged>>();
   readonly #ended = new AbortController();
-  readonly #shared = new Shared(() => {
+  readonly #refCount = new RefCount(() => {
     this.#ended.abort(new ComitiaError('unavailable', 'the write has ended'));
-    this.spool.shared.release();
+    this.spool.refCount.release();
   });
   /** One replica's progress stands for all. */
   #reporter?: NodeLink;
@@ -41,20 +41,20 @@ export class StagedPack implements Attachment {
     readonly onProgress: (text: string) => void,
   ) {
     setMaxListeners(0, this.#ended.signal);
-    spool.shared.retain();
+    spool.refCount.retain();
   }
 
   retain(): void {
-    this.#shared.retain();
+    this.#refCount.retain();
   }
 
   release(): void {
-    this.#shared.release();
+    this.#refCount.release();
   }
 
   /** Resolves once a quorum has indexed the pack. The other replicas go on at their own pace. */
   stage(signal?: AbortSignal): Promise<Staged> {
-    const { cluster, upkeep } = this.coordinator;
+    const { cluster, reconciler } = this.coordinator;
     const { id, replicas } = this.record;
     const threshold = cluster.threshold(replicas.length);
     const result = deferred<Staged>();
@@ -64,7 +64,7 @@ export class StagedPack implements Attachment {
     // An upload can outlast a restart, so each node that was away gets one more turn before the write is refused.
     const recall = async (): Promise<void> => {
       const wasAway = (name: string): boolean => hasReason(problems.get(name), 'unreachable') && !recalled.has(name);
-      await cluster.lookAgain(replicas.filter(wasAway));
+      await cluster.probeAgain(replicas.filter(wasAway));
       for (const node of replicas.filter(wasAway).map((name) => cluster.node(name))) {
         if (node.writeProblem) continue;
         recalled.add(node.name);
@@ -77,7 +77,7 @@ export class StagedPack implements Attachment {
       try {
         const answer = await this.#start(node, this.record, 0).catch((error: unknown) => {
           if (!hasReason(error, 'behind')) throw error;
-          void upkeep.check(id, node.name);
+          void reconciler.check(id, node.name);
           return this.#start(node, this.record, CATCH_UP_MS);
         });
         if (++staged === threshold) result.resolve(answer);

@@ -15,7 +15,7 @@ export function isLeaving(cluster: Cluster, node: string): boolean {
 }
 
 /** It has a replica on a node that is leaving, or not the number that it is meant to have. */
-export function isUnsettled(cluster: Cluster, { replicas, copies }: Placement): boolean {
+export function isMisplaced(cluster: Cluster, { replicas, copies }: Placement): boolean {
   return replicas.length !== copies || replicas.some((node) => isLeaving(cluster, node));
 }
 

@@ -4,8 +4,8 @@ import { ComitiaError, messageOf } from '../../common/errors.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { describeProblems } from '../cluster/cluster.js';
 import type { Coordinator } from '../coordinator.js';
-import { SURVEYED_AT_ONCE } from '../repair/replica-state.js';
-import { balancingMove, isLeaving, isUnsettled, Loads, nextStep } from './move-plans.js';
+import { SCAN_PAGE_SIZE } from '../repair/replica-state.js';
+import { balancingMove, isLeaving, isMisplaced, Loads, nextStep } from './move-plans.js';
 import { addReplica, removeReplica } from './placement.js';
 
 const MOVES_AT_ONCE = 4;
@@ -53,7 +53,7 @@ export class Mover {
       const { coordinator } = this;
       const { cluster } = coordinator;
       await coordinator.readMembers();
-      await cluster.lookAgain(cluster.nodes.map(({ name }) => name));
+      await cluster.probeAgain(cluster.nodes.map(({ name }) => name));
       const ailing = cluster.nodes.filter((node) => node.state === 'active' && node.writeProblem);
       if (ailing.length > 0) {
         const why = describeProblems(new Map(ailing.map((node) => [node.name, node.writeProblem])));
@@ -89,12 +89,12 @@ export class Mover {
     const { coordinator } = this;
     const records = await allRecords(coordinator);
     const loads = new Loads(coordinator.cluster, records);
-    const unsettled = records.filter((record) => isUnsettled(coordinator.cluster, record));
+    const unsettled = records.filter((record) => isMisplaced(coordinator.cluster, record));
     // A half-finished move distorts the loads, so those go first.
     const halfMoved = unsettled.filter(({ replicas, copies }) => replicas.length > copies);
     if (halfMoved.length > 0) return halfMoved.map((record) => ({ record, run: () => this.#settle(record.id, loads) }));
     return records.flatMap((record) => {
-      const move = isUnsettled(coordinator.cluster, record) ? undefined : balancingMove(loads, record);
+      const move = isMisplaced(coordinator.cluster, record) ? undefined : balancingMove(loads, record);
       if (!move) return [];
       loads.add(move.from, -1);
       loads.add(move.to, 1);
@@ -141,7 +141,7 @@ export class Mover {
     const loads = new Loads(cluster, records);
     const copies = ({ replicas }: RepositoryRecord): number =>
       replicas.filter((node) => cluster.node(node).healthy).length;
-    const due = records.filter((record) => isUnsettled(cluster, record)).sort((a, b) => copies(a) - copies(b));
+    const due = records.filter((record) => isMisplaced(cluster, record)).sort((a, b) => copies(a) - copies(b));
     const problems: Record<string, string> = {};
     const settle = async ({ id, name, replicas }: RepositoryRecord): Promise<void> => {
       if (this.#rebalancing.has(id)) return;
@@ -163,7 +163,7 @@ export class Mover {
     const { coordinator } = this;
     while (!coordinator.draining) {
       const record = await coordinator.store.byId(id);
-      if (!record || record.purged || !isUnsettled(coordinator.cluster, record)) return;
+      if (!record || record.purged || !isMisplaced(coordinator.cluster, record)) return;
       const step = nextStep(loads, record);
       if ('add' in step) await addReplica(coordinator, record, step.add);
       else await removeReplica(coordinator, record, step.remove);
@@ -175,9 +175,9 @@ export class Mover {
 async function allRecords({ store }: Coordinator): Promise<RepositoryRecord[]> {
   const records: RepositoryRecord[] = [];
   for (let after: string | undefined = ''; after !== undefined; ) {
-    const page = await store.scan(after, SURVEYED_AT_ONCE);
+    const page = await store.scan(after, SCAN_PAGE_SIZE);
     records.push(...page);
-    after = page[SURVEYED_AT_ONCE - 1]?.id;
+    after = page[SCAN_PAGE_SIZE - 1]?.id;
   }
   return records;
 }

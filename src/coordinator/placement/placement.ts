@@ -39,7 +39,7 @@ export async function addReplica(coordinator: Coordinator, record: RepositoryRec
     await writer.laneTo(node).drained();
     writer.learners.delete(node);
     // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
-    await coordinator.upkeep.check(record.id, node);
+    await coordinator.reconciler.check(record.id, node);
   }
 }
 
@@ -63,7 +63,7 @@ async function copyAndPlace(
 
 /** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
 export async function removeReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
-  const { cluster, routines, upkeep } = coordinator;
+  const { cluster, routines, reconciler } = coordinator;
   const writer = coordinator.writerOf(record);
   const staying = record.replicas.filter((name) => name !== node);
   if (staying.length < record.copies || staying.length === record.replicas.length) throw changed();
@@ -87,11 +87,12 @@ export async function removeReplica(coordinator: Coordinator, record: Repository
   }, true);
   await drained(record.replicas);
   if (!cluster.node(node).healthy) return;
-  if (cluster.threshold(record.copies) < record.copies) return evict(writer, node).catch(() => upkeep.searchNodes());
+  if (cluster.threshold(record.copies) < record.copies)
+    return evict(writer, node).catch(() => reconciler.searchNodes());
   const grace = new Condition().wait(GRACE_MS, routines.signal);
   routines.start(
     'deleting a copy',
-    grace.then(() => upkeep.check(record.id, node)),
+    grace.then(() => reconciler.check(record.id, node)),
   );
 }
 
@@ -118,7 +119,7 @@ export async function evict(writer: Writer, name: string): Promise<void> {
   if (term.record.replicas.includes(name) || writer.learners.has(name)) return;
   const { report: expected, facts, pending } = await node.call('testify', { repo });
   if (expected.condition === 'missing' && !facts && !pending) return;
-  if (await coordinator.vetting.findsAhead(term.record, name, expected.generation)) return;
+  if (await coordinator.rollbackGuard.detectRollback(term.record, name, expected.generation)) return;
   if (expected.generation > term.record.generation || writer.learners.has(name)) return;
   await confirmCommitted(coordinator, term.record);
   await node.call('remove', { repo, base: term.base, expected });

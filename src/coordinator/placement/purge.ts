@@ -6,17 +6,18 @@ import { inventory } from '../repair/replica-state.js';
 
 /** Forgets a deleted repository, and deletes its copies. A node that is down deletes its own when it returns. */
 export async function purge(coordinator: Coordinator, record: RepositoryRecord): Promise<void> {
-  const { store, cluster, vetting, upkeep } = coordinator;
+  const { store, cluster, rollbackGuard, reconciler } = coordinator;
   const { id, replicas } = record;
   // The store may have lost the write that brought it back.
   const reports = await inventory(cluster.nodes, [record]);
   const heard = replicas.filter((name) => reports(record, name));
-  for (const name of heard) await vetting.findsAhead(record, name, reports(record, name)?.generation ?? 0);
-  await vetting.recover(id);
+  for (const name of heard) await rollbackGuard.detectRollback(record, name, reports(record, name)?.generation ?? 0);
+  await rollbackGuard.recover(id);
   if (heard.length < majorityOf(replicas.length)) {
     const unheard = replicas.filter((name) => !heard.includes(name));
     throw cluster.noQuorum(replicas, new Map(unheard.map((name) => [name, cluster.node(name).problem])));
   }
-  if (!(await store.chores.purge(record))) throw new ComitiaError('conflict', 'the repository has changed meanwhile');
-  await Promise.all(heard.map((name) => upkeep.check(id, name)));
+  if (!(await store.maintenance.purge(record)))
+    throw new ComitiaError('conflict', 'the repository has changed meanwhile');
+  await Promise.all(heard.map((name) => reconciler.check(id, name)));
 }

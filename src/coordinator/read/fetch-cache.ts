@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { FileHandle } from 'node:fs/promises';
-import { Condition, deferred, ignore, onAbort, Shared } from '../../common/async.js';
+import { Condition, deferred, ignore, onAbort, RefCount } from '../../common/async.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
 
 const MAX_ANSWERS = 64;
@@ -107,9 +107,9 @@ class Answer {
   state: 'filling' | 'whole' | 'partial' = 'filling';
   readonly changed = new Condition();
   /** The clients. Git is stopped when the last has left. */
-  readonly listeners = new Shared(() => this.#stop.abort());
+  readonly listeners = new RefCount(() => this.#stop.abort());
   /** Whatever needs the file. */
-  readonly users = new Shared(() => this.#dispose());
+  readonly users = new RefCount(() => this.#dispose());
   readonly #id = randomUUID();
   readonly #stop = new AbortController();
   #file?: FileHandle;

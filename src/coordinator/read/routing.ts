@@ -27,7 +27,7 @@ export async function readFrom<T>(
   signal: RequestSignal | undefined,
   attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const { cluster, upkeep } = coordinator;
+  const { cluster, reconciler } = coordinator;
   const start = Math.floor(Math.random() * record.replicas.length);
   let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
   const problems: Problems = new Map();
@@ -39,11 +39,13 @@ export async function readFrom<T>(
       try {
         const read = (halt: AbortSignal): Promise<T> =>
           attempt(node, { repo: record.id, state: stateOf(record), waitMs, requestId: signal?.requestId }, halt);
-        return await (waitMs === 0 && names.length > 1 ? node.impatiently(read, stop.signal) : read(stop.signal));
+        return await (waitMs === 0 && names.length > 1
+          ? node.abortIfUnresponsive(read, stop.signal)
+          : read(stop.signal));
       } catch (error) {
         signal?.throwIfAborted();
         problems.set(node.name, error);
-        if (hasReason(error, 'behind') || hasReason(error, 'git')) void upkeep.check(record.id, node.name);
+        if (hasReason(error, 'behind') || hasReason(error, 'git')) void reconciler.check(record.id, node.name);
         suspectDamage(coordinator, record, messageOf(error));
       } finally {
         clearTimeout(timer);
@@ -52,7 +54,7 @@ export async function readFrom<T>(
     }
     const refusal = refusalAmong(problems);
     if (refusal) throw refusal;
-    if (waitMs === 0) await cluster.lookAgain(names.filter((name) => !cluster.node(name).healthy));
+    if (waitMs === 0) await cluster.probeAgain(names.filter((name) => !cluster.node(name).healthy));
     names = names
       .filter((name) => hasReason(problems.get(name), 'behind') || hasReason(problems.get(name), 'unreachable'))
       .sort((a, b) => Number(cluster.node(a).isSilent) - Number(cluster.node(b).isSilent));

@@ -1,8 +1,8 @@
 import { ComitiaError } from '../../common/errors.js';
 import { newestNames } from '../../protocol/former-names.js';
 import { hasProvisionalHead } from '../../protocol/provisional-head.js';
-import type { Facts } from '../../protocol/subtransaction.js';
-import type { Testimony } from '../../rpc/contract.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
+import type { ReplicaDetails } from '../../rpc/contract.js';
 import { type LogEntry, type RepositoryRecord, reservation } from '../../store/store.js';
 import type { Coordinator } from '../coordinator.js';
 import { contested, epochAbove } from '../write/leadership.js';
@@ -11,8 +11,8 @@ import { SYSTEM } from '../write/write.js';
 const MAX_ATTEMPTS = 10;
 
 /** What every node that answers knows of the repository, whether or not it is assigned a replica. */
-export async function hearNodes({ cluster }: Coordinator, repo: string): Promise<Map<string, Testimony>> {
-  const heard = new Map<string, Testimony>();
+export async function queryNodes({ cluster }: Coordinator, repo: string): Promise<Map<string, ReplicaDetails>> {
+  const heard = new Map<string, ReplicaDetails>();
   await Promise.allSettled(
     cluster.nodes.map(async (node) => heard.set(node.name, await node.call('testify', { repo }))),
   );
@@ -27,7 +27,7 @@ export async function adopt(
 ): Promise<void> {
   const { store, cluster, logger } = coordinator;
   for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-    const heard = await hearNodes(coordinator, id);
+    const heard = await queryNodes(coordinator, id);
     const [best] = [...heard.values()].flatMap(({ facts }) => facts ?? []).sort((a, b) => b.generation - a.generation);
     const record = await store.byId(id);
     const stored = record?.generation ?? 0;
@@ -41,7 +41,7 @@ export async function adopt(
       continue;
     }
 
-    const epoch = epochAbove(record.epoch, ...[...heard.values()].map((testimony) => testimony.epoch));
+    const epoch = epochAbove(record.epoch, ...[...heard.values()].map((details) => details.epoch));
     const previous = await store.raiseEpoch(id, record.epoch, epoch, null);
     if (previous?.generation !== stored) continue;
     // A node of an older release has not kept them, so the best replica alone may not have them all.
@@ -65,7 +65,7 @@ export async function adopt(
     );
     coordinator.decisions.notify();
     // The adopted placement may leave out a node that has a copy.
-    coordinator.upkeep.searchNodes();
+    coordinator.reconciler.searchNodes();
     return;
   }
   throw contested();
@@ -75,12 +75,12 @@ export async function adopt(
 export function reserveFor(
   { store }: Coordinator,
   id: string,
-  { name, objectFormat, head, replicas }: Facts,
+  { name, objectFormat, head, replicas }: ReplicaMetadata,
 ): Promise<void> {
   return store.reserve(reservation({ id, name, objectFormat, head, replicas }));
 }
 
-function recordOf(previous: RepositoryRecord, facts: Facts): RepositoryRecord {
+function recordOf(previous: RepositoryRecord, facts: ReplicaMetadata): RepositoryRecord {
   const { generation, checksum, round, head, replicas, protections, deleted } = facts;
   return {
     ...{ ...previous, generation, checksum, round, head, replicas, protections },
@@ -94,9 +94,9 @@ function recordOf(previous: RepositoryRecord, facts: Facts): RepositoryRecord {
 
 /** The name's holder may have given it up in the writes that the store lost, and is then adopted without it. */
 async function reclaim(coordinator: Coordinator, id: string, parked: string, wanted: string): Promise<void> {
-  const { store, vetting, logger } = coordinator;
+  const { store, rollbackGuard, logger } = coordinator;
   const holder = await store.byName(wanted);
-  if (holder) await vetting.check(holder);
+  if (holder) await rollbackGuard.check(holder);
   // The replicas still have the wanted name, and a round that changes nothing for them decides nothing.
   for (const name of [parked, wanted]) {
     const record = await store.byId(id);

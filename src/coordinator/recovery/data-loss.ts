@@ -3,7 +3,7 @@ import type { Actor } from '../../api/types.js';
 import { ignore } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import { checksumOf } from '../../protocol/ref-table.js';
-import type { Testimony } from '../../rpc/contract.js';
+import type { ReplicaDetails } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { describeProblems, type Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
@@ -20,7 +20,7 @@ const MAX_ATTEMPTS = 5;
 interface Inquiry {
   record: RepositoryRecord;
   era: number;
-  heard: Map<string, Testimony>;
+  heard: Map<string, ReplicaDetails>;
   storeIsBehind: boolean;
 }
 
@@ -52,19 +52,19 @@ async function inquire(
   name: string,
   above: number,
 ): Promise<Inquiry | undefined> {
-  const { store, cluster, vetting } = coordinator;
+  const { store, cluster, rollbackGuard } = coordinator;
   const { era } = store;
   const found = await store.byId(id);
   if (!found?.replicas.includes(name)) throw new ComitiaError('invalid', `${name} is not assigned a replica of it`);
   const record = await store.raiseEpoch(id, found.epoch, epochAbove(found.epoch, above), null);
   if (!record) return undefined;
 
-  await cluster.lookAgain(record.replicas);
-  const heard = new Map<string, Testimony>();
+  await cluster.probeAgain(record.replicas);
+  const heard = new Map<string, ReplicaDetails>();
   const problems: Problems = new Map();
   const hear = (node: NodeLink): Promise<unknown> =>
     node.call('testify', { repo: id, epoch: record.epoch }).then(
-      (testimony) => heard.set(node.name, testimony),
+      (details) => heard.set(node.name, details),
       async (error: unknown) => {
         await node.probe();
         if (node.healthy && record.replicas.includes(node.name)) problems.set(node.name, error);
@@ -72,8 +72,8 @@ async function inquire(
     );
   await Promise.all(cluster.nodes.map(hear));
 
-  for (const [node, { facts }] of heard) await vetting.findsAhead(record, node, facts?.generation ?? 0);
-  const storeIsBehind = await vetting.recover(id).then(
+  for (const [node, { facts }] of heard) await rollbackGuard.detectRollback(record, node, facts?.generation ?? 0);
+  const storeIsBehind = await rollbackGuard.recover(id).then(
     () => false,
     (error: unknown) => {
       // Only a recovery that waits for nodes shows that the store is behind. A store that fails shows nothing.
@@ -100,7 +100,7 @@ function refuseIfCurrent({ record, heard, storeIsBehind }: Inquiry): void {
 
 /** Returns false if nothing was decided, because the repository is no longer as the inquiry found it. */
 async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string, actor: Actor): Promise<boolean> {
-  const { store, cluster, logger, upkeep } = coordinator;
+  const { store, cluster, logger, reconciler } = coordinator;
   const { record, era, heard, storeIsBehind } = inquiry;
   const { id } = record;
   const chosen = heard.get(name);
@@ -145,8 +145,8 @@ async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string,
     throw new ComitiaError('outcome_unknown', message);
   }
   // This only brings the next verification forward.
-  await store.chores.noteVerification(id, 0, null).catch(ignore);
+  await store.maintenance.noteVerification(id, 0, null).catch(ignore);
   coordinator.decisions.notify();
-  await Promise.all(replicas.map((node) => upkeep.check(id, node)));
+  await Promise.all(replicas.map((node) => reconciler.check(id, node)));
   return true;
 }

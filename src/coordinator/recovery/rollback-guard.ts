@@ -10,7 +10,7 @@ const REMEMBERED = 100_000;
  * Guards against a store that has lost decisions, as one restored from a backup has. Such a repository is not served
  * until the store has adopted what the replicas committed, so none is rolled back and no reader sees an old state.
  */
-export class Vetting {
+export class StoreRollbackGuard {
   /** For each repository that a majority has vouched for: the highest generation that the store has shown. */
   readonly #floors = new Map<string, number>();
   /** For each repository that the store is behind on: the node that has shown it, and its generation. */
@@ -62,7 +62,7 @@ export class Vetting {
   }
 
   /** Whether a node has got further than the store. Only a read of the store made after its report can tell. */
-  async findsAhead(
+  async detectRollback(
     record: Pick<RepositoryRecord, 'id' | 'generation'>,
     node: string,
     generation: number,
@@ -95,7 +95,7 @@ export class Vetting {
           .call('inventory', { repos: [id] })
           .catch(ignore)) ?? [];
       if (!report || report.condition === 'missing') return;
-      await this.findsAhead({ id, generation: 0 }, name, report.generation);
+      await this.detectRollback({ id, generation: 0 }, name, report.generation);
       if (++witnesses !== majorityOf(replicas.length)) return;
       if (era === store.era) this.trust(id, generation);
       enough.resolve();

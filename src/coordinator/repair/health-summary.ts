@@ -4,7 +4,7 @@ import { FreshReads } from '../../common/fresh-reads.js';
 import type { Report } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Coordinator } from '../coordinator.js';
-import { inventory, matches, type Reports, SURVEYED_AT_ONCE, survey } from './replica-state.js';
+import { inventory, listReplicas, matches, type Reports, SCAN_PAGE_SIZE } from './replica-state.js';
 
 const LISTED = 100;
 const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
@@ -14,7 +14,7 @@ const SECOND_LOOKS_MS = [10, 40, 150, 300, 500, 1000];
 const KEPT_MS_PER_REPOSITORY = 2;
 
 /** What the replicas of all repositories have said. */
-export class Count {
+export class HealthSummary {
   readonly at = Date.now();
   total = 0;
   deleted = 0;
@@ -30,7 +30,7 @@ export class Count {
   constructor(readonly coordinator: Coordinator) {}
 
   add(record: RepositoryRecord, reports: Reports): void {
-    const { cluster, vetting } = this.coordinator;
+    const { cluster, rollbackGuard } = this.coordinator;
     const { id, name, replicas, copies, fault } = record;
     this.total++;
     for (const node of replicas) this.replicas.set(node, (this.replicas.get(node) ?? 0) + 1);
@@ -51,10 +51,10 @@ export class Count {
     if (fault !== null || replicas.some((node) => reports(record, node)?.condition === 'damaged')) trouble = 'damaged';
     if (fault !== null) why.push(`no replica is sound: ${fault}`);
     if (replicas.length < copies) why.push(`it is assigned only ${replicas.length} of ${copies} replicas`);
-    if (vetting.suspects(id)) why.unshift('the store is behind its replicas');
+    if (rollbackGuard.suspects(id)) why.unshift('the store is behind its replicas');
     else if (current.length === 0) why.unshift('no current replica can be read');
     else if (voters.length < threshold) why.unshift(`it can be read, but a write needs ${threshold} replicas`);
-    if (voters.length < threshold || vetting.suspects(id)) trouble = 'unavailable';
+    if (voters.length < threshold || rollbackGuard.suspects(id)) trouble = 'unavailable';
 
     this.health[trouble ?? 'healthy']++;
     if (trouble) this.troubled.push({ id, name, trouble, current: current.length, copies, why: why.join('; ') });
@@ -90,14 +90,14 @@ function isCurrent(report: Report | undefined, record: RepositoryRecord): boolea
 }
 
 /** Counts the repositories by health, for callers that poll. */
-export class Census {
+export class HealthSummaries {
   readonly #counts = new FreshReads(() => this.#count());
-  #kept?: { count: Count; until: number; nodes: string };
+  #kept?: { count: HealthSummary; until: number; nodes: string };
 
   constructor(readonly coordinator: Coordinator) {}
 
   /** A large cluster's count is used again for a while, unless it must be `fresh` or a node has come or gone. */
-  async take(fresh = false): Promise<Count> {
+  async take(fresh = false): Promise<HealthSummary> {
     const kept = this.#kept;
     if (!fresh && kept?.nodes === this.#nodes() && performance.now() < kept.until) return kept.count;
     const nodes = this.#nodes();
@@ -112,16 +112,16 @@ export class Census {
       .join();
   }
 
-  async #count(): Promise<Count> {
+  async #count(): Promise<HealthSummary> {
     const { coordinator } = this;
     const nodes = this.#nodes();
-    const count = new Count(coordinator);
+    const count = new HealthSummary(coordinator);
     let doubtful: RepositoryRecord[] = [];
     const look = (record: RepositoryRecord, reports: Reports, isLast = false): void => {
       if (!isLast && record.replicas.some((node) => this.#mayTrail(record, node, reports))) doubtful.push(record);
       else count.add(record, reports);
     };
-    for await (const [record, reports] of survey(coordinator)) look(record, reports);
+    for await (const [record, reports] of listReplicas(coordinator)) look(record, reports);
     // The records stay as they were read, so a replica that keeps up reaches them however busy the repository is.
     for (const pauseMs of SECOND_LOOKS_MS) {
       if (doubtful.length === 0) break;
@@ -129,14 +129,14 @@ export class Census {
       const again = doubtful;
       doubtful = [];
       while (again.length > 0) {
-        const records = again.splice(-SURVEYED_AT_ONCE);
+        const records = again.splice(-SCAN_PAGE_SIZE);
         const reports = await inventory(coordinator.cluster.nodes, records);
-        const isLast = pauseMs === SECOND_LOOKS_MS.at(-1) || doubtful.length >= SURVEYED_AT_ONCE;
+        const isLast = pauseMs === SECOND_LOOKS_MS.at(-1) || doubtful.length >= SCAN_PAGE_SIZE;
         for (const record of records) look(record, reports, isLast);
       }
     }
     count.keepWorst();
-    const keptMs = count.total > SURVEYED_AT_ONCE ? count.total * KEPT_MS_PER_REPOSITORY : 0;
+    const keptMs = count.total > SCAN_PAGE_SIZE ? count.total * KEPT_MS_PER_REPOSITORY : 0;
     this.#kept = { count, nodes, until: performance.now() + keptMs };
     return count;
   }

@@ -6,7 +6,7 @@ import { evict, evictPurged } from '../placement/placement.js';
 import { purge } from '../placement/purge.js';
 import { reserveFor } from '../recovery/adoption.js';
 import { Redirect } from '../write/leadership.js';
-import { discover, patrol, patrolNode, sweep } from './scans.js';
+import { discover, fullScan, incrementalScan, scanNode } from './scans.js';
 import { verifyRepository } from './verification.js';
 
 const PING_MS = 250;
@@ -22,7 +22,7 @@ const DAY_MS = 24 * 3600_000;
 const MAX_CHECKS = 256;
 
 /** The coordinator's background work: health checks, the search for replicas to repair, and pruning the store. */
-export class Upkeep implements NodeEvents {
+export class Reconciler implements NodeEvents {
   readonly #checks = new Map<string, Promise<void>>();
   /** The nodes whose holdings have not been compared with the store since either was last away. */
   readonly #undiscovered = new Set<NodeLink>();
@@ -49,12 +49,12 @@ export class Upkeep implements NodeEvents {
     every('reading the members', MEMBERS_MS, () => this.#readMembers());
     let cursor = '';
     every('patrol', PATROL_MS, async () => {
-      cursor = await patrol(this.coordinator, cursor);
+      cursor = await incrementalScan(this.coordinator, cursor);
     });
     const cursors = new Map<NodeLink, string>();
     every('patrol of the nodes', NODE_PATROL_MS, async () => {
       for (const node of cluster.nodes.filter(({ healthy }) => healthy)) {
-        cursors.set(node, await patrolNode(this.coordinator, node, cursors.get(node) ?? ''));
+        cursors.set(node, await scanNode(this.coordinator, node, cursors.get(node) ?? ''));
       }
     });
     every('verification', Math.min(VERIFY_MS, options.verifyMs), () => this.#verify());
@@ -62,7 +62,7 @@ export class Upkeep implements NodeEvents {
     routines.repeat(
       'sweep',
       () => Math.max(0, this.#sweepAt - performance.now()),
-      () => this.#sweep(),
+      () => this.#fullScan(),
       this.#wakeSweeper,
     );
     this.#noteEra(true);
@@ -72,7 +72,8 @@ export class Upkeep implements NodeEvents {
     this.#retryMs = FIRST_RETRY_MS;
     this.#undiscovered.add(node);
     this.#sweepWithin(0);
-    for (const writer of this.coordinator.writers.values()) void writer.mender.mend(writer.laneTo(node.name));
+    for (const writer of this.coordinator.writers.values())
+      void writer.repairScheduler.schedule(writer.laneTo(node.name));
   }
 
   unresolved(node: NodeLink, repos: string[]): void {
@@ -80,14 +81,14 @@ export class Upkeep implements NodeEvents {
   }
 
   /** After a repair has failed. The pause grows while that keeps happening. */
-  sweepSoon(): void {
+  scanSoon(): void {
     this.#sweepWithin(this.#retryMs);
   }
 
   /** Has every node's holdings compared with the store again. */
   searchNodes(): void {
     for (const node of this.coordinator.cluster.nodes) this.#undiscovered.add(node);
-    this.sweepSoon();
+    this.scanSoon();
   }
 
   /** Waits a little for the search for repositories that the store has lost. Returns whether there was one. */
@@ -103,12 +104,12 @@ export class Upkeep implements NodeEvents {
     const { routines, logger, cluster } = this.coordinator;
     const key = `${repo} ${node} ${mayForward}`;
     if (!this.#checks.has(key) && !routines.signal.aborted) {
-      if (this.#checks.size >= MAX_CHECKS) return Promise.resolve(this.sweepSoon());
+      if (this.#checks.size >= MAX_CHECKS) return Promise.resolve(this.scanSoon());
       const checking = this.#check(repo, node, mayForward)
         .catch((error: unknown) => {
           logger.debug({ repo, node, why: messageOf(error) }, 'could not check a replica');
           this.#undiscovered.add(cluster.node(node));
-          this.sweepSoon();
+          this.scanSoon();
         })
         .finally(() => this.#checks.delete(key));
       this.#checks.set(key, checking);
@@ -131,7 +132,7 @@ export class Upkeep implements NodeEvents {
     const attend = async (): Promise<void> => {
       await writer.check(node);
       if (!writer.lanes.includes(writer.laneTo(node))) await evict(writer, node);
-      else if (!writer.laneTo(node).isOpen && cluster.node(node).healthy) this.sweepSoon();
+      else if (!writer.laneTo(node).isOpen && cluster.node(node).healthy) this.scanSoon();
     };
     await attend().catch(async (error: unknown) => {
       if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch as number);
@@ -170,7 +171,7 @@ export class Upkeep implements NodeEvents {
     this.#wakeSweeper.notify();
   }
 
-  async #sweep(): Promise<void> {
+  async #fullScan(): Promise<void> {
     if (performance.now() < this.#sweepAt) return;
     const { coordinator } = this;
     this.#sweepAt = Number.POSITIVE_INFINITY;
@@ -181,9 +182,9 @@ export class Upkeep implements NodeEvents {
     await Promise.all(coordinator.cluster.nodes.map(search));
     this.#discovering = false;
     this.#discovered.notify();
-    const suspects = await sweep(coordinator).catch(ignore);
+    const suspects = await fullScan(coordinator).catch(ignore);
     const isUnfinished = suspects === undefined || [...this.#undiscovered].some((node) => node.healthy);
-    if (isUnfinished) this.sweepSoon();
+    if (isUnfinished) this.scanSoon();
     this.#retryMs = isUnfinished || suspects > 0 ? Math.min(this.#retryMs * 2, LAST_RETRY_MS) : FIRST_RETRY_MS;
   }
 
@@ -192,7 +193,7 @@ export class Upkeep implements NodeEvents {
     const { store, options, routines } = this.coordinator;
     for (;;) {
       const began = performance.now();
-      const record = await store.chores.claimVerification(Date.now() - options.verifyMs);
+      const record = await store.maintenance.claimVerification(Date.now() - options.verifyMs);
       if (!record || routines.signal.aborted) return;
       if (record.generation > 0 && (await verifyRepository(this.coordinator, record)).faults.size === 0) {
         await this.coordinator.housekeeping.optimize(record, { force: false, keep: 'logged' });
@@ -205,8 +206,8 @@ export class Upkeep implements NodeEvents {
     const { store, options } = this.coordinator;
     const [expiry, yesterday] = [Date.now() - options.retentionMs, Date.now() - DAY_MS];
     this.coordinator.dropIdleWriters();
-    await store.chores.prune({ log: expiry, answers: yesterday });
-    for (const record of await store.chores.expired({ deleted: expiry, reserved: yesterday })) {
+    await store.maintenance.prune({ log: expiry, answers: yesterday });
+    for (const record of await store.maintenance.expired({ deleted: expiry, reserved: yesterday })) {
       await purge(this.coordinator, record).catch(unlessUnavailable);
     }
   }

@@ -7,7 +7,7 @@ import { repair } from './repair.js';
 const RETRY_MS = 500;
 
 /** A writer's repairs: one at a time for each replica, and a pause after one that failed. */
-export class Mender {
+export class RepairScheduler {
   /** Why the last repair of each replica failed, and when. */
   readonly failures = new Map<Lane, { at: number; error: unknown }>();
   readonly #running = new Map<Lane, Promise<void>>();
@@ -19,7 +19,7 @@ export class Mender {
   }
 
   /** Repairs the replica of a closed lane, if its node can write. It never rejects. */
-  mend(lane: Lane): Promise<void> {
+  schedule(lane: Lane): Promise<void> {
     if (!lane.isOpen && !this.#running.has(lane) && this.#isDue(lane)) {
       const repairing = this.#repair(lane);
       this.#running.set(lane, repairing);
@@ -36,7 +36,7 @@ export class Mender {
 
   async #repair(lane: Lane): Promise<void> {
     const { writer } = this;
-    const { logger, routines, upkeep } = writer.coordinator;
+    const { logger, routines, reconciler } = writer.coordinator;
     try {
       await repair(writer, lane);
       this.failures.delete(lane);
@@ -52,6 +52,6 @@ export class Mender {
       writer.news.notify();
     }
     // It may also have closed again while this repair was ending.
-    if (!lane.isOpen) upkeep.sweepSoon();
+    if (!lane.isOpen) reconciler.scanSoon();
   }
 }

@@ -24,7 +24,7 @@ const MAX_KEPT_OBJECTS = 200_000;
  */
 export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) => Promise<void>): Promise<void> {
   const { coordinator } = writer;
-  const { repairs, logger, vetting } = coordinator;
+  const { repairs, logger, rollbackGuard } = coordinator;
   const { node } = lane;
   const force = andThen !== undefined;
   let copied = false;
@@ -33,8 +33,8 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
     const state = await classify(coordinator, term.record, node.name, report);
     if (state === 'current') return report.generation;
     // A replica that is ahead of the store must never be rolled back.
-    if (vetting.suspects(writer.id)) {
-      writer.leadership.observe((await vetting.check(term.record)).epoch);
+    if (rollbackGuard.suspects(writer.id)) {
+      writer.leadership.observe((await rollbackGuard.check(term.record)).epoch);
       throw new ComitiaError('unavailable', 'the store was behind the replicas');
     }
     if (!copied) repairs.running++;

@@ -4,7 +4,7 @@ import type { RepositoryRecord } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Coordinator } from '../coordinator.js';
 
-export const SURVEYED_AT_ONCE = 500;
+export const SCAN_PAGE_SIZE = 500;
 
 export function matches(report: Report | undefined, state: State): boolean {
   return report !== undefined && report.condition !== 'damaged' && isSameState(report, state);
@@ -15,13 +15,13 @@ export function matches(report: Report | undefined, state: State): boolean {
  * is judged by a new read of the store.
  */
 export async function classify(
-  { store, vetting }: Coordinator,
+  { store, rollbackGuard }: Coordinator,
   record: RepositoryRecord,
   node: string,
   report: Report | undefined,
 ): Promise<ReplicaState> {
   if (!report) return 'offline';
-  if (await vetting.findsAhead(record, node, report.generation)) return 'diverged';
+  if (await rollbackGuard.detectRollback(record, node, report.generation)) return 'diverged';
   if (matches(report, record)) return 'current';
   if (report.condition !== 'intact') return report.condition === 'missing' ? 'missing' : 'diverged';
   if (report.generation < record.forkedAt) return 'diverged';
@@ -45,11 +45,11 @@ export async function inventory(nodes: NodeLink[], records: RepositoryRecord[]):
 }
 
 /** Every repository with its replicas' reports, a page at a time. */
-export async function* survey({ store, cluster }: Coordinator): AsyncGenerator<[RepositoryRecord, Reports]> {
+export async function* listReplicas({ store, cluster }: Coordinator): AsyncGenerator<[RepositoryRecord, Reports]> {
   for (let after: string | undefined = ''; after !== undefined; ) {
-    const records = await store.scan(after, SURVEYED_AT_ONCE);
+    const records = await store.scan(after, SCAN_PAGE_SIZE);
     const reports = await inventory(cluster.nodes, records);
     for (const record of records) yield [record, reports];
-    after = records[SURVEYED_AT_ONCE - 1]?.id;
+    after = records[SCAN_PAGE_SIZE - 1]?.id;
   }
 }

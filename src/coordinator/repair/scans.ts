@@ -5,7 +5,7 @@ import type { RepositoryRecord } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Coordinator } from '../coordinator.js';
 import { GRACE_MS } from '../placement/placement.js';
-import { inventory, matches, type Reports, survey } from './replica-state.js';
+import { inventory, listReplicas, matches, type Reports } from './replica-state.js';
 
 const CHECKED_AT_ONCE = 8;
 /** For each number of current copies. The next sweep finds the rest. */
@@ -24,28 +24,28 @@ function suspectsOf({ cluster }: Coordinator, record: RepositoryRecord, reports:
   return record.replicas.filter(differs).map((name) => [record.id, name]);
 }
 
-function checkAll({ upkeep, routines }: Coordinator, suspects: Suspect[]): Promise<void> {
-  return forEachAtOnce(suspects, CHECKED_AT_ONCE, (suspect) => upkeep.check(...suspect), routines.signal);
+function checkAll({ reconciler, routines }: Coordinator, suspects: Suspect[]): Promise<void> {
+  return forEachAtOnce(suspects, CHECKED_AT_ONCE, (suspect) => reconciler.check(...suspect), routines.signal);
 }
 
 /** Repairs every replica that needs it, those of the repositories with fewest copies first. Returns how many it tried. */
-export async function sweep(coordinator: Coordinator): Promise<number> {
+export async function fullScan(coordinator: Coordinator): Promise<number> {
   const byCopies: Suspect[][] = [];
-  for await (const [record, reports] of survey(coordinator)) {
+  for await (const [record, reports] of listReplicas(coordinator)) {
     coordinator.routines.signal.throwIfAborted();
     const copies = record.replicas.filter((name) => matches(reports(record, name), record)).length;
     const suspects = byCopies[copies] ?? [];
     byCopies[copies] = suspects;
     if (suspects.length < MAX_SUSPECTS) suspects.push(...suspectsOf(coordinator, record, reports));
   }
-  if (byCopies.some((suspects) => suspects.length >= MAX_SUSPECTS)) coordinator.upkeep.sweepSoon();
+  if (byCopies.some((suspects) => suspects.length >= MAX_SUSPECTS)) coordinator.reconciler.scanSoon();
   const all = byCopies.flat();
   await checkAll(coordinator, all);
   return all.length;
 }
 
 /** Looks at the next few repositories, at a cost that does not grow with their number. Returns where to go on. */
-export async function patrol(coordinator: Coordinator, after: string): Promise<string> {
+export async function incrementalScan(coordinator: Coordinator, after: string): Promise<string> {
   const records = await coordinator.store.scan(after, PATROLLED_AT_ONCE);
   const reports = await inventory(coordinator.cluster.nodes, records);
   await checkAll(
@@ -59,7 +59,7 @@ export async function patrol(coordinator: Coordinator, after: string): Promise<s
  * Looks at the next few copies on a node, and deletes those that are not assigned: a coordinator that dies in the
  * middle of a move leaves one behind. Returns where to go on.
  */
-export async function patrolNode(coordinator: Coordinator, node: NodeLink, after: string): Promise<string> {
+export async function scanNode(coordinator: Coordinator, node: NodeLink, after: string): Promise<string> {
   const { store, routines } = coordinator;
   const held = await node.call('holdings', { after, limit: HOLDINGS_AT_ONCE });
   const records = await store.byIds(held.map(({ repo }) => repo));
@@ -77,7 +77,7 @@ export async function patrolNode(coordinator: Coordinator, node: NodeLink, after
  * deleted. Returns why some could not be adopted, by repository.
  */
 export async function discover(coordinator: Coordinator, node: NodeLink): Promise<Map<string, unknown>> {
-  const { store, vetting, routines } = coordinator;
+  const { store, rollbackGuard, routines } = coordinator;
   const failures = new Map<string, unknown>();
   const strays: Suspect[] = [];
   for (let after: string | undefined = ''; after !== undefined; ) {
@@ -88,8 +88,11 @@ export async function discover(coordinator: Coordinator, node: NodeLink): Promis
     const records = new Map((await store.byIds(held.map(({ repo }) => repo))).map((record) => [record.id, record]));
     const compare = async ({ repo, generation }: (typeof held)[number]): Promise<void> => {
       let record = records.get(repo);
-      if (!record?.purged && (await vetting.findsAhead(record ?? { id: repo, generation: 0 }, node.name, generation))) {
-        record = await vetting.recover(repo).catch((error: unknown) => void failures.set(repo, error));
+      if (
+        !record?.purged &&
+        (await rollbackGuard.detectRollback(record ?? { id: repo, generation: 0 }, node.name, generation))
+      ) {
+        record = await rollbackGuard.recover(repo).catch((error: unknown) => void failures.set(repo, error));
         if (!record) return;
       }
       if (record?.purged || !record?.replicas.includes(node.name)) strays.push([repo, node.name]);

@@ -15,7 +15,7 @@ export interface Verification {
   /** By node: what is wrong with its replica, or why that could not be checked. */
   faults: Map<string, string>;
   /** Those of these nodes that were left as they are. */
-  unmended: string[];
+  unrepaired: string[];
 }
 
 /**
@@ -23,7 +23,7 @@ export interface Verification {
  * sound: most of a damaged copy is better than none.
  */
 export async function verifyRepository(coordinator: Coordinator, record: RepositoryRecord): Promise<Verification> {
-  const { cluster, store, upkeep, routines } = coordinator;
+  const { cluster, store, reconciler, routines } = coordinator;
   const { id: repo, replicas } = record;
   const began = Date.now();
   const state = stateOf(record);
@@ -36,26 +36,26 @@ export async function verifyRepository(coordinator: Coordinator, record: Reposit
       inspections.set(name, await node.call('verify', { repo, state, waitMs: CATCH_UP_MS }, routines.signal));
     } catch (error) {
       faults.set(name, `it could not be checked: ${messageOf(error)}`);
-      if (node.healthy) await upkeep.check(repo, name);
+      if (node.healthy) await reconciler.check(repo, name);
     }
   }
-  const unmended = [...faults.keys()];
+  const unrepaired = [...faults.keys()];
   const damaged = [...inspections].filter(([, { fault }]) => fault !== undefined);
   const hasSound = damaged.length < inspections.size;
   for (const [name, inspection] of damaged) {
     faults.set(name, inspection.fault ?? '');
-    const condemn = (): Promise<null> => cluster.node(name).call('condemn', { repo, ...inspection });
-    if (hasSound && (await condemn().catch(ignore)) === null) await upkeep.check(repo, name);
-    else unmended.push(name);
+    const markCorrupt = (): Promise<null> => cluster.node(name).call('condemn', { repo, ...inspection });
+    if (hasSound && (await markCorrupt().catch(ignore)) === null) await reconciler.check(repo, name);
+    else unrepaired.push(name);
   }
   const sound = [...inspections.keys()].filter((name) => !faults.has(name));
   for (const [name, { fault, isFilled }] of await backfill(coordinator, record, sound)) {
     faults.set(name, fault);
-    if (!isFilled) unmended.push(name);
+    if (!isFilled) unrepaired.push(name);
   }
-  const left = damaged.flatMap(([name, { fault }]) => (unmended.includes(name) ? `${name}: ${fault}` : []));
-  if (inspections.size > 0) await store.chores.noteVerification(repo, began, left.join('; ') || null);
-  return { faults, unmended };
+  const left = damaged.flatMap(([name, { fault }]) => (unrepaired.includes(name) ? `${name}: ${fault}` : []));
+  if (inspections.size > 0) await store.maintenance.noteVerification(repo, began, left.join('; ') || null);
+  return { faults, unrepaired };
 }
 
 /** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */
@@ -63,5 +63,5 @@ export function suspectDamage({ store, routines }: Coordinator, record: Reposito
   // Git quotes what a client has sent.
   if (!SIGNS_OF_DAMAGE.test(message.replace(/'.*'/s, '')) || record.verifiedAt === 0 || record.fault !== null) return;
   if (Date.now() - record.verifiedAt < SUSPICION_MS && record.verifiedAt !== record.createdAt) return;
-  routines.start('scheduling a verification', store.chores.noteVerification(record.id, 0, null));
+  routines.start('scheduling a verification', store.maintenance.noteVerification(record.id, 0, null));
 }

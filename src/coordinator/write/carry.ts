@@ -1,6 +1,6 @@
 import { ComitiaError, messageOf } from '../../common/errors.js';
 import { isProvisionalAfter, leavesHeadUnchosen } from '../../protocol/provisional-head.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { describeProblems } from '../cluster/cluster.js';
 import type { Coordinator } from '../coordinator.js';
@@ -125,7 +125,7 @@ export async function carry(
 }
 
 /** After a recovery the replicas may know another name than the store does, so only a write that names one sets it. */
-function recordAfter(record: RepositoryRecord, facts: Facts, { subtransactions }: Batch): RepositoryRecord {
+function recordAfter(record: RepositoryRecord, facts: ReplicaMetadata, { subtransactions }: Batch): RepositoryRecord {
   const { generation, checksum, round, head, protections, replicas } = facts;
   return {
     ...{ ...record, generation, checksum, round, head, protections, replicas },

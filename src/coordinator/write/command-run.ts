@@ -1,5 +1,5 @@
 import { PassThrough } from 'node:stream';
-import { abortable, deferred, ignore, onAbort, Shared } from '../../common/async.js';
+import { abortable, deferred, ignore, onAbort, RefCount } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { CommandRequest, CommandResult, CommandVote, State } from '../../rpc/contract.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
@@ -29,14 +29,14 @@ export class CommandRun implements Attachment {
   /** Aborting one ends the command on that node, and drops its objects there. */
   readonly #stops = new Map<NodeLink, AbortController>();
   readonly #finished = new Set<NodeLink>();
-  readonly #shared = new Shared(() => {
+  readonly #refCount = new RefCount(() => {
     this.#end();
     this.input?.release();
   });
 
   /** Create it between rounds, so that every lane takes its snapshot at `request.state`. */
   constructor(
-    { cluster, upkeep }: Coordinator,
+    { cluster, reconciler }: Coordinator,
     lanes: Lane[],
     readonly request: CommandRequest,
     readonly trace: Trace,
@@ -57,7 +57,7 @@ export class CommandRun implements Attachment {
         if (!(error instanceof VotingError)) trace.observer?.voted(node.name, 'withdrawn');
         else trace.observer?.voted(node.name, error.code === 'outvoted' ? 'outvoted' : 'no_quorum');
         problems.set(node.name, error instanceof VotingError ? 'its vote has no quorum' : error);
-        if (error instanceof VotingError) void upkeep.check(request.repo, node.name);
+        if (error instanceof VotingError) void reconciler.check(request.repo, node.name);
         if (lanes.length - problems.size < trace.threshold) agreed.reject(cluster.failure(trace.voters, problems));
       });
     }
@@ -86,11 +86,11 @@ export class CommandRun implements Attachment {
   }
 
   retain(): void {
-    this.#shared.retain();
+    this.#refCount.retain();
   }
 
   release(): void {
-    this.#shared.release();
+    this.#refCount.release();
   }
 
   #end(): void {

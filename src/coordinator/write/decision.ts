@@ -64,7 +64,7 @@ export async function confirmDecided(coordinator: Coordinator, { repoId, generat
 }
 
 /** For a write that was sent to the writer of `record`, in the store's `era`. Returns nothing if it was not applied. */
-export function settleForwarded(
+export function resolveForwarded(
   coordinator: Coordinator,
   record: RepositoryRecord,
   era: number,

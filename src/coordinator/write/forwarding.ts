@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { CoordinatorView, TransactionView } from '../../api/types.js';
-import { atMost, ignore, Shared } from '../../common/async.js';
+import { atMost, ignore, RefCount } from '../../common/async.js';
 import { ComitiaError, type ErrorBody } from '../../common/errors.js';
 import type { Handlers } from '../../rpc/channel.js';
 import type { State } from '../../rpc/contract.js';
@@ -8,7 +8,7 @@ import type { RepositoryRecord } from '../../store/store.js';
 import type { PeerChannel } from '../cluster/peers.js';
 import type { Coordinator } from '../coordinator.js';
 import type { Second } from '../telemetry/activity.js';
-import { settleForwarded } from './decision.js';
+import { resolveForwarded } from './decision.js';
 import { Redirect } from './leadership.js';
 import type { Attachment, Write, WriteResult } from './write.js';
 
@@ -72,7 +72,7 @@ export class Forwarding {
     if (answer === null) return undefined;
     if (answer && 'result' in answer) return answer.result;
     if (!answer || answer.error.code === 'outcome_unknown' || answer.error.code === 'internal') {
-      return settleForwarded(this.coordinator, record, era, id, write);
+      return resolveForwarded(this.coordinator, record, era, id, write);
     }
     if (TRY_HERE.has(answer.error.code)) return undefined;
     throw ComitiaError.fromBody(answer.error);
@@ -89,7 +89,7 @@ export class Forwarding {
   }
 
   handlers(channel: () => PeerChannel): Handlers<PeerCalls> {
-    const { cluster, store, upkeep, traces } = this.coordinator;
+    const { cluster, store, reconciler, traces } = this.coordinator;
     return {
       submit: (request) => {
         const answer = this.#receive(request, channel());
@@ -107,12 +107,12 @@ export class Forwarding {
         const term = this.#writerFor(addressed)?.leadership.term;
         if (!term) return false;
         await Promise.all([store.ping(), cluster.requireQuorum(term.record.replicas)]);
-        await upkeep.check(addressed.repo, node, false);
+        await reconciler.check(addressed.repo, node, false);
         return true;
       },
       describe: async () => ({ ...this.coordinator.peers.describe(), self: false }),
       handOver: async (addressed) => {
-        await this.#writerFor(addressed)?.standBy();
+        await this.#writerFor(addressed)?.pauseForHandOver();
         return null;
       },
       tookOver: async ({ repo, epoch }) => {
@@ -163,7 +163,7 @@ export class Forwarding {
 }
 
 /** The objects of a forwarded write, which its sender keeps in the nodes' quarantines. */
-class Borrowed extends Shared implements Attachment {
+class Borrowed extends RefCount implements Attachment {
   constructor(
     readonly id: string,
     readonly channel: PeerChannel,

@@ -3,16 +3,16 @@ import type { Principal } from '../../access/grant.js';
 import type { Actor } from '../../api/types.js';
 import { ignore } from '../../common/async.js';
 import { ComitiaError, type ErrorCode, messageOf } from '../../common/errors.js';
-import type { Answer, Claim, Store } from '../../store/store.js';
+import type { IdempotencyKey, IdempotencyRecord, Store } from '../../store/store.js';
 import type { Outcome } from './write.js';
 
 export interface Caller extends Principal {
   /** Present when the request has an idempotency key. */
-  claim?: Claim;
+  claim?: IdempotencyKey;
 }
 
 /** `request` is whatever makes two requests the same. It must hold no secret. */
-export function claimFor(actor: Actor, key: string, request: unknown): Claim {
+export function idempotencyKeyFor(actor: Actor, key: string, request: unknown): IdempotencyKey {
   return {
     id: hash('sha256', JSON.stringify([actor.tokenId, key])),
     fingerprint: hash('sha256', JSON.stringify(request)),
@@ -44,7 +44,7 @@ function showing<Outcome, Body>(
  */
 export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
-  readonly #undecided = new WeakSet<Claim>();
+  readonly #undecided = new WeakSet<IdempotencyKey>();
 
   /** `confirm` resolves once a majority of a repository's replicas have committed a decided write. */
   constructor(
@@ -53,7 +53,7 @@ export class Idempotency {
   ) {}
 
   /** The claim's write has changed nothing, so no decision has taken its key. */
-  noteUndecided(claim: Claim): void {
+  noteUndecided(claim: IdempotencyKey): void {
     this.#undecided.add(claim);
   }
 
@@ -75,7 +75,7 @@ export class Idempotency {
 
   /** Repeats the answer that the key has, and returns nothing if it has none. It never runs a write. */
   async repeat<Outcome, Body>(
-    claim: Claim,
+    claim: IdempotencyKey,
     present: (outcome: Outcome) => Body | Promise<Body>,
   ): Promise<Body | undefined> {
     await this.#underWay.get(claim.id)?.catch(ignore);
@@ -84,14 +84,18 @@ export class Idempotency {
   }
 
   async #answer<Outcome, Body>(
-    claim: Claim,
+    claim: IdempotencyKey,
     run: () => Promise<Outcome>,
     show: (outcome: Outcome) => Promise<Body>,
   ): Promise<Body> {
     return this.#reply(claim, (await this.#earlier(claim)) ?? (await this.#run(claim, run)), show);
   }
 
-  async #reply<Outcome, Body>(claim: Claim, first: Answer, show: (outcome: Outcome) => Promise<Body>): Promise<Body> {
+  async #reply<Outcome, Body>(
+    claim: IdempotencyKey,
+    first: IdempotencyRecord,
+    show: (outcome: Outcome) => Promise<Body>,
+  ): Promise<Body> {
     for (let answer = first; ; ) {
       const { fingerprint, reply, outcome } = answer;
       if (fingerprint !== claim.fingerprint) {
@@ -109,13 +113,13 @@ export class Idempotency {
     }
   }
 
-  async #earlier({ id }: Claim): Promise<Answer | undefined> {
+  async #earlier({ id }: IdempotencyKey): Promise<IdempotencyRecord | undefined> {
     const answer = await this.store.answer(id);
     return answer && this.#confirmed(answer);
   }
 
   /** A write that was decided and never answered may not have been committed on a majority yet. */
-  async #confirmed(answer: Answer): Promise<Answer> {
+  async #confirmed(answer: IdempotencyRecord): Promise<IdempotencyRecord> {
     if (answer.reply) return answer;
     await this.confirm(answer.outcome as Outcome).catch((error: unknown) => {
       throw new ComitiaError('outcome_unknown', `the write was decided, but ${messageOf(error)}`);
@@ -123,7 +127,7 @@ export class Idempotency {
     return answer;
   }
 
-  async #run(claim: Claim, run: () => Promise<unknown>): Promise<Answer> {
+  async #run(claim: IdempotencyKey, run: () => Promise<unknown>): Promise<IdempotencyRecord> {
     try {
       return { ...claim, outcome: await run() };
     } catch (caught) {

@@ -86,15 +86,15 @@ export class Leadership {
 
   /** Becomes the writer, unless it still is. Without `force` it throws a `Redirect` to a writer that is alive. */
   async lead(force: boolean): Promise<Term> {
-    const { store, vetting, peers, routines } = this.coordinator;
+    const { store, rollbackGuard, peers, routines } = this.coordinator;
     routines.signal.throwIfAborted();
-    if (this.term) this.observe((await vetting.check(this.term.record)).epoch);
+    if (this.term) this.observe((await rollbackGuard.check(this.term.record)).epoch);
     if (this.term) return this.term;
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       const { era } = store;
       const found = await store.byId(this.id);
       if (!found || found.purged) throw noSuchRepository(`id:${this.id}`);
-      const record = await vetting.check(found);
+      const record = await rollbackGuard.check(found);
       const defers = await this.defersTo(record);
       if (defers && !force) throw new Redirect(record);
       const writer = defers ? peers.channelTo(record.writer ?? '') : undefined;

@@ -2,7 +2,7 @@ import { type Deferred, deferred } from '../../common/async.js';
 import { ComitiaError, type ErrorBody } from '../../common/errors.js';
 import type { Limits } from '../../common/limits.js';
 import { changesSomething, type Effect, type Subtransaction, type Verdict } from '../../protocol/subtransaction.js';
-import type { Answer, LogEntry } from '../../store/store.js';
+import type { IdempotencyRecord, LogEntry } from '../../store/store.js';
 import type { Trace } from '../telemetry/trace.js';
 import type { Attachment, Outcome, Write, WriteResult } from './write.js';
 
@@ -120,9 +120,9 @@ export class Batch {
   }
 
   /** What the decision records: an entry for each write that changes something, and its answer if it has a key. */
-  records(verdicts: Verdict[], outcome: Outcome): { entries: LogEntry[]; answers: Answer[] } {
+  records(verdicts: Verdict[], outcome: Outcome): { entries: LogEntry[]; answers: IdempotencyRecord[] } {
     const entries: LogEntry[] = [];
-    const answers: Answer[] = [];
+    const answers: IdempotencyRecord[] = [];
     for (const [{ write }, own] of this.#split(verdicts)) {
       const effects: Effect[] = own.map((verdict) => verdict.effect).filter(changesSomething);
       const [first] = effects;

@@ -2,7 +2,7 @@ import type { Actor, WriteType } from '../../api/types.js';
 import type { ComitiaError } from '../../common/errors.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import type { State } from '../../rpc/contract.js';
-import type { Claim } from '../../store/store.js';
+import type { IdempotencyKey } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Trace } from '../telemetry/trace.js';
 
@@ -31,7 +31,7 @@ export interface Write {
   /** From another coordinator. It may be applied in this epoch only. */
   forwarded?: { id: string; epoch: number };
   pushOptions?: string[];
-  claim?: Claim;
+  claim?: IdempotencyKey;
   /** Fields of the outcome that are known before the round. */
   known?: object;
 }

@@ -2,7 +2,7 @@ import { atMost, Condition, deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Coordinator } from '../coordinator.js';
-import { Mender } from '../repair/repair-scheduler.js';
+import { RepairScheduler } from '../repair/repair-scheduler.js';
 import { matches } from '../repair/replica-state.js';
 import { carry } from './carry.js';
 import { Lane } from './lane.js';
@@ -26,7 +26,7 @@ interface Task {
 export class Writer {
   readonly id: string;
   readonly leadership: Leadership;
-  readonly mender = new Mender(this);
+  readonly repairScheduler = new RepairScheduler(this);
   /** Notified when there is new work, and when a repair has ended. */
   readonly news = new Condition();
   /** The nodes to which a copy is being made, before they are assigned a replica. */
@@ -58,7 +58,12 @@ export class Writer {
   }
 
   get isIdle(): boolean {
-    return !this.#working && this.learners.size === 0 && this.mender.isIdle && !this.lanes.some((lane) => lane.isBusy);
+    return (
+      !this.#working &&
+      this.learners.size === 0 &&
+      this.repairScheduler.isIdle &&
+      !this.lanes.some((lane) => lane.isBusy)
+    );
   }
 
   laneTo(name: string): Lane {
@@ -90,7 +95,7 @@ export class Writer {
   async gatherQuorum(): Promise<void> {
     await this.coordinator.cluster.requireQuorum(this.#replicas);
     await this.betweenRounds(ignore, true);
-    for (const lane of this.lanes) void this.mender.mend(lane);
+    for (const lane of this.lanes) void this.repairScheduler.schedule(lane);
     await this.news.until(() => this.#hasQuorum(), CATCH_UP_PATIENCE_MS);
   }
 
@@ -98,7 +103,7 @@ export class Writer {
    * Resolves once another coordinator can take over without failing a round or leaving a replica behind. No round
    * begins until it has, or has had its time.
    */
-  async standBy(): Promise<void> {
+  async pauseForHandOver(): Promise<void> {
     for (let rounds = Math.min(this.waiting, LAST_ROUNDS); rounds > 0 && this.waiting > 0; rounds--) {
       await this.betweenRounds(ignore);
     }
@@ -126,7 +131,7 @@ export class Writer {
       return { checked: lane.run(settle) };
     });
     await checked?.catch(ignore);
-    await this.mender.mend(this.laneTo(node));
+    await this.repairScheduler.schedule(this.laneTo(node));
   }
 
   /** One round. Returns the writes that have no answer yet. Only for the queue, and for a task between its rounds. */
@@ -148,7 +153,7 @@ export class Writer {
     const level = hasReason(why, 'unreachable') || !this.lanes.includes(lane) ? 'debug' : 'info';
     const fields = { repo: this.id, node: lane.node.name, why: messageOf(why) };
     this.coordinator.logger[level](fields, 'a replica has dropped out');
-    void this.mender.mend(lane);
+    void this.repairScheduler.schedule(lane);
   }
 
   #wake(): void {
@@ -191,7 +196,7 @@ export class Writer {
     });
     if (this.#queue.length === 0) return;
     const { lanes } = this;
-    for (const lane of lanes) void this.mender.mend(lane);
+    for (const lane of lanes) void this.repairScheduler.schedule(lane);
     if (!this.#hasQuorum()) return this.#awaitQuorum();
     const threshold = this.coordinator.cluster.threshold(lanes.length);
     this.#queue.putBack(await this.carry(term, this.#queue.take(), lanes, threshold));

@@ -9,7 +9,7 @@ import type { View } from './view.js';
  */
 export async function sendBundle(view: View, have: string[], send: Exchange<'bundle'>['send']): Promise<void> {
   const { replica, format } = view;
-  const facts = replica.intactFacts();
+  const facts = replica.intactMetadata();
   const refs = replica.refs.list();
   const headOid = replica.refs.values.get(facts.head);
   await send(facts);

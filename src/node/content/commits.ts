@@ -31,7 +31,7 @@ export async function buildCommits(
   }
   const hasPack = chain.objects.size > 0;
   // Read last, since `from` may have been resolved at a later generation than the branch.
-  await send({ generation: view.replica.intactFacts().generation, steps, hasPack });
+  await send({ generation: view.replica.intactMetadata().generation, steps, hasPack });
   if (hasPack) for await (const chunk of formatPack(chain.objects, view.format)) await send(chunk);
 }
 

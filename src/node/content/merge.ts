@@ -20,7 +20,7 @@ export async function buildMerge(
   { send, signal }: Exchange<'build'>,
 ): Promise<void> {
   const { replica, format } = view;
-  const { generation } = replica.intactFacts();
+  const { generation } = replica.intactMetadata();
   const old = replica.refs.values.get(branch) ?? zeroOid(format);
   const announce = (step: Step | Refused, hasPack = false): Promise<void> =>
     send({ generation, steps: [step], hasPack });

@@ -58,7 +58,7 @@ export class View {
     answers: ByteReader,
     readonly signal: AbortSignal,
   ) {
-    this.format = replica.intactFacts().objectFormat;
+    this.format = replica.intactMetadata().objectFormat;
     this.#questions = questions;
     this.#answers = answers;
   }
@@ -72,7 +72,7 @@ export class View {
   /** The commit that a revision names. The refs are read before it returns, so calls made together see one state. */
   async resolve(revision: string): Promise<string> {
     const { refs, objects } = this.replica;
-    const names = revision === 'HEAD' ? [this.replica.intactFacts().head] : [revision, BRANCH_PREFIX + revision];
+    const names = revision === 'HEAD' ? [this.replica.intactMetadata().head] : [revision, BRANCH_PREFIX + revision];
     const lower = revision.toLowerCase();
     const oid = isOid(lower, this.format) ? lower : names.map((name) => refs.values.get(name)).find(Boolean);
     const [found] = oid ? await objects.find([`${oid}^{}`]) : [];

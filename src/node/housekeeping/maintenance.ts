@@ -5,7 +5,7 @@ import type { Replicas } from '../transaction/replicas.js';
 import { mergePacks } from './merge.js';
 
 /** Background work on replicas. None of it changes a ref or drops an object. */
-export class Upkeep {
+export class Maintenance {
   readonly #grown = new Set<string>();
   readonly #checkpointed = new WeakMap<Replica, number>();
 
@@ -41,7 +41,7 @@ export class Upkeep {
 
   #warn(repo: string, signal?: AbortSignal): (error: unknown) => void {
     return (error) => {
-      if (!signal?.aborted) this.logger.warn({ err: error, repo }, 'upkeep failed');
+      if (!signal?.aborted) this.logger.warn({ err: error, repo }, 'reconciler failed');
     };
   }
 }

@@ -26,9 +26,9 @@ export function optimize(
   return node.transactions.read(read, signal, (replica) =>
     replica.housekeeping.run(async () => {
       // Older refs may reach what is to be dropped.
-      if (dropMark > replica.intactFacts().generation) throw replica.behind(read.state);
+      if (dropMark > replica.intactMetadata().generation) throw replica.behind(read.state);
       const marker = join(replica.path, PRUNED);
-      const generation = `${replica.intactFacts().generation}\n`;
+      const generation = `${replica.intactMetadata().generation}\n`;
       const mayHaveGarbage = prune && (await readFile(marker, 'latin1').catch(ifAbsent)) !== generation;
       if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica.objects))) {
         const work = (): Promise<boolean> =>

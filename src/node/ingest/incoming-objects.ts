@@ -6,25 +6,25 @@ import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
 import { INLINE, type Proposal } from '../../rpc/contract.js';
-import type { Upkeep } from '../housekeeping/maintenance.js';
+import type { Maintenance } from '../housekeeping/maintenance.js';
 import { borrowing } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TreeDepths } from './depth-walk.js';
 import { blamesThePack } from './index-pack.js';
-import type { Trays } from './pack-indexer.js';
+import type { PackIndexers } from './pack-indexer.js';
 import { Quarantine, type Quarantines } from './quarantine.js';
 import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
 
 export interface Intake {
   quarantines: Quarantines;
-  trays: Trays;
+  trays: PackIndexers;
   treeDepths: TreeDepths;
-  upkeep: Upkeep;
+  maintenance: Maintenance;
   logger: Logger;
 }
 
 /** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
-export class Arrivals {
+export class IncomingObjects {
   /** The packs that came with the round are refused, and only staging each can tell which is at fault. */
   mustBeStaged = false;
   #inline?: Quarantine;
@@ -77,7 +77,7 @@ export class Arrivals {
       sources.set(quarantine, source);
     }
     for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
-    if (sources.size > 0) this.intake.upkeep.notePacks(this.replica.id);
+    if (sources.size > 0) this.intake.maintenance.notePacks(this.replica.id);
   }
 
   release(): void {
@@ -99,7 +99,7 @@ export class Arrivals {
   async #indexInline(): Promise<void> {
     const { replica, proposal, intake } = this;
     if (!proposal.inline) return;
-    const { objectFormat } = replica.intactFacts();
+    const { objectFormat } = replica.intactMetadata();
     const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
     const joined = joinPacks(packs, objectFormat);
     if (objectCount(joined) === 0) return;

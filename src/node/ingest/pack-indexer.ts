@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readdir, rm, unlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { Dialogue } from '../../git/batch-process.js';
+import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectFormat } from '../../git/object-id.js';
 import { GitError } from '../../git/run.js';
 import { borrowing, layOutScratch } from '../storage/scratch.js';
@@ -25,15 +25,15 @@ while IFS= read -r borrowed && IFS= read -r strict; do
 done`;
 
 /** An empty repository in which a round indexes its packs. */
-export class Tray {
-  readonly #checker: Dialogue;
+export class PackIndexer {
+  readonly #checker: GitBatchProcess;
 
   constructor(
     readonly gitDir: string,
     readonly objectFormat: ObjectFormat,
   ) {
     const config = [`alias.check-packs=!${CHECK_PACKS}`];
-    this.#checker = new Dialogue({ args: ['check-packs'], gitDir, config }, IDLE_MS);
+    this.#checker = new GitBatchProcess({ args: ['check-packs'], gitDir, config }, IDLE_MS);
   }
 
   /** Has Git check and index a pack that builds on a replica. Returns its name. Git refuses bytes after its end. */
@@ -67,9 +67,9 @@ export class Tray {
 }
 
 /** Making a tray costs more than a small push, so they are reused. */
-export class Trays {
+export class PackIndexers {
   readonly #folder: string;
-  readonly #free: Record<ObjectFormat, Tray[]> = { sha1: [], sha256: [] };
+  readonly #free: Record<ObjectFormat, PackIndexer[]> = { sha1: [], sha256: [] };
 
   constructor(dir: string) {
     this.#folder = join(dir, 'trays');
@@ -81,16 +81,16 @@ export class Trays {
     await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  async take(objectFormat: ObjectFormat): Promise<Tray> {
+  async take(objectFormat: ObjectFormat): Promise<PackIndexer> {
     const free = this.#free[objectFormat].pop();
     if (free) return free;
-    const tray = new Tray(join(this.#folder, randomUUID()), objectFormat);
+    const tray = new PackIndexer(join(this.#folder, randomUUID()), objectFormat);
     await layOutScratch(tray.gitDir, { objectFormat, borrows: [] });
     return tray;
   }
 
   /** Only a tray that is empty again is kept, so that no round sees another's objects. */
-  async giveBack(tray: Tray): Promise<void> {
+  async giveBack(tray: PackIndexer): Promise<void> {
     const free = this.#free[tray.objectFormat];
     if ((await tray.isEmpty()) && free.length < KEPT) free.push(tray);
     else await tray.discard();

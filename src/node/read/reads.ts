@@ -12,7 +12,7 @@ import type { Replica } from '../transaction/replica.js';
 
 export function listRefs(node: Services, query: Read & RefQuery, signal: AbortSignal): Promise<RefSnapshot> {
   return node.transactions.read(query, signal, async (replica) => {
-    const { generation, head } = replica.intactFacts();
+    const { generation, head } = replica.intactMetadata();
     const refs = replica.refs.list(query.prefixes, query.after, query.limit);
     const withHead = query.withHead && (query.prefixes?.some((prefix) => 'HEAD'.startsWith(prefix)) ?? true);
     return {
@@ -25,7 +25,7 @@ export function listRefs(node: Services, query: Read & RefQuery, signal: AbortSi
 
 export function searchRefs(node: Services, search: Read & RefSearch, signal: AbortSignal): Promise<RefSnapshot> {
   return node.transactions.read(search, signal, (replica) => {
-    const { generation } = replica.intactFacts();
+    const { generation } = replica.intactMetadata();
     const { head, refs, ...snapshot } = snapshotOf(replica);
     // Node encodes arguments as UTF-8, so bytes cannot be passed as they are. The names get the same encoding.
     const encoded = Array.from(refs, ([ref, oid]): [RefName, string] => [refFromText(ref), oid]);

@@ -6,8 +6,8 @@ import {
   type Inspection,
   isSameState,
   type Replacement,
+  type ReplicaDetails,
   type Report,
-  type Testimony,
 } from '../../rpc/contract.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TransactionManager } from '../transaction/transaction-manager.js';
@@ -21,7 +21,7 @@ export class Replacements {
     readonly logger: Logger,
   ) {}
 
-  testify(repo: string, fence = 0): Promise<Testimony> {
+  getReplicaState(repo: string, fence = 0): Promise<ReplicaDetails> {
     return this.transactions.replicas.locked(repo, async (replica) => {
       if (fence > replica.epoch) await this.transactions.fence(replica, fence);
       const { facts, epoch, round, folder, stamp } = replica;
@@ -59,7 +59,7 @@ export class Replacements {
       const found = await replica.folder.read();
       if (!found || checksumOf(found.refs, found.head) !== facts.checksum) throw changedMeanwhile();
       await replica.files.rewrite(found.refs);
-      await replica.folder.pardon();
+      await replica.folder.clearCorrupt();
       await this.transactions.journal.forget(replica.id);
       await this.transactions.journal.install(replica.id, { ...orderOf(request), facts, changes: [] });
       await replica.load();
@@ -91,10 +91,10 @@ export class Replacements {
     });
   }
 
-  condemn(repo: string, { stamp, fault = '' }: Inspection): Promise<void> {
+  markCorrupt(repo: string, { stamp, fault = '' }: Inspection): Promise<void> {
     return this.transactions.replicas.locked(repo, async (replica) => {
       if (replica.stamp !== stamp) throw changedMeanwhile();
-      await replica.folder.condemn(fault);
+      await replica.folder.markCorrupt(fault);
       await replica.load();
     });
   }

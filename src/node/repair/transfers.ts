@@ -3,7 +3,7 @@
 import type { RefName } from '../../git/ref-name.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import { checksumOf } from '../../protocol/ref-table.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { RpcClient } from '../../rpc/client.js';
 import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
 import { Quarantine } from '../ingest/quarantine.js';
@@ -13,7 +13,7 @@ import type { Replica } from '../transaction/replica.js';
 
 /** A peer's state, with its objects checked and still in quarantine. */
 export interface Fetched {
-  facts: Facts;
+  facts: ReplicaMetadata;
   refs: [RefName, string][];
   dropMark: number;
   /** Whether the replica still has the objects that the new ones build on. */
@@ -31,7 +31,7 @@ export function snapshot(
   { send, signal }: Exchange<'snapshot'>,
 ): Promise<void> {
   return node.transactions.read(request, signal, async (replica) => {
-    const facts = replica.intactFacts();
+    const facts = replica.intactMetadata();
     const refs = [...replica.refs.values];
     // The list to keep was made at the request's state, and may lack what a ref has had since.
     const since = replica.recentValues.between(request.state.generation, facts.generation);
@@ -85,7 +85,7 @@ async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): Asy
 }
 
 export class Transfers {
-  constructor(readonly node: Pick<Services, 'scratch' | 'upkeep' | 'membership'>) {}
+  constructor(readonly node: Pick<Services, 'scratch' | 'maintenance' | 'membership'>) {}
 
   async fetch<T>(
     replica: Replica,
@@ -93,7 +93,7 @@ export class Transfers {
     signal: AbortSignal,
     install: (fetched: Fetched) => Promise<T>,
   ): Promise<T> {
-    const { scratch, upkeep, membership } = this.node;
+    const { scratch, maintenance, membership } = this.node;
     const exists = expected.condition === 'intact';
     const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
     const client = new RpcClient(peer, membership());
@@ -121,7 +121,7 @@ export class Transfers {
           // The peer may have sent what this copy has dropped.
           else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
           await objects.admit(quarantine.packFolder);
-          upkeep.notePacks(repo);
+          maintenance.notePacks(repo);
         };
         const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
         return install({ facts, refs, dropMark, isValid, admitObjects });

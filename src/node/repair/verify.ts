@@ -47,7 +47,7 @@ async function dropDamagedIndexes({ logger }: Services, replica: Replica): Promi
   const bitmaps = (await replica.objects.bitmapped()).map((pack) => `objects/pack/${pack}.bitmap`);
   for (const path of [COMMIT_GRAPH, ...bitmaps].map((file) => join(replica.path, file))) {
     const bytes = await readFile(path).catch(ifAbsent);
-    if (!bytes || endsWithItsHash(bytes, replica.intactFacts().objectFormat)) continue;
+    if (!bytes || endsWithItsHash(bytes, replica.intactMetadata().objectFormat)) continue;
     await rm(path, { force: true });
     logger.error({ repo: replica.id, path }, 'removed a damaged index');
   }

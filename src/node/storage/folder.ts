@@ -5,7 +5,7 @@ import type { Logger } from 'pino';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
 import type { RefName } from '../../git/ref-name.js';
 import { isGitRefusal } from '../../git/run.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { replicaPath } from '../../rpc/contract.js';
 import { clearLocks, layOutReplica, readHead, readRefs } from './layout.js';
 import { Objects } from './objects.js';
@@ -36,7 +36,7 @@ export class Folder {
     return stats && `${stats.ino}:${stats.ctimeMs}`;
   }
 
-  layOut({ objectFormat, head }: Facts): Promise<void> {
+  layOut({ objectFormat, head }: ReplicaMetadata): Promise<void> {
     return layOutReplica(this.path, this.repo, objectFormat, head);
   }
 
@@ -58,15 +58,15 @@ export class Folder {
     }
   }
 
-  async isCondemned(): Promise<boolean> {
+  async isMarkedCorrupt(): Promise<boolean> {
     return (await readFile(join(this.path, CONDEMNED)).catch(ifAbsent)) !== undefined;
   }
 
-  condemn(why: string): Promise<void> {
+  markCorrupt(why: string): Promise<void> {
     return replaceFile(join(this.path, CONDEMNED), `${why}\n`);
   }
 
-  async pardon(): Promise<void> {
+  async clearCorrupt(): Promise<void> {
     await rm(join(this.path, CONDEMNED), { force: true });
     await sync(this.path);
   }

@@ -2,13 +2,13 @@ import { ComitiaError, messageOf } from '../../common/errors.js';
 import { type Migration, migrate } from '../../database/migrate.js';
 import { Sqlite } from '../../database/sqlite.js';
 import type { RefChange } from '../../protocol/ref-table.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 
 /** All that is needed to finish a round after a crash. */
 export interface JournalRecord {
   epoch: number;
   sequence: number;
-  facts: Facts;
+  facts: ReplicaMetadata;
   changes: RefChange[];
   /** The values that refs had only in the middle of the round. The log names them too. */
   passed?: string[];
@@ -16,7 +16,7 @@ export interface JournalRecord {
 
 export interface History {
   /** After the last committed round. */
-  facts?: Facts;
+  facts?: ReplicaMetadata;
   /** Committed, in order, and perhaps not synced to the ref files. */
   unsynced: JournalRecord[];
   precommitted?: JournalRecord;
@@ -104,14 +104,14 @@ export class Journal {
     return history;
   }
 
-  async summaries(repos: string[]): Promise<Map<string, { facts?: Facts; precommitted?: number }>> {
+  async summaries(repos: string[]): Promise<Map<string, { facts?: ReplicaMetadata; precommitted?: number }>> {
     const rows = await this.#db
       .selectFrom('records')
       .select(['repo', 'generation', 'committed', 'facts'])
       .where('repo', 'in', repos)
       .orderBy('generation')
       .execute();
-    const summaries = new Map<string, { facts?: Facts; precommitted?: number }>();
+    const summaries = new Map<string, { facts?: ReplicaMetadata; precommitted?: number }>();
     for (const { repo, generation, committed, facts } of rows) {
       const news = committed ? { facts: JSON.parse(facts) } : { precommitted: generation };
       summaries.set(repo, { ...summaries.get(repo), ...news });

@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { Semaphore } from '../../common/async.js';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
 import type { ListedRef } from '../../git/advertisement.js';
-import { Dialogue } from '../../git/batch-process.js';
+import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../../git/ref-name.js';
 import { asLines } from '../../git/run.js';
@@ -44,7 +44,7 @@ export class Objects {
   drops = 0;
   readonly #dropList: string;
   readonly #dropMark: string;
-  readonly #lookUp: Dialogue;
+  readonly #lookUp: GitBatchProcess;
   readonly #peeled = new Map<string, string>();
   /** Of objects that were found lately. Forgotten whenever packs are removed, or the replica is loaded. */
   #types = new Map<string, ObjectType>();
@@ -53,7 +53,7 @@ export class Objects {
     this.packFolder = join(gitDir, 'objects/pack');
     this.#dropList = join(gitDir, 'comitia-dropping');
     this.#dropMark = join(gitDir, 'comitia-dropped');
-    this.#lookUp = new Dialogue({ args: LOOK_UP, gitDir }, IDLE_MS);
+    this.#lookUp = new GitBatchProcess({ args: LOOK_UP, gitDir }, IDLE_MS);
   }
 
   /** No revision may hold a line break. */

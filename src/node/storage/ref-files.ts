@@ -1,12 +1,12 @@
 import { lstat, readdir, rm, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ifAbsent, refPath, replaceFile, sync } from '../../common/files.js';
-import { Dialogue } from '../../git/batch-process.js';
+import { GitBatchProcess } from '../../git/batch-process.js';
 import { zeroOid } from '../../git/object-id.js';
 import { foldersOf, type RefName } from '../../git/ref-name.js';
 import { Draft } from '../../protocol/draft.js';
 import { applyChanges, type RefChange, type RefTable } from '../../protocol/ref-table.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { headText, packedRefsText } from './layout.js';
 import type { Objects } from './objects.js';
 
@@ -23,7 +23,7 @@ function isBulk(changes: number, refs: RefTable): boolean {
  * later, since the journal has them until then. The others are written as a new `packed-refs`.
  */
 export class RefFiles {
-  readonly #updater: Dialogue;
+  readonly #updater: GitBatchProcess;
   #prepared = false;
   readonly #unsynced = new Set<RefName>();
 
@@ -31,14 +31,14 @@ export class RefFiles {
     readonly gitDir: string,
     readonly objects: Pick<Objects, 'types'>,
   ) {
-    this.#updater = new Dialogue({ args: ['update-ref', '--no-deref', '--stdin'], gitDir }, IDLE_MS);
+    this.#updater = new GitBatchProcess({ args: ['update-ref', '--no-deref', '--stdin'], gitDir }, IDLE_MS);
   }
 
   /**
    * Has Git lock the refs, and check their old values and that the new ones exist. Of a change that is written as a new
    * `packed-refs`, only the last is checked.
    */
-  async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: Facts): Promise<void> {
+  async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: ReplicaMetadata): Promise<void> {
     if (changes.length === 0) return;
     // Git cannot delete `a` and create `a/b` in one transaction.
     const before = new Draft(refs);

@@ -20,7 +20,7 @@ export interface ScratchOptions {
 
 /** The replica as it is now, whatever is committed while the scratch repository is being made. */
 export function snapshotOf(replica: Replica): ScratchOptions & { head: RefName; refs: Map<RefName, string> } {
-  const { objectFormat, head } = replica.intactFacts();
+  const { objectFormat, head } = replica.intactMetadata();
   return { objectFormat, head, borrows: [replica.path], refs: new Map(replica.refs.values) };
 }
 

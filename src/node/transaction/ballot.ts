@@ -3,7 +3,7 @@ import { setImmediate as breathe } from 'node:timers/promises';
 import type { Judge } from '../../protocol/judge.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import { type Ballot, INLINE } from '../../rpc/contract.js';
-import type { Arrivals } from '../ingest/incoming-objects.js';
+import type { IncomingObjects } from '../ingest/incoming-objects.js';
 
 /** A long round lets health checks through after this many subtransactions. */
 const JUDGED_AT_ONCE = 2000;
@@ -13,17 +13,21 @@ const STAGE_ALONE: Verdict = {
 };
 
 /** Has each subtransaction judged in turn, and makes a vote of each verdict. */
-export async function fillBallot(judge: Judge, subtransactions: Subtransaction[], arrivals: Arrivals): Promise<Ballot> {
-  const lookUp = await arrivals.lookUp(judge);
+export async function fillBallot(
+  judge: Judge,
+  subtransactions: Subtransaction[],
+  incoming: IncomingObjects,
+): Promise<Ballot> {
+  const lookUp = await incoming.lookUp(judge);
   const verdicts: Verdict[] = [];
   const digests: string[] = [];
   for (const subtransaction of subtransactions) {
     const { quarantine } = subtransaction;
     let verdict = STAGE_ALONE;
-    if (quarantine !== INLINE || !arrivals.mustBeStaged) {
+    if (quarantine !== INLINE || !incoming.mustBeStaged) {
       const forward = new Set<string>();
       for (const [from, to] of judge.moves(subtransaction)) {
-        if (lookUp(to, quarantine) !== 'shallow' && (await arrivals.isAncestor(from, to))) forward.add(from + to);
+        if (lookUp(to, quarantine) !== 'shallow' && (await incoming.isAncestor(from, to))) forward.add(from + to);
       }
       verdict = judge.judge(subtransaction, lookUp, (from, to) => forward.has(from + to));
     }

@@ -3,7 +3,7 @@ import { Condition, Semaphore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { RefName } from '../../git/ref-name.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
-import type { Facts } from '../../protocol/subtransaction.js';
+import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { isSameState, type Report, type State } from '../../rpc/contract.js';
 import type { Folder } from '../storage/folder.js';
 import type { Journal, JournalRecord } from '../storage/journal.js';
@@ -25,7 +25,11 @@ export type HeldRound =
     }
   | { phase: 'precommitted'; since: number; record: JournalRecord };
 
-export function reportOf(condition: Report['condition'], facts: Facts | undefined, precommitted?: number): Report {
+export function reportOf(
+  condition: Report['condition'],
+  facts: ReplicaMetadata | undefined,
+  precommitted?: number,
+): Report {
   const { generation = 0, checksum = NO_CHECKSUM, round = '' } = (condition !== 'missing' && facts) || {};
   return { condition, generation, checksum, round, precommitted };
 }
@@ -36,7 +40,7 @@ export function reportOf(condition: Report['condition'], facts: Facts | undefine
  */
 export class Replica {
   condition: Report['condition'] = 'missing';
-  facts?: Facts;
+  facts?: ReplicaMetadata;
   refs = new RefTable();
   /** The highest that this node has seen. */
   epoch = 0;
@@ -92,7 +96,7 @@ export class Replica {
   async betweenRounds(task: () => Promise<void>, signal: AbortSignal): Promise<void> {
     const attempt = async (): Promise<boolean> => {
       if (this.round) return false;
-      this.intactFacts();
+      this.intactMetadata();
       await task();
       return true;
     };
@@ -117,7 +121,7 @@ export class Replica {
   }
 
   /** Throws unless the replica can serve. */
-  intactFacts(): Facts {
+  intactMetadata(): ReplicaMetadata {
     if (this.condition !== 'intact' || !this.facts) throw this.behind();
     return this.facts;
   }
@@ -145,7 +149,7 @@ export class Replica {
       if (facts && unsynced.length > 0) await this.#replay(unsynced, facts).catch(postpone);
       found = await this.#readDisk();
     }
-    const intact = facts !== undefined && found?.checksum === facts.checksum && !(await this.folder.isCondemned());
+    const intact = facts !== undefined && found?.checksum === facts.checksum && !(await this.folder.isMarkedCorrupt());
     if (failures.length > 0 && !intact) throw failures[0];
     if (intact && unsynced.length > 0 && failures.length === 0)
       await this.journal.checkpoint(this.id, facts.generation).catch(postpone);
@@ -164,7 +168,7 @@ export class Replica {
   }
 
   /** Makes the empty repository of a replica that is missing. */
-  async layOut(facts: Facts): Promise<void> {
+  async layOut(facts: ReplicaMetadata): Promise<void> {
     await this.folder.layOut(facts);
     this.stamp = this.folder.stamp();
   }
@@ -198,7 +202,7 @@ export class Replica {
     } catch (error) {
       this.logger.warn({ err: error, repo: this.id }, 'could not write the refs; replaying the journal');
       await this.load();
-      this.intactFacts();
+      this.intactMetadata();
     }
   }
 
@@ -212,7 +216,7 @@ export class Replica {
   }
 
   /** Sets the records' values, whatever the files hold. */
-  async #replay(records: JournalRecord[], { head }: Facts): Promise<void> {
+  async #replay(records: JournalRecord[], { head }: ReplicaMetadata): Promise<void> {
     const changes = new Map(records.flatMap((record) => record.changes));
     await this.files.setHead(head);
     await this.files.dropLooseFiles(changes.keys());

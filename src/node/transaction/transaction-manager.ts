@@ -1,10 +1,10 @@
 import { ComitiaError } from '../../common/errors.js';
 import { refToText } from '../../git/ref-name.js';
 import { isGitRefusal } from '../../git/run.js';
-import { factsBeforeCreation, Judge } from '../../protocol/judge.js';
+import { Judge, metadataBeforeCreation } from '../../protocol/judge.js';
 import { changesSomething } from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
-import type { Arrivals } from '../ingest/incoming-objects.js';
+import type { IncomingObjects } from '../ingest/incoming-objects.js';
 import type { Journal } from '../storage/journal.js';
 import { fillBallot } from './ballot.js';
 import type { Replica } from './replica.js';
@@ -26,7 +26,7 @@ export class TransactionManager {
   constructor(
     readonly replicas: Replicas,
     readonly journal: Journal,
-    readonly arrivalsOf: (replica: Replica, proposal: Proposal) => Arrivals,
+    readonly incomingObjectsOf: (replica: Replica, proposal: Proposal) => IncomingObjects,
     inherited: string[],
   ) {
     this.#inherited = new Set(inherited);
@@ -40,18 +40,18 @@ export class TransactionManager {
       if (!replica.isAt(base)) throw replica.behind(base);
       if (replica.round) throw fenced(replica);
       const created = subtransactions[0]?.create;
-      const judge = new Judge(replica.refs, created ? factsBeforeCreation(created) : replica.intactFacts());
-      const arrivals = this.arrivalsOf(replica, proposal);
+      const judge = new Judge(replica.refs, created ? metadataBeforeCreation(created) : replica.intactMetadata());
+      const incoming = this.incomingObjectsOf(replica, proposal);
       try {
-        const { verdicts, digests } = await fillBallot(judge, subtransactions, arrivals);
+        const { verdicts, digests } = await fillBallot(judge, subtransactions, incoming);
         if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
         const record = { epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
         replica.hold({
           phase: 'voted',
           since: performance.now(),
           record,
-          moveObjectsIn: () => arrivals.moveIn(verdicts),
-          release: () => arrivals.release(),
+          moveObjectsIn: () => incoming.moveIn(verdicts),
+          release: () => incoming.release(),
           blame: (gitSaid) =>
             verdicts.findIndex(({ effect }) =>
               effect?.updates.some(({ ref }) => gitSaid.includes(`'${refToText(ref)}'`)),
@@ -59,7 +59,7 @@ export class TransactionManager {
         });
         return { verdicts, digests, facts: record.facts };
       } finally {
-        if (!replica.round) arrivals.release();
+        if (!replica.round) incoming.release();
       }
     });
   }
@@ -109,7 +109,7 @@ export class TransactionManager {
     });
   }
 
-  settle(repo: string, base: Base): Promise<Report> {
+  fenceAndReport(repo: string, base: Base): Promise<Report> {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
       await this.#follow(replica, base);
@@ -124,8 +124,8 @@ export class TransactionManager {
       if (!replica.isLoaded || replica.round?.record.facts.round === state.round) {
         await replica.locked(() => this.#learn(replica, state));
       }
-      await replica.advanced.until(() => replica.intactFacts().generation >= state.generation, waitMs, signal);
-      if (replica.intactFacts().generation <= state.generation && !replica.isAt(state)) throw replica.behind(state);
+      await replica.advanced.until(() => replica.intactMetadata().generation >= state.generation, waitMs, signal);
+      if (replica.intactMetadata().generation <= state.generation && !replica.isAt(state)) throw replica.behind(state);
       replica.readers++;
       try {
         return await task(replica);

@@ -123,7 +123,7 @@ async function build(
     const pack = spool && new SharedPack(coordinator, record, spool, { tips, shallow: [] }, ignore);
     return { record, built: header, pack };
   } finally {
-    spool?.shared.release();
+    spool?.refCount.release();
     close();
   }
 }

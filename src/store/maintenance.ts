@@ -7,7 +7,7 @@ import type { RepositoryRecord } from './store.js';
 const AT_ONCE = 500;
 
 /** What the background work keeps in the store. Any number of coordinators may do it at once. */
-export class Chores {
+export class StoreMaintenance {
   constructor(readonly db: Db) {}
 
   /** Drops log entries and answers from before the given times. An expired token or key goes as an answer does. */
