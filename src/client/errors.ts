@@ -1,4 +1,26 @@
-import { ComitiaError, type ErrorCode } from '../common/errors.js';
+import { type ErrorCode, ComitiaError as ServerError } from '../common/errors.js';
+
+export interface ErrorDetails {
+  /** Narrows the code. It is any string here, because a newer server may know more reasons than this client does. */
+  reason?: string;
+  [detail: string]: unknown;
+}
+
+type ErrorBody = ErrorDetails & { code: ErrorCode; message: string };
+
+export interface ComitiaError extends Error {
+  readonly name: 'ComitiaError';
+  readonly code: ErrorCode;
+  readonly details: ErrorDetails;
+  toBody(): ErrorBody;
+}
+
+/** The class that the server uses, with the wider type of `details` that a client needs. */
+export const ComitiaError = ServerError as {
+  new (code: ErrorCode, message: string, details?: ErrorDetails): ComitiaError;
+  from(error: unknown): ComitiaError;
+  fromBody(body: ErrorBody): ComitiaError;
+};
 
 interface DetailsByCode {
   conflict: { ref?: string; refBase64?: string; expected?: string; actual?: string };

@@ -1,3 +1,5 @@
+import type { Reason, ReasonName } from './error-reasons.js';
+
 export type ErrorCode =
   | 'invalid'
   | 'unauthenticated'
@@ -17,17 +19,11 @@ export type ErrorCode =
   | 'outcome_unknown'
   | 'internal';
 
-export interface ErrorDetails {
-  /** Narrows the code, for callers that react differently to its causes. */
-  reason?: string;
-  [detail: string]: unknown;
-}
+/** A reason with its details, or no reason. Any other detail is only passed on to the client. */
+export type ErrorDetails = (Reason | { reason?: undefined }) & { [detail: string]: unknown };
 
 /** An error as it is sent and stored. */
-export interface ErrorBody extends ErrorDetails {
-  code: ErrorCode;
-  message: string;
-}
+export type ErrorBody = { code: ErrorCode; message: string } & ErrorDetails;
 
 /** The one error type. Each front door maps its code once: to HTTP, gRPC, Git's report or an exit status. */
 export class ComitiaError extends Error {
@@ -61,7 +57,11 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-export function hasReason(error: unknown, reason: string): error is ComitiaError {
+/** Also narrows `details` to what that reason carries. */
+export function hasReason<Name extends ReasonName>(
+  error: unknown,
+  reason: Name,
+): error is ComitiaError & { details: Reason & { reason: Name } } {
   return error instanceof ComitiaError && error.details.reason === reason;
 }
 

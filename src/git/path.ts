@@ -16,7 +16,12 @@ export function pathField(path: string): PathField {
   return isUtf8(bytes) ? { path: bytes.toString() } : { pathBase64: bytes.toString('base64') };
 }
 
-export function pathError(code: ErrorCode, path: string, what: string, reason = 'path'): ComitiaError {
+export function pathError(
+  code: ErrorCode,
+  path: string,
+  what: string,
+  reason: 'path' | 'path_clash' = 'path',
+): ComitiaError {
   const shown = JSON.stringify(refToText(path.slice(0, 200)));
   return new ComitiaError(code, `the path ${shown} ${what}`, { reason, ...pathField(path.slice(0, MAX_PATH_BYTES)) });
 }

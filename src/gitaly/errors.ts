@@ -1,4 +1,5 @@
 import { Metadata, type StatusObject, status } from '@grpc/grpc-js';
+import type { ReasonName } from '../common/error-reasons.js';
 import { ComitiaError, type ErrorCode } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { type RefName, refNameError } from '../git/ref-name.js';
@@ -23,7 +24,7 @@ const STATUS: Record<ErrorCode, status> = {
   outcome_unknown: status.UNKNOWN,
 };
 
-const STATUS_BY_REASON: Record<string, status> = {
+const STATUS_BY_REASON: Partial<Record<ReasonName, status>> = {
   ref_name: status.INVALID_ARGUMENT,
   idle: status.DEADLINE_EXCEEDED,
 };
@@ -56,7 +57,7 @@ export function toStatus(error: unknown): StatusObject {
 }
 
 function translate({ code, message, details }: ComitiaError): GitalyError {
-  return new GitalyError(STATUS_BY_REASON[details.reason ?? ''] ?? STATUS[code], message);
+  return new GitalyError((details.reason && STATUS_BY_REASON[details.reason]) ?? STATUS[code], message);
 }
 
 /** Throws if any name is bad. The detail, of this `type`, lists as many of the bad ones as fit. */

@@ -1,3 +1,4 @@
+import type { RefReason } from '../common/error-reasons.js';
 import type { ErrorBody, ErrorCode } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
 import { isOid, isZeroOid, type ObjectFormat, type ObjectType, zeroOid } from '../git/object-id.js';
@@ -81,7 +82,9 @@ export class Judge {
     const { head } = subtransaction;
     if (head?.old !== undefined && head.old !== this.#facts.head) {
       const [expected, actual] = [refToText(head.old), refToText(this.#facts.head)];
-      return { refusal: refuse('conflict', 'stale', 'HEAD', `names ${actual}, not ${expected}`, { expected, actual }) };
+      return {
+        refusal: refuse('conflict', 'HEAD', `names ${actual}, not ${expected}`, { reason: 'stale', expected, actual }),
+      };
     }
     const updates: AppliedUpdate[] = [];
     const kinds: [string, ObjectKind][] = [];
@@ -125,19 +128,25 @@ export class Judge {
     if (!oid || (!deletes && !kind)) {
       const shown = refToText(revision);
       const why = push ? 'missing necessary objects' : 'there is no such object or ref';
-      return refuse('not_found', 'missing_object', ref, `cannot point at ${shown}: ${why}`, { revision: shown });
+      return refuse('not_found', ref, `cannot point at ${shown}: ${why}`, {
+        reason: 'missing_object',
+        revision: shown,
+      });
     }
     if (expected !== undefined && expected !== actual) {
       const is = actual === this.#zero ? 'does not exist' : `is at ${actual}`;
       const should = expected === this.#zero ? 'not to exist' : `to be at ${expected}`;
-      return refuse('conflict', 'stale', ref, `${is}, but was expected ${should}`, { expected, actual });
+      return refuse('conflict', ref, `${is}, but was expected ${should}`, { reason: 'stale', expected, actual });
     }
-    if (kind === 'shallow') return refuse('invalid', 'shallow', ref, 'lacks history: shallow update not allowed');
+    if (kind === 'shallow')
+      return refuse('invalid', ref, 'lacks history: shallow update not allowed', { reason: 'shallow' });
     if (kind && kind !== 'commit' && ref.startsWith(BRANCH_PREFIX)) {
-      return refuse('invalid', 'not_a_commit', ref, `is a branch, and ${oid} is a ${kind}, not a commit`);
+      return refuse('invalid', ref, `is a branch, and ${oid} is a ${kind}, not a commit`, { reason: 'not_a_commit' });
     }
     if (deletes && push && ref === this.#facts.head) {
-      return refuse('forbidden', 'default_branch', ref, 'is the default branch, which a push may not delete');
+      return refuse('forbidden', ref, 'is the default branch, which a push may not delete', {
+        reason: 'default_branch',
+      });
     }
     return { old: actual, new: oid, kind };
   }
@@ -149,7 +158,7 @@ export class Judge {
     const pattern = this.#ruleAgainst(deletes ? 'allowDelete' : 'allowForce', ref);
     if (!pattern || (!deletes && !ref.startsWith('refs/tags/') && isAncestor(change.old, change.new))) return undefined;
     const what = `is protected by the rule ${pattern}, and may not be ${deletes ? 'deleted' : 'forced'}`;
-    return refuse('protected', deletes ? 'deletion' : 'force', ref, what, { pattern });
+    return refuse('protected', ref, what, { reason: deletes ? 'deletion' : 'force', pattern });
   }
 
   /** The strictest matching rule wins. */
@@ -165,7 +174,7 @@ export class Judge {
       const obstacle = old === this.#zero ? this.#draft.obstacleTo(ref) : undefined;
       if (obstacle === undefined) continue;
       for (const update of updates) this.#draft.set(update.ref, value(update.old));
-      return refuse('conflict', 'name_clash', ref, `cannot be created while ${refToText(obstacle)} exists`);
+      return refuse('conflict', ref, `cannot be created while ${refToText(obstacle)} exists`, { reason: 'name_clash' });
     }
     for (const update of updates) {
       this.#checksum ^= checksumTerm(update.ref, value(update.old)) ^ checksumTerm(update.ref, value(update.new));
@@ -179,6 +188,7 @@ export class Judge {
   }
 }
 
-function refuse(code: ErrorCode, reason: string, ref: RefName, what: string, details?: object): ErrorBody {
-  return { code, message: `${refToText(ref)} ${what}`, reason, ...refField(ref), ...details };
+/** The order of a refusal's fields is part of the vote's digest, so it must be the same in every release. */
+function refuse(code: ErrorCode, ref: RefName, what: string, why: RefReason): ErrorBody {
+  return Object.assign({ code, message: `${refToText(ref)} ${what}`, reason: why.reason }, refField(ref), why);
 }

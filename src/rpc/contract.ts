@@ -1,9 +1,6 @@
 /**
  * What a node serves to coordinators and to its peers. Messages are JSON or raw bytes, so a field may be added
  * without breaking an older peer.
- *
- * Errors carry a `reason` where the caller acts on it:
- * `fenced` (with `epoch`), `behind`, `objection` (with `subtransaction`), `bad_pack`, `git` and `foreign`.
  */
 
 import type { Address } from '../common/network.js';
@@ -39,6 +36,11 @@ export interface Read {
   waitMs: number;
   /** For the log. */
   requestId?: string;
+}
+
+/** Leaves out the other fields of a record or a base, so that they are not sent. */
+export function stateOf({ generation, checksum, round }: State): State {
+  return { generation, checksum, round };
 }
 
 /** After the store has gone back in time, two rounds can have one generation, and with the same refs. */

@@ -1,9 +1,9 @@
 /** Making sure that every replica has the objects that undo needs. */
 
 import { messageOf } from '../../common/errors.js';
+import { stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Coordinator } from '../coordinator.js';
-import { stateOf } from '../read/routing.js';
 import { finishDrop } from './drops.js';
 import { loggedValues } from './logged-values.js';
 

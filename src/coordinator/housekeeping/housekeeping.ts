@@ -1,9 +1,9 @@
 import { Condition, deferred, ignore } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
+import { stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Problems } from '../cluster/cluster.js';
 import type { Coordinator } from '../coordinator.js';
-import { stateOf } from '../read/routing.js';
 import { loggedValues } from './logged-values.js';
 
 /** A repository is looked at once its writes have paused, or have gone on for long. */

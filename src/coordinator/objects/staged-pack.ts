@@ -2,12 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { abortable, deferred, ignore, RefCount } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
-import type { Staged, State } from '../../rpc/contract.js';
+import { type Staged, type State, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Coordinator } from '../coordinator.js';
-import { stateOf } from '../read/routing.js';
 import type { Attachment } from '../write/write.js';
 import type { Spool } from './spool.js';
 

@@ -1,7 +1,7 @@
 import { deferred, onAbort } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { RequestSignal } from '../../common/request-id.js';
-import type { Read, State, Streams } from '../../rpc/contract.js';
+import { type Read, type Streams, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { describeProblems, majorityOf, type Problems, refusalAmong } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
@@ -12,10 +12,6 @@ import { suspectDamage } from '../repair/verification.js';
 const CATCH_UP_MS = 2000;
 /** For a node that passes its health checks and yet does not begin to answer. */
 const FIRST_BYTE_MS = 30_000;
-
-export function stateOf({ generation, checksum, round }: State): State {
-  return { generation, checksum, round };
-}
 
 /**
  * Sends a read to any replica, and to another if that one fails before its first byte. `record` must have come from

@@ -135,7 +135,7 @@ export class Reconciler implements NodeEvents {
       else if (!writer.laneTo(node).isOpen && cluster.node(node).healthy) this.scanSoon();
     };
     await attend().catch(async (error: unknown) => {
-      if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch as number);
+      if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch);
       if (!(error instanceof Redirect) || !mayForward) throw error;
       const { writer: address, epoch } = error.record;
       if (

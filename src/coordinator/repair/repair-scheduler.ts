@@ -44,7 +44,7 @@ export class RepairScheduler {
       // The other writer finds out by itself.
       if (error instanceof Redirect) return;
       this.failures.set(lane, { at: performance.now(), error });
-      if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch as number);
+      if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch);
       const level = hasReason(error, 'unreachable') || routines.signal.aborted ? 'debug' : 'warn';
       logger[level]({ repo: writer.id, node: lane.node.name, why: messageOf(error) }, 'could not repair a replica');
     } finally {

@@ -1,10 +1,9 @@
 import { ignore } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
-import type { Inspection } from '../../rpc/contract.js';
+import { type Inspection, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Coordinator } from '../coordinator.js';
 import { backfill } from '../housekeeping/backfill.js';
-import { stateOf } from '../read/routing.js';
 
 const CATCH_UP_MS = 2000;
 /** A failed read brings a verification forward, unless the last began within this time. */

@@ -120,7 +120,7 @@ export class Round {
     // A lane that an earlier round's objection has closed repeats it at the vote, with that round's index.
     if (at.phase === 'precommit' && hasReason(why, 'objection')) {
       const error = new ComitiaError('unavailable', `on ${name}, ${why.message}`);
-      this.#objection ??= { index: why.details.subtransaction as number, error };
+      this.#objection ??= { index: why.details.subtransaction, error };
     }
     this.problems.set(name, why);
     this.#transaction.withdraw(name);

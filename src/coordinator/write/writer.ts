@@ -147,7 +147,7 @@ export class Writer {
 
   #onClose(lane: Lane, why: unknown): void {
     if (hasReason(why, 'fenced')) {
-      this.leadership.observe(why.details.epoch as number);
+      this.leadership.observe(why.details.epoch);
       return;
     }
     const level = hasReason(why, 'unreachable') || !this.lanes.includes(lane) ? 'debug' : 'info';

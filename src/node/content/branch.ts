@@ -7,11 +7,11 @@ export function checkParent(branch: RefName, actual: string, expected: string | 
   if (expected === undefined || expected === actual) return;
   const is = isZeroOid(actual) ? 'does not exist' : `is at ${actual}`;
   const should = isZeroOid(expected) ? 'not to exist' : `to be at ${expected}`;
-  const details = { reason: 'stale', ...refField(branch), expected, actual };
+  const details = { reason: 'stale', ...refField(branch), expected, actual } as const;
   throw new ComitiaError('conflict', `${refToText(branch)} ${is}, but was expected ${should}`, details);
 }
 
 export function noSuchBranch(branch: RefName, hint = ''): ComitiaError {
-  const details = { reason: 'branch', ...refField(branch) };
+  const details = { reason: 'branch', ...refField(branch) } as const;
   return new ComitiaError('not_found', `there is no branch ${refToText(branch)}${hint}`, details);
 }

@@ -78,7 +78,7 @@ export class View {
     const [found] = oid ? await objects.find([`${oid}^{}`]) : [];
     if (found?.type === 'commit') return found.oid;
     const shown = refToText(revision);
-    const details = { reason: 'revision', revision: shown };
+    const details = { reason: 'revision', revision: shown } as const;
     if (found) throw new ComitiaError('invalid', `${shown} is a ${found.type}, not a commit`, details);
     const hint = refs.values.has(`refs/tags/${revision}`) ? `: the tag is refs/tags/${shown}` : '';
     throw new ComitiaError('not_found', `there is no revision ${shown}${hint}`, details);
