@@ -1,11 +1,5 @@
 import { link, open, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import type { RefName } from '../git/ref-name.js';
-
-/** The file of a ref, or of one of its folders. It is bytes, as the name is. */
-export function refPath(gitDir: string | Buffer, ref: RefName): Buffer {
-  return Buffer.concat([Buffer.from(gitDir), Buffer.from(`/${ref}`, 'latin1')]);
-}
 
 /** Use in `catch`: passes over a path that is not there, and throws anything else. */
 export function ifAbsent(error: NodeJS.ErrnoException): undefined {

@@ -3,8 +3,7 @@
 import { createHash } from 'node:crypto';
 import { promisify, TextDecoder } from 'node:util';
 import { deflate, deflateSync } from 'node:zlib';
-import type { CommitView, Signature } from '../api/content.js';
-import type { MergePlan } from '../rpc/content.js';
+import type { CommitView, Person, Signature } from '../api/content.js';
 import type { ObjectFormat } from './object-id.js';
 import { hashBytes } from './pack.js';
 
@@ -84,7 +83,14 @@ export function formatTree(tree: Tree): Buffer {
   return Buffer.from(rows.map((row) => row.text).join(''), 'latin1');
 }
 
-export function formatCommit(tree: string, parents: string[], { author, time, message }: Omit<MergePlan, 'from'>) {
+export interface Authorship {
+  message: string;
+  author: Person;
+  /** Seconds since 1970. */
+  time: number;
+}
+
+export function formatCommit(tree: string, parents: string[], { author, time, message }: Authorship) {
   const signature = `${author.name} <${author.email}> ${time} +0000`;
   const headers = [`tree ${tree}`, ...parents.map((oid) => `parent ${oid}`)];
   headers.push(`author ${signature}`, `committer ${signature}`);

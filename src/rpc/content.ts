@@ -1,10 +1,11 @@
 /** The calls that read and build content. Revisions and paths are bytes, and the empty path is the root. */
 
-import type { ArchiveFormat, CommitPage, DiffPage, FileMode, MergeResult, Person, TreePage } from '../api/content.js';
+import type { ArchiveFormat, CommitPage, DiffPage, FileMode, MergeResult, TreePage } from '../api/content.js';
 import type { ErrorBody } from '../common/errors.js';
+import type { Authorship } from '../git/object-formats.js';
 import type { RefName } from '../git/ref-name.js';
 import type { ReplicaMetadata } from '../protocol/subtransaction.js';
-import type { Read } from './contract.js';
+import type { Read } from './state.js';
 
 /** A current replica's last word on a request. It travels as an answer, so that no other replica is asked. */
 export type Refused = { refusal: ErrorBody };
@@ -46,11 +47,8 @@ export interface Edit {
   mode?: FileMode;
 }
 
-interface Authored {
-  message: string;
-  author: Person;
-  /** Seconds since 1970. */
-  time: number;
+interface Authored extends Authorship {
+  /** The commit that the branch must be at, if the caller has named one. */
   parent?: string;
 }
 

@@ -1,8 +1,27 @@
 import { sql } from 'kysely';
-import type { Grant } from '../access/grant.js';
+import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { ask, type Db } from './query.js';
 import type { Schema } from './schema.js';
+
+/** What a token or a key may do. */
+export interface Grant {
+  role: Role;
+  /** Globs of names, and `id:ID`. */
+  repos: string[];
+  /** Globs of the full ref names that it may change. Absent, it may change any. */
+  refs?: string[];
+  create: boolean;
+  /**
+   * For an `id:ID` that its minter held only by name: the minter's globs. It lapses while the repository's name is
+   * outside them, so a rename never leaves a token wider than the one that minted it.
+   */
+  bounds?: Record<string, string[]>;
+  /** When it was minted, or restored from a backup. Its globs do not reach repositories that were deleted earlier. */
+  since?: number;
+  /** Milliseconds since 1970. */
+  expiresAt: number | null;
+}
 
 /** A token or an SSH key. */
 export interface Credential {

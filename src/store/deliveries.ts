@@ -1,8 +1,8 @@
 import { sql } from 'kysely';
 import type { Database } from '../database/database.js';
 import { ask, type Db } from './query.js';
+import type { StoredLogEntry } from './records.js';
 import type { Schema } from './schema.js';
-import type { StoredLogEntry } from './store.js';
 
 /** A log entry that a webhook is yet to be sent. `name` is the repository's, just after that write. */
 export type Delivery = Schema['deliveries'];

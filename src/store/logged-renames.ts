@@ -1,7 +1,7 @@
 import { type Kysely, sql } from 'kysely';
 import { type FormerName, newestNames } from '../protocol/former-names.js';
+import type { LogEntry } from './records.js';
 import type { Schema } from './schema.js';
-import type { LogEntry } from './store.js';
 
 const REPOSITORIES_AT_ONCE = 1000;
 

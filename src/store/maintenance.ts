@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import { ask, type Db } from './query.js';
+import type { RepositoryRecord } from './records.js';
 import { toRecord } from './schema.js';
-import type { RepositoryRecord } from './store.js';
 
 /** Pruning holds the store for this many rows at a time. */
 const AT_ONCE = 500;

@@ -4,7 +4,8 @@ import { messageOf } from '../common/errors.js';
 import type { Database } from '../database/database.js';
 import { migrate } from '../database/migrate.js';
 import { Sqlite } from '../database/sqlite.js';
-import { MIGRATIONS, type Schema } from './schema.js';
+import { MIGRATIONS } from './migrations.js';
+import type { Schema } from './schema.js';
 import { SqlStore } from './sql-store.js';
 
 export function isPostgresUrl(location: string): boolean {

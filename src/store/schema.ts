@@ -1,8 +1,6 @@
-import type { Addition, Migration } from '../database/migrate.js';
+import type { NodeState } from '../api/cluster.js';
 import type { ObjectFormat } from '../git/object-id.js';
-import { recordLoggedRenames } from './logged-renames.js';
-import type { NodeState } from './members.js';
-import type { RepositoryRecord } from './store.js';
+import type { RepositoryRecord } from './records.js';
 
 /** Times are milliseconds since 1970. `replicas`, `protections`, `entry`, `scope`, `outcome` and `reply` are JSON. */
 export interface Schema {
@@ -79,55 +77,6 @@ export interface Schema {
   host_keys: { type: string; private_key: string };
   answers: { id: string; fingerprint: string; time: number; outcome: string | null; reply: string | null };
 }
-
-export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
-  [
-    'create table cluster (one integer primary key, id text not null)',
-    'create table nodes (name text primary key, host text not null, port integer not null, state text not null)',
-    'create table coordinators (address text primary key, seen bigint not null)',
-    `create table repositories (
-       id text primary key, name text not null, object_format text not null, head text not null,
-       replicas text not null, copies integer not null, protections text not null, epoch bigint not null, writer text,
-       generation bigint not null, checksum text not null, round text not null, log_floor bigint not null,
-       created_at bigint not null, deleted_at bigint, purged integer not null, forked_at bigint not null,
-       verified_at bigint not null, fault text, announced bigint not null default 0, announced_name text)`,
-    'create unique index live_names on repositories (name) where generation > 0 and deleted_at is null',
-    'create index names on repositories (name, id)',
-    'create index deletions on repositories (deleted_at) where purged = 0 and deleted_at is not null',
-    'create index reservations on repositories (created_at) where purged = 0 and generation = 0',
-    'create index verifications on repositories (verified_at) where purged = 0',
-    `create table log (
-       repo text not null, generation bigint not null, position integer not null, round text not null,
-       checksum text not null, time bigint not null, entry text not null, primary key (repo, generation, position))`,
-    'create index log_times on log (time)',
-    'create table answers (id text primary key, fingerprint text not null, time bigint not null, outcome text, reply text)',
-    'create index answer_times on answers (time)',
-    `create table credentials (
-       id text primary key, kind text not null, digest text not null, name text not null, scope text not null,
-       public_key text, created_at bigint not null, created_by text not null, expires_at bigint, unique (kind, digest))`,
-    'create index credential_expiries on credentials (expires_at)',
-    'create index unannounced on repositories (id) where announced < generation',
-    `create table webhooks (
-       id text primary key, url text not null, repos text not null, secret text not null, created_at bigint not null,
-       holder text not null, held_until bigint not null)`,
-    `create table deliveries (
-       webhook text not null, repo text not null, generation bigint not null, position integer not null,
-       name text not null, time bigint not null, due bigint not null, attempts integer not null, failure text,
-       primary key (webhook, repo, generation, position))`,
-    'create index due_deliveries on deliveries (webhook, due, time)',
-    'create index delivery_times on deliveries (time)',
-    'create table host_keys (type text primary key, private_key text not null)',
-  ],
-  {
-    adds: [
-      'create table former_names (name text primary key, repo text not null, time bigint not null)',
-      'create index former_names_by_repo on former_names (repo, time)',
-      recordLoggedRenames,
-      // Last, since running coordinators wait from here until the commit.
-      'alter table repositories add column provisional_at bigint',
-    ],
-  },
-];
 
 export function toRecord(row: Schema['repositories']): RepositoryRecord {
   return {

@@ -7,19 +7,11 @@ import type { RepositoryView } from '../api/types.js';
 import type { Client } from '../client/client.js';
 import type { RefUpdate } from '../client/requests.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
+import { packedRefsText } from '../git/ref-formats.js';
 import { BRANCH_PREFIX, type RefName, refField, refFromText, shortBranchName } from '../git/ref-name.js';
-import { packedRefsText } from '../node/storage/layout.js';
 import { checksumOf } from '../protocol/ref-table.js';
-import { push } from './push.js';
+import { push, type Remote } from './push.js';
 import type { Snapshot } from './workspace.js';
-
-/** A cluster, and what Git needs to reach it. */
-export interface Remote {
-  client: Client;
-  urls: string[];
-  token: string;
-  caFile: string | undefined;
-}
 
 export interface Replacing {
   /** Whether a repository that has other refs is made equal to the snapshot. Otherwise it is left alone. */

@@ -3,12 +3,13 @@ import { join, resolve } from 'node:path';
 import { ComitiaError } from '../common/errors.js';
 import { ifAbsent } from '../common/files.js';
 import type { ObjectFormat } from '../git/object-id.js';
+import { parseRefLines } from '../git/ref-formats.js';
 import { BRANCH_PREFIX, defaultBranchAmong, type RefName, shortBranchName } from '../git/ref-name.js';
 import { type GitCommand, isGitRefusal, runGit } from '../git/run.js';
-import { parseRefLines } from '../node/storage/layout.js';
 import { type Batch, type Failure, forEach } from './batch.js';
 import { discover, type Found } from './discover.js';
-import { fill, type Remote, type Replacing } from './fill.js';
+import { fill, type Replacing } from './fill.js';
+import type { Remote } from './push.js';
 import { type Snapshot, withWorkspace } from './workspace.js';
 
 /** Beside the default branch, whose attributes are searched for LFS. */

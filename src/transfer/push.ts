@@ -1,6 +1,14 @@
+import type { Client } from '../client/client.js';
 import { ComitiaError } from '../common/errors.js';
 import { isGitRefusal, streamGit } from '../git/run.js';
-import type { Remote } from './fill.js';
+
+/** A cluster, and what Git needs to reach it. */
+export interface Remote {
+  client: Client;
+  urls: string[];
+  token: string;
+  caFile: string | undefined;
+}
 
 export interface PushOptions {
   gitDir: string;

@@ -5,7 +5,7 @@ import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo, ZERO } from '../helpers/git.js';
 
-const MANAGER = 'node/transaction-manager:TransactionManager';
+const MANAGER = 'node/transaction/transaction-manager:TransactionManager';
 
 let cluster;
 beforeAll(async () => {

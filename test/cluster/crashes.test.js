@@ -7,7 +7,7 @@ import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
-const MANAGER = 'node/transaction-manager:TransactionManager';
+const MANAGER = 'node/transaction/transaction-manager:TransactionManager';
 
 /** `decided` says whether the round is decided before a node that the quorum needs can get to the step. */
 const NODE_STEPS = [

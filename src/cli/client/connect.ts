@@ -1,7 +1,7 @@
 import { join, resolve } from 'node:path';
 import { Client } from '../../client/client.js';
 import { ComitiaError } from '../../common/errors.js';
-import type { Remote } from '../../transfer/fill.js';
+import type { Remote } from '../../transfer/push.js';
 import { ADMIN_TOKEN, checkTokens, findTokens, readSecretFile, type Secret } from '../config/secrets.js';
 import { parseGiven } from '../config/settings.js';
 import { baseUrl } from '../config/values.js';

@@ -3,6 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../../common/errors.js';
 import { zeroOid } from '../../git/object-id.js';
+import { headText, parseRefLines } from '../../git/ref-formats.js';
 import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
 import { asLines, GitError, runGit, wasCutShort } from '../../git/run.js';
 import { applyChanges, changesBetween, type RefChange } from '../../protocol/ref-table.js';
@@ -10,7 +11,7 @@ import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } fr
 import { Quarantine } from '../ingest/quarantine.js';
 import type { Services } from '../services.js';
 import type { AwaitPeers } from '../storage/command-slots.js';
-import { headText, parseRefLines, readHead } from '../storage/layout.js';
+import { readHead } from '../storage/layout.js';
 import { snapshotOf } from '../storage/scratch.js';
 import { installHook, runHooked } from './hook.js';
 

@@ -1,11 +1,11 @@
 import { ComitiaError } from '../../common/errors.js';
 import { sendGathered } from '../../common/streams.js';
 import type { ListedRef } from '../../git/advertisement.js';
+import { parseRefLines } from '../../git/ref-formats.js';
 import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
 import { isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import type { Exchange, Read, RefQuery, RefSearch, RefSnapshot, Streams } from '../../rpc/contract.js';
 import type { Services } from '../services.js';
-import { parseRefLines } from '../storage/layout.js';
 import { LOOK_UP, parseFound } from '../storage/objects.js';
 import { snapshotOf } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';

@@ -2,23 +2,15 @@
 
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { ifAbsent, refPath, replaceFile, sync } from '../../common/files.js';
+import { ifAbsent, replaceFile, sync } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
+import { headText, parseRefLines, refPath } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, runGit } from '../../git/run.js';
 
 export function configText(format: ObjectFormat): string {
   const core = `[core]\n\trepositoryformatversion = ${format === 'sha1' ? 0 : 1}\n\tbare = true\n[gc]\n\tauto = 0\n`;
   return format === 'sha1' ? core : `${core}[extensions]\n\tobjectformat = ${format}\n`;
-}
-
-export function headText(head: RefName): string {
-  return `ref: ${head}\n`;
-}
-
-export function packedRefsText(refs: Iterable<[RefName, string]>): string {
-  const sorted = [...refs].sort(([a], [b]) => (a < b ? -1 : 1));
-  return `# pack-refs with: sorted \n${sorted.map(([ref, oid]) => `${oid} ${ref}\n`).join('')}`;
 }
 
 /** Comitia's own Git runs no hooks, so only a Git started by hand meets this one. */
@@ -50,11 +42,6 @@ export async function layOutReplica(path: string, repo: string, format: ObjectFo
 export async function readHead(gitDir: string): Promise<RefName | undefined> {
   const text = await readFile(join(gitDir, 'HEAD'), 'latin1').catch(ifAbsent);
   return /^ref: ([^\n]+)\n$/.exec(text ?? '')?.[1];
-}
-
-/** Lines of `OID REF`. */
-export function parseRefLines(lines: string[]): Map<RefName, string> {
-  return new Map(lines.map((line) => [line.slice(line.indexOf(' ') + 1), line.slice(0, line.indexOf(' '))]));
 }
 
 /** Throws a Git refusal if the repository is broken, or lacks an object that a ref names. */

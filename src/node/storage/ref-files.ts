@@ -1,13 +1,13 @@
 import { lstat, readdir, rm, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ifAbsent, refPath, replaceFile, sync } from '../../common/files.js';
+import { ifAbsent, replaceFile, sync } from '../../common/files.js';
 import { GitBatchProcess } from '../../git/batch-process.js';
 import { zeroOid } from '../../git/object-id.js';
+import { headText, packedRefsText, refPath } from '../../git/ref-formats.js';
 import { foldersOf, type RefName } from '../../git/ref-name.js';
 import { Draft } from '../../protocol/draft.js';
 import { applyChanges, type RefChange, type RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
-import { headText, packedRefsText } from './layout.js';
 import type { Objects } from './objects.js';
 
 const IDLE_MS = 60_000;

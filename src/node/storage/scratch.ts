@@ -5,10 +5,11 @@ import type { Logger } from 'pino';
 import { Semaphore } from '../../common/async.js';
 import { ifAbsent } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
+import { headText, packedRefsText } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
 import type { Replica } from '../transaction/replica.js';
 import { CommandSlots } from './command-slots.js';
-import { configText, headText, packedRefsText } from './layout.js';
+import { configText } from './layout.js';
 
 export interface ScratchOptions {
   objectFormat: ObjectFormat;

@@ -1,0 +1,87 @@
+/** What the store keeps about a repository: its row, its log, and the idempotency keys of its writes. */
+
+import type { Actor, Protection, WriteType } from '../api/types.js';
+import type { ErrorBody } from '../common/errors.js';
+import type { ObjectFormat } from '../git/object-id.js';
+import type { RefName } from '../git/ref-name.js';
+import { NO_CHECKSUM } from '../protocol/ref-table.js';
+
+/** At generation 0 a repository is invisible: its row exists only so that there is an epoch to fence. */
+export interface RepositoryRecord {
+  id: string;
+  name: string;
+  objectFormat: ObjectFormat;
+  head: RefName;
+  /** Nobody has chosen the default branch, and there has never been a branch. */
+  provisionalHead: boolean;
+  /** The names of the nodes that are assigned a replica. */
+  replicas: string[];
+  /** How many it is meant to have. It has one more while a replica moves. */
+  copies: number;
+  protections: Protection[];
+  epoch: number;
+  /** The address of the coordinator that raised the epoch, if others can reach it. */
+  writer: string | null;
+  generation: number;
+  checksum: string;
+  /** The ID of the round that decided `generation`. */
+  round: string;
+  /** The log has no entries up to this generation any more. */
+  logFloor: number;
+  createdAt: number;
+  deletedAt: number | null;
+  /** Nothing but the ID is left. */
+  purged: boolean;
+  /** Set when a loss is accepted, or the store adopts a state. A copy from before it may belong to another history. */
+  forkedAt: number;
+  verifiedAt: number;
+  /** What the last verification found and could not mend. */
+  fault: string | null;
+}
+
+/** The row of a repository that no decision has created yet. */
+export function reservation(
+  chosen: Pick<RepositoryRecord, 'id' | 'name' | 'objectFormat' | 'head' | 'replicas'>,
+): RepositoryRecord {
+  const now = Date.now();
+  return {
+    copies: chosen.replicas.length,
+    provisionalHead: false,
+    ...{ ...chosen, protections: [], epoch: 0, writer: null, generation: 0, checksum: NO_CHECKSUM, round: '' },
+    ...{ logFloor: 0, createdAt: now, deletedAt: null, purged: false, forkedAt: 0, verifiedAt: now, fault: null },
+  };
+}
+
+export interface LogEntry {
+  type: WriteType;
+  actor: Actor;
+  updates: { ref: RefName; old: string; new: string }[];
+  head?: RefName;
+  name?: string;
+  pushOptions?: string[];
+  protections?: Protection[];
+  replicas?: string[];
+  /** For a write that came from another coordinator: what that one needs if it never hears the answer. */
+  forwarded?: { id: string; transaction: string; refusals: [subtransaction: number, ErrorBody][] };
+}
+
+export interface StoredLogEntry extends LogEntry {
+  generation: number;
+  index: number;
+  time: number;
+}
+
+/** An idempotency key, scoped to its token, and what identifies the request that it was first used for. */
+export interface IdempotencyKey {
+  id: string;
+  fingerprint: string;
+}
+
+export type Reply = { body: unknown } | { error: ErrorBody };
+
+export interface IdempotencyRecord extends IdempotencyKey {
+  /** Recorded by the decision that applied the write. */
+  outcome?: unknown;
+  /** What the client was told. */
+  reply?: Reply;
+}
