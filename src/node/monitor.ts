@@ -4,12 +4,21 @@ import { ComitiaError } from '../common/errors.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
 import type { Ballot, Proposal, Read } from '../rpc/contract.js';
 import type { EndedCall } from '../rpc/server.js';
-import type { Services } from './services.js';
+import type { Scratch } from './storage/scratch.js';
+import type { Replicas } from './transaction/replicas.js';
+import type { TransactionManager } from './transaction/transaction-manager.js';
 
 /** These would measure only the measuring. */
 const UNCOUNTED = new Set(['ping', 'metrics']);
 /** Calls that are heavy enough for a line of their own. */
 const HEAVY = new Set(['uploadPack', 'bytes', 'bundle', 'stage', 'download', 'command']);
+
+export interface MonitorDeps {
+  scratch: Pick<Scratch, 'jobs'>;
+  replicas: Pick<Replicas, 'open'>;
+  transactions: Pick<TransactionManager, 'unresolved'>;
+  logger: Logger;
+}
 
 /** A node's metrics, and its log of calls: one line for each round, each heavy call and each unforeseen failure. */
 export class NodeMonitor {
@@ -29,7 +38,7 @@ export class NodeMonitor {
     registers: [this.#registry],
   });
 
-  constructor(name: string, { logger, scratch, replicas, transactions }: Services) {
+  constructor(name: string, { logger, scratch, replicas, transactions }: MonitorDeps) {
     const add = (metric: string, help: string, read: () => number): void => expose(this.#registry, metric, help, read);
     this.#logger = logger;
     this.#registry.setDefaultLabels({ node: name });

@@ -10,6 +10,7 @@ import type { Address, Listener, Tls } from '../common/network.js';
 import { Routines } from '../common/routines.js';
 import { VERSION } from '../common/version.js';
 import { checkGitVersion } from '../git/run.js';
+import type { Membership } from '../rpc/client.js';
 import type { CallHandlers, StreamHandlers } from '../rpc/contract.js';
 import { createRpcServer } from '../rpc/server.js';
 import { PROTOCOL_VERSION } from '../rpc/wire.js';
@@ -17,6 +18,7 @@ import { command } from './commands/command.js';
 import { download } from './commands/download.js';
 import { contentCalls, contentStreams } from './content/handlers.js';
 import { Maintenance } from './housekeeping/maintenance.js';
+import { mergePacks } from './housekeeping/merge.js';
 import { optimize } from './housekeeping/optimize.js';
 import { TreeDepths } from './ingest/depth-walk.js';
 import { IncomingObjects } from './ingest/incoming-objects.js';
@@ -30,7 +32,6 @@ import { Replacements } from './repair/replacements.js';
 import { retentionCalls } from './repair/retention.js';
 import { snapshot, Transfers } from './repair/transfers.js';
 import { verify } from './repair/verify.js';
-import type { Services } from './services.js';
 import { DiskWatch } from './storage/disk-watch.js';
 import { Folder } from './storage/folder.js';
 import { Journal } from './storage/journal.js';
@@ -76,48 +77,66 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const replicas = new Replicas((repo) => new Folder(dir, repo, logger), journal, logger);
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
-  const maintenance = new Maintenance(replicas, scratch, logger);
+  const maintenance = new Maintenance(replicas, (replica, signal) => mergePacks(scratch, replica, signal), logger);
+  const onPacksAdded = (repo: string): void => maintenance.notePacks(repo);
   const treeDepths = new TreeDepths();
-  const intake = { quarantines, trays: new PackIndexers(dir), treeDepths, maintenance, logger };
+  const packIndexers = new PackIndexers(dir);
   const disk = new DiskWatch(dir, options.minFreeBytes, logger);
   const transactions = new TransactionManager(
     replicas,
     journal,
-    (...round) => new IncomingObjects(intake, ...round),
+    (replica, proposal) =>
+      new IncomingObjects({ quarantines, packIndexers, treeDepths, onPacksAdded, logger }, replica, proposal),
     await journal.unresolved(),
   );
-  const membership: Services['membership'] = () => ({ clusterId: journal.clusterId, secrets, tls });
+  const membership = (): Membership => ({ clusterId: journal.clusterId, secrets, tls });
+  const transfers = new Transfers({ scratch, membership, onPacksAdded });
+  // A node that stops waits for its clients' work, but this signal cancels verification and repacking.
   const stop = new AbortController();
-  const node: Services = {
-    stopping: stop.signal,
-    dir,
-    journal,
-    replicas,
-    transactions,
-    quarantines,
-    scratch,
-    treeDepths,
-    maintenance,
-    membership,
-    logger,
-  };
-  await Promise.all([scratch.clear(), intake.trays.clear(), disk.check()]);
+  await Promise.all([scratch.clear(), packIndexers.clear(), disk.check()]);
 
   const constants = { version: VERSION, protocol: PROTOCOL_VERSION, gitVersion, incarnation: randomUUID(), zone };
   const ping: CallHandlers['ping'] = async () => ({
-    ...{ ...constants, ...disk.status, stopping: stop.signal.aborted },
-    ...{ clusterId: journal.clusterId, unresolved: transactions.unresolved() },
+    ...constants,
+    ...disk.status,
+    stopping: stop.signal.aborted,
+    clusterId: journal.clusterId,
+    unresolved: transactions.unresolved(),
   });
+
+  // Each handler declares which of these parts it uses.
+  const parts = { transactions, scratch, quarantines, treeDepths, logger };
+  const monitor = new NodeMonitor(name, { scratch, replicas, transactions, logger });
+  const calls: CallHandlers = {
+    ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
+    ...retentionCalls(transactions, transfers),
+    ...contentCalls(parts),
+    listRefs: (request, signal) => listRefs(parts, request, signal),
+    searchRefs: (request, signal) => searchRefs(parts, request, signal),
+    resolve: (request, signal) => resolve(parts, request, signal),
+    verify: (request, signal) => withEither([signal, stop.signal], (either) => verify(parts, request, either)),
+    ping,
+    metrics: () => monitor.collect(),
+  };
+  const streams: StreamHandlers = {
+    ...contentStreams(parts),
+    stage: (request, exchange) => stage(parts, request, exchange),
+    uploadPack: (request, exchange) => uploadPack(parts, request, exchange),
+    optimize: (request, exchange) =>
+      withEither([exchange.signal, stop.signal], (signal) => optimize(parts, request, { ...exchange, signal })),
+    snapshot: (request, exchange) => snapshot(parts, request, exchange),
+    command: (request, exchange) => command(parts, request, exchange),
+    download: (request, exchange) => download(parts, request, exchange),
+  };
 
   const admit = async (cluster: string, meant: string): Promise<void> => {
     if (meant !== encodeURIComponent(name))
       throw new ComitiaError('unavailable', `it is the node ${name}`, { reason: 'foreign' });
     if (cluster !== '') await journal.join(cluster);
   };
-  const monitor = new NodeMonitor(name, node);
   const server = createRpcServer({
-    calls: { ...callsOf(node), ping, metrics: () => monitor.collect() },
-    streams: streamsOf(node),
+    calls,
+    streams,
     secrets,
     admit,
     onEnd(call) {
@@ -153,35 +172,8 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     await routines.stop();
     await maintenance.checkpoint();
     await Promise.all(replicas.open().map((replica) => replica.folder.close()));
-    await intake.trays.clear();
+    await packIndexers.clear();
     await journal.close();
   };
   return { address, close, failed: failed.promise };
-}
-
-function callsOf(node: Services): Omit<CallHandlers, 'ping' | 'metrics'> {
-  const { transactions, logger } = node;
-  const transfers = new Transfers(node);
-  return {
-    ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
-    ...retentionCalls(transactions, transfers),
-    ...contentCalls(node),
-    listRefs: (request, signal) => listRefs(node, request, signal),
-    searchRefs: (request, signal) => searchRefs(node, request, signal),
-    resolve: (request, signal) => resolve(node, request, signal),
-    verify: (request, signal) => withEither([signal, node.stopping], (either) => verify(node, request, either)),
-  };
-}
-
-function streamsOf(node: Services): StreamHandlers {
-  return {
-    ...contentStreams(node),
-    stage: (request, exchange) => stage(node, request, exchange),
-    uploadPack: (request, exchange) => uploadPack(node, request, exchange),
-    optimize: (request, exchange) =>
-      withEither([exchange.signal, node.stopping], (signal) => optimize(node, request, { ...exchange, signal })),
-    snapshot: (request, exchange) => snapshot(node, request, exchange),
-    command: (request, exchange) => command(node, request, exchange),
-    download: (request, exchange) => download(node, request, exchange),
-  };
 }

@@ -126,7 +126,7 @@ export class NodeMachine extends Machine {
         method === 'ping' ? ping() : this.#watch(method, socket.other.owner.name, serve(method, request, signal)),
       );
 
-    const maintenance = new Maintenance(replicas, undefined, logger);
+    const maintenance = new Maintenance(replicas, async () => {}, logger);
     const chores = () => Promise.all([maintenance.checkpoint(), replicas.trim(), transactions.expireVotes()]);
     new Routines(logger).repeat('upkeep', () => UPKEEP_MS, chores);
   }

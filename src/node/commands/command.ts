@@ -8,14 +8,14 @@ import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
 import { asLines, GitError, runGit, wasCutShort } from '../../git/run.js';
 import { applyChanges, changesBetween, type RefChange } from '../../protocol/ref-table.js';
 import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } from '../../rpc/contract.js';
-import { Quarantine } from '../ingest/quarantine.js';
-import type { Services } from '../services.js';
+import { Quarantine, type Quarantines } from '../ingest/quarantine.js';
 import type { AwaitPeers } from '../storage/command-slots.js';
 import { readHead } from '../storage/layout.js';
-import { snapshotOf } from '../storage/scratch.js';
+import type { Scratch } from '../storage/scratch.js';
+import { type Snapshot, snapshotOf } from '../transaction/snapshot.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 import { installHook, runHooked } from './hook.js';
 
-type Snapshot = ReturnType<typeof snapshotOf>;
 type Output = Pick<CommandResult, 'exitCode' | 'stdout' | 'stderr'>;
 
 /** So many of the longest names still fit on a command line. */
@@ -23,23 +23,29 @@ const NAMES_PER_LOOKUP = 100;
 /** Starting Git costs about as much as listing this many refs. */
 const REFS_PER_START = 1000;
 
+export interface CommandDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+  quarantines: Quarantines;
+}
+
 /** Runs a stock Git command on a snapshot, and casts a vote for each of its ref transactions. */
-export function command(node: Services, request: CommandRequest, exchange: Exchange<'command'>): Promise<void> {
+export function command(deps: CommandDeps, request: CommandRequest, exchange: Exchange<'command'>): Promise<void> {
   const { program, state } = request;
   const { signal, send } = exchange;
-  return node.transactions.read({ ...request, waitMs: 0 }, signal, async (replica) => {
+  return deps.transactions.read({ ...request, waitMs: 0 }, signal, async (replica) => {
     if (!replica.isAt(state)) throw replica.behind(state);
     const snapshot = snapshotOf(replica);
     await send('ready');
     await go(exchange);
-    if (program.kind === 'mirror') snapshot.borrows.push(node.quarantines.get(program.quarantine, replica).gitDir);
+    if (program.kind === 'mirror') snapshot.borrows.push(deps.quarantines.get(program.quarantine, replica).gitDir);
 
-    await node.scratch.withRepository(snapshot, async (gitDir) => {
+    await deps.scratch.withRepository(snapshot, async (gitDir) => {
       const quarantine = new Quarantine(gitDir, replica, true);
-      const closing = await node.scratch.commands.run(async (awaitPeers) => {
+      const closing = await deps.scratch.commands.run(async (awaitPeers) => {
         const run = new Run(gitDir, snapshot, request.identity, exchange, awaitPeers);
         await installHook(gitDir);
-        if (program.kind === 'mirror') return run.close(await mirror(node, run, program));
+        if (program.kind === 'mirror') return run.close(await mirror(deps, run, program));
         const vote = await run.close(await run.git(program.args, Buffer.from(program.stdin)));
         const zero = zeroOid(snapshot.objectFormat);
         await quarantine.lookUp(
@@ -49,13 +55,13 @@ export function command(node: Services, request: CommandRequest, exchange: Excha
         if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
         return vote;
       }, signal);
-      await node.quarantines.offer(request.id, quarantine, signal, () => send(closing));
+      await deps.quarantines.offer(request.id, quarantine, signal, () => send(closing));
     });
   });
 }
 
 /** Fetches from the download, whose objects are staged already. Pruning comes first, so that `a` can become `a/b`. */
-async function mirror(node: Services, run: Run, { refs, head }: Program & { kind: 'mirror' }): Promise<Output> {
+async function mirror(deps: CommandDeps, run: Run, { refs, head }: Program & { kind: 'mirror' }): Promise<Output> {
   const kept = new Map(refs);
   const pruned = [...run.snapshot.refs.keys()].filter((ref) => !kept.has(ref));
   if (pruned.length > 0) {
@@ -66,7 +72,7 @@ async function mirror(node: Services, run: Run, { refs, head }: Program & { kind
   if (head) await writeFile(join(run.gitDir, 'HEAD'), headText(head), 'latin1');
   if (refs.length === 0) return { exitCode: 0, stdout: '', stderr: '' };
   const options = ['--atomic', '--prune', '--quiet', '--no-tags', '--no-write-fetch-head', '--no-show-forced-updates'];
-  return node.scratch.withRepository({ ...run.snapshot, refs }, (download) =>
+  return deps.scratch.withRepository({ ...run.snapshot, refs }, (download) =>
     run.git(['fetch', ...options, '--no-auto-maintenance', '--no-recurse-submodules', download, '+refs/*:refs/*']),
   );
 }

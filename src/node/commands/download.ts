@@ -6,9 +6,10 @@ import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
 import { knownFsckIds } from '../ingest/fsck-ids.js';
-import type { Services } from '../services.js';
 import { readHead, readRefs } from '../storage/layout.js';
-import { snapshotOf } from '../storage/scratch.js';
+import type { Scratch } from '../storage/scratch.js';
+import { type Snapshot, snapshotOf } from '../transaction/snapshot.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 import { withinLimit } from './download-limit.js';
 
 type Request = Streams['download']['request'];
@@ -21,12 +22,17 @@ const NETWORK_VARIABLES = ['http_proxy', 'https_proxy', 'HTTPS_PROXY', 'no_proxy
 /** The credentials reach Git through its environment, which other users cannot read as they can a command line. */
 const CREDENTIAL_HELPER = `!f() { printf 'username=%s\\npassword=%s\\n' "$MIRROR_USERNAME" "$MIRROR_PASSWORD"; }; f`;
 
+export interface DownloadDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+}
+
 /** Downloads a repository for a mirror. Sends its refs, then a pack of what the replica does not have. */
-export function download(node: Services, request: Request, exchange: Exchange<'download'>): Promise<void> {
-  if (request.state.generation === 0) return clone(node, request, exchange);
-  return node.transactions.read(request, exchange.signal, (replica) => {
+export function download(deps: DownloadDeps, request: Request, exchange: Exchange<'download'>): Promise<void> {
+  if (request.state.generation === 0) return clone(deps, request, exchange);
+  return deps.transactions.read(request, exchange.signal, (replica) => {
     const snapshot = snapshotOf(replica);
-    return node.scratch.withRepository(snapshot, (gitDir) => clone(node, request, exchange, { ...snapshot, gitDir }));
+    return deps.scratch.withRepository(snapshot, (gitDir) => clone(deps, request, exchange, { ...snapshot, gitDir }));
   });
 }
 
@@ -35,10 +41,10 @@ function refusal(url: string, why: string): ComitiaError {
 }
 
 async function clone(
-  node: Services,
+  deps: DownloadDeps,
   { url, username, password, fsckIgnore, idleMs, maxBytes }: Request,
   { send, signal }: Exchange<'download'>,
-  known?: ReturnType<typeof snapshotOf> & { gitDir: string },
+  known?: Snapshot & { gitDir: string },
 ): Promise<void> {
   const config = [
     'fetch.fsckObjects=true',
@@ -66,8 +72,8 @@ async function clone(
         unsent -= text.length;
       });
   };
-  return node.scratch.withPath((gitDir) =>
-    node.scratch.jobs.run(async () => {
+  return deps.scratch.withPath((gitDir) =>
+    deps.scratch.jobs.run(async () => {
       const reference = known ? ['--reference', known.gitDir] : [];
       const args = [
         'clone',

@@ -1,6 +1,5 @@
 import type { ContentCalls, ContentStreams } from '../../rpc/content.js';
 import type { CallHandlers, StreamHandlers } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
 import { sendBundle } from './bundle.js';
 import { sendBytes } from './bytes.js';
 import { buildCommits } from './commits.js';
@@ -8,29 +7,29 @@ import { listDiff } from './diff.js';
 import { listHistory, listTree } from './listings.js';
 import { buildMerge } from './merge.js';
 import { uploadArchive } from './remote-archive.js';
-import { asRefusal, viewing } from './view.js';
+import { asRefusal, type ContentDeps, viewing } from './view.js';
 
-export function contentCalls(node: Services): Pick<CallHandlers, keyof ContentCalls> {
+export function contentCalls(deps: ContentDeps): Pick<CallHandlers, keyof ContentCalls> {
   return {
-    tree: (request, signal) => viewing(node, request, signal, (view) => listTree(view, request).catch(asRefusal)),
-    history: (request, signal) => viewing(node, request, signal, (view) => listHistory(view, request).catch(asRefusal)),
-    diff: (request, signal) => viewing(node, request, signal, (view) => listDiff(view, request).catch(asRefusal)),
+    tree: (request, signal) => viewing(deps, request, signal, (view) => listTree(view, request).catch(asRefusal)),
+    history: (request, signal) => viewing(deps, request, signal, (view) => listHistory(view, request).catch(asRefusal)),
+    diff: (request, signal) => viewing(deps, request, signal, (view) => listDiff(view, request).catch(asRefusal)),
   };
 }
 
-export function contentStreams(node: Services): Pick<StreamHandlers, keyof ContentStreams> {
+export function contentStreams(deps: ContentDeps): Pick<StreamHandlers, keyof ContentStreams> {
   return {
     bytes: (request, { send, signal }) =>
-      viewing(node, request, signal, (view) =>
-        sendBytes(view, node.scratch, request, send).catch((error: unknown) => send(asRefusal(error))),
+      viewing(deps, request, signal, (view) =>
+        sendBytes(view, deps.scratch, request, send).catch((error: unknown) => send(asRefusal(error))),
       ),
     bundle: (request, { send, signal }) =>
-      viewing(node, request, signal, (view) => sendBundle(view, request.have, send)),
-    uploadArchive: (request, exchange) => uploadArchive(node, request, exchange),
+      viewing(deps, request, signal, (view) => sendBundle(view, request.have, send)),
+    uploadArchive: (request, exchange) => uploadArchive(deps, request, exchange),
     build: (request, exchange) =>
-      viewing(node, request, exchange.signal, (view) =>
+      viewing(deps, request, exchange.signal, (view) =>
         'merge' in request
-          ? buildMerge(view, node.scratch, request.branch, request.merge, exchange)
+          ? buildMerge(view, deps.scratch, request.branch, request.merge, exchange)
           : buildCommits(view, request.branch, request.commits, exchange),
       ),
   };

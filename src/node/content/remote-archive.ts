@@ -5,8 +5,8 @@ import { sendGathered } from '../../common/streams.js';
 import { isGitRefusal, streamGit } from '../../git/run.js';
 import { archiveRequest } from '../../git/upload-archive.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
-import { snapshotOf } from '../storage/scratch.js';
+import { snapshotOf } from '../transaction/snapshot.js';
+import type { ContentDeps } from './view.js';
 
 /** Overrides the attributes of any tree. A placeholder of `export-subst` can start gpg, or `git describe`. */
 export async function disarmAttributes(gitDir: string): Promise<void> {
@@ -16,7 +16,7 @@ export async function disarmAttributes(gitDir: string): Promise<void> {
 
 /** Git's `upload-archive` on a snapshot of the refs, so that Git itself decides what may be archived. */
 export function uploadArchive(
-  { scratch, transactions }: Services,
+  { scratch, transactions }: ContentDeps,
   request: Streams['uploadArchive']['request'],
   { send, signal }: Exchange<'uploadArchive'>,
 ): Promise<void> {

@@ -16,12 +16,18 @@ import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
 import type { Refused } from '../../rpc/content.js';
 import type { Read } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
 const MAX_TREE_BYTES = 64 * 2 ** 20;
 const KEPT_COMMIT_BYTES = 128 * 1024;
 const FINAL = new Set<ErrorCode>(['invalid', 'not_found', 'conflict', 'merge_conflict', 'too_large']);
+
+export interface ContentDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+}
 
 /** Makes an answer of an error that every current replica would give. */
 export function asRefusal(error: unknown): Refused {
@@ -30,7 +36,7 @@ export function asRefusal(error: unknown): Refused {
 }
 
 /** Lends a view of a current replica, as one of the node's bounded jobs. */
-export function viewing<T>(node: Services, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
+export function viewing<T>(deps: ContentDeps, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
   const job = (replica: Replica): Promise<T> => {
     const questions = new PassThrough();
     const answers = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, questions);
@@ -38,8 +44,8 @@ export function viewing<T>(node: Services, read: Read, signal: AbortSignal, task
       questions.destroy(),
     );
   };
-  return node.transactions
-    .read(read, signal, (replica) => node.scratch.jobs.run(() => job(replica), signal))
+  return deps.transactions
+    .read(read, signal, (replica) => deps.scratch.jobs.run(() => job(replica), signal))
     .catch((error: unknown) => {
       // Git is given only objects that exist, so it is this replica that is at fault.
       throw isGitRefusal(error) ? new ComitiaError('unavailable', error.message, { reason: 'git' }) : error;

@@ -1,8 +1,6 @@
 import type { Logger } from 'pino';
-import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 import type { Replicas } from '../transaction/replicas.js';
-import { mergePacks } from './merge.js';
 
 /** Background work on replicas. None of it changes a ref or drops an object. */
 export class Maintenance {
@@ -11,7 +9,7 @@ export class Maintenance {
 
   constructor(
     readonly replicas: Replicas,
-    readonly scratch: Scratch,
+    readonly mergePacksOf: (replica: Replica, signal: AbortSignal) => Promise<void>,
     readonly logger: Logger,
   ) {}
 
@@ -33,9 +31,7 @@ export class Maintenance {
     for (const repo of [...this.#grown]) {
       if (signal.aborted) return;
       this.#grown.delete(repo);
-      await this.replicas
-        .use(repo, (replica) => mergePacks(this.scratch, replica, signal))
-        .catch(this.#warn(repo, signal));
+      await this.replicas.use(repo, (replica) => this.mergePacksOf(replica, signal)).catch(this.#warn(repo, signal));
     }
   }
 

@@ -1,10 +1,12 @@
 import { readdir, readFile, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { Logger } from 'pino';
 import { ifAbsent, replaceFile } from '../../common/files.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
-import type { Objects } from '../storage/objects.js';
+import type { ReplicaObjects } from '../storage/interfaces.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 import { repack } from './repack.js';
 
 /** Holds the generation at which the replica had no object that its refs did not reach. */
@@ -13,9 +15,15 @@ const PRUNED = 'comitia-pruned';
 const MIN_INDEX_BYTES = 160_000;
 const MIN_LOOSE_REFS = 256;
 
+export interface OptimizeDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+  logger: Logger;
+}
+
 /** Packs a replica's objects and refs, where that is worth the work or is asked for. */
 export function optimize(
-  node: Services,
+  deps: OptimizeDeps,
   { force, prune, dropMark = 0, ...read }: Streams['optimize']['request'],
   { input, send, signal }: Exchange<'optimize'>,
 ): Promise<void> {
@@ -23,7 +31,7 @@ export function optimize(
     await send('list');
     yield* input;
   };
-  return node.transactions.read(read, signal, (replica) =>
+  return deps.transactions.read(read, signal, (replica) =>
     replica.housekeeping.run(async () => {
       // Older refs may reach what is to be dropped.
       if (dropMark > replica.intactMetadata().generation) throw replica.behind(read.state);
@@ -32,10 +40,10 @@ export function optimize(
       const mayHaveGarbage = prune && (await readFile(marker, 'latin1').catch(ifAbsent)) !== generation;
       if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica.objects))) {
         const work = (): Promise<boolean> =>
-          repack(node.scratch, replica, prune ? { kept, dropMark } : undefined, signal);
-        const isBare = await node.scratch.jobs.run(work, signal);
+          repack(deps.scratch, replica, prune ? { kept, dropMark } : undefined, signal);
+        const isBare = await deps.scratch.jobs.run(work, signal);
         await replica.locked(() => (isBare ? replaceFile(marker, generation) : rm(marker, { force: true })));
-        node.logger.debug({ repo: replica.id, prune }, 'repacked a replica');
+        deps.logger.debug({ repo: replica.id, prune }, 'repacked a replica');
       }
       await packRefs(replica, force, signal);
     }, signal),
@@ -43,7 +51,7 @@ export function optimize(
 }
 
 /** Waiting for growth by a quarter keeps the total work in proportion to the repository's size. */
-async function hasOutgrownBitmap(objects: Objects): Promise<boolean> {
+async function hasOutgrownBitmap(objects: ReplicaObjects): Promise<boolean> {
   const bitmapped = await objects.bitmapped();
   let [inside, outside] = [0, 0];
   for (const name of await objects.packs()) {

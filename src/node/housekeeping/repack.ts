@@ -4,8 +4,9 @@ import { ComitiaError } from '../../common/errors.js';
 import { ifAbsent } from '../../common/files.js';
 import { asLines, runGit } from '../../git/run.js';
 import { COMMIT_GRAPH, typesOf } from '../storage/objects.js';
-import { type Scratch, snapshotOf } from '../storage/scratch.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import { type Snapshot, snapshotOf } from '../transaction/snapshot.js';
 
 export interface Pruning {
   /** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */
@@ -35,7 +36,7 @@ export async function repack(
 ): Promise<boolean> {
   const { objects } = replica;
   const later = new Set<string>();
-  const begin = async (): Promise<ReturnType<typeof snapshotOf>> => {
+  const begin = async (): Promise<Snapshot> => {
     objects.pinned = await objects.packs();
     replica.laterValues = later;
     return snapshotOf(replica);

@@ -6,8 +6,8 @@ import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
 import { INLINE, type Proposal } from '../../rpc/contract.js';
-import type { Maintenance } from '../housekeeping/maintenance.js';
 import { borrowing } from '../storage/scratch.js';
+import type { RoundObjects } from '../transaction/ballot.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TreeDepths } from './depth-walk.js';
 import { blamesThePack } from './index-pack.js';
@@ -15,28 +15,26 @@ import type { PackIndexers } from './pack-indexer.js';
 import { Quarantine, type Quarantines } from './quarantine.js';
 import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
 
-export interface Intake {
+export interface IncomingObjectsDeps {
   quarantines: Quarantines;
-  trays: PackIndexers;
+  packIndexers: PackIndexers;
   treeDepths: TreeDepths;
-  maintenance: Maintenance;
+  onPacksAdded(repo: string): void;
   logger: Logger;
 }
 
 /** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
-export class IncomingObjects {
-  /** The packs that came with the round are refused, and only staging each can tell which is at fault. */
+export class IncomingObjects implements RoundObjects {
   mustBeStaged = false;
   #inline?: Quarantine;
   #giveBack?: () => Promise<void>;
 
   constructor(
-    readonly intake: Intake,
+    readonly deps: IncomingObjectsDeps,
     readonly replica: Replica,
     readonly proposal: Proposal,
   ) {}
 
-  /** Finds every object that the judge may ask about. */
   async lookUp(judge: Judge): Promise<ObjectLookup> {
     await this.#indexInline();
     for (const quarantine of this.#quarantines()) await quarantine.recheck();
@@ -51,7 +49,6 @@ export class IncomingObjects {
     return (oid, id) => present.get(oid) ?? staged(oid, id);
   }
 
-  /** False for anything but two commits. */
   async isAncestor(from: string, to: string): Promise<boolean> {
     const env = borrowing(this.#quarantines().map((quarantine) => quarantine.gitDir));
     try {
@@ -77,17 +74,17 @@ export class IncomingObjects {
       sources.set(quarantine, source);
     }
     for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
-    if (sources.size > 0) this.intake.maintenance.notePacks(this.replica.id);
+    if (sources.size > 0) this.deps.onPacksAdded(this.replica.id);
   }
 
   release(): void {
-    this.#giveBack?.().catch((error: unknown) => this.intake.logger.warn({ err: error }, 'could not empty a tray'));
+    this.#giveBack?.().catch((error: unknown) => this.deps.logger.warn({ err: error }, 'could not empty a tray'));
     this.#giveBack = undefined;
   }
 
   #quarantine(id: string | undefined): Quarantine | undefined {
     if (id === undefined) return undefined;
-    return id === INLINE ? this.#inline : this.intake.quarantines.get(id, this.replica);
+    return id === INLINE ? this.#inline : this.deps.quarantines.get(id, this.replica);
   }
 
   #quarantines(): Quarantine[] {
@@ -97,14 +94,14 @@ export class IncomingObjects {
 
   /** One Git process checks all the packs, as strictly as it would check each. */
   async #indexInline(): Promise<void> {
-    const { replica, proposal, intake } = this;
+    const { replica, proposal, deps } = this;
     if (!proposal.inline) return;
     const { objectFormat } = replica.intactMetadata();
     const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
     const joined = joinPacks(packs, objectFormat);
     if (objectCount(joined) === 0) return;
-    const tray = await intake.trays.take(objectFormat);
-    this.#giveBack = () => intake.trays.giveBack(tray);
+    const tray = await deps.packIndexers.take(objectFormat);
+    this.#giveBack = () => deps.packIndexers.giveBack(tray);
     const name = await tray.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
       if (!blamesThePack(error)) throw error;
     });
@@ -113,7 +110,7 @@ export class IncomingObjects {
 
     const quarantine = new Quarantine(tray.gitDir, replica, true);
     const pack = { quarantine, name, format: objectFormat, count: objectCount(joined) };
-    await checkTreeDepth(intake.treeDepths, pack).catch((error: unknown) => {
+    await checkTreeDepth(deps.treeDepths, pack).catch((error: unknown) => {
       if (!hasReason(error, 'bad_pack')) throw error;
       this.mustBeStaged = true;
     });

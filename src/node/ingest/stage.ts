@@ -3,14 +3,23 @@ import { join } from 'node:path';
 import { ignore } from '../../common/async.js';
 import { asLines, type GitCommand, runGit } from '../../git/run.js';
 import type { Exchange, StageRequest } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
 import { LOOK_UP, parseFound } from '../storage/objects.js';
+import type { Scratch } from '../storage/scratch.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
+import type { TreeDepths } from './depth-walk.js';
 import { indexPack } from './index-pack.js';
-import { Quarantine } from './quarantine.js';
+import { Quarantine, type Quarantines } from './quarantine.js';
 import { checkTreeDepth } from './tree-depth.js';
 
+export interface StageDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+  quarantines: Quarantines;
+  treeDepths: TreeDepths;
+}
+
 /** Indexes a pushed pack in a quarantine, and keeps that until the caller leaves. It takes no lock. */
-export function stage(node: Services, request: StageRequest, exchange: Exchange<'stage'>): Promise<void> {
+export function stage(deps: StageDeps, request: StageRequest, exchange: Exchange<'stage'>): Promise<void> {
   const { objectFormat, state, tips } = request;
   const { input, signal, send } = exchange;
   const onStderr = (text: string): void => {
@@ -18,23 +27,23 @@ export function stage(node: Services, request: StageRequest, exchange: Exchange<
     if (progress) send({ progress }).catch(ignore);
   };
   const exists = state.generation > 0;
-  return node.transactions.read(request, signal, (replica) =>
-    node.scratch.withRepository({ objectFormat, borrows: exists ? [replica.path] : [] }, async (gitDir) => {
+  return deps.transactions.read(request, signal, (replica) =>
+    deps.scratch.withRepository({ objectFormat, borrows: exists ? [replica.path] : [] }, async (gitDir) => {
       const quarantine = new Quarantine(gitDir, replica, exists);
-      await node.scratch.jobs.run(async () => {
+      await deps.scratch.jobs.run(async () => {
         const known = exists ? await replica.objects.find(request.shallow) : [];
         const cutOff = request.shallow.filter((_, index) => !known[index]);
         const git: Omit<GitCommand, 'args'> = { gitDir, signal };
         if (cutOff.length > 0) await writeFile(join(gitDir, 'shallow'), asLines(cutOff));
         const count = await indexPack(quarantine, { ...git, onStderr }, request.fsckIgnore, input);
         for (const name of await replica.objects.packs(quarantine.packFolder)) {
-          await checkTreeDepth(node.treeDepths, { quarantine, name, format: objectFormat, count }, signal);
+          await checkTreeDepth(deps.treeDepths, { quarantine, name, format: objectFormat, count }, signal);
         }
         await quarantine.lookUp(tips, signal);
         if (cutOff.length > 0) await markShallowTips(quarantine, git, cutOff);
       }, signal);
       const staged = exists ? [] : [...quarantine.kinds];
-      await node.quarantines.offer(request.quarantine, quarantine, signal, () => send({ staged }));
+      await deps.quarantines.offer(request.quarantine, quarantine, signal, () => send({ staged }));
     }),
   );
 }

@@ -5,13 +5,23 @@ import { parseRefLines } from '../../git/ref-formats.js';
 import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
 import { isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import type { Exchange, Read, RefQuery, RefSearch, RefSnapshot, Streams } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
 import { LOOK_UP, parseFound } from '../storage/objects.js';
-import { snapshotOf } from '../storage/scratch.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import { snapshotOf } from '../transaction/snapshot.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
-export function listRefs(node: Services, query: Read & RefQuery, signal: AbortSignal): Promise<RefSnapshot> {
-  return node.transactions.read(query, signal, async (replica) => {
+export interface ReadDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+}
+
+export function listRefs(
+  deps: Pick<ReadDeps, 'transactions'>,
+  query: Read & RefQuery,
+  signal: AbortSignal,
+): Promise<RefSnapshot> {
+  return deps.transactions.read(query, signal, async (replica) => {
     const { generation, head } = replica.intactMetadata();
     const refs = replica.refs.list(query.prefixes, query.after, query.limit);
     const withHead = query.withHead && (query.prefixes?.some((prefix) => 'HEAD'.startsWith(prefix)) ?? true);
@@ -23,8 +33,8 @@ export function listRefs(node: Services, query: Read & RefQuery, signal: AbortSi
   });
 }
 
-export function searchRefs(node: Services, search: Read & RefSearch, signal: AbortSignal): Promise<RefSnapshot> {
-  return node.transactions.read(search, signal, (replica) => {
+export function searchRefs(deps: ReadDeps, search: Read & RefSearch, signal: AbortSignal): Promise<RefSnapshot> {
+  return deps.transactions.read(search, signal, (replica) => {
     const { generation } = replica.intactMetadata();
     const { head, refs, ...snapshot } = snapshotOf(replica);
     // Node encodes arguments as UTF-8, so bytes cannot be passed as they are. The names get the same encoding.
@@ -37,8 +47,8 @@ export function searchRefs(node: Services, search: Read & RefSearch, signal: Abo
       '--',
       ...search.patterns,
     ];
-    return node.scratch.withRepository({ ...snapshot, refs: encoded }, async (gitDir) => {
-      const lines = await node.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(blameRequest);
+    return deps.scratch.withRepository({ ...snapshot, refs: encoded }, async (gitDir) => {
+      const lines = await deps.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(blameRequest);
       const found = Array.from(parseRefLines(lines), ([ref, oid]): [RefName, string] => [refToText(ref), oid]);
       return { generation, head, refs: await present(replica, found, search.withHead && refs.get(head), search.peel) };
     });
@@ -46,7 +56,7 @@ export function searchRefs(node: Services, search: Read & RefSearch, signal: Abo
 }
 
 export function resolve(
-  node: Services,
+  deps: ReadDeps,
   request: Read & { revisions: string[] },
   signal: AbortSignal,
 ): Promise<(string | null)[]> {
@@ -63,13 +73,13 @@ export function resolve(
     return found;
   };
   // The replica's own files show half of a round while it commits, and old values while the journal is replayed.
-  return node.transactions.read(request, signal, (replica) =>
-    node.scratch.withRepository(snapshotOf(replica), (gitDir) => node.scratch.jobs.run(() => lookUp(gitDir), signal)),
+  return deps.transactions.read(request, signal, (replica) =>
+    deps.scratch.withRepository(snapshotOf(replica), (gitDir) => deps.scratch.jobs.run(() => lookUp(gitDir), signal)),
   );
 }
 
 export function uploadPack(
-  node: Services,
+  deps: ReadDeps,
   request: Streams['uploadPack']['request'],
   { input, send, signal }: Exchange<'uploadPack'>,
 ): Promise<void> {
@@ -81,14 +91,14 @@ export function uploadPack(
     ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${refToText(rule)}`),
   ];
   const serve = (gitDir: string): Promise<void> =>
-    node.scratch.jobs.run(() => {
+    deps.scratch.jobs.run(() => {
       const args = ['upload-pack', '--strict', ...(session ? [] : ['--stateless-rpc']), gitDir];
       // Git writes a pack in pieces of 8 KB, and a message costs about the same at any size.
       return sendGathered(streamGit({ args, config, env: { GIT_PROTOCOL: options.protocol }, signal }, input), send);
     }, signal);
-  return node.transactions
+  return deps.transactions
     .read(request, signal, (replica) =>
-      session ? node.scratch.withRepository(snapshotOf(replica), serve) : serve(replica.path),
+      session ? deps.scratch.withRepository(snapshotOf(replica), serve) : serve(replica.path),
     )
     .catch(blameRequest);
 }

@@ -11,13 +11,13 @@ import {
 } from '../../rpc/contract.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TransactionManager } from '../transaction/transaction-manager.js';
-import type { Transfers } from './transfers.js';
+import type { PeerFetcher } from './transfers.js';
 
 /** Whatever changes a replica without a round. Each checks the epoch, and what it expects to find, under the lock. */
 export class Replacements {
   constructor(
     readonly transactions: TransactionManager,
-    readonly transfers: Pick<Transfers, 'fetch'>,
+    readonly transfers: PeerFetcher,
     readonly logger: Logger,
   ) {}
 

@@ -3,11 +3,11 @@
 import { ComitiaError } from '../../common/errors.js';
 import type { CallHandlers } from '../../rpc/contract.js';
 import type { TransactionManager } from '../transaction/transaction-manager.js';
-import type { Transfers } from './transfers.js';
+import type { PeerFetcher } from './transfers.js';
 
 export function retentionCalls(
   transactions: TransactionManager,
-  transfers: Transfers,
+  transfers: PeerFetcher,
 ): Pick<CallHandlers, 'dropMark' | 'lacking' | 'backfill'> {
   return {
     dropMark: ({ repo, epoch = 0 }) =>

@@ -4,12 +4,13 @@ import type { RefName } from '../../git/ref-name.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import { checksumOf } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
-import { RpcClient } from '../../rpc/client.js';
+import { type Membership, RpcClient } from '../../rpc/client.js';
 import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
 import { Quarantine } from '../ingest/quarantine.js';
-import type { Services } from '../services.js';
 import { typesOf } from '../storage/objects.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
 /** A peer's state, with its objects checked and still in quarantine. */
 export interface Fetched {
@@ -24,13 +25,17 @@ export interface Fetched {
 const PEER_WAIT_MS = 5000;
 const SEND_PACK = ['pack-objects', '--stdout', '--delta-base-offset', '-q'];
 
+export interface SnapshotDeps {
+  transactions: ReplicaReader;
+}
+
 /** Sends a peer the committed refs, and the objects that it lacks. */
 export function snapshot(
-  node: Services,
+  deps: SnapshotDeps,
   request: Streams['snapshot']['request'],
   { send, signal }: Exchange<'snapshot'>,
 ): Promise<void> {
-  return node.transactions.read(request, signal, async (replica) => {
+  return deps.transactions.read(request, signal, async (replica) => {
     const facts = replica.intactMetadata();
     const refs = [...replica.refs.values];
     // The list to keep was made at the request's state, and may lack what a ref has had since.
@@ -84,8 +89,18 @@ async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): Asy
   }
 }
 
+export interface TransfersDeps {
+  scratch: Scratch;
+  /** The credentials for calls to other nodes. */
+  membership(): Membership;
+  onPacksAdded(repo: string): void;
+}
+
+/** The receiving side of a copy. The simulator has its own implementation. */
+export type PeerFetcher = Pick<Transfers, 'fetch'>;
+
 export class Transfers {
-  constructor(readonly node: Pick<Services, 'scratch' | 'maintenance' | 'membership'>) {}
+  constructor(readonly deps: TransfersDeps) {}
 
   async fetch<T>(
     replica: Replica,
@@ -93,7 +108,7 @@ export class Transfers {
     signal: AbortSignal,
     install: (fetched: Fetched) => Promise<T>,
   ): Promise<T> {
-    const { scratch, maintenance, membership } = this.node;
+    const { scratch, onPacksAdded, membership } = this.deps;
     const exists = expected.condition === 'intact';
     const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
     const client = new RpcClient(peer, membership());
@@ -121,7 +136,7 @@ export class Transfers {
           // The peer may have sent what this copy has dropped.
           else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
           await objects.admit(quarantine.packFolder);
-          maintenance.notePacks(repo);
+          onPacksAdded(repo);
         };
         const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
         return install({ facts, refs, dropMark, isValid, admitObjects });

@@ -1,17 +1,25 @@
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { Logger } from 'pino';
 import { ifAbsent } from '../../common/files.js';
 import { endsWithItsHash } from '../../git/pack.js';
 import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Inspection, Read } from '../../rpc/contract.js';
-import type { Services } from '../services.js';
 import { COMMIT_GRAPH } from '../storage/objects.js';
-import { snapshotOf } from '../storage/scratch.js';
+import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
+import { snapshotOf } from '../transaction/snapshot.js';
+import type { ReplicaReader } from '../transaction/transaction-manager.js';
+
+export interface VerifyDeps {
+  transactions: ReplicaReader;
+  scratch: Scratch;
+  logger: Logger;
+}
 
 /** Hashes every object again, and walks all that the refs reach. It does not judge the objects' form anew. */
-export function verify(node: Services, request: Read, signal: AbortSignal): Promise<Inspection> {
-  return node.transactions.read(request, signal, (replica) =>
+export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Promise<Inspection> {
+  return deps.transactions.read(request, signal, (replica) =>
     replica.housekeeping.run(async () => {
       const { stamp = '', objects } = replica;
       const inspect = async (gitDir: string): Promise<void> => {
@@ -26,14 +34,14 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
         await objects.merging.run(async () => {
           objects.pinned = await objects.packs();
         }, signal);
-        await dropDamagedIndexes(node, replica);
-        await node.scratch.withRepository(snapshotOf(replica), (gitDir) =>
-          node.scratch.jobs.run(() => inspect(gitDir), signal),
+        await dropDamagedIndexes(deps, replica);
+        await deps.scratch.withRepository(snapshotOf(replica), (gitDir) =>
+          deps.scratch.jobs.run(() => inspect(gitDir), signal),
         );
         return { stamp };
       } catch (error) {
         if (!isGitRefusal(error)) throw error;
-        node.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
+        deps.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
         return { stamp, fault: error.message.slice(0, 300) };
       } finally {
         objects.pinned = [];
@@ -43,7 +51,7 @@ export function verify(node: Services, request: Read, signal: AbortSignal): Prom
 }
 
 /** Git trusts a bitmap and a commit graph without checking them. It can do without both, and a repack makes new ones. */
-async function dropDamagedIndexes({ logger }: Services, replica: Replica): Promise<void> {
+async function dropDamagedIndexes({ logger }: VerifyDeps, replica: Replica): Promise<void> {
   const bitmaps = (await replica.objects.bitmapped()).map((pack) => `objects/pack/${pack}.bitmap`);
   for (const path of [COMMIT_GRAPH, ...bitmaps].map((file) => join(replica.path, file))) {
     const bytes = await readFile(path).catch(ifAbsent);

@@ -7,7 +7,6 @@ import { ifAbsent } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
 import { headText, packedRefsText } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
-import type { Replica } from '../transaction/replica.js';
 import { CommandSlots } from './command-slots.js';
 import { configText } from './layout.js';
 
@@ -17,12 +16,6 @@ export interface ScratchOptions {
   borrows: string[];
   head?: RefName;
   refs?: Iterable<[RefName, string]>;
-}
-
-/** The replica as it is now, whatever is committed while the scratch repository is being made. */
-export function snapshotOf(replica: Replica): ScratchOptions & { head: RefName; refs: Map<RefName, string> } {
-  const { objectFormat, head } = replica.intactMetadata();
-  return { objectFormat, head, borrows: [replica.path], refs: new Map(replica.refs.values) };
 }
 
 /** Where Git works without touching a replica: throw-away repositories, and a bounded number of jobs at once. */

@@ -1,9 +1,22 @@
 import { hash } from 'node:crypto';
 import { setImmediate as breathe } from 'node:timers/promises';
-import type { Judge } from '../../protocol/judge.js';
+import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import { type Ballot, INLINE } from '../../rpc/contract.js';
-import type { IncomingObjects } from '../ingest/incoming-objects.js';
+
+/** The new objects that one round brings. `IncomingObjects` implements this with Git, and the simulator with sets. */
+export interface RoundObjects {
+  /** Set by `lookUp` if the packs that came with the vote were refused. Only staging each pack can show the bad one. */
+  readonly mustBeStaged: boolean;
+  /** Finds every object that the judge may ask about, in the replica and among the new objects. */
+  lookUp(judge: Judge): Promise<ObjectLookup>;
+  /** False unless both objects are commits. */
+  isAncestor(from: string, to: string): Promise<boolean>;
+  /** Moves the objects of the accepted subtransactions into the replica, and syncs them. */
+  moveIn(verdicts: Verdict[]): Promise<void>;
+  /** Frees the temporary files, once the round has been precommitted or given up. */
+  release(): void;
+}
 
 /** A long round lets health checks through after this many subtransactions. */
 const JUDGED_AT_ONCE = 2000;
@@ -16,7 +29,7 @@ const STAGE_ALONE: Verdict = {
 export async function fillBallot(
   judge: Judge,
   subtransactions: Subtransaction[],
-  incoming: IncomingObjects,
+  incoming: RoundObjects,
 ): Promise<Ballot> {
   const lookUp = await incoming.lookUp(judge);
   const verdicts: Verdict[] = [];

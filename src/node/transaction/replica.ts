@@ -5,10 +5,8 @@ import type { RefName } from '../../git/ref-name.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { isSameState, type Report, type State } from '../../rpc/contract.js';
-import type { Folder } from '../storage/folder.js';
-import type { Journal, JournalRecord } from '../storage/journal.js';
-import type { Objects } from '../storage/objects.js';
-import type { RefFiles } from '../storage/ref-files.js';
+import type { ReplicaFolder, ReplicaJournal, ReplicaObjects, ReplicaRefFiles } from '../storage/interfaces.js';
+import type { JournalRecord } from '../storage/journal.js';
 import { RecentValues } from './recent-values.js';
 
 const GAP_WAIT_MS = 60_000;
@@ -57,8 +55,8 @@ export class Replica {
   /** Held by a repack, and by a verification. */
   readonly housekeeping = new Semaphore();
   readonly path: string;
-  readonly files: RefFiles;
-  readonly objects: Objects;
+  readonly files: ReplicaRefFiles;
+  readonly objects: ReplicaObjects;
   readonly #lock = new Semaphore();
   #loaded = false;
   /** The ref files are right, but the disk took no writes when the journal was replayed to make them durable. */
@@ -66,8 +64,8 @@ export class Replica {
 
   constructor(
     readonly id: string,
-    readonly folder: Folder,
-    readonly journal: Journal,
+    readonly folder: ReplicaFolder,
+    readonly journal: ReplicaJournal,
     readonly logger: Logger,
   ) {
     this.path = folder.path;

@@ -1,8 +1,7 @@
 import type { Logger } from 'pino';
 import { ComitiaError } from '../../common/errors.js';
 import type { Report } from '../../rpc/contract.js';
-import type { Folder } from '../storage/folder.js';
-import type { Journal } from '../storage/journal.js';
+import type { ReplicaFolder, ReplicaJournal } from '../storage/interfaces.js';
 import { Replica, reportOf } from './replica.js';
 
 /** Each open replica holds its refs in memory, and up to two Git processes. */
@@ -21,8 +20,8 @@ export class Replicas {
   readonly #open = new Map<string, Entry>();
 
   constructor(
-    readonly folderOf: (repo: string) => Folder,
-    readonly journal: Journal,
+    readonly folderOf: (repo: string) => ReplicaFolder,
+    readonly journal: ReplicaJournal,
     readonly logger: Logger,
   ) {}
 
@@ -75,7 +74,7 @@ export class Replicas {
     }
   }
 
-  #folder(repo: string): Folder {
+  #folder(repo: string): ReplicaFolder {
     if (!/^[0-9a-f]{32}$/.test(repo)) throw new ComitiaError('invalid', 'not a repository ID');
     return this.folderOf(repo);
   }

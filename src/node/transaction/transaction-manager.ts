@@ -4,9 +4,8 @@ import { isGitRefusal } from '../../git/run.js';
 import { Judge, metadataBeforeCreation } from '../../protocol/judge.js';
 import { changesSomething } from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
-import type { IncomingObjects } from '../ingest/incoming-objects.js';
-import type { Journal } from '../storage/journal.js';
-import { fillBallot } from './ballot.js';
+import type { ReplicaJournal } from '../storage/interfaces.js';
+import { fillBallot, type RoundObjects } from './ballot.js';
 import type { Replica } from './replica.js';
 import type { Replicas } from './replicas.js';
 
@@ -14,6 +13,9 @@ import type { Replicas } from './replicas.js';
 const VOTE_TIMEOUT_MS = 60_000;
 const REPORT_AFTER_MS = 1000;
 const MAX_REPORTED = 100;
+
+/** What a handler needs in order to work on a replica that has reached a given state. */
+export type ReplicaReader = Pick<TransactionManager, 'read'>;
 
 /**
  * A node's side of the three phases. A round locks its repository from the vote until it is committed or aborted.
@@ -25,8 +27,8 @@ export class TransactionManager {
 
   constructor(
     readonly replicas: Replicas,
-    readonly journal: Journal,
-    readonly incomingObjectsOf: (replica: Replica, proposal: Proposal) => IncomingObjects,
+    readonly journal: ReplicaJournal,
+    readonly incomingObjectsOf: (replica: Replica, proposal: Proposal) => RoundObjects,
     inherited: string[],
   ) {
     this.#inherited = new Set(inherited);
