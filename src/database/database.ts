@@ -9,10 +9,10 @@ export interface Rows {
 }
 
 /** A write that broke a unique constraint, and so changed nothing. */
-export class Taken extends Error {}
+export class UniqueViolation extends Error {}
 
 /** A write that the database may have committed, although it did not say so. */
-export class Unconfirmed extends Error {}
+export class UnconfirmedCommit extends Error {}
 
 /** What differs between SQLite and PostgreSQL. Every commit is synced. */
 export interface Database<Schema> {
@@ -22,10 +22,10 @@ export interface Database<Schema> {
   readonly era: number;
   /**
    * Runs the update and, if that changes a row, the inserts. It is all one message, so a process that freezes holds no
-   * lock. Returns whether it changed a row. After any error but `Unconfirmed`, nothing has changed.
+   * lock. Returns whether it changed a row. After any error but `UnconfirmedCommit`, nothing has changed.
    * With `era`, it runs only in that one.
    */
-  gated(
+  updateThenInsert(
     update: UpdateQueryBuilder<Schema, keyof Schema, keyof Schema, UpdateResult>,
     inserts: Rows[],
     era?: number,

@@ -2,19 +2,19 @@ import { type Compilable, Kysely, PostgresDialect } from 'kysely';
 import pg from 'pg';
 import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
-import { type Database, type Rows, Taken, Unconfirmed } from './database.js';
+import { type Database, type Rows, UnconfirmedCommit, UniqueViolation } from './database.js';
 
 const CONNECTIONS = 8;
 /** For a server that is there and says nothing. */
-const PATIENCE_MS = 10_000;
+const QUERY_TIMEOUT_MS = 10_000;
 const CONNECT_MS = 3000;
 
 /** A commit that is not waited for could be lost, whatever the server's default says. */
-const GREETING = `select pg_postmaster_start_time()::text as started, pg_is_in_recovery() as standby,
+const SESSION_SETUP = `select pg_postmaster_start_time()::text as started, pg_is_in_recovery() as standby,
   set_config('synchronous_commit', case current_setting('synchronous_commit')
     when 'remote_apply' then 'remote_apply' else 'on' end, false),
   set_config('default_transaction_isolation', 'read committed', false),
-  set_config('idle_in_transaction_session_timeout', '${PATIENCE_MS}', false)`;
+  set_config('idle_in_transaction_session_timeout', '${QUERY_TIMEOUT_MS}', false)`;
 
 /** A pool of connections that replaces those which break, so the server may restart at any time. */
 export class Postgres<Schema> implements Database<Schema> {
@@ -24,22 +24,28 @@ export class Postgres<Schema> implements Database<Schema> {
   /** A query that must return a row on every new connection, and what it means if it does not. */
   guard?: { sql: string; parameters: unknown[]; refusal: string };
   readonly #pool: pg.Pool;
-  readonly #greeted = new WeakSet<pg.PoolClient>();
+  readonly #initialized = new WeakSet<pg.PoolClient>();
   #started?: string;
 
   constructor(connectionString: string) {
     const types = new pg.TypeOverrides();
     types.setTypeParser(pg.types.builtins.INT8, Number);
     this.#pool = new pg.Pool({
-      ...{ connectionString, types, max: CONNECTIONS, application_name: 'comitia', keepAlive: true },
-      ...{ connectionTimeoutMillis: CONNECT_MS, query_timeout: PATIENCE_MS, idleTimeoutMillis: 300_000 },
+      connectionString,
+      types,
+      max: CONNECTIONS,
+      application_name: 'comitia',
+      keepAlive: true,
+      connectionTimeoutMillis: CONNECT_MS,
+      query_timeout: QUERY_TIMEOUT_MS,
+      idleTimeoutMillis: 300_000,
     });
     this.#pool.on('error', ignore);
     const pool = { connect: () => this.#connect(), end: () => this.#pool.end() };
     this.db = new Kysely<Schema>({ dialect: new PostgresDialect({ pool: pool as never }) });
   }
 
-  async gated(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
+  async updateThenInsert(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const values = [...parameters];
     const steps = inserts.flatMap(({ table, rows, onConflict }, index) => {
@@ -59,9 +65,9 @@ export class Postgres<Schema> implements Database<Schema> {
       return rows.length > 0;
     } catch (error) {
       const code = error instanceof pg.DatabaseError ? (error.code ?? '') : '';
-      if (code === '23505') throw new Taken(messageOf(error));
+      if (code === '23505') throw new UniqueViolation(messageOf(error));
       // These classes are refusals of the statement. Any other error may have come after its commit.
-      throw /^(22|23|25|40|42)/.test(code) ? error : new Unconfirmed(messageOf(error));
+      throw /^(22|23|25|40|42)/.test(code) ? error : new UnconfirmedCommit(messageOf(error));
     } finally {
       client.release();
     }
@@ -79,10 +85,10 @@ export class Postgres<Schema> implements Database<Schema> {
         }),
       release: (): void => client.release(failed),
     };
-    if (this.#greeted.has(client)) return connection;
+    if (this.#initialized.has(client)) return connection;
     client.on('error', ignore);
     try {
-      await this.#greet(client);
+      await this.#initialize(client);
     } catch (error) {
       client.release(true);
       throw error;
@@ -90,14 +96,14 @@ export class Postgres<Schema> implements Database<Schema> {
     return connection;
   }
 
-  async #greet(client: pg.PoolClient): Promise<void> {
-    const [{ started, standby }] = (await client.query(GREETING)).rows;
+  async #initialize(client: pg.PoolClient): Promise<void> {
+    const [{ started, standby }] = (await client.query(SESSION_SETUP)).rows;
     if (standby) throw new Error('it is a standby, which may be behind');
     if (this.guard && (await client.query(this.guard.sql, this.guard.parameters)).rows.length === 0) {
       throw new Error(this.guard.refusal);
     }
     if (this.#started !== undefined && started !== this.#started) this.era++;
     this.#started = started;
-    this.#greeted.add(client);
+    this.#initialized.add(client);
   }
 }

@@ -11,7 +11,7 @@ export interface Script {
   id: number;
   statements: { sql: string; parameters: readonly unknown[] }[];
   /** The other statements run only if the first changes a row. */
-  gated: boolean;
+  isConditional: boolean;
 }
 
 /** Of a script's first statement. */
@@ -55,9 +55,9 @@ function execute({ sql, parameters }: Script['statements'][number]): Result {
   return { rows: [], changes: statement.run(parameters).changes };
 }
 
-function perform({ statements: [first, ...rest], gated }: Script): Result {
+function perform({ statements: [first, ...rest], isConditional }: Script): Result {
   const result = first ? execute(first) : NOTHING;
-  if (!gated || result.changes > 0) for (const statement of rest) execute(statement);
+  if (!isConditional || result.changes > 0) for (const statement of rest) execute(statement);
   return result;
 }
 

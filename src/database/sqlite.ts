@@ -12,7 +12,7 @@ import {
   SqliteQueryCompiler,
 } from 'kysely';
 import { type Deferred, deferred, Semaphore } from '../common/async.js';
-import { type Database, type Rows, Taken, Unconfirmed } from './database.js';
+import { type Database, type Rows, UnconfirmedCommit, UniqueViolation } from './database.js';
 import type { Result, Script, WorkerOptions, WorkerReply } from './sqlite-worker.js';
 
 /**
@@ -46,14 +46,14 @@ export class Sqlite<Schema> implements Database<Schema> {
   }
 
   /** Runs the statements as one atomic step. Steps that wait together share a sync. */
-  async run(statements: Script['statements'], gated = false): Promise<Result> {
+  async run(statements: Script['statements'], isConditional = false): Promise<Result> {
     await this.#lock.acquire();
-    const result = this.#send(statements, gated);
+    const result = this.#send(statements, isConditional);
     this.#lock.release();
     return result;
   }
 
-  async gated(update: Compilable, inserts: Rows[]): Promise<boolean> {
+  async updateThenInsert(update: Compilable, inserts: Rows[]): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const rest = inserts.flatMap(({ table, rows, onConflict }) => {
       const columns = Object.keys(rows[0] ?? {});
@@ -64,11 +64,11 @@ export class Sqlite<Schema> implements Database<Schema> {
     return (await this.run([{ sql, parameters }, ...rest], true)).changes > 0;
   }
 
-  #send(statements: Script['statements'], gated = false): Promise<Result> {
+  #send(statements: Script['statements'], isConditional = false): Promise<Result> {
     if (this.#closed) return Promise.reject(new Error('the database is closed'));
     const result = deferred<Result>();
     this.#waiting.set(++this.#sent, result);
-    this.#worker.postMessage({ id: this.#sent, statements, gated } satisfies Script);
+    this.#worker.postMessage({ id: this.#sent, statements, isConditional } satisfies Script);
     return result.promise;
   }
 
@@ -76,8 +76,11 @@ export class Sqlite<Schema> implements Database<Schema> {
     const waiting = this.#waiting.get(reply.id);
     this.#waiting.delete(reply.id);
     if ('result' in reply) waiting?.resolve(reply.result);
-    else if (reply.committing) waiting?.reject(new Unconfirmed(reply.error));
-    else waiting?.reject(reply.error.includes('UNIQUE constraint') ? new Taken(reply.error) : new Error(reply.error));
+    else if (reply.committing) waiting?.reject(new UnconfirmedCommit(reply.error));
+    else
+      waiting?.reject(
+        reply.error.includes('UNIQUE constraint') ? new UniqueViolation(reply.error) : new Error(reply.error),
+      );
   }
 
   #driver(): Driver {

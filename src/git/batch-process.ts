@@ -2,19 +2,19 @@ import { createInterface } from 'node:readline';
 import { Semaphore } from '../common/async.js';
 import { type GitCommand, GitError, type GitProcess, startGit } from './run.js';
 
-/** Git keeps every object that it has looked at, so a process is replaced after this many questions. */
-const QUESTIONS_PER_PROCESS = 20_000;
+/** Git keeps every object that it has looked at, so a process is replaced after this many requests. */
+const REQUESTS_PER_PROCESS = 20_000;
 
 interface Running {
   git: GitProcess;
   lines: AsyncIterator<string>;
-  questions: number;
+  requests: number;
   held: boolean;
 }
 
-/** A long-lived Git that answers lines with lines. It starts on demand, and ends when it has been idle. */
+/** A long-lived Git that replyLines lines with lines. It starts on demand, and ends when it has been idle. */
 export class GitBatchProcess {
-  readonly #turn = new Semaphore();
+  readonly #lock = new Semaphore();
   #running?: Running;
   #idle?: NodeJS.Timeout;
 
@@ -23,16 +23,16 @@ export class GitBatchProcess {
     readonly idleMs: number,
   ) {}
 
-  /** With `hold`, the next question goes to this same process however late it comes, and fails if that has died. */
-  ask(input: string, answers: number, hold = false): Promise<string[]> {
-    return this.#turn.run(async () => {
+  /** With `hold`, the next request goes to this same process however late it comes, and fails if that has died. */
+  request(input: string, replyLines: number, hold = false): Promise<string[]> {
+    return this.#lock.run(async () => {
       clearTimeout(this.#idle);
       this.#running ??= this.#start();
       const running = this.#running;
       running.held = hold;
       running.git.stdin.write(input, 'latin1');
       const lines: string[] = [];
-      while (lines.length < answers) {
+      while (lines.length < replyLines) {
         const { done, value } = await running.lines.next();
         if (done) {
           this.#running = undefined;
@@ -41,7 +41,7 @@ export class GitBatchProcess {
         lines.push(value);
       }
       if (hold) return lines;
-      if (++running.questions >= QUESTIONS_PER_PROCESS) await this.#end();
+      if (++running.requests >= REQUESTS_PER_PROCESS) await this.#end();
       else this.#idle = setTimeout(() => void this.close(), this.idleMs).unref();
       return lines;
     });
@@ -49,7 +49,7 @@ export class GitBatchProcess {
 
   /** Git drops a transaction that it has prepared, and its lock files, when its input ends. */
   close(): Promise<void> {
-    return this.#turn.run(() => this.#end());
+    return this.#lock.run(() => this.#end());
   }
 
   #start(): Running {
@@ -58,7 +58,7 @@ export class GitBatchProcess {
     void git.exit.then(() => {
       if (this.#running?.git === git && !this.#running.held) this.#running = undefined;
     });
-    return { git, lines, questions: 0, held: false };
+    return { git, lines, requests: 0, held: false };
   }
 
   async #end(): Promise<void> {

@@ -50,19 +50,15 @@ export class GitError extends Error {
 /** A shell's exit statuses for a program that it could not start. */
 const NOT_STARTED = [126, 127];
 const SHORTAGES = [
-  ...[
-    'No space left on device',
-    'Out of diskspace',
-    '(Disk )?quota exceeded',
-    'File too large',
-    'Read-only file system',
-  ],
-  ...[
-    'Cannot allocate memory',
-    'out of memory( \\(.*\\))?',
-    'Too many open files( in system)?',
-    'Resource temporarily unavailable',
-  ],
+  'No space left on device',
+  'Out of diskspace',
+  '(Disk )?quota exceeded',
+  'File too large',
+  'Read-only file system',
+  'Cannot allocate memory',
+  'out of memory( \\(.*\\))?',
+  'Too many open files( in system)?',
+  'Resource temporarily unavailable',
 ];
 const IS_SHORT = new RegExp(`^(error|fatal): (Out of memory.*|.*[:.] (${SHORTAGES.join('|')}))$`, 'im');
 

@@ -18,7 +18,7 @@ export function protocolCalls(
     commit: ({ repo, round }) => transactions.commit(repo, round).then(done),
     abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
     inventory: ({ repos }) => transactions.replicas.inventory(repos),
-    holdings: ({ after, limit }) => transactions.journal.holdings(after, limit),
+    holdings: ({ after, limit }) => transactions.journal.listRepositories(after, limit),
     testify: ({ repo, epoch }) => replacements.getReplicaState(repo, epoch),
     inspect: ({ repo, state }) => transactions.inspect(repo, state),
     settle: ({ repo, base }) => transactions.fenceAndReport(repo, base),

@@ -141,7 +141,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     admit,
     onEnd(call) {
       monitor.callEnded(call);
-      if (call.isUnforeseen) disk.doubt();
+      if (call.isUnforeseen) disk.probeSoon();
     },
   });
   const address = await bindGrpc(server.grpc, options.listen, tls).catch(async (error: unknown) => {

@@ -33,19 +33,19 @@ export function metadataBeforeCreation(objectFormat: ObjectFormat): ReplicaMetad
 /** Judges a round's subtransactions in turn, each on top of those accepted before it. It does no I/O. */
 export class Judge {
   readonly #draft: Draft;
-  readonly #facts: ReplicaMetadata;
+  readonly #metadata: ReplicaMetadata;
   readonly #zero: string;
   /** The values that this round has given to refs. Their objects may still be in another write's quarantine. */
   readonly #accepted = new Map<string, ObjectKind>();
   #checksum: bigint;
   #provisionalHead: boolean;
 
-  constructor(refs: RefTable, facts: ReplicaMetadata) {
+  constructor(refs: RefTable, metadata: ReplicaMetadata) {
     this.#draft = new Draft(refs);
-    this.#facts = { ...facts };
-    this.#zero = zeroOid(facts.objectFormat);
-    this.#checksum = BigInt(`0x${facts.checksum}`);
-    this.#provisionalHead = hasProvisionalHead(facts);
+    this.#metadata = { ...metadata };
+    this.#zero = zeroOid(metadata.objectFormat);
+    this.#checksum = BigInt(`0x${metadata.checksum}`);
+    this.#provisionalHead = hasProvisionalHead(metadata);
   }
 
   get checksum(): string {
@@ -53,25 +53,25 @@ export class Judge {
   }
 
   /** The repository as it will be if the round is decided. */
-  result(round: string): { facts: ReplicaMetadata; changes: RefChange[]; passed?: string[] } {
-    const facts = { ...this.#facts, generation: this.#facts.generation + 1, round, checksum: this.checksum };
-    facts.provisionalAt = this.#provisionalHead ? facts.generation : undefined;
+  result(round: string): { metadata: ReplicaMetadata; changes: RefChange[]; passed?: string[] } {
+    const metadata = { ...this.#metadata, generation: this.#metadata.generation + 1, round, checksum: this.checksum };
+    metadata.provisionalAt = this.#provisionalHead ? metadata.generation : undefined;
     const changes = this.#draft.changes();
     const lasting = new Set(changes.map(([, oid]) => oid));
     const passed = [...this.#accepted.keys()].filter((oid) => !lasting.has(oid));
-    return passed.length > 0 ? { facts, changes, passed } : { facts, changes };
+    return passed.length > 0 ? { metadata, changes, passed } : { metadata, changes };
   }
 
   /** The objects that `judge` may ask about for this revision, beside those that the round itself brings. */
   candidates(revision: string): string[] {
     if (isZeroOid(revision)) return [];
-    if (isOid(revision, this.#facts.objectFormat)) return [revision];
+    if (isOid(revision, this.#metadata.objectFormat)) return [revision];
     return this.#namesFor(revision).flatMap((name) => this.#draft.get(name) ?? []);
   }
 
   /** The moves of protected refs that are allowed only if they go forward, as things stand now. */
   moves({ updates }: Subtransaction): [from: string, to: string][] {
-    if (this.#facts.protections.length === 0) return [];
+    if (this.#metadata.protections.length === 0) return [];
     return updates.flatMap(({ ref, new: revision }): [string, string][] => {
       const [from, to] = [this.#draft.get(ref), this.candidates(revision)[0]];
       return from && to && from !== to && this.#ruleAgainst('allowForce', ref) ? [[from, to]] : [];
@@ -80,8 +80,8 @@ export class Judge {
 
   judge(subtransaction: Subtransaction, lookUp: ObjectLookup, isAncestor: Ancestry = () => false): Verdict {
     const { head } = subtransaction;
-    if (head?.old !== undefined && head.old !== this.#facts.head) {
-      const [expected, actual] = [refToText(head.old), refToText(this.#facts.head)];
+    if (head?.old !== undefined && head.old !== this.#metadata.head) {
+      const [expected, actual] = [refToText(head.old), refToText(this.#metadata.head)];
       return {
         refusal: refuse('conflict', 'HEAD', `names ${actual}, not ${expected}`, { reason: 'stale', expected, actual }),
       };
@@ -102,17 +102,17 @@ export class Judge {
     for (const [oid, kind] of kinds) this.#accepted.set(oid, kind);
 
     const effect: Effect = { updates };
-    if (head && head.new !== this.#facts.head) {
-      this.#checksum ^= checksumTerm('HEAD', this.#facts.head || undefined) ^ checksumTerm('HEAD', head.new);
-      this.#facts.head = effect.head = head.new;
+    if (head && head.new !== this.#metadata.head) {
+      this.#checksum ^= checksumTerm('HEAD', this.#metadata.head || undefined) ^ checksumTerm('HEAD', head.new);
+      this.#metadata.head = effect.head = head.new;
     }
     for (const key of SETTINGS) {
       const value = subtransaction[key];
-      if (value === undefined || JSON.stringify(value) === JSON.stringify(this.#facts[key])) continue;
-      for (const target of [this.#facts, effect]) Object.assign(target, { [key]: value });
+      if (value === undefined || JSON.stringify(value) === JSON.stringify(this.#metadata[key])) continue;
+      for (const target of [this.#metadata, effect]) Object.assign(target, { [key]: value });
     }
     this.#provisionalHead = isProvisionalAfter(this.#provisionalHead, subtransaction);
-    if (subtransaction.formerNames) this.#facts.formerNames = subtransaction.formerNames;
+    if (subtransaction.formerNames) this.#metadata.formerNames = subtransaction.formerNames;
     return { effect };
   }
 
@@ -143,7 +143,7 @@ export class Judge {
     if (kind && kind !== 'commit' && ref.startsWith(BRANCH_PREFIX)) {
       return refuse('invalid', ref, `is a branch, and ${oid} is a ${kind}, not a commit`, { reason: 'not_a_commit' });
     }
-    if (deletes && push && ref === this.#facts.head) {
+    if (deletes && push && ref === this.#metadata.head) {
       return refuse('forbidden', ref, 'is the default branch, which a push may not delete', {
         reason: 'default_branch',
       });
@@ -163,7 +163,8 @@ export class Judge {
 
   /** The strictest matching rule wins. */
   #ruleAgainst(act: 'allowForce' | 'allowDelete', ref: RefName): string | undefined {
-    return this.#facts.protections.find((rule) => !rule[act] && matchesGlob(refFromText(rule.pattern), ref))?.pattern;
+    return this.#metadata.protections.find((rule) => !rule[act] && matchesGlob(refFromText(rule.pattern), ref))
+      ?.pattern;
   }
 
   /** Names are checked once all updates are in, so one subtransaction may replace `a` with `a/b`. */
@@ -184,7 +185,7 @@ export class Judge {
 
   /** A tag never shadows a branch. */
   #namesFor(revision: string): RefName[] {
-    return revision === 'HEAD' ? [this.#facts.head] : [revision, BRANCH_PREFIX + revision];
+    return revision === 'HEAD' ? [this.#metadata.head] : [revision, BRANCH_PREFIX + revision];
   }
 }
 

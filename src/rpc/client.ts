@@ -32,7 +32,7 @@ export type StreamInput<M extends keyof Streams> = AsyncIterable<Streams[M]['inp
 export type Connection = Pick<RpcClient, 'call' | 'stream' | 'close'>;
 
 /** A channel, and the secret that it was opened with. */
-interface Line {
+interface OpenChannel {
   channel: Channel<Calls>;
   secret: string | undefined;
   users: RefCount;
@@ -49,7 +49,7 @@ export class RpcClient {
   readonly #headers = new Metadata();
   readonly #secrets: readonly string[];
   readonly #underWay = new Set<{ cancel(): void }>();
-  readonly #lines: { health?: Line; work?: Line } = {};
+  readonly #channels: { health?: OpenChannel; work?: OpenChannel } = {};
   #closedBecause?: string;
 
   constructor(
@@ -82,16 +82,16 @@ export class RpcClient {
   ): Promise<Calls[M]['response']> {
     this.#checkOpen(signal);
     const kind = method === 'ping' ? 'health' : 'work';
-    let line = this.#lines[kind];
-    if (!line || line.channel.failure || line.secret !== this.#secrets[0]) {
-      line?.users.release();
-      line = this.#lines[kind] = this.#openLine();
+    let open = this.#channels[kind];
+    if (!open || open.channel.failure || open.secret !== this.#secrets[0]) {
+      open?.users.release();
+      open = this.#channels[kind] = this.#openChannel();
     }
-    line.users.retain();
+    open.users.retain();
     try {
-      return await line.channel.call(method, request, signal);
+      return await open.channel.call(method, request, signal);
     } finally {
-      line.users.release();
+      open.users.release();
     }
   }
 
@@ -149,7 +149,7 @@ export class RpcClient {
     return call.on('error', ignore);
   }
 
-  #openLine(): Line {
+  #openChannel(): OpenChannel {
     const call = this.#open(CALLS);
     const channel = new Channel<Calls>((frames) => call.write(frames));
     const close = (error: unknown): void => {

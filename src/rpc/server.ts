@@ -57,7 +57,7 @@ type Box = { message: unknown };
 type Duplex = ServerDuplexStream<Box, Box>;
 
 const STOPPING = new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' });
-const STRANGER = 'it has another cluster secret';
+const WRONG_SECRET = 'it has another cluster secret';
 /** For the last answers to leave. */
 const HANG_UP_MS = 500;
 /** A round that takes longer is in doubt, and is resolved after the restart. */
@@ -86,7 +86,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
     const call: EndedCall = { method, ms: 0 };
     try {
       // A channel may outlive the secret that opened it.
-      if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', STRANGER);
+      if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', WRONG_SECRET);
       const refusal = protocolRefusal(header(metadata, Header.protocol));
       if (refusal) throw refusal;
       const cluster = header(metadata, Header.cluster);
@@ -195,7 +195,7 @@ function authenticate(secrets: readonly string[]): ServerInterceptor {
         listen({
           onReceiveMetadata: (metadata, next) => {
             if (isMember(metadata, secrets)) next(metadata);
-            else call.sendStatus({ code: status.UNAUTHENTICATED, details: STRANGER });
+            else call.sendStatus({ code: status.UNAUTHENTICATED, details: WRONG_SECRET });
           },
         }),
     });

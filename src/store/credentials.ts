@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 import type { Schema } from './schema.js';
 
 /** What a token or a key may do. */
@@ -61,7 +61,9 @@ export class Credentials {
   async add(credential: Credential): Promise<boolean> {
     if (await this.#insert(credential)) return true;
     const revoked = this.db.deleteFrom('credentials').where('kind', '=', this.kind);
-    const { numDeletedRows } = await ask(revoked.where('digest', '=', REVOKED + credential.id).executeTakeFirst());
+    const { numDeletedRows } = await orUnavailable(
+      revoked.where('digest', '=', REVOKED + credential.id).executeTakeFirst(),
+    );
     return numDeletedRows > 0 && this.#insert(credential);
   }
 
@@ -85,11 +87,11 @@ export class Credentials {
       .where((row) =>
         row.or([row('expires_at', 'is', null), row('expires_at', '>', Date.now()), row('id', 'in', minters)]),
       );
-    return (await ask(kept.orderBy('id').limit(limit).execute())).map(toCredential);
+    return (await orUnavailable(kept.orderBy('id').limit(limit).execute())).map(toCredential);
   }
 
   async revoke(id: string): Promise<void> {
-    await ask(this.#revocation(Date.now()).where('id', '=', id).execute());
+    await orUnavailable(this.#revocation(Date.now()).where('id', '=', id).execute());
   }
 
   /** Revokes the tokens and keys that this token minted, directly or not. It counts those that had not expired. */
@@ -105,7 +107,7 @@ export class Credentials {
     for (;;) {
       const now = Date.now();
       const revocation = this.#revocation(now).where('id', 'in', descendants);
-      const rows = await ask(revocation.returning(['kind', 'expires_at']).execute());
+      const rows = await orUnavailable(revocation.returning(['kind', 'expires_at']).execute());
       if (rows.length === 0) return counts;
       for (const { kind, expires_at } of rows) if (expires_at === now) counts[`${kind}s`]++;
     }
@@ -135,12 +137,12 @@ export class Credentials {
       expires_at: expiresAt,
     });
     const added = insert.onConflict((conflict) => conflict.doNothing()).returning('id');
-    return (await ask(added.execute())).length > 0;
+    return (await orUnavailable(added.execute())).length > 0;
   }
 
   async #find(by: 'id' | 'digest', value: string): Promise<Credential | undefined> {
     const all = this.db.selectFrom('credentials').selectAll().where('kind', '=', this.kind);
-    const row = await ask(all.where(by, '=', value).executeTakeFirst());
+    const row = await orUnavailable(all.where(by, '=', value).executeTakeFirst());
     if (!row) return undefined;
     const credential = toCredential(row);
     // It holds for this store alone, so lists and backups leave it out. A row without it has its time of minting.
@@ -163,12 +165,14 @@ export class HostKeys {
 
   async replace(type: string, key: string): Promise<void> {
     const insert = this.db.insertInto('host_keys').values({ type, private_key: key });
-    await ask(insert.onConflict((conflict) => conflict.column('type').doUpdateSet({ private_key: key })).execute());
+    await orUnavailable(
+      insert.onConflict((conflict) => conflict.column('type').doUpdateSet({ private_key: key })).execute(),
+    );
   }
 
   async find(type: string): Promise<string | undefined> {
     const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);
-    return (await ask(stored.executeTakeFirst()))?.private_key;
+    return (await orUnavailable(stored.executeTakeFirst()))?.private_key;
   }
 
   /** The cluster's private key of this type. Of coordinators that make one together, the first to store its own wins. */
@@ -182,8 +186,8 @@ export class HostKeys {
 
   async #make(type: string, generate: () => Promise<string>): Promise<string> {
     const insert = this.db.insertInto('host_keys').values({ type, private_key: await generate() });
-    await ask(insert.onConflict((conflict) => conflict.doNothing()).execute());
+    await orUnavailable(insert.onConflict((conflict) => conflict.doNothing()).execute());
     const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);
-    return (await ask(stored.executeTakeFirstOrThrow())).private_key;
+    return (await orUnavailable(stored.executeTakeFirstOrThrow())).private_key;
   }
 }

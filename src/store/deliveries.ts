@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import type { Database } from '../database/database.js';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 import type { StoredLogEntry } from './records.js';
 import type { Schema } from './schema.js';
 
@@ -40,17 +40,17 @@ export class Deliveries {
 
   /** Some repositories with news, in the order of their IDs. */
   unannounced(afterId: string): Promise<Unannounced[]> {
-    return ask(this.#unannounced().where('id', '>', afterId).orderBy('id').limit(AT_ONCE).execute());
+    return orUnavailable(this.#unannounced().where('id', '>', afterId).orderBy('id').limit(AT_ONCE).execute());
   }
 
   unannouncedOf(id: string): Promise<Unannounced | undefined> {
-    return ask(this.#unannounced().where('id', '=', id).executeTakeFirst());
+    return orUnavailable(this.#unannounced().where('id', '=', id).executeTakeFirst());
   }
 
   /** Moves the mark and queues the deliveries in one step. Does neither, and says so, if the mark is not at `from`. */
   announce(id: string, from: number, to: Mark, rows: Delivery[]): Promise<boolean> {
     const move = this.#db.updateTable('repositories').set(to).where('id', '=', id).where('announced', '=', from);
-    return ask(this.database.gated(move as never, [{ table: 'deliveries', rows }]));
+    return orUnavailable(this.database.updateThenInsert(move as never, [{ table: 'deliveries', rows }]));
   }
 
   /** The repository whose turn it is, of those that are not `busy`. */
@@ -60,35 +60,37 @@ export class Deliveries {
       .where('repo', 'not in', ['', ...busy])
       .orderBy('due')
       .orderBy('time');
-    return (await ask(oldest.select('repo').limit(1).executeTakeFirst()))?.repo;
+    return (await orUnavailable(oldest.select('repo').limit(1).executeTakeFirst()))?.repo;
   }
 
   first(webhook: string, repo: string): Promise<Delivery | undefined> {
     const queue = this.#db.selectFrom('deliveries').selectAll().where('webhook', '=', webhook).where('repo', '=', repo);
-    return ask(queue.orderBy('generation').orderBy('position').limit(1).executeTakeFirst());
+    return orUnavailable(queue.orderBy('generation').orderBy('position').limit(1).executeTakeFirst());
   }
 
   /** Nothing once the entry has expired. */
   async entryOf({ repo, generation, position }: Delivery): Promise<StoredLogEntry | undefined> {
     const entries = this.#db.selectFrom('log').select(['time', 'entry']);
-    const row = await ask(entries.where((each) => each.and({ repo, generation, position })).executeTakeFirst());
+    const row = await orUnavailable(
+      entries.where((each) => each.and({ repo, generation, position })).executeTakeFirst(),
+    );
     return row && { generation, index: position, time: row.time, ...JSON.parse(row.entry) };
   }
 
   async finish({ webhook, repo, generation, position }: Delivery): Promise<void> {
     const all = this.#db.deleteFrom('deliveries');
-    await ask(all.where((row) => row.and({ webhook, repo, generation, position })).execute());
+    await orUnavailable(all.where((row) => row.and({ webhook, repo, generation, position })).execute());
   }
 
   async fail({ webhook, repo, generation, position, attempts }: Delivery, failure: string, due: number): Promise<void> {
     const note = this.#db.updateTable('deliveries').set({ attempts: attempts + 1, failure, due });
-    await ask(note.where((row) => row.and({ webhook, repo, generation, position })).execute());
+    await orUnavailable(note.where((row) => row.and({ webhook, repo, generation, position })).execute());
   }
 
   /** Makes those that follow a delivery wait as long as it does. */
   async holdBack({ webhook, repo, due }: Delivery): Promise<void> {
     const delay = this.#db.updateTable('deliveries').set({ due }).where('due', '<', due);
-    await ask(delay.where((row) => row.and({ webhook, repo })).execute());
+    await orUnavailable(delay.where((row) => row.and({ webhook, repo })).execute());
   }
 
   async backlogs(): Promise<Map<string, Backlog>> {
@@ -100,13 +102,13 @@ export class Deliveries {
         fn.min('time').as('oldest'),
         fn.max('failure').as('failure'),
       ]);
-    return new Map((await ask(sums.groupBy('webhook').execute())).map((row) => [row.webhook, row]));
+    return new Map((await orUnavailable(sums.groupBy('webhook').execute())).map((row) => [row.webhook, row]));
   }
 
   /** Gives up on the entries from before this time. Returns how many deliveries that were. */
   async prune(before: number): Promise<number> {
     const old = this.#db.deleteFrom('deliveries').where('time', '<', before);
-    return Number((await ask(old.executeTakeFirst())).numDeletedRows);
+    return Number((await orUnavailable(old.executeTakeFirst())).numDeletedRows);
   }
 
   #unannounced() {

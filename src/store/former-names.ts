@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import type { Rows } from '../database/database.js';
 import { type FormerName, MAX_FORMER_NAMES, newestNames } from '../protocol/former-names.js';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 
 /**
  * For each name that has been given up, the repository that had it last. A decision writes the row when a rename or a
@@ -12,7 +12,9 @@ export class FormerNames {
   constructor(readonly db: Db) {}
 
   lastHolder(name: string): Promise<{ repo: string; time: number } | undefined> {
-    return ask(this.db.selectFrom('former_names').select(['repo', 'time']).where('name', '=', name).executeTakeFirst());
+    return orUnavailable(
+      this.db.selectFrom('former_names').select(['repo', 'time']).where('name', '=', name).executeTakeFirst(),
+    );
   }
 
   /** The names that each repository had last, and that none has now. A repository without any has no entry. */
@@ -24,7 +26,9 @@ export class FormerNames {
       .select('id')
       .where(sql<boolean>`repositories.name = former_names.name and generation > 0 and deleted_at is null`);
     const all = this.db.selectFrom('former_names').selectAll().where('repo', 'in', ids);
-    for (const { repo, ...former } of await ask(all.where(({ not, exists }) => not(exists(holders))).execute())) {
+    for (const { repo, ...former } of await orUnavailable(
+      all.where(({ not, exists }) => not(exists(holders))).execute(),
+    )) {
       found.set(repo, newestNames([...(found.get(repo) ?? []), former]));
     }
     return found;
@@ -37,7 +41,9 @@ export class FormerNames {
       .select('time')
       .limit(1)
       .offset(MAX_FORMER_NAMES - 1);
-    await ask(this.db.deleteFrom('former_names').where('repo', '=', repo).where('time', '<', oldestKept).execute());
+    await orUnavailable(
+      this.db.deleteFrom('former_names').where('repo', '=', repo).where('time', '<', oldestKept).execute(),
+    );
   }
 }
 

@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 import type { RepositoryRecord } from './records.js';
 import { toRecord } from './schema.js';
 
@@ -14,7 +14,7 @@ export class StoreMaintenance {
   async prune(before: { log: number; answers: number }): Promise<void> {
     const oldAnswers = this.db.selectFrom('answers').select('id').where('time', '<', before.answers).limit(AT_ONCE);
     const dropAnswers = this.db.deleteFrom('answers').where('id', 'in', oldAnswers);
-    while ((await ask(dropAnswers.executeTakeFirst())).numDeletedRows > 0);
+    while ((await orUnavailable(dropAnswers.executeTakeFirst())).numDeletedRows > 0);
     // A token stays for as long as anything that it minted does, so that a cascading revocation can follow the chain.
     const expired = this.db
       .selectFrom('credentials')
@@ -22,7 +22,7 @@ export class StoreMaintenance {
       .where('expires_at', '<', before.answers)
       .except(this.db.selectFrom('credentials').select('created_by as id'));
     const dropExpired = this.db.deleteFrom('credentials').where('id', 'in', expired.limit(AT_ONCE));
-    while ((await ask(dropExpired.executeTakeFirst())).numDeletedRows > 0);
+    while ((await orUnavailable(dropExpired.executeTakeFirst())).numDeletedRows > 0);
     while (await this.#pruneLog(before.log));
   }
 
@@ -31,7 +31,7 @@ export class StoreMaintenance {
     const unpurged = this.db.selectFrom('repositories').selectAll().where('purged', '=', sql.lit(0)).limit(AT_ONCE);
     const deleted = unpurged.where('deleted_at', '<', before.deleted);
     const reserved = unpurged.where('generation', '=', sql.lit(0)).where('created_at', '<', before.reserved);
-    return [...(await ask(deleted.execute())), ...(await ask(reserved.execute()))].map(toRecord);
+    return [...(await orUnavailable(deleted.execute())), ...(await orUnavailable(reserved.execute()))].map(toRecord);
   }
 
   /**
@@ -39,12 +39,18 @@ export class StoreMaintenance {
    * removed, and not taken for one that the store has lost. Returns what is left.
    */
   async purge({ id, generation, deletedAt }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
-    const row = await ask(
+    const row = await orUnavailable(
       this.db
         .updateTable('repositories')
         .set((column) => ({
-          ...{ purged: 1, name: '', head: '', protections: '[]', writer: null, log_floor: generation },
-          ...{ deleted_at: deletedAt ?? Date.now(), epoch: column('epoch', '+', 1) },
+          purged: 1,
+          name: '',
+          head: '',
+          protections: '[]',
+          writer: null,
+          log_floor: generation,
+          deleted_at: deletedAt ?? Date.now(),
+          epoch: column('epoch', '+', 1),
         }))
         .where('id', '=', id)
         .where('generation', '=', generation)
@@ -52,14 +58,14 @@ export class StoreMaintenance {
         .executeTakeFirst(),
     );
     if (!row) return undefined;
-    await ask(this.db.deleteFrom('log').where('repo', '=', id).execute());
-    await ask(this.db.deleteFrom('former_names').where('repo', '=', id).execute());
+    await orUnavailable(this.db.deleteFrom('log').where('repo', '=', id).execute());
+    await orUnavailable(this.db.deleteFrom('former_names').where('repo', '=', id).execute());
     return toRecord(row);
   }
 
   /** Takes the repository that has waited longest for its verification, if that began before `before`. */
   async claimVerification(before: number): Promise<RepositoryRecord | undefined> {
-    const due = await ask(
+    const due = await orUnavailable(
       this.db
         .selectFrom('repositories')
         .selectAll()
@@ -71,25 +77,29 @@ export class StoreMaintenance {
     );
     if (!due) return undefined;
     const claim = this.db.updateTable('repositories').set({ verified_at: Date.now() }).where('id', '=', due.id);
-    const { numUpdatedRows } = await ask(claim.where('verified_at', '=', due.verified_at).executeTakeFirst());
+    const { numUpdatedRows } = await orUnavailable(claim.where('verified_at', '=', due.verified_at).executeTakeFirst());
     return numUpdatedRows > 0 ? toRecord(due) : undefined;
   }
 
   async noteVerification(id: string, time: number, fault: string | null): Promise<void> {
-    await ask(this.db.updateTable('repositories').set({ verified_at: time, fault }).where('id', '=', id).execute());
+    await orUnavailable(
+      this.db.updateTable('repositories').set({ verified_at: time, fault }).where('id', '=', id).execute(),
+    );
   }
 
   /** Drops whole generations, the floor first, so that no reader takes a gap for the log. Returns whether it did. */
   async #pruneLog(before: number): Promise<boolean> {
     const old = this.db.selectFrom('log').select(['repo', 'generation']).where('time', '<', before);
     const floors = new Map<string, number>();
-    for (const { repo, generation } of await ask(old.orderBy('time').limit(AT_ONCE).execute())) {
+    for (const { repo, generation } of await orUnavailable(old.orderBy('time').limit(AT_ONCE).execute())) {
       floors.set(repo, Math.max(generation, floors.get(repo) ?? 0));
     }
     for (const [repo, floor] of floors) {
       const raise = this.db.updateTable('repositories').set({ log_floor: floor }).where('id', '=', repo);
-      await ask(raise.where('log_floor', '<', floor).execute());
-      await ask(this.db.deleteFrom('log').where('repo', '=', repo).where('generation', '<=', floor).execute());
+      await orUnavailable(raise.where('log_floor', '<', floor).execute());
+      await orUnavailable(
+        this.db.deleteFrom('log').where('repo', '=', repo).where('generation', '<=', floor).execute(),
+      );
     }
     return floors.size > 0;
   }

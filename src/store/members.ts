@@ -1,6 +1,6 @@
 import type { NodeState } from '../api/cluster.js';
 import type { Address } from '../common/network.js';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 
 export type { NodeState };
 
@@ -18,38 +18,38 @@ export class Members {
   constructor(readonly db: Db) {}
 
   async nodes(): Promise<NodeRecord[]> {
-    const rows = await ask(this.db.selectFrom('nodes').selectAll().orderBy('name').execute());
+    const rows = await orUnavailable(this.db.selectFrom('nodes').selectAll().orderBy('name').execute());
     return rows.map(({ name, state, ...address }) => ({ name, state, address }));
   }
 
   /** Adds a node that is new, and updates the address of a known one. */
   async register({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
     const insert = this.db.insertInto('nodes').values({ name, ...address, state: 'active' });
-    await ask(insert.onConflict((conflict) => conflict.column('name').doUpdateSet(address)).execute());
+    await orUnavailable(insert.onConflict((conflict) => conflict.column('name').doUpdateSet(address)).execute());
   }
 
   async setState(name: string, state: NodeState): Promise<void> {
     const update = this.db.updateTable('nodes').set({ state }).where('name', '=', name);
-    await ask(update.where('state', '!=', 'removed').execute());
+    await orUnavailable(update.where('state', '!=', 'removed').execute());
   }
 
   /** The only way back for a removed node: it is then draining. */
   async recall({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
     const update = this.db.updateTable('nodes').set({ state: 'draining', ...address });
-    await ask(update.where('name', '=', name).where('state', '=', 'removed').execute());
+    await orUnavailable(update.where('name', '=', name).where('state', '=', 'removed').execute());
   }
 
   /** Says that the coordinator at `address` runs. Returns the addresses of all that do. */
   async heartbeat(address: string): Promise<string[]> {
     const seen = Date.now();
     const insert = this.db.insertInto('coordinators').values({ address, seen });
-    await ask(insert.onConflict((conflict) => conflict.column('address').doUpdateSet({ seen })).execute());
-    const rows = await ask(this.db.selectFrom('coordinators').selectAll().orderBy('address').execute());
+    await orUnavailable(insert.onConflict((conflict) => conflict.column('address').doUpdateSet({ seen })).execute());
+    const rows = await orUnavailable(this.db.selectFrom('coordinators').selectAll().orderBy('address').execute());
     for (const row of rows) if (row.seen < seen - LISTED_MS) await this.leave(row.address);
     return rows.filter((row) => row.seen >= seen - LISTED_MS).map((row) => row.address);
   }
 
   async leave(address: string): Promise<void> {
-    await ask(this.db.deleteFrom('coordinators').where('address', '=', address).execute());
+    await orUnavailable(this.db.deleteFrom('coordinators').where('address', '=', address).execute());
   }
 }

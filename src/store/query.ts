@@ -5,7 +5,7 @@ import type { Schema } from './schema.js';
 export type Db = Kysely<Schema>;
 
 /** Any failure of the query becomes `unavailable`. */
-export function ask<T>(query: Promise<T>): Promise<T> {
+export function orUnavailable<T>(query: Promise<T>): Promise<T> {
   return query.catch((error: unknown) => Promise.reject(unavailable(error)));
 }
 

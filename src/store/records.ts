@@ -47,8 +47,20 @@ export function reservation(
   return {
     copies: chosen.replicas.length,
     provisionalHead: false,
-    ...{ ...chosen, protections: [], epoch: 0, writer: null, generation: 0, checksum: NO_CHECKSUM, round: '' },
-    ...{ logFloor: 0, createdAt: now, deletedAt: null, purged: false, forkedAt: 0, verifiedAt: now, fault: null },
+    ...chosen,
+    protections: [],
+    epoch: 0,
+    writer: null,
+    generation: 0,
+    checksum: NO_CHECKSUM,
+    round: '',
+    logFloor: 0,
+    createdAt: now,
+    deletedAt: null,
+    purged: false,
+    forkedAt: 0,
+    verifiedAt: now,
+    fault: null,
   };
 }
 

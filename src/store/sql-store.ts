@@ -2,13 +2,13 @@ import { type SelectQueryBuilder, sql } from 'kysely';
 import { ignore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
-import { type Database, Taken, Unconfirmed } from '../database/database.js';
+import { type Database, UnconfirmedCommit, UniqueViolation } from '../database/database.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
-import { ask, type Db, unavailable } from './query.js';
+import { type Db, orUnavailable, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
 import type {
   Decision,
@@ -64,7 +64,7 @@ export class SqlStore implements Store {
   }
 
   async ping(): Promise<void> {
-    await ask(this.#db.selectFrom('cluster').select('id').execute());
+    await orUnavailable(this.#db.selectFrom('cluster').select('id').execute());
   }
 
   /** Makes a store that has no repository that of another cluster, from its next opening on. Returns whether it did. */
@@ -73,7 +73,7 @@ export class SqlStore implements Store {
       .updateTable('cluster')
       .set({ id: clusterId })
       .where(({ not, exists }) => not(exists(this.#db.selectFrom('repositories').select('id'))));
-    return (await ask(update.executeTakeFirst())).numUpdatedRows > 0;
+    return (await orUnavailable(update.executeTakeFirst())).numUpdatedRows > 0;
   }
 
   async byId(id: string): Promise<RepositoryRecord | undefined> {
@@ -118,12 +118,12 @@ export class SqlStore implements Store {
 
   async reserve(record: RepositoryRecord): Promise<void> {
     const insert = this.#db.insertInto('repositories').values(toRow(record));
-    await ask(insert.onConflict((conflict) => conflict.column('id').doNothing()).execute());
+    await orUnavailable(insert.onConflict((conflict) => conflict.column('id').doNothing()).execute());
   }
 
   async raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined> {
     const raise = this.#db.updateTable('repositories').set({ epoch: to, writer }).where('id', '=', id);
-    const row = await ask(raise.where('epoch', '=', from).returningAll().executeTakeFirst());
+    const row = await orUnavailable(raise.where('epoch', '=', from).returningAll().executeTakeFirst());
     return row && toRecord(row);
   }
 
@@ -138,7 +138,12 @@ export class SqlStore implements Store {
       .where('epoch', '=', previous.epoch)
       .where('generation', '=', previous.generation);
     const rows = entries.map((entry, position) => ({
-      ...{ repo: id, generation, position, round, checksum, time },
+      repo: id,
+      generation,
+      position,
+      round,
+      checksum,
+      time,
       entry: JSON.stringify(entry),
     }));
     try {
@@ -147,15 +152,15 @@ export class SqlStore implements Store {
         { table: 'answers', rows: answers.map(answerRow) },
         formerNameRows(id, formerNames),
       ];
-      const moved = await this.database.gated(move as never, inserts, era);
+      const moved = await this.database.updateThenInsert(move as never, inserts, era);
       // The decision stands whatever becomes of this, and the next rename trims again.
       if (moved && formerNames.length > 0) await this.formerNames.trim(id).catch(ignore);
       return { kind: moved ? 'decided' : 'fenced' };
     } catch (error) {
-      if (error instanceof Unconfirmed) {
+      if (error instanceof UnconfirmedCommit) {
         throw new ComitiaError('outcome_unknown', `the store did not confirm the decision: ${messageOf(error)}`);
       }
-      if (!(error instanceof Taken)) throw unavailable(error);
+      if (!(error instanceof UniqueViolation)) throw unavailable(error);
       for (const answer of answers) if (await this.answer(answer.id)) return { kind: 'duplicate', id: answer.id };
       if (/live_names|repositories\.name/.test(error.message)) return { kind: 'name_taken' };
       throw unavailable(error);
@@ -165,12 +170,12 @@ export class SqlStore implements Store {
   async confirmHead({ id, epoch, generation }: RepositoryRecord): Promise<boolean> {
     const confirm = this.#db.updateTable('repositories').set({ provisional_at: null }).where('id', '=', id);
     const unchanged = confirm.where('epoch', '=', epoch).where('generation', '=', generation);
-    return (await ask(unchanged.executeTakeFirst())).numUpdatedRows > 0;
+    return (await orUnavailable(unchanged.executeTakeFirst())).numUpdatedRows > 0;
   }
 
   roundAt(id: string, generation: number): Promise<{ round: string; checksum: string } | undefined> {
     const entries = this.#db.selectFrom('log').where('repo', '=', id).where('generation', '=', generation);
-    return ask(entries.select(['round', 'checksum']).limit(1).executeTakeFirst());
+    return orUnavailable(entries.select(['round', 'checksum']).limit(1).executeTakeFirst());
   }
 
   async log(id: string, after: number, limit: number): Promise<StoredLogEntry[]> {
@@ -182,7 +187,7 @@ export class SqlStore implements Store {
     // In two statements, pruning could shorten a page, which would then pass for the last.
     const page = later.select('generation').limit(limit).as('page');
     const last = this.#db.selectFrom(page).select(({ fn }) => fn.max('page.generation').as('generation'));
-    const rows = await ask(later.selectAll().where('generation', '<=', last).orderBy('position').execute());
+    const rows = await orUnavailable(later.selectAll().where('generation', '<=', last).orderBy('position').execute());
     return rows.map(({ generation, position, time, entry }) => ({
       generation,
       index: position,
@@ -192,7 +197,7 @@ export class SqlStore implements Store {
   }
 
   async answer(id: string): Promise<IdempotencyRecord | undefined> {
-    const row = await ask(this.#db.selectFrom('answers').selectAll().where('id', '=', id).executeTakeFirst());
+    const row = await orUnavailable(this.#db.selectFrom('answers').selectAll().where('id', '=', id).executeTakeFirst());
     if (!row) return undefined;
     const { fingerprint, outcome, reply } = row;
     return {
@@ -215,7 +220,7 @@ export class SqlStore implements Store {
           .where('answers.reply', 'is', null)
           .where('answers.outcome', '=', row.outcome ?? ''),
       );
-    const { numInsertedOrUpdatedRows } = await ask(upsert.executeTakeFirst());
+    const { numInsertedOrUpdatedRows } = await orUnavailable(upsert.executeTakeFirst());
     return numInsertedOrUpdatedRows ? answer : ((await this.answer(answer.id)) ?? answer);
   }
 }
@@ -235,5 +240,5 @@ function created(db: Db): Repositories {
 }
 
 async function records(query: Repositories): Promise<RepositoryRecord[]> {
-  return (await ask(query.execute())).map(toRecord);
+  return (await orUnavailable(query.execute())).map(toRecord);
 }

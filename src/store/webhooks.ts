@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import { ask, type Db } from './query.js';
+import { type Db, orUnavailable } from './query.js';
 import type { Schema } from './schema.js';
 
 export interface Webhook {
@@ -17,22 +17,22 @@ export class Webhooks {
   async add({ repos, createdAt, ...same }: Webhook): Promise<void> {
     const row = { ...same, repos: JSON.stringify(repos), created_at: createdAt, holder: '', held_until: 0 };
     const insert = this.db.insertInto('webhooks').values(row);
-    await ask(insert.onConflict((conflict) => conflict.doNothing()).execute());
+    await orUnavailable(insert.onConflict((conflict) => conflict.doNothing()).execute());
   }
 
   async any(): Promise<boolean> {
-    return (await ask(this.db.selectFrom('webhooks').select('id').limit(1).execute())).length > 0;
+    return (await orUnavailable(this.db.selectFrom('webhooks').select('id').limit(1).execute())).length > 0;
   }
 
   /** Oldest first. */
   async all(): Promise<Webhook[]> {
     const all = this.db.selectFrom('webhooks').selectAll().orderBy('created_at').orderBy('id');
-    return (await ask(all.execute())).map(toWebhook);
+    return (await orUnavailable(all.execute())).map(toWebhook);
   }
 
   async remove(id: string): Promise<void> {
-    await ask(this.db.deleteFrom('webhooks').where('id', '=', id).execute());
-    await ask(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute());
+    await orUnavailable(this.db.deleteFrom('webhooks').where('id', '=', id).execute());
+    await orUnavailable(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute());
   }
 
   /** Those with a delivery that is due, and that no other coordinator holds. */
@@ -43,7 +43,7 @@ export class Webhooks {
       .selectFrom('webhooks')
       .selectAll()
       .where((row) => row.or([row('holder', '=', holder), row('held_until', '<', now)]));
-    return (await ask(free.where(waiting).execute())).map(toWebhook);
+    return (await orUnavailable(free.where(waiting).execute())).map(toWebhook);
   }
 
   /** Takes or renews the turn to send. It only saves duplicates: the order holds with two senders as well. */
@@ -54,7 +54,7 @@ export class Webhooks {
       .set({ holder, held_until: now + ms })
       .where('id', '=', id)
       .where((row) => row.or([row('holder', '=', holder), row('held_until', '<', now)]));
-    return (await ask(take.executeTakeFirst())).numUpdatedRows > 0;
+    return (await orUnavailable(take.executeTakeFirst())).numUpdatedRows > 0;
   }
 }
 

@@ -16,7 +16,7 @@ export interface Failure {
 }
 
 /** Git's own words for a failure, on one line. */
-export function whyOf(error: unknown): string {
+export function describeFailure(error: unknown): string {
   const stderr = error instanceof GitError ? error.exit.stderr : '';
   return (
     stderr
@@ -38,7 +38,7 @@ export async function forEach<Item extends { name: string }>(
   const run = async (item: Item): Promise<void> => {
     if (signal.aborted) return;
     const result = await task(item).catch((error: unknown) => {
-      failed.push({ name: item.name, why: whyOf(error) });
+      failed.push({ name: item.name, why: describeFailure(error) });
       return 'failed';
     });
     if (!signal.aborted) onProgress(`[${++done}/${items.length}] ${item.name}: ${result}`);

@@ -69,7 +69,7 @@ test('a move that began before a drop does not bring the objects to the new repl
     const folder = join(dir, 'objects/pack');
     for (const file of readdirSync(folder)) if (file.endsWith('.bitmap')) rmSync(join(folder, file));
   }
-  const copied = await spare.trap('before', 'node/storage/folder:Folder.layOut', 'hold', { matching: `"${name}"` });
+  const copied = await spare.trap('before', 'node/storage/folder:Folder.init', 'hold', { matching: `"${name}"` });
   const moving = move(path, nodeOf(replicas[0]));
   await copied.sprung;
   await cluster.ok('POST', `${path}/optimize`, DROP);

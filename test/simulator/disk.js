@@ -52,15 +52,15 @@ export class Disk {
     return { journal: { written: new Map(written), synced: new Map(synced) }, folders: copyOf(this.folders) };
   }
 
-  /** Restored folders are new to the file system, so they have new stamps. */
+  /** Restored folders are new to the file system, so they have new IDs. */
   restore({ journal, folders }) {
     if (journal) this.journal = { written: new Map(journal.written), synced: new Map(journal.synced) };
     this.folders = copyOf(folders);
-    for (const folder of this.folders.values()) folder.stamp = this.world.random.hex(8);
+    for (const folder of this.folders.values()) folder.folderId = this.world.random.hex(8);
   }
 
   /**
-   * What the worst power cut would leave of a repository, worked out without the node's own recovery: the facts of
+   * What the worst power cut would leave of a repository, worked out without the node's own recovery: the metadata of
    * the committed round and of the precommitted one, each only if all its refs and objects are there.
    */
   survivors(repo) {
@@ -70,10 +70,10 @@ export class Disk {
     const refs = new Map(folder.synced);
     for (const ref of folder.dirty) refs.set(ref, GARBAGE);
     const replay = (some) => {
-      const facts = some.at(-1)?.facts;
+      const metadata = some.at(-1)?.metadata;
       for (const { body } of some) applyChanges(refs, body?.changes ?? []);
-      const isWhole = facts && [...refs.values()].every((oid) => folder.objects.has(oid));
-      return isWhole && checksumOf(refs, facts.head) === facts.checksum ? facts : undefined;
+      const isWhole = metadata && [...refs.values()].every((oid) => folder.objects.has(oid));
+      return isWhole && checksumOf(refs, metadata.head) === metadata.checksum ? metadata : undefined;
     };
     const committed = replay(rows.filter((row) => row.committed));
     return { committed, pending: replay(rows.filter((row) => !row.committed)) };
@@ -107,8 +107,8 @@ export class SimulatedFolder {
     return folder;
   }
 
-  stamp() {
-    return this.disk.folders.get(this.repo)?.stamp;
+  folderId() {
+    return this.disk.folders.get(this.repo)?.folderId;
   }
 
   has(oid) {
@@ -120,11 +120,11 @@ export class SimulatedFolder {
     for (const oid of oids) this.#folder.objects.add(oid);
   }
 
-  async layOut({ head }) {
+  async init({ head }) {
     const { disk, repo } = this;
     await disk.beforeWrite();
     const empty = { refs: new Map(), synced: new Map(), dirty: new Set(), objects: new Set(), locked: false };
-    disk.folders.set(repo, { ...empty, ...disk.folders.get(repo), head, stamp: disk.world.random.hex(8) });
+    disk.folders.set(repo, { ...empty, ...disk.folders.get(repo), head, folderId: disk.world.random.hex(8) });
   }
 
   async clearLocks() {
@@ -153,7 +153,7 @@ export class SimulatedFolder {
   }
 
   async close() {
-    if (this.#prepared && this.stamp()) this.#folder.locked = false;
+    if (this.#prepared && this.folderId()) this.#folder.locked = false;
     this.#prepared = false;
   }
 

@@ -4,7 +4,7 @@ const NO_PAGE = { epoch: 0, rows: [] };
 export class SimulatedJournal {
   #tail = Promise.resolve();
 
-  /** `onCommit` hears of the facts of each record that becomes committed. */
+  /** `onCommit` hears of the metadata of each record that becomes committed. */
   constructor(disk, onCommit = () => {}) {
     this.disk = disk;
     this.onCommit = onCommit;
@@ -14,13 +14,15 @@ export class SimulatedJournal {
     return this.#read(() => {
       const { epoch, rows } = this.#page(repo);
       const records = (committed) =>
-        rows.filter((row) => row.body && row.committed === committed).map(({ body, facts }) => ({ ...body, facts }));
-      return { epoch, facts: this.#facts(repo), unsynced: records(true), precommitted: records(false).at(-1) };
+        rows
+          .filter((row) => row.body && row.committed === committed)
+          .map(({ body, metadata }) => ({ ...body, metadata }));
+      return { epoch, metadata: this.#metadata(repo), unsynced: records(true), precommitted: records(false).at(-1) };
     });
   }
 
   summaries(repos) {
-    const summary = (repo) => [repo, { facts: this.#facts(repo), precommitted: this.#pending(repo)?.generation }];
+    const summary = (repo) => [repo, { metadata: this.#metadata(repo), precommitted: this.#pending(repo)?.generation }];
     return this.#read(() => new Map(repos.filter((repo) => this.#page(repo).rows.length > 0).map(summary)));
   }
 
@@ -28,10 +30,10 @@ export class SimulatedJournal {
     return this.#read(() => this.#repos().filter((repo) => this.#pending(repo)));
   }
 
-  holdings(after, limit) {
+  listRepositories(after, limit) {
     return this.#read(() => {
-      const held = this.#repos().filter((repo) => repo > after && this.#facts(repo));
-      return held.slice(0, limit).map((repo) => ({ repo, generation: this.#facts(repo).generation }));
+      const held = this.#repos().filter((repo) => repo > after && this.#metadata(repo));
+      return held.slice(0, limit).map((repo) => ({ repo, generation: this.#metadata(repo).generation }));
     });
   }
 
@@ -45,8 +47,8 @@ export class SimulatedJournal {
 
   commit(repo, generation) {
     const commit = (row) => {
-      if (row.facts.generation !== generation) return row;
-      this.onCommit(row.facts);
+      if (row.metadata.generation !== generation) return row;
+      this.onCommit(row.metadata);
       return { ...row, committed: true };
     };
     return this.#write(repo, (rows) => rows.map(commit));
@@ -57,13 +59,13 @@ export class SimulatedJournal {
   }
 
   install(repo, record) {
-    this.onCommit(record.facts);
+    this.onCommit(record.metadata);
     return this.#write(repo, (rows) => inserted(committedOf(rows), record, true));
   }
 
   checkpoint(repo, generation) {
-    const strip = (row) => (row.facts.generation === generation ? { ...row, body: undefined } : row);
-    return this.#write(repo, (rows) => rows.filter(({ facts }) => facts.generation >= generation).map(strip));
+    const strip = (row) => (row.metadata.generation === generation ? { ...row, body: undefined } : row);
+    return this.#write(repo, (rows) => rows.filter(({ metadata }) => metadata.generation >= generation).map(strip));
   }
 
   forget(repo) {
@@ -83,12 +85,12 @@ export class SimulatedJournal {
     return this.disk.journal.written.get(repo) ?? NO_PAGE;
   }
 
-  #facts(repo) {
-    return this.#page(repo).rows.findLast((row) => row.committed)?.facts;
+  #metadata(repo) {
+    return this.#page(repo).rows.findLast((row) => row.committed)?.metadata;
   }
 
   #pending(repo) {
-    return this.#page(repo).rows.findLast((row) => !row.committed)?.facts;
+    return this.#page(repo).rows.findLast((row) => !row.committed)?.metadata;
   }
 
   #read(query) {
@@ -115,7 +117,7 @@ function committedOf(rows) {
   return rows.filter((row) => row.committed);
 }
 
-function inserted(rows, { facts, ...body }, committed) {
-  if (rows.some((row) => row.facts.generation === facts.generation)) throw new Error('UNIQUE constraint failed');
-  return [...rows, { facts, body, committed }].sort((a, b) => a.facts.generation - b.facts.generation);
+function inserted(rows, { metadata, ...body }, committed) {
+  if (rows.some((row) => row.metadata.generation === metadata.generation)) throw new Error('UNIQUE constraint failed');
+  return [...rows, { metadata, body, committed }].sort((a, b) => a.metadata.generation - b.metadata.generation);
 }

@@ -96,7 +96,7 @@ export class Ledger {
       [...disk.folders.keys()].map((repo) => [repo, disk.survivors(repo).pending]),
     );
     const lostBefore = this.losses.map(({ repo, held }) => [repo, held.pending]);
-    const isOpen = ([repo, facts]) => facts?.generation > store.tables.byId(repo).generation;
+    const isOpen = ([repo, metadata]) => metadata?.generation > store.tables.byId(repo).generation;
     const decided = store.tables.scan('', Infinity).map((record) => [record.id, record]);
     return [...decided, ...[...promised, ...lostBefore].filter(isOpen)].every((state) => isKept(...state));
   }

@@ -94,7 +94,7 @@ export class NodeMachine extends Machine {
   async boot() {
     const { world, disk } = this;
     const { logger } = world;
-    const journal = new SimulatedJournal(disk, (facts) => world.ledger.committed(this.name, facts));
+    const journal = new SimulatedJournal(disk, (metadata) => world.ledger.committed(this.name, metadata));
     const replicas = new Replicas((repo) => new SimulatedFolder(disk, repo), journal, logger);
     const quarantines = new Set();
     const incomingObjectsOf = (replica, proposal) => incoming(quarantines, replica, proposal);
@@ -104,7 +104,7 @@ export class NodeMachine extends Machine {
     const serve = serving({
       ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
       listRefs: (request, signal) => listRefs({ transactions }, request, signal),
-      verify: (request, signal) => transactions.read(request, signal, async ({ stamp }) => ({ stamp })),
+      verify: (request, signal) => transactions.read(request, signal, async ({ folderId }) => ({ stamp: folderId })),
       stage: (request, signal) => transactions.read(request, signal, () => disk.wait().then(() => ({ staged: [] }))),
       holdQuarantine: async (request, signal) => {
         quarantines.add(request);
@@ -113,11 +113,11 @@ export class NodeMachine extends Machine {
       },
       snapshot: (request, signal) =>
         transactions.read(request, signal, async (replica) => {
-          const [facts, refs] = [replica.intactMetadata(), [...replica.refs.values]];
+          const [metadata, refs] = [replica.intactMetadata(), [...replica.refs.values]];
           const kept = request.keep ?? [...(disk.folders.get(replica.id)?.objects ?? [])];
           await disk.wait();
           const objects = [...refs.map(([, oid]) => oid), ...kept];
-          return { facts, refs, objects: objects.filter((oid) => replica.folder.has(oid)) };
+          return { facts: metadata, refs, objects: objects.filter((oid) => replica.folder.has(oid)) };
         }),
     });
     const ping = () => ({ ...status, unresolved: transactions.unresolved() });
@@ -145,15 +145,15 @@ export class NodeMachine extends Machine {
   }
 
   async #fetch(replica, { repo, base, peer, keep, expected }, signal, install) {
-    const { stamp, folder } = replica;
+    const { folderId, folder } = replica;
     const connection = new Connection(this.world.network, peer);
     try {
       const request = { repo, state: base, waitMs: 5000, keep };
-      const { facts, refs, objects } = await connection.call('snapshot', request, signal);
+      const { facts: metadata, refs, objects } = await connection.call('snapshot', request, signal);
       if (refs.some(([, oid]) => !objects.includes(oid))) throw new Error('it sent refs without their objects');
       await this.disk.wait();
-      const isValid = () => expected.condition !== 'intact' || replica.stamp === stamp;
-      return await install({ facts, refs, isValid, admitObjects: () => folder.admit(objects) });
+      const isValid = () => expected.condition !== 'intact' || replica.folderId === folderId;
+      return await install({ metadata, refs, isValid, admitObjects: () => folder.admit(objects) });
     } finally {
       connection.close('the copy has ended');
     }

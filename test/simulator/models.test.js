@@ -101,7 +101,7 @@ test('the journal in memory', async () => {
   const record = () => ({
     epoch: 1,
     sequence: 2,
-    facts: { generation: generation() },
+    metadata: { generation: generation() },
     changes: [[random.hex(4), null]],
   });
   const once = (repos) => [...new Set(repos)].sort();
@@ -115,7 +115,7 @@ test('the journal in memory', async () => {
       history: () => [id()],
       summaries: () => [IDS],
       unresolved: () => [],
-      holdings: () => [random.pick(['', ...IDS]), 2],
+      listRepositories: () => [random.pick(['', ...IDS]), 2],
       fence: () => [id(), random.below(9)],
       precommit: () => [id(), record()],
       commit: () => [id(), generation()],

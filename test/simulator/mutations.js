@@ -27,7 +27,7 @@ export const MUTATIONS = {
 
   'no-ref-sync': () =>
     patch(Replica, 'checkpoint', async (replica) => {
-      if (replica.hasUnsyncedRefs) await replica.journal.checkpoint(replica.id, replica.facts.generation);
+      if (replica.hasUnsyncedRefs) await replica.journal.checkpoint(replica.id, replica.metadata.generation);
       replica.hasUnsyncedRefs = false;
     }),
 

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { GitError, isGitRefusal } from '../../dist/git/run.js';
-import { blamesThePack } from '../../dist/node/ingest/index-pack.js';
+import { isPackAtFault } from '../../dist/node/ingest/index-pack.js';
 import { Folder } from '../../dist/node/storage/folder.js';
 import { RefTable } from '../../dist/protocol/ref-table.js';
 
@@ -24,12 +24,12 @@ test.each([
   'fatal: unable to create thread: Resource temporarily unavailable',
   "fatal: cannot open packfile 'pack-1.pack': Too many open files",
 ])('a machine that has run short is blamed on neither the pack nor the replica: %s', (said) => {
-  expect([blamesThePack(died(said)), isGitRefusal(died(said))]).toEqual([false, false]);
+  expect([isPackAtFault(died(said)), isGitRefusal(died(said))]).toEqual([false, false]);
 });
 
 test('a disk that cannot be read is no fault of the pack, and may be one of the replica', () => {
   const error = died('fatal: cannot pread pack file: Input/output error');
-  expect([blamesThePack(error), isGitRefusal(error)]).toEqual([false, true]);
+  expect([isPackAtFault(error), isGitRefusal(error)]).toEqual([false, true]);
 });
 
 test.each([
@@ -38,14 +38,14 @@ test.each([
   'error: object 1: gitmodulesUrl: disallowed submodule url: -: Input/output error\nfatal: fsck error in packed object',
   'remote: fatal: write error: No space left on device\nfatal: early EOF',
 ])('the pack is blamed for: %s', (said) => {
-  expect(blamesThePack(died(said))).toBe(true);
+  expect(isPackAtFault(died(said))).toBe(true);
 });
 
 test('so many refs that Git does not write them are not prepared without their objects', async () => {
   const folder = new Folder(dir, 'ab'.repeat(16));
-  const facts = { objectFormat: 'sha1', head: 'refs/heads/main' };
-  await folder.layOut(facts);
+  const metadata = { objectFormat: 'sha1', head: 'refs/heads/main' };
+  await folder.init(metadata);
   const changes = Array.from({ length: 128 }, (_, index) => [`refs/tags/${index}`, '1'.repeat(40)]);
-  await expect(folder.files.prepare(new RefTable(), changes, facts)).rejects.toThrow('it lacks 1 of the objects');
+  await expect(folder.files.prepare(new RefTable(), changes, metadata)).rejects.toThrow('it lacks 1 of the objects');
   await folder.close();
 });

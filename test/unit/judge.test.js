@@ -57,7 +57,7 @@ test('rounds are judged as a naive model judges them', () => {
   const check = (rounds) => {
     const table = new RefTable();
     let model = new Map();
-    let facts = {
+    let metadata = {
       generation: 1,
       checksum: naiveChecksum(model),
       objectFormat: 'sha1',
@@ -68,7 +68,7 @@ test('rounds are judged as a naive model judges them', () => {
     };
     for (const round of rounds) {
       const before = model;
-      const judge = new Judge(table, facts);
+      const judge = new Judge(table, metadata);
       for (const next of round) {
         const expected = naiveJudge(model, next);
         const { refusal, effect } = judge.judge(next, (oid) => KINDS[oid]);
@@ -84,7 +84,7 @@ test('rounds are judged as a naive model judges them', () => {
       expect(table.values).toEqual(before);
       const result = judge.result('round');
       table.apply(result.changes);
-      facts = result.facts;
+      metadata = result.metadata;
       expect(table.values).toEqual(model);
     }
   };
@@ -113,7 +113,7 @@ test('a listing is what filtering and sorting every ref gives', () => {
   );
 });
 
-test('former names and a provisional HEAD are kept in the facts, and are no part of a vote', () => {
+test('former names and a provisional HEAD are kept in the metadata, and are no part of a vote', () => {
   const creation = { updates: [], create: 'sha1', name: 'r', head: { new: HEAD } };
   const formerNames = [{ name: 'old', time: 1 }];
   const [plain, full] = [creation, { ...creation, provisionalHead: true, formerNames }].map((subtransaction) => {
@@ -121,15 +121,15 @@ test('former names and a provisional HEAD are kept in the facts, and are no part
     return { vote: JSON.stringify([judge.judge(subtransaction, () => {}), judge.checksum]), ...judge.result('1') };
   });
   expect(full.vote).toBe(plain.vote);
-  expect(full.facts).toEqual({ ...plain.facts, provisionalAt: 1, formerNames });
+  expect(full.metadata).toEqual({ ...plain.metadata, provisionalAt: 1, formerNames });
 
-  const after = (facts, ref) => {
-    const judge = new Judge(new RefTable(), facts);
+  const after = (metadata, ref) => {
+    const judge = new Judge(new RefTable(), metadata);
     judge.judge({ updates: [{ ref, new: A }] }, (oid) => KINDS[oid]);
-    return judge.result('2').facts;
+    return judge.result('2').metadata;
   };
-  expect(after(full.facts, 'refs/tags/a')).toMatchObject({ provisionalAt: 2, formerNames });
-  expect(after(full.facts, 'refs/heads/a').provisionalAt).toBeUndefined();
+  expect(after(full.metadata, 'refs/tags/a')).toMatchObject({ provisionalAt: 2, formerNames });
+  expect(after(full.metadata, 'refs/heads/a').provisionalAt).toBeUndefined();
   // As after a round on a node that does not know the field.
-  expect(after({ ...full.facts, generation: 2 }, 'refs/tags/a').provisionalAt).toBeUndefined();
+  expect(after({ ...full.metadata, generation: 2 }, 'refs/tags/a').provisionalAt).toBeUndefined();
 });

@@ -4,15 +4,15 @@ import { typesOf } from '../storage/objects.js';
 import type { View } from './view.js';
 
 /**
- * Sends the replica's facts, and then a Git bundle of that same generation. The bundle lists every ref, which
+ * Sends the replica's metadata, and then a Git bundle of that same generation. The bundle lists every ref, which
  * `git bundle create` would not do for those that have not moved, and leaves out the objects that `have` reaches.
  */
 export async function sendBundle(view: View, have: string[], send: Exchange<'bundle'>['send']): Promise<void> {
   const { replica, format } = view;
-  const facts = replica.intactMetadata();
+  const metadata = replica.intactMetadata();
   const refs = replica.refs.list();
-  const headOid = replica.refs.values.get(facts.head);
-  await send(facts);
+  const headOid = replica.refs.values.get(metadata.head);
+  await send(metadata);
 
   const known = typesOf(await replica.objects.find(have));
   const tags = [...known].flatMap(([oid, type]) => (type === 'tag' ? `${oid}^{}` : []));

@@ -7,27 +7,28 @@ import { listDiff } from './diff.js';
 import { listHistory, listTree } from './listings.js';
 import { buildMerge } from './merge.js';
 import { uploadArchive } from './remote-archive.js';
-import { asRefusal, type ContentDeps, viewing } from './view.js';
+import { asRefusal, type ContentDeps, withView } from './view.js';
 
 export function contentCalls(deps: ContentDeps): Pick<CallHandlers, keyof ContentCalls> {
   return {
-    tree: (request, signal) => viewing(deps, request, signal, (view) => listTree(view, request).catch(asRefusal)),
-    history: (request, signal) => viewing(deps, request, signal, (view) => listHistory(view, request).catch(asRefusal)),
-    diff: (request, signal) => viewing(deps, request, signal, (view) => listDiff(view, request).catch(asRefusal)),
+    tree: (request, signal) => withView(deps, request, signal, (view) => listTree(view, request).catch(asRefusal)),
+    history: (request, signal) =>
+      withView(deps, request, signal, (view) => listHistory(view, request).catch(asRefusal)),
+    diff: (request, signal) => withView(deps, request, signal, (view) => listDiff(view, request).catch(asRefusal)),
   };
 }
 
 export function contentStreams(deps: ContentDeps): Pick<StreamHandlers, keyof ContentStreams> {
   return {
     bytes: (request, { send, signal }) =>
-      viewing(deps, request, signal, (view) =>
+      withView(deps, request, signal, (view) =>
         sendBytes(view, deps.scratch, request, send).catch((error: unknown) => send(asRefusal(error))),
       ),
     bundle: (request, { send, signal }) =>
-      viewing(deps, request, signal, (view) => sendBundle(view, request.have, send)),
+      withView(deps, request, signal, (view) => sendBundle(view, request.have, send)),
     uploadArchive: (request, exchange) => uploadArchive(deps, request, exchange),
     build: (request, exchange) =>
-      viewing(deps, request, exchange.signal, (view) =>
+      withView(deps, request, exchange.signal, (view) =>
         'merge' in request
           ? buildMerge(view, deps.scratch, request.branch, request.merge, exchange)
           : buildCommits(view, request.branch, request.commits, exchange),

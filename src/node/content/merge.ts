@@ -28,7 +28,7 @@ export async function buildMerge(
     checkParent(branch, old, plan.parent);
     if (isZeroOid(old)) throw noSuchBranch(branch);
     const from = await view.resolve(plan.from);
-    const bases = (await answerOf(view.git(['merge-base', '--all', old, from]))).output;
+    const bases = (await runPredicate(view.git(['merge-base', '--all', old, from]))).output;
     if (bases.includes(from)) return announce({ old, new: old, result: 'up_to_date' });
     if (bases.includes(old)) return announce({ old, new: from, result: 'fast_forward' });
     if (bases === '') {
@@ -38,7 +38,9 @@ export async function buildMerge(
     // It has no HEAD and no configuration, so no attribute is read and there is no merge driver to run.
     await scratch.withRepository({ objectFormat: format, borrows: [replica.path] }, async (gitDir) => {
       const git = (...args: string[]): GitCommand => ({ args, gitDir, signal });
-      const merged = await answerOf(git('merge-tree', '--write-tree', '-z', '--name-only', '--no-messages', old, from));
+      const merged = await runPredicate(
+        git('merge-tree', '--write-tree', '-z', '--name-only', '--no-messages', old, from),
+      );
       const [tree = '', ...conflicts] = merged.output.split('\0').slice(0, -1);
       if (!merged.yes) throw tree ? conflictIn(conflicts, [old, from]) : new Error('git merge-tree gave no tree');
       const body = Readable.from([formatCommit(tree, [old, from], plan)]);
@@ -52,7 +54,7 @@ export async function buildMerge(
 }
 
 /** For a command that says no with the exit status 1. */
-async function answerOf(command: GitCommand): Promise<{ yes: boolean; output: string }> {
+async function runPredicate(command: GitCommand): Promise<{ yes: boolean; output: string }> {
   let output = '';
   try {
     for await (const chunk of streamGit(command)) output += chunk.toString('latin1');

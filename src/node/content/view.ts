@@ -36,12 +36,12 @@ export function asRefusal(error: unknown): Refused {
 }
 
 /** Lends a view of a current replica, as one of the node's bounded jobs. */
-export function viewing<T>(deps: ContentDeps, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
+export function withView<T>(deps: ContentDeps, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
   const job = (replica: Replica): Promise<T> => {
-    const questions = new PassThrough();
-    const answers = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, questions);
-    return reading(answers, (reader) => task(new View(replica, questions, reader, signal))).finally(() =>
-      questions.destroy(),
+    const gitInput = new PassThrough();
+    const gitOutput = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, gitInput);
+    return reading(gitOutput, (reader) => task(new View(replica, gitInput, reader, signal))).finally(() =>
+      gitInput.destroy(),
     );
   };
   return deps.transactions
@@ -55,18 +55,18 @@ export function viewing<T>(deps: ContentDeps, read: Read, signal: AbortSignal, t
 /** Reads a replica's objects, one at a time, through one Git process. Git sees object IDs, and never a user's text. */
 export class View {
   readonly format: ObjectFormat;
-  readonly #questions: PassThrough;
-  readonly #answers: ByteReader;
+  readonly #gitInput: PassThrough;
+  readonly #gitOutput: ByteReader;
 
   constructor(
     readonly replica: Replica,
-    questions: PassThrough,
-    answers: ByteReader,
+    gitInput: PassThrough,
+    gitOutput: ByteReader,
     readonly signal: AbortSignal,
   ) {
     this.format = replica.intactMetadata().objectFormat;
-    this.#questions = questions;
-    this.#answers = answers;
+    this.#gitInput = gitInput;
+    this.#gitOutput = gitOutput;
   }
 
   /** For another Git on the replica. No version of it then reads attributes from HEAD, or magic from a path. */
@@ -92,14 +92,14 @@ export class View {
 
   /** The body must be read to its end before another object is asked for. */
   async open(oid: string): Promise<{ size: number; body: AsyncIterable<Buffer> }> {
-    const answers = this.#answers;
-    this.#questions.write(`${oid}\n`);
-    const size = Number((await answers.until('\n')).split(' ')[2]);
+    const gitOutput = this.#gitOutput;
+    this.#gitInput.write(`${oid}\n`);
+    const size = Number((await gitOutput.until('\n')).split(' ')[2]);
     if (Number.isNaN(size))
       throw new ComitiaError('unavailable', `it cannot read the object ${oid}`, { reason: 'git' });
     async function* body(): AsyncGenerator<Buffer> {
-      yield* answers.run(size);
-      await answers.until('\n');
+      yield* gitOutput.run(size);
+      await gitOutput.until('\n');
     }
     return { size, body: body() };
   }

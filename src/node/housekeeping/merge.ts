@@ -19,22 +19,22 @@ const MERGE = [
 
 /** Merges the small packs, until each is at least twice all smaller ones together. So a byte is seldom rewritten. */
 export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSignal): Promise<void> {
-  const { objects, stamp, facts } = replica;
+  const { objects, folderId, metadata } = replica;
   return objects.merging.run(async () => {
     const all = await objects.packs();
-    if (!facts || all.length <= MAX_PACKS) return;
+    if (!metadata || all.length <= MAX_PACKS) return;
     const spared = new Set([...objects.pinned, ...(await objects.bitmapped())]);
     const merged = await smallestOf(
       objects.packFolder,
       all.filter((name) => !spared.has(name)),
     );
     if (merged.size < MAX_PACKS / 2) return;
-    await scratch.withRepository({ objectFormat: facts.objectFormat, borrows: [replica.path] }, async (gitDir) => {
+    await scratch.withRepository({ objectFormat: metadata.objectFormat, borrows: [replica.path] }, async (gitDir) => {
       const folder = join(gitDir, 'objects/pack');
       const listing = asLines(all.map((name) => `${merged.has(name) ? '' : '^'}${name}.pack`));
       await runGit({ args: [...MERGE, join(folder, 'pack')], gitDir, signal, walksTrees: true }, listing);
       await replica.locked(async () => {
-        if (replica.stamp !== stamp) return;
+        if (replica.folderId !== folderId) return;
         for (const name of await objects.admit(folder)) merged.delete(name);
         await objects.remove(merged);
         if (!replica.round) await replica.files.close();

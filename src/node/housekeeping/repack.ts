@@ -38,7 +38,7 @@ export async function repack(
   const later = new Set<string>();
   const begin = async (): Promise<Snapshot> => {
     objects.pinned = await objects.packs();
-    replica.laterValues = later;
+    replica.valuesDuringRepack = later;
     return snapshotOf(replica);
   };
   try {
@@ -52,7 +52,7 @@ export async function repack(
     });
   } finally {
     objects.pinned = [];
-    replica.laterValues = undefined;
+    replica.valuesDuringRepack = undefined;
   }
 }
 
@@ -132,8 +132,8 @@ class Repacking {
   }
 
   async #moveIn(): Promise<string[]> {
-    const { objects, laterValues, path } = this.replica;
-    if (laterValues !== this.later) throw replaced();
+    const { objects, valuesDuringRepack, path } = this.replica;
+    if (valuesDuringRepack !== this.later) throw replaced();
     const fresh = await objects.admit(this.#folder);
     // Git uses one bitmap, and complains of a second.
     for (const name of await objects.bitmapped()) await rm(join(objects.packFolder, `${name}.bitmap`));

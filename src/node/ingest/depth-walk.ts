@@ -42,8 +42,8 @@ export class DepthWalk {
     readonly depths: TreeDepths,
     readonly repo: string,
     readonly format: ObjectFormat,
-    readonly questions: PassThrough,
-    readonly answers: ByteReader,
+    readonly gitInput: PassThrough,
+    readonly gitOutput: ByteReader,
   ) {}
 
   /**
@@ -54,7 +54,7 @@ export class DepthWalk {
     const kept = new Set<string>();
     for (const [oid, body] of trees) for (const subtree of await this.#parse(oid, body)) kept.add(subtree);
     if ([...kept].every((oid) => trees.has(oid) || this.#depthAt(oid, 0) !== undefined)) return;
-    let replaced = await this.#ask(parents().map((oid) => `${oid}^{tree}`));
+    let replaced = await this.#readTrees(parents().map((oid) => `${oid}^{tree}`));
     for (let level = 1, room = TREES_AT_ONCE; replaced.length > 0 && level <= MAX_TREE_DEPTH; level++) {
       const below = [...new Set(replaced.flatMap((oid) => this.#subtrees.get(oid) ?? []))];
       for (const oid of below) {
@@ -105,18 +105,19 @@ export class DepthWalk {
 
   async #read(wanted: string[]): Promise<void> {
     const oids = wanted.filter((oid) => !this.#subtrees.has(oid));
-    if ((await this.#ask(oids)).length < oids.length) throw new ComitiaError('unavailable', 'it cannot read a tree');
+    if ((await this.#readTrees(oids)).length < oids.length)
+      throw new ComitiaError('unavailable', 'it cannot read a tree');
   }
 
   /** Reads the trees that these revisions name, and returns the IDs of those that exist. */
-  async #ask(revisions: string[]): Promise<string[]> {
-    if (revisions.length > 0) this.questions.write(asLines(revisions));
+  async #readTrees(revisions: string[]): Promise<string[]> {
+    if (revisions.length > 0) this.gitInput.write(asLines(revisions));
     const found: string[] = [];
     for (const _ of revisions) {
-      const [oid = '', , size] = (await this.answers.until('\n')).split(' ');
+      const [oid = '', , size] = (await this.gitOutput.until('\n')).split(' ');
       if (size === undefined) continue;
       const chunks: Buffer[] = [];
-      for await (const chunk of this.answers.run(Number(size) + 1)) chunks.push(chunk);
+      for await (const chunk of this.gitOutput.run(Number(size) + 1)) chunks.push(chunk);
       await this.#parse(oid, Buffer.concat(chunks, Number(size)));
       found.push(oid);
     }

@@ -10,7 +10,7 @@ import { borrowing } from '../storage/scratch.js';
 import type { RoundObjects } from '../transaction/ballot.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TreeDepths } from './depth-walk.js';
-import { blamesThePack } from './index-pack.js';
+import { isPackAtFault } from './index-pack.js';
 import type { PackIndexers } from './pack-indexer.js';
 import { Quarantine, type Quarantines } from './quarantine.js';
 import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
@@ -27,7 +27,7 @@ export interface IncomingObjectsDeps {
 export class IncomingObjects implements RoundObjects {
   mustBeStaged = false;
   #inline?: Quarantine;
-  #giveBack?: () => Promise<void>;
+  #releaseIndexer?: () => Promise<void>;
 
   constructor(
     readonly deps: IncomingObjectsDeps,
@@ -78,8 +78,8 @@ export class IncomingObjects implements RoundObjects {
   }
 
   release(): void {
-    this.#giveBack?.().catch((error: unknown) => this.deps.logger.warn({ err: error }, 'could not empty a tray'));
-    this.#giveBack = undefined;
+    this.#releaseIndexer?.().catch((error: unknown) => this.deps.logger.warn({ err: error }, 'could not empty a tray'));
+    this.#releaseIndexer = undefined;
   }
 
   #quarantine(id: string | undefined): Quarantine | undefined {
@@ -100,15 +100,15 @@ export class IncomingObjects implements RoundObjects {
     const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
     const joined = joinPacks(packs, objectFormat);
     if (objectCount(joined) === 0) return;
-    const tray = await deps.packIndexers.take(objectFormat);
-    this.#giveBack = () => deps.packIndexers.giveBack(tray);
-    const name = await tray.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
-      if (!blamesThePack(error)) throw error;
+    const indexer = await deps.packIndexers.acquire(objectFormat);
+    this.#releaseIndexer = () => deps.packIndexers.release(indexer);
+    const name = await indexer.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
+      if (!isPackAtFault(error)) throw error;
     });
     this.mustBeStaged = !name;
     if (!name) return;
 
-    const quarantine = new Quarantine(tray.gitDir, replica, true);
+    const quarantine = new Quarantine(indexer.gitDir, replica, true);
     const pack = { quarantine, name, format: objectFormat, count: objectCount(joined) };
     await checkTreeDepth(deps.treeDepths, pack).catch((error: unknown) => {
       if (!hasReason(error, 'bad_pack')) throw error;

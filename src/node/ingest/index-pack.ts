@@ -16,11 +16,11 @@ const IS_OUR_FAULT =
   /Input\/output error|Permission denied|is corrupt\b|cannot read existing object|failed to read object/;
 
 /** `--strict` checks every object, and that everything it refers to is in the pack or in the replica. */
-export async function strictBut(fsckIgnore: string[]): Promise<string> {
+export async function strictOption(fsckIgnore: string[]): Promise<string> {
   return `--strict=${(await knownFsckIds(fsckIgnore)).map((id) => `${id}=ignore`).join(',')}`;
 }
 
-export function blamesThePack(error: unknown): error is GitError {
+export function isPackAtFault(error: unknown): error is GitError {
   return isGitRefusal(error) && (failedFsck(error.exit) || !IS_OUR_FAULT.test(error.exit.stderr));
 }
 
@@ -36,7 +36,7 @@ export async function indexPack(
   input: AsyncIterable<Buffer>,
 ): Promise<number> {
   const index = async (pack: ReceivedPack): Promise<number> => {
-    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', await strictBut(fsckIgnore)];
+    const args = ['index-pack', '--stdin', '--fix-thin', '--show-resolving-progress', await strictOption(fsckIgnore)];
     await runGit({ ...git, args }, pack.read());
     if (pack.objectCount > 0) quarantine.content = 'closed';
     return pack.objectCount;
@@ -53,7 +53,7 @@ export async function indexPack(
       return index(new ReceivedPack(streamGit({ ...git, args: ['pack-objects', '--stdout', '-q'] }, objects)));
     });
   } catch (error) {
-    if (!blamesThePack(error)) throw error;
+    if (!isPackAtFault(error)) throw error;
     const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.slice(0, 5) ?? [error.message];
     throw badPack(said.join('; '));
   }

@@ -4,8 +4,8 @@ import { basename, join } from 'node:path';
 import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectFormat } from '../../git/object-id.js';
 import { GitError } from '../../git/run.js';
-import { borrowing, layOutScratch } from '../storage/scratch.js';
-import { strictBut } from './index-pack.js';
+import { borrowing, initScratch } from '../storage/scratch.js';
+import { strictOption } from './index-pack.js';
 
 const KEPT = 32;
 const IDLE_MS = 30_000;
@@ -40,9 +40,9 @@ export class PackIndexer {
   async index(pack: Buffer, replica: string, fsckIgnore: string[]): Promise<string> {
     const incoming = join(this.gitDir, 'incoming');
     await writeFile(incoming, pack);
-    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${await strictBut(fsckIgnore)}\n`;
+    const request = `${borrowing([replica]).GIT_ALTERNATE_OBJECT_DIRECTORIES}\n${await strictOption(fsckIgnore)}\n`;
     const [answer = ''] = await this.#checker
-      .ask(Buffer.from(request).toString('latin1'), 1)
+      .request(Buffer.from(request).toString('latin1'), 1)
       .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));
     await unlink(incoming);
     const [status, ...said] = answer.split('\t');
@@ -66,7 +66,7 @@ export class PackIndexer {
   }
 }
 
-/** Making a tray costs more than a small push, so they are reused. */
+/** Making a indexer costs more than a small push, so they are reused. */
 export class PackIndexers {
   readonly #folder: string;
   readonly #free: Record<ObjectFormat, PackIndexer[]> = { sha1: [], sha256: [] };
@@ -77,22 +77,22 @@ export class PackIndexers {
 
   /** Removes the trays that are free, and what an earlier process left. */
   async clear(): Promise<void> {
-    await Promise.all(Object.values(this.#free).flatMap((free) => free.splice(0).map((tray) => tray.discard())));
+    await Promise.all(Object.values(this.#free).flatMap((free) => free.splice(0).map((indexer) => indexer.discard())));
     await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
   }
 
-  async take(objectFormat: ObjectFormat): Promise<PackIndexer> {
+  async acquire(objectFormat: ObjectFormat): Promise<PackIndexer> {
     const free = this.#free[objectFormat].pop();
     if (free) return free;
-    const tray = new PackIndexer(join(this.#folder, randomUUID()), objectFormat);
-    await layOutScratch(tray.gitDir, { objectFormat, borrows: [] });
-    return tray;
+    const indexer = new PackIndexer(join(this.#folder, randomUUID()), objectFormat);
+    await initScratch(indexer.gitDir, { objectFormat, borrows: [] });
+    return indexer;
   }
 
-  /** Only a tray that is empty again is kept, so that no round sees another's objects. */
-  async giveBack(tray: PackIndexer): Promise<void> {
-    const free = this.#free[tray.objectFormat];
-    if ((await tray.isEmpty()) && free.length < KEPT) free.push(tray);
-    else await tray.discard();
+  /** Only a indexer that is empty again is kept, so that no round sees another's objects. */
+  async release(indexer: PackIndexer): Promise<void> {
+    const free = this.#free[indexer.objectFormat];
+    if ((await indexer.isEmpty()) && free.length < KEPT) free.push(indexer);
+    else await indexer.discard();
   }
 }

@@ -26,7 +26,7 @@ export class Quarantine {
   /** Held while objects move in, since a folder that is being removed would pass for one with fewer objects. */
   readonly inUse = new Semaphore();
   /** The links were checked against this copy of the repository, and mean nothing for another. */
-  readonly #stamp: string | undefined;
+  readonly #folderId: string | undefined;
   #drops: number;
 
   constructor(
@@ -34,12 +34,12 @@ export class Quarantine {
     readonly replica: Replica,
     readonly borrows: boolean,
   ) {
-    this.#stamp = replica.stamp;
+    this.#folderId = replica.folderId;
     this.#drops = replica.objects.drops;
   }
 
   get isValid(): boolean {
-    return !this.borrows || this.#stamp === this.replica.stamp;
+    return !this.borrows || this.#folderId === this.replica.folderId;
   }
 
   /** Whether the replica has dropped objects since the links were checked. */

@@ -43,14 +43,14 @@ export async function checkTreeDepth(depths: TreeDepths, pack: NewPack, signal?:
   const indexed = isSmall ? readIndexedPack(pack) : undefined;
   const trees = indexed?.read('tree', count, SMALL.bytes);
   const env = quarantine.borrows ? borrowing([quarantine.replica.path]) : undefined;
-  const questions = new PassThrough();
+  const gitInput = new PassThrough();
   // Git starts only when its first answer is waited for.
-  const answers = streamGit({ args: ['cat-file', '--batch'], gitDir: quarantine.gitDir, env, signal }, questions);
-  await reading(answers, async (reader) => {
-    const walk = new DepthWalk(depths, quarantine.replica.id, format, questions, reader);
+  const gitOutput = streamGit({ args: ['cat-file', '--batch'], gitDir: quarantine.gitDir, env, signal }, gitInput);
+  await reading(gitOutput, async (reader) => {
+    const walk = new DepthWalk(depths, quarantine.replica.id, format, gitInput, reader);
     if (indexed && trees) await walk.begin(trees, () => oldParentsOf(indexed, pack));
     for await (const oids of trees ? [[...trees.keys()]] : listTrees(pack, signal)) await walk.deepest(oids);
-  }).finally(() => questions.destroy());
+  }).finally(() => gitInput.destroy());
 }
 
 /** Git checks only the first run of `parent` lines, so a later one may hold any text, or name a tree of the pack. */

@@ -28,7 +28,7 @@ export function listRefs(
     return {
       generation,
       head,
-      refs: await present(replica, refs, withHead && replica.refs.values.get(head), query.peel),
+      refs: await toListing(replica, refs, withHead && replica.refs.values.get(head), query.peel),
     };
   });
 }
@@ -48,9 +48,13 @@ export function searchRefs(deps: ReadDeps, search: Read & RefSearch, signal: Abo
       ...search.patterns,
     ];
     return deps.scratch.withRepository({ ...snapshot, refs: encoded }, async (gitDir) => {
-      const lines = await deps.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(blameRequest);
+      const lines = await deps.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(asInvalidRequest);
       const found = Array.from(parseRefLines(lines), ([ref, oid]): [RefName, string] => [refToText(ref), oid]);
-      return { generation, head, refs: await present(replica, found, search.withHead && refs.get(head), search.peel) };
+      return {
+        generation,
+        head,
+        refs: await toListing(replica, found, search.withHead && refs.get(head), search.peel),
+      };
     });
   });
 }
@@ -100,10 +104,10 @@ export function uploadPack(
     .read(request, signal, (replica) =>
       session ? deps.scratch.withRepository(snapshotOf(replica), serve) : serve(replica.path),
     )
-    .catch(blameRequest);
+    .catch(asInvalidRequest);
 }
 
-function present(
+function toListing(
   replica: Replica,
   refs: [RefName, string][],
   headOid: string | false | undefined,
@@ -114,6 +118,6 @@ function present(
 }
 
 /** The request is at fault if every replica says so. */
-function blameRequest(error: unknown): never {
+function asInvalidRequest(error: unknown): never {
   throw isGitRefusal(error) ? new ComitiaError('invalid', error.message, { reason: 'git' }) : error;
 }

@@ -24,11 +24,13 @@ export class Replacements {
   getReplicaState(repo: string, fence = 0): Promise<ReplicaDetails> {
     return this.transactions.replicas.locked(repo, async (replica) => {
       if (fence > replica.epoch) await this.transactions.fence(replica, fence);
-      const { facts, epoch, round, folder, stamp } = replica;
-      const found = stamp === undefined ? undefined : await folder.read();
+      const { metadata, epoch, round, folder, folderId } = replica;
+      const found = folderId === undefined ? undefined : await folder.read();
       return {
-        ...{ report: replica.report(), facts, epoch },
-        pending: round?.phase === 'precommitted' ? round.record.facts : undefined,
+        report: replica.report(),
+        facts: metadata,
+        epoch,
+        pending: round?.phase === 'precommitted' ? round.record.metadata : undefined,
         found: found && { head: found.head, checksum: checksumOf(found.refs, found.head) },
       };
     });
@@ -53,15 +55,16 @@ export class Replacements {
     });
   }
 
-  promote({ facts, ...request }: Calls['promote']['request']): Promise<Report> {
+  promote({ facts: metadata, ...request }: Calls['promote']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
-      if (replica.stamp === undefined && facts.checksum === checksumOf([], facts.head)) await replica.layOut(facts);
+      if (replica.folderId === undefined && metadata.checksum === checksumOf([], metadata.head))
+        await replica.init(metadata);
       const found = await replica.folder.read();
-      if (!found || checksumOf(found.refs, found.head) !== facts.checksum) throw changedMeanwhile();
+      if (!found || checksumOf(found.refs, found.head) !== metadata.checksum) throw changedMeanwhile();
       await replica.files.rewrite(found.refs);
       await replica.folder.clearCorrupt();
       await this.transactions.journal.forget(replica.id);
-      await this.transactions.journal.install(replica.id, { ...orderOf(request), facts, changes: [] });
+      await this.transactions.journal.install(replica.id, { ...orderOf(request), metadata, changes: [] });
       await replica.load();
     });
   }
@@ -72,17 +75,17 @@ export class Replacements {
     return replicas.use(request.repo, async (replica) => {
       await this.#replace(request, async () => {});
       if (request.expected.condition === 'damaged') throw replica.behind();
-      return this.transfers.fetch(replica, request, signal, ({ facts, refs, isValid, admitObjects }) =>
+      return this.transfers.fetch(replica, request, signal, ({ metadata, refs, isValid, admitObjects }) =>
         this.#replace(request, async () => {
-          if (!isValid() || facts.generation <= request.expected.generation) throw changedMeanwhile();
+          if (!isValid() || metadata.generation <= request.expected.generation) throw changedMeanwhile();
           if (replica.condition === 'missing') {
             await journal.forget(replica.id);
-            await replica.layOut(facts);
+            await replica.init(metadata);
           }
           await admitObjects();
           // Git may still have a superseded round prepared.
           await replica.files.close();
-          const record = { ...orderOf(request), facts, changes: changesBetween(replica.refs.values, new Map(refs)) };
+          const record = { ...orderOf(request), metadata, changes: changesBetween(replica.refs.values, new Map(refs)) };
           await journal.install(replica.id, record);
           await replica.apply(record);
           replica.recentValues.clear();
@@ -91,9 +94,9 @@ export class Replacements {
     });
   }
 
-  markCorrupt(repo: string, { stamp, fault = '' }: Inspection): Promise<void> {
+  markCorrupt(repo: string, { stamp: folderId, fault = '' }: Inspection): Promise<void> {
     return this.transactions.replicas.locked(repo, async (replica) => {
-      if (replica.stamp !== stamp) throw changedMeanwhile();
+      if (replica.folderId !== folderId) throw changedMeanwhile();
       await replica.folder.markCorrupt(fault);
       await replica.load();
     });

@@ -14,7 +14,7 @@ import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
 /** A peer's state, with its objects checked and still in quarantine. */
 export interface Fetched {
-  facts: ReplicaMetadata;
+  metadata: ReplicaMetadata;
   refs: [RefName, string][];
   dropMark: number;
   /** Whether the replica still has the objects that the new ones build on. */
@@ -36,10 +36,10 @@ export function snapshot(
   { send, signal }: Exchange<'snapshot'>,
 ): Promise<void> {
   return deps.transactions.read(request, signal, async (replica) => {
-    const facts = replica.intactMetadata();
+    const metadata = replica.intactMetadata();
     const refs = [...replica.refs.values];
     // The list to keep was made at the request's state, and may lack what a ref has had since.
-    const since = replica.recentValues.between(request.state.generation, facts.generation);
+    const since = replica.recentValues.between(request.state.generation, metadata.generation);
     const { objects } = replica;
     const isWhole = !since || !request.have;
     const pack = isWhole
@@ -49,7 +49,7 @@ export function snapshot(
       // Git has found all that it will send when it sends its first bytes. It would miss packs that were merged meanwhile.
       const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
       const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
-      await send({ facts, refs, dropMark: Math.min(dropMark, facts.generation), isWhole });
+      await send({ facts: metadata, refs, dropMark: Math.min(dropMark, metadata.generation), isWhole });
       if (!first.done) await send(first.value);
       for await (const chunk of pack) await send(chunk);
     } finally {
@@ -117,20 +117,25 @@ export class Transfers {
       const stream = client.stream('snapshot', request, [], signal);
       const { value: header } = await stream.next();
       if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
-      const { facts, refs, dropMark = 0, isWhole = true } = header as Exclude<Streams['snapshot']['output'], Buffer>;
-      if (checksumOf(refs, facts.head) !== facts.checksum) {
+      const {
+        facts: metadata,
+        refs,
+        dropMark = 0,
+        isWhole = true,
+      } = header as Exclude<Streams['snapshot']['output'], Buffer>;
+      if (checksumOf(refs, metadata.head) !== metadata.checksum) {
         throw new Error(`the refs of ${peer.name} do not match their checksum`);
       }
 
       const borrows = exists ? [replica.path] : [];
-      return await scratch.withRepository({ objectFormat: facts.objectFormat, borrows }, async (gitDir) => {
+      return await scratch.withRepository({ objectFormat: metadata.objectFormat, borrows }, async (gitDir) => {
         const quarantine = new Quarantine(gitDir, replica, exists);
         await indexPeerPack(gitDir, stream as AsyncIterable<Buffer>, signal);
         const tips = [...new Set(refs.map(([, oid]) => oid))];
         await quarantine.lookUp(tips, signal);
         if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
         const admitObjects = async (): Promise<void> => {
-          replica.laterValues = undefined;
+          replica.valuesDuringRepack = undefined;
           const { objects } = replica;
           if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
           // The peer may have sent what this copy has dropped.
@@ -139,7 +144,7 @@ export class Transfers {
           onPacksAdded(repo);
         };
         const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
-        return install({ facts, refs, dropMark, isValid, admitObjects });
+        return install({ metadata, refs, dropMark, isValid, admitObjects });
       });
     } finally {
       client.close('the copy has ended');

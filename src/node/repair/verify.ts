@@ -21,7 +21,7 @@ export interface VerifyDeps {
 export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Promise<Inspection> {
   return deps.transactions.read(request, signal, (replica) =>
     replica.housekeeping.run(async () => {
-      const { stamp = '', objects } = replica;
+      const { folderId = '', objects } = replica;
       const inspect = async (gitDir: string): Promise<void> => {
         for (const pack of objects.pinned) {
           const args = ['index-pack', '--verify', '--threads=1', join(objects.packFolder, `${pack}.pack`)];
@@ -38,11 +38,11 @@ export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Pr
         await deps.scratch.withRepository(snapshotOf(replica), (gitDir) =>
           deps.scratch.jobs.run(() => inspect(gitDir), signal),
         );
-        return { stamp };
+        return { stamp: folderId };
       } catch (error) {
         if (!isGitRefusal(error)) throw error;
         deps.logger.error({ repo: replica.id, why: error.message }, 'a replica has damaged objects');
-        return { stamp, fault: error.message.slice(0, 300) };
+        return { stamp: folderId, fault: error.message.slice(0, 300) };
       } finally {
         objects.pinned = [];
       }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Semaphore } from '../../common/async.js';
 
-const PATIENCE_MS = 1000;
+const MOVE_AFTER_MS = 1000;
 
 /** Resolves when `result` does, which depends on other nodes. */
 export type AwaitPeers = (result: Promise<void>) => Promise<void>;
@@ -26,8 +26,8 @@ export class CommandSlots {
   async run<T>(task: (awaitPeers: AwaitPeers) => Promise<T>, signal: AbortSignal): Promise<T> {
     await this.jobs.acquire(signal);
     let held: Semaphore | undefined = this.jobs;
-    const stepAside = async (waiting: AbortSignal): Promise<void> => {
-      await sleep(PATIENCE_MS, undefined, { signal: waiting });
+    const moveToSpare = async (waiting: AbortSignal): Promise<void> => {
+      await sleep(MOVE_AFTER_MS, undefined, { signal: waiting });
       await this.#spare.acquire();
       // The task may have failed meanwhile, and given its place back.
       (held ?? this.#spare).release();
@@ -35,7 +35,7 @@ export class CommandSlots {
     };
     const awaitPeers: AwaitPeers = async (result) => {
       const waiting = new AbortController();
-      if (held === this.jobs) await Promise.race([result, stepAside(waiting.signal)]).finally(() => waiting.abort());
+      if (held === this.jobs) await Promise.race([result, moveToSpare(waiting.signal)]).finally(() => waiting.abort());
       return result;
     };
     try {

@@ -19,7 +19,7 @@ export class DiskWatch {
   ) {}
 
   /** Makes the next check write. */
-  doubt(): void {
+  probeSoon(): void {
     this.#checksToWrite = 0;
   }
 

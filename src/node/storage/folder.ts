@@ -7,12 +7,12 @@ import type { RefName } from '../../git/ref-name.js';
 import { isGitRefusal } from '../../git/run.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { replicaPath } from '../../rpc/contract.js';
-import { clearLocks, layOutReplica, readHead, readRefs } from './layout.js';
+import { clearLocks, initReplica, readHead, readRefs } from './layout.js';
 import { Objects } from './objects.js';
 import { RefFiles } from './ref-files.js';
 
 /** Its presence makes a replica damaged, and it says why. */
-const CONDEMNED = 'comitia-damaged';
+const CORRUPT_MARKER = 'comitia-damaged';
 
 /** A replica's bare repository. Beside the journal, it is all of the disk that the protocol touches. */
 export class Folder {
@@ -31,13 +31,13 @@ export class Folder {
   }
 
   /** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */
-  stamp(): string | undefined {
+  folderId(): string | undefined {
     const stats = statSync(`${this.path}/config`, { throwIfNoEntry: false });
     return stats && `${stats.ino}:${stats.ctimeMs}`;
   }
 
-  layOut({ objectFormat, head }: ReplicaMetadata): Promise<void> {
-    return layOutReplica(this.path, this.repo, objectFormat, head);
+  init({ objectFormat, head }: ReplicaMetadata): Promise<void> {
+    return initReplica(this.path, this.repo, objectFormat, head);
   }
 
   /** Clears up after a crash: Git's lock files, packs that were being dropped, and packs whose names are not synced. */
@@ -59,15 +59,15 @@ export class Folder {
   }
 
   async isMarkedCorrupt(): Promise<boolean> {
-    return (await readFile(join(this.path, CONDEMNED)).catch(ifAbsent)) !== undefined;
+    return (await readFile(join(this.path, CORRUPT_MARKER)).catch(ifAbsent)) !== undefined;
   }
 
   markCorrupt(why: string): Promise<void> {
-    return replaceFile(join(this.path, CONDEMNED), `${why}\n`);
+    return replaceFile(join(this.path, CORRUPT_MARKER), `${why}\n`);
   }
 
   async clearCorrupt(): Promise<void> {
-    await rm(join(this.path, CONDEMNED), { force: true });
+    await rm(join(this.path, CORRUPT_MARKER), { force: true });
     await sync(this.path);
   }
 

@@ -8,7 +8,7 @@ import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 export interface JournalRecord {
   epoch: number;
   sequence: number;
-  facts: ReplicaMetadata;
+  metadata: ReplicaMetadata;
   changes: RefChange[];
   /** The values that refs had only in the middle of the round. The log names them too. */
   passed?: string[];
@@ -16,7 +16,7 @@ export interface JournalRecord {
 
 export interface History {
   /** After the last committed round. */
-  facts?: ReplicaMetadata;
+  metadata?: ReplicaMetadata;
   /** Committed, in order, and perhaps not synced to the ref files. */
   unsynced: JournalRecord[];
   precommitted?: JournalRecord;
@@ -95,25 +95,25 @@ export class Journal {
       .orderBy('generation')
       .execute();
     for (const { committed, facts, body } of rows) {
-      if (committed) history.facts = JSON.parse(facts);
+      if (committed) history.metadata = JSON.parse(facts);
       if (body === null) continue;
-      const record: JournalRecord = { ...JSON.parse(body), facts: JSON.parse(facts) };
+      const record: JournalRecord = { ...JSON.parse(body), metadata: JSON.parse(facts) };
       if (committed) history.unsynced.push(record);
       else history.precommitted = record;
     }
     return history;
   }
 
-  async summaries(repos: string[]): Promise<Map<string, { facts?: ReplicaMetadata; precommitted?: number }>> {
+  async summaries(repos: string[]): Promise<Map<string, { metadata?: ReplicaMetadata; precommitted?: number }>> {
     const rows = await this.#db
       .selectFrom('records')
       .select(['repo', 'generation', 'committed', 'facts'])
       .where('repo', 'in', repos)
       .orderBy('generation')
       .execute();
-    const summaries = new Map<string, { facts?: ReplicaMetadata; precommitted?: number }>();
+    const summaries = new Map<string, { metadata?: ReplicaMetadata; precommitted?: number }>();
     for (const { repo, generation, committed, facts } of rows) {
-      const news = committed ? { facts: JSON.parse(facts) } : { precommitted: generation };
+      const news = committed ? { metadata: JSON.parse(facts) } : { precommitted: generation };
       summaries.set(repo, { ...summaries.get(repo), ...news });
     }
     return summaries;
@@ -126,7 +126,7 @@ export class Journal {
   }
 
   /** The repositories that have a committed round, in order. */
-  holdings(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
+  listRepositories(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
     const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');
     const columns = held.select(({ fn }) => ['repo' as const, fn.max('generation').as('generation')]);
     return columns.orderBy('repo').limit(limit).execute();
@@ -175,8 +175,8 @@ export class Journal {
 
 type Statement = { sql: string; parameters: unknown[] };
 
-function insertion(repo: string, { facts, ...body }: JournalRecord, committed: number): Statement {
-  const parameters = [repo, facts.generation, committed, JSON.stringify(facts), JSON.stringify(body)];
+function insertion(repo: string, { metadata, ...body }: JournalRecord, committed: number): Statement {
+  const parameters = [repo, metadata.generation, committed, JSON.stringify(metadata), JSON.stringify(body)];
   return { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
 }
 

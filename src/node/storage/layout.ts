@@ -28,7 +28,7 @@ exit 1
 }
 
 /** Makes an empty replica, synced up to the node's folder. */
-export async function layOutReplica(path: string, repo: string, format: ObjectFormat, head: RefName): Promise<void> {
+export async function initReplica(path: string, repo: string, format: ObjectFormat, head: RefName): Promise<void> {
   for (const folder of ['objects/pack', 'objects/info', 'refs', 'hooks']) {
     await mkdir(join(path, folder), { recursive: true });
   }

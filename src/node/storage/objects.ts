@@ -59,7 +59,7 @@ export class Objects {
   /** No revision may hold a line break. */
   async find(revisions: string[]): Promise<(Found | undefined)[]> {
     if (revisions.length === 0) return [];
-    return (await this.#lookUp.ask(asLines(revisions), revisions.length)).map(parseFound);
+    return (await this.#lookUp.request(asLines(revisions), revisions.length)).map(parseFound);
   }
 
   /** The types of those objects that exist. */

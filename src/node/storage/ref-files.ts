@@ -46,7 +46,7 @@ export class RefFiles {
     if (isBulk(changes.length, refs) || changes.some(isBlocked)) return this.#requireObjects(changes);
     const zero = zeroOid(objectFormat);
     const commands = changes.map(([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`);
-    await this.#updater.ask(`start\n${commands.join('')}prepare\n`, 2, true);
+    await this.#updater.request(`start\n${commands.join('')}prepare\n`, 2, true);
     this.#prepared = true;
     // For a deletion Git has written a new `packed-refs`, whose other refs are not in the journal, and renames it at
     // the commit. It is not left to Git to sync it: before 2.39.3, Git did so with the end still in its own buffer.
@@ -62,7 +62,7 @@ export class RefFiles {
   async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
     if (this.#prepared) {
       this.#prepared = false;
-      await this.#updater.ask('commit\n', 1);
+      await this.#updater.request('commit\n', 1);
       for (const [ref] of changes) this.#unsynced.add(ref);
     } else if (changes.length > 0) {
       await this.rewrite(applyChanges(new Map(refs.values), changes));

@@ -55,7 +55,7 @@ export class Scratch {
 
   withRepository<T>(options: ScratchOptions, task: (gitDir: string) => Promise<T>): Promise<T> {
     return this.withPath(async (gitDir) => {
-      await layOutScratch(gitDir, options);
+      await initScratch(gitDir, options);
       return task(gitDir);
     });
   }
@@ -67,7 +67,7 @@ export class Scratch {
   }
 }
 
-export async function layOutScratch(
+export async function initScratch(
   gitDir: string,
   { objectFormat, borrows, head, refs }: ScratchOptions,
 ): Promise<void> {

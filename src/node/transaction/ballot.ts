@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { setImmediate as breathe } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import { type Ballot, INLINE } from '../../rpc/contract.js';
@@ -48,7 +48,7 @@ export async function fillBallot(
     // A refusal's wording may differ between releases, and its meaning may not.
     const meaning = verdict.refusal ? { ...verdict.refusal, message: undefined } : verdict.effect;
     digests.push(hash('sha256', JSON.stringify([meaning, judge.checksum])).slice(0, 32));
-    if (verdicts.length % JUDGED_AT_ONCE === 0) await breathe();
+    if (verdicts.length % JUDGED_AT_ONCE === 0) await nextTurn();
   }
   return { verdicts, digests };
 }

@@ -18,27 +18,27 @@ export type HeldRound =
       since: number;
       record: JournalRecord;
       moveObjectsIn(): Promise<void>;
-      blame(gitSaid: string): number;
+      subtransactionNamedIn(gitStderr: string): number;
       release(): void;
     }
   | { phase: 'precommitted'; since: number; record: JournalRecord };
 
 export function reportOf(
   condition: Report['condition'],
-  facts: ReplicaMetadata | undefined,
+  metadata: ReplicaMetadata | undefined,
   precommitted?: number,
 ): Report {
-  const { generation = 0, checksum = NO_CHECKSUM, round = '' } = (condition !== 'missing' && facts) || {};
+  const { generation = 0, checksum = NO_CHECKSUM, round = '' } = (condition !== 'missing' && metadata) || {};
   return { condition, generation, checksum, round, precommitted };
 }
 
 /**
- * One repository on this node. `facts` and `refs` show the last committed round and change together, so reads need
+ * One repository on this node. `metadata` and `refs` show the last committed round and change together, so reads need
  * no lock. Everything that writes runs inside `locked`.
  */
 export class Replica {
   condition: Report['condition'] = 'missing';
-  facts?: ReplicaMetadata;
+  metadata?: ReplicaMetadata;
   refs = new RefTable();
   /** The highest that this node has seen. */
   epoch = 0;
@@ -46,11 +46,11 @@ export class Replica {
   /** The reads and stages under way. */
   readers = 0;
   /** Of the folder that was loaded. */
-  stamp?: string;
+  folderId?: string;
   hasUnsyncedRefs = false;
   readonly advanced = new Condition();
   /** Collects the values that refs get during a repack. Unset if the replica changes in any other way. */
-  laterValues?: Set<string>;
+  valuesDuringRepack?: Set<string>;
   readonly recentValues = new RecentValues();
   /** Held by a repack, and by a verification. */
   readonly housekeeping = new Semaphore();
@@ -74,7 +74,7 @@ export class Replica {
   }
 
   get isLoaded(): boolean {
-    return this.#loaded && this.stamp === this.folder.stamp();
+    return this.#loaded && this.folderId === this.folder.folderId();
   }
 
   /** A failure that nobody foresaw may have left memory and disk apart, so the replica is then loaded again. */
@@ -84,7 +84,7 @@ export class Replica {
         if (!this.isLoaded) await this.load();
         return await task();
       } catch (error) {
-        if (!(error instanceof ComitiaError)) this.distrust();
+        if (!(error instanceof ComitiaError)) this.invalidate();
         throw error;
       }
     });
@@ -104,28 +104,28 @@ export class Replica {
     }
   }
 
-  distrust(): void {
+  invalidate(): void {
     this.#loaded = false;
   }
 
   report(): Report {
-    const precommitted = this.round?.phase === 'precommitted' ? this.round.record.facts.generation : undefined;
-    return reportOf(this.condition, this.facts, precommitted);
+    const precommitted = this.round?.phase === 'precommitted' ? this.round.record.metadata.generation : undefined;
+    return reportOf(this.condition, this.metadata, precommitted);
   }
 
   isAt(state: State): boolean {
-    if (state.generation === 0) return this.condition === 'missing' && !this.facts;
-    return this.condition === 'intact' && this.facts !== undefined && isSameState(this.facts, state);
+    if (state.generation === 0) return this.condition === 'missing' && !this.metadata;
+    return this.condition === 'intact' && this.metadata !== undefined && isSameState(this.metadata, state);
   }
 
   /** Throws unless the replica can serve. */
   intactMetadata(): ReplicaMetadata {
-    if (this.condition !== 'intact' || !this.facts) throw this.behind();
-    return this.facts;
+    if (this.condition !== 'intact' || !this.metadata) throw this.behind();
+    return this.metadata;
   }
 
   behind(state?: State): ComitiaError {
-    const at = `at generation ${this.facts?.generation}${state ? `, and ${state.generation} is needed` : ''}`;
+    const at = `at generation ${this.metadata?.generation}${state ? `, and ${state.generation} is needed` : ''}`;
     return new ComitiaError('unavailable', `its replica is ${this.condition === 'intact' ? at : this.condition}`, {
       reason: 'behind',
     });
@@ -134,30 +134,31 @@ export class Replica {
   /** Recovers from whatever a crash left, and takes the state from the disk alone. */
   async load(): Promise<void> {
     this.#loaded = false;
-    this.laterValues = undefined;
+    this.valuesDuringRepack = undefined;
     this.recentValues.clear();
     await this.folder.close();
-    const { facts, unsynced, precommitted, epoch } = await this.journal.history(this.id);
-    const stamp = this.folder.stamp();
+    const { metadata, unsynced, precommitted, epoch } = await this.journal.history(this.id);
+    const folderId = this.folder.folderId();
     let found: { refs: Map<RefName, string>; checksum: string } | undefined;
     const failures: unknown[] = [];
     const postpone = (error: unknown): unknown => failures.push(error);
-    if (stamp) {
+    if (folderId) {
       await this.folder.clearLocks();
-      if (facts && unsynced.length > 0) await this.#replay(unsynced, facts).catch(postpone);
+      if (metadata && unsynced.length > 0) await this.#replay(unsynced, metadata).catch(postpone);
       found = await this.#readDisk();
     }
-    const intact = facts !== undefined && found?.checksum === facts.checksum && !(await this.folder.isMarkedCorrupt());
+    const intact =
+      metadata !== undefined && found?.checksum === metadata.checksum && !(await this.folder.isMarkedCorrupt());
     if (failures.length > 0 && !intact) throw failures[0];
     if (intact && unsynced.length > 0 && failures.length === 0)
-      await this.journal.checkpoint(this.id, facts.generation).catch(postpone);
+      await this.journal.checkpoint(this.id, metadata.generation).catch(postpone);
 
-    this.condition = intact ? 'intact' : !stamp || (!facts && found?.refs.size === 0) ? 'missing' : 'damaged';
-    this.facts = facts;
+    this.condition = intact ? 'intact' : !folderId || (!metadata && found?.refs.size === 0) ? 'missing' : 'damaged';
+    this.metadata = metadata;
     this.refs = new RefTable(intact ? found?.refs : []);
     this.epoch = epoch;
     this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted });
-    this.stamp = stamp;
+    this.folderId = folderId;
     this.#owesReplay = this.hasUnsyncedRefs = failures.length > 0;
     this.#loaded = true;
     this.advanced.notify();
@@ -166,9 +167,9 @@ export class Replica {
   }
 
   /** Makes the empty repository of a replica that is missing. */
-  async layOut(facts: ReplicaMetadata): Promise<void> {
-    await this.folder.layOut(facts);
-    this.stamp = this.folder.stamp();
+  async init(metadata: ReplicaMetadata): Promise<void> {
+    await this.folder.init(metadata);
+    this.folderId = this.folder.folderId();
   }
 
   /** Ends the round that is held, and holds `next` in its place. */
@@ -179,21 +180,21 @@ export class Replica {
 
   /** Notices refs that were changed behind the node's back. */
   async verify(): Promise<void> {
-    if (this.condition === 'intact' && (await this.#readDisk())?.checksum === this.facts?.checksum) return;
+    if (this.condition === 'intact' && (await this.#readDisk())?.checksum === this.metadata?.checksum) return;
     await this.load();
   }
 
   /** Writes the refs of a record that the journal has as committed, and then shows them to readers. */
-  async apply({ facts, changes, passed = [] }: JournalRecord): Promise<void> {
+  async apply({ metadata, changes, passed = [] }: JournalRecord): Promise<void> {
     this.hold(undefined);
     try {
       await this.files.commit(this.refs, changes);
-      if (facts.head !== this.facts?.head) await this.files.setHead(facts.head);
+      if (metadata.head !== this.metadata?.head) await this.files.setHead(metadata.head);
       this.refs.apply(changes);
       const values = new Set([...changes.flatMap(([, oid]) => oid ?? []), ...passed]);
-      for (const oid of values) this.laterValues?.add(oid);
-      this.recentValues.note(facts.generation, [...values]);
-      this.facts = facts;
+      for (const oid of values) this.valuesDuringRepack?.add(oid);
+      this.recentValues.note(metadata.generation, [...values]);
+      this.metadata = metadata;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;
       this.advanced.notify();
@@ -206,10 +207,10 @@ export class Replica {
 
   /** Syncs the refs, so that the journal can drop their records. */
   async checkpoint(): Promise<void> {
-    if (!this.hasUnsyncedRefs || !this.facts) return;
+    if (!this.hasUnsyncedRefs || !this.metadata) return;
     if (this.#owesReplay) return this.load();
     await this.files.sync(this.refs);
-    await this.journal.checkpoint(this.id, this.facts.generation);
+    await this.journal.checkpoint(this.id, this.metadata.generation);
     this.hasUnsyncedRefs = false;
   }
 

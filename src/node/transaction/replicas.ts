@@ -54,11 +54,11 @@ export class Replicas {
   async inventory(repos: string[]): Promise<Report[]> {
     const summaries = await this.journal.summaries(repos);
     return repos.map((repo) => {
-      const { facts, precommitted } = summaries.get(repo) ?? {};
+      const { metadata, precommitted } = summaries.get(repo) ?? {};
       const isDamaged = this.#open.get(repo)?.replica.condition === 'damaged';
       return reportOf(
-        isDamaged ? 'damaged' : facts && this.#folder(repo).stamp() ? 'intact' : 'missing',
-        facts,
+        isDamaged ? 'damaged' : metadata && this.#folder(repo).folderId() ? 'intact' : 'missing',
+        metadata,
         precommitted,
       );
     });

@@ -38,7 +38,7 @@ export class TransactionManager {
   vote(proposal: Proposal): Promise<Ballot> {
     const { repo, round, base, subtransactions } = proposal;
     return this.replicas.locked(repo, async (replica) => {
-      await this.#follow(replica, base);
+      await this.#acceptBase(replica, base);
       if (!replica.isAt(base)) throw replica.behind(base);
       if (replica.round) throw fenced(replica);
       const created = subtransactions[0]?.create;
@@ -54,12 +54,12 @@ export class TransactionManager {
           record,
           moveObjectsIn: () => incoming.moveIn(verdicts),
           release: () => incoming.release(),
-          blame: (gitSaid) =>
+          subtransactionNamedIn: (gitStderr) =>
             verdicts.findIndex(({ effect }) =>
-              effect?.updates.some(({ ref }) => gitSaid.includes(`'${refToText(ref)}'`)),
+              effect?.updates.some(({ ref }) => gitStderr.includes(`'${refToText(ref)}'`)),
             ),
         });
-        return { verdicts, digests, facts: record.facts };
+        return { verdicts, digests, facts: record.metadata };
       } finally {
         if (!replica.round) incoming.release();
       }
@@ -70,17 +70,17 @@ export class TransactionManager {
   precommit(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       const { round } = replica;
-      if (round?.record.facts.round !== id) throw notHeld();
+      if (round?.record.metadata.round !== id) throw notHeld();
       if (round.phase === 'precommitted') return;
-      const { facts, changes } = round.record;
-      if (facts.generation === 1) await replica.layOut(facts);
+      const { metadata, changes } = round.record;
+      if (metadata.generation === 1) await replica.init(metadata);
       await round.moveObjectsIn();
-      await replica.files.prepare(replica.refs, changes, facts).catch((error: unknown) => {
+      await replica.files.prepare(replica.refs, changes, metadata).catch((error: unknown) => {
         // Newer Git names the branch when it is HEAD's lock that is stale, which is no fault of the write.
         const isObjection = isGitRefusal(error) && !error.exit.stderr.includes(`${replica.path}/HEAD.lock'`);
-        const subtransaction = isObjection ? round.blame(error.exit.stderr) : -1;
+        const subtransaction = isObjection ? round.subtransactionNamedIn(error.exit.stderr) : -1;
         if (subtransaction < 0) throw error;
-        replica.distrust();
+        replica.invalidate();
         throw new ComitiaError('unavailable', (error as Error).message, { reason: 'objection', subtransaction });
       });
       await this.journal.precommit(repo, round.record);
@@ -92,21 +92,21 @@ export class TransactionManager {
   commit(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       await this.#commitIfHeld(replica, id);
-      if (replica.condition !== 'intact' || replica.facts?.round !== id) throw notHeld();
+      if (replica.condition !== 'intact' || replica.metadata?.round !== id) throw notHeld();
     });
   }
 
   /** Only for a round that can never be decided. */
   abort(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
-      if (replica.round?.record.facts.round === id) await this.#abort(replica);
+      if (replica.round?.record.metadata.round === id) await this.#abort(replica);
     });
   }
 
   inspect(repo: string, state: State): Promise<Report> {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
-      await this.#learn(replica, state);
+      await this.#resolveRound(replica, state);
       return replica.report();
     });
   }
@@ -114,7 +114,7 @@ export class TransactionManager {
   fenceAndReport(repo: string, base: Base): Promise<Report> {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
-      await this.#follow(replica, base);
+      await this.#acceptBase(replica, base);
       return replica.report();
     });
   }
@@ -123,8 +123,8 @@ export class TransactionManager {
   read<T>({ repo, state, waitMs }: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
     return this.replicas.use(repo, async (replica) => {
       if (state.generation === 0) return task(replica);
-      if (!replica.isLoaded || replica.round?.record.facts.round === state.round) {
-        await replica.locked(() => this.#learn(replica, state));
+      if (!replica.isLoaded || replica.round?.record.metadata.round === state.round) {
+        await replica.locked(() => this.#resolveRound(replica, state));
       }
       await replica.advanced.until(() => replica.intactMetadata().generation >= state.generation, waitMs, signal);
       if (replica.intactMetadata().generation <= state.generation && !replica.isAt(state)) throw replica.behind(state);
@@ -167,28 +167,29 @@ export class TransactionManager {
   }
 
   /** Ends the held round if a decided state tells its fate. */
-  async #learn(replica: Replica, state: State): Promise<void> {
+  async #resolveRound(replica: Replica, state: State): Promise<void> {
     await this.#commitIfHeld(replica, state.round);
     const held = replica.round?.record;
-    if (held?.facts.generation === state.generation && held.facts.round !== state.round) await this.#abort(replica);
+    if (held?.metadata.generation === state.generation && held.metadata.round !== state.round)
+      await this.#abort(replica);
   }
 
   /** A round from before the base's generation stays: it may have been decided, and a copy will supersede it. */
-  async #follow(replica: Replica, base: Base): Promise<void> {
+  async #acceptBase(replica: Replica, base: Base): Promise<void> {
     await this.fence(replica, base.epoch);
-    await this.#learn(replica, base);
+    await this.#resolveRound(replica, base);
     const held = replica.round?.record;
-    if (held?.facts.generation !== base.generation + 1) return;
+    if (held?.metadata.generation !== base.generation + 1) return;
     if (held.epoch < base.epoch || held.sequence < base.sequence) await this.#abort(replica);
   }
 
   /** The journal hears first, so Git's files never hold a value that was not decided. */
   async #commitIfHeld(replica: Replica, id: string): Promise<void> {
-    if (replica.round?.phase !== 'precommitted' || replica.round.record.facts.round !== id) return;
+    if (replica.round?.phase !== 'precommitted' || replica.round.record.metadata.round !== id) return;
     const { record } = replica.round;
-    const isCreation = record.facts.generation === 1 && replica.stamp !== undefined;
+    const isCreation = record.metadata.generation === 1 && replica.folderId !== undefined;
     if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
-    await this.journal.commit(replica.id, record.facts.generation);
+    await this.journal.commit(replica.id, record.metadata.generation);
     await replica.apply(record);
   }
 
