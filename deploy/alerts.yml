@@ -40,6 +40,14 @@ groups:
         annotations:
           summary: "Repositories with damage that has not been repaired: {{ $value }}"
 
+      - alert: ComitiaInvariantBroken
+        expr: >-
+          max by (node) (increase(comitia_node_invariant_violations_total[1h])) > 0
+          or max by (instance) (comitia_halted_writers) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ or $labels.node $labels.instance }} has found a broken invariant, which is a bug: see its log"
+
       - alert: ComitiaNodeDown
         expr: min by (node) (comitia_node_up) == 0
         for: 2m

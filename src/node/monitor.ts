@@ -15,7 +15,7 @@ const HEAVY = new Set(['uploadPack', 'bytes', 'bundle', 'stage', 'download', 'co
 
 export interface MonitorDeps {
   scratch: Pick<Scratch, 'jobs'>;
-  replicas: Pick<Replicas, 'open'>;
+  replicas: Pick<Replicas, 'open' | 'invariantViolations'>;
   transactions: Pick<TransactionManager, 'unresolved'>;
   logger: Logger;
 }
@@ -49,6 +49,8 @@ export class NodeMonitor {
     add('comitia_node_open_replicas', 'Replicas that are held in memory', () => replicas.open().length);
     const unresolved = (): number => transactions.unresolved().length;
     add('comitia_node_unresolved_rounds', 'Precommitted rounds whose decision is overdue', unresolved);
+    const violations = (): number => replicas.invariantViolations;
+    add('comitia_node_invariant_violations_total', 'Broken invariants that took a replica out of service', violations);
   }
 
   collect(): Promise<object[]> {

@@ -56,6 +56,15 @@ const CASES = {
       'comitia_repositories{health="damaged"}': ['1x60', '0x55 1x4'],
     },
   ],
+  ComitiaInvariantBroken: [
+    'critical',
+    node,
+    'a has found a broken invariant, which is a bug: see its log',
+    {
+      'comitia_node_invariant_violations_total{node="a",instance="c1"}': ['0x55 1x4', '1x60'],
+      'comitia_node_invariant_violations_total{node="a",instance="c2"}': ['0x55 1x4', '1x60'],
+    },
+  ],
   ComitiaNodeDown: [
     'warning',
     node,
@@ -144,6 +153,16 @@ const CASES = {
   ],
 };
 
+/** The second cause of an alert that has two. */
+const HALTED_WRITER = [
+  'critical',
+  instance,
+  'c1 has found a broken invariant, which is a bug: see its log',
+  {
+    'comitia_halted_writers{instance="c1"}': ['1x60', '0x60'],
+  },
+];
+
 test('promtool accepts the alert rules', async () => {
   const { code, stdout, stderr } = await run('promtool', ['check', 'rules', '--lint-fatal', ALERTS]);
   expect(code, stdout + stderr).toBe(0);
@@ -152,7 +171,8 @@ test('promtool accepts the alert rules', async () => {
 test('each alert fires when it should, and only then', async () => {
   const names = Array.from(readFileSync(ALERTS, 'utf8').matchAll(/alert: (\w+)/g), ([, name]) => name);
   expect(Object.keys(CASES)).toEqual(names);
-  const tests = Object.entries(CASES).flatMap(([alertname, [severity, labels, summary, input]]) =>
+  const cases = [...Object.entries(CASES), ['ComitiaInvariantBroken', HALTED_WRITER]];
+  const tests = cases.flatMap(([alertname, [severity, labels, summary, input]]) =>
     [[{ exp_labels: { severity, ...labels }, exp_annotations: { summary } }], []].map((exp_alerts, which) => ({
       interval: '1m',
       input_series: Object.entries(input).map(([series, values]) => ({ series, values: values[which] })),

@@ -1,3 +1,4 @@
+import { InvariantViolation } from '../../dist/common/invariant.js';
 import { Clients } from './clients.js';
 import { Ledger, Violation } from './ledger.js';
 import { CoordinatorMachine, NodeMachine } from './machines.js';
@@ -78,7 +79,7 @@ export class World {
   /** The product turns any error into an answer, so its own mistakes are picked out here. */
   checkError(error) {
     const cause = error.cause ?? error;
-    const isMistake = cause instanceof TypeError || cause instanceof RangeError || cause instanceof ReferenceError;
+    const isMistake = [TypeError, RangeError, ReferenceError, InvariantViolation].some((type) => cause instanceof type);
     if (isMistake) this.scheduler.fail(cause);
   }
 

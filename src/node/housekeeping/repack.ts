@@ -2,6 +2,7 @@ import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../../common/errors.js';
 import { ifAbsent } from '../../common/files.js';
+import { invariant } from '../../common/invariant.js';
 import { asLines, runGit } from '../../git/run.js';
 import { COMMIT_GRAPH, typesOf } from '../storage/objects.js';
 import type { Scratch } from '../storage/scratch.js';
@@ -109,6 +110,7 @@ class Repacking {
     await this.#cover(later);
     await replica.betweenRounds(async () => {
       await this.#cover(later);
+      invariant(!replica.round, 'objects are dropped only between two rounds');
       const fresh = await this.#moveIn();
       // Under a loose ref, `packed-refs` may have an old value. A replay uncovers it, and Git then needs its object.
       await replica.files.rewrite(replica.refs.values);

@@ -9,6 +9,7 @@ import {
   type ReplicaDetails,
   type Report,
 } from '../../rpc/contract.js';
+import { assertCopyAdvances, assertPromotionAdvances } from '../transaction/invariants.js';
 import type { Replica } from '../transaction/replica.js';
 import type { TransactionManager } from '../transaction/transaction-manager.js';
 import type { PeerFetcher } from './transfers.js';
@@ -57,6 +58,7 @@ export class Replacements {
 
   promote({ facts: metadata, ...request }: Calls['promote']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
+      assertPromotionAdvances(replica, metadata);
       if (replica.folderId === undefined && metadata.checksum === checksumOf([], metadata.head))
         await replica.init(metadata);
       const found = await replica.folder.read();
@@ -65,7 +67,7 @@ export class Replacements {
       await replica.folder.clearCorrupt();
       await this.transactions.journal.forget(replica.id);
       await this.transactions.journal.install(replica.id, { ...orderOf(request), metadata, changes: [] });
-      await replica.load();
+      await replica.loadReplacement();
     });
   }
 
@@ -86,6 +88,7 @@ export class Replacements {
           // Git may still have a superseded round prepared.
           await replica.files.close();
           const record = { ...orderOf(request), metadata, changes: changesBetween(replica.refs.values, new Map(refs)) };
+          assertCopyAdvances(replica, record);
           await journal.install(replica.id, record);
           await replica.apply(record);
           replica.recentValues.clear();
@@ -118,7 +121,7 @@ export class Replacements {
 
   async #forget(replica: Replica): Promise<void> {
     await this.transactions.journal.forget(replica.id);
-    await replica.load();
+    await replica.loadReplacement();
   }
 }
 

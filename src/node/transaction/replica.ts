@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { Condition, Semaphore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
+import { InvariantViolation, invariant } from '../../common/invariant.js';
 import type { RefName } from '../../git/ref-name.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
@@ -61,12 +62,14 @@ export class Replica {
   #loaded = false;
   /** The ref files are right, but the disk took no writes when the journal was replayed to make them durable. */
   #owesReplay = false;
+  #isOutOfService = false;
 
   constructor(
     readonly id: string,
     readonly folder: ReplicaFolder,
     readonly journal: ReplicaJournal,
     readonly logger: Logger,
+    readonly onViolation: () => void,
   ) {
     this.path = folder.path;
     this.files = folder.files;
@@ -77,6 +80,15 @@ export class Replica {
     return this.#loaded && this.folderId === this.folder.folderId();
   }
 
+  /**
+   * Whether an invariant has been broken here. The replica then reports itself as damaged, so it neither votes nor
+   * serves reads, and the coordinator replaces it once a sound peer has answered. This is kept only in memory: if a bug
+   * stops every replica of a repository, restarting the nodes brings them back with all that their disks hold.
+   */
+  get isOutOfService(): boolean {
+    return this.#isOutOfService;
+  }
+
   /** A failure that nobody foresaw may have left memory and disk apart, so the replica is then loaded again. */
   locked<T>(task: () => Promise<T>): Promise<T> {
     return this.#lock.run(async () => {
@@ -85,7 +97,7 @@ export class Replica {
         return await task();
       } catch (error) {
         if (!(error instanceof ComitiaError)) this.invalidate();
-        throw error;
+        throw error instanceof InvariantViolation ? this.#takeOutOfService(error) : error;
       }
     });
   }
@@ -106,6 +118,12 @@ export class Replica {
 
   invalidate(): void {
     this.#loaded = false;
+  }
+
+  /** Loads the replica after its folder was removed, or its state was replaced. That also returns it to service. */
+  loadReplacement(): Promise<void> {
+    this.#isOutOfService = false;
+    return this.load();
   }
 
   report(): Report {
@@ -139,6 +157,9 @@ export class Replica {
     await this.folder.close();
     const { metadata, unsynced, precommitted, epoch } = await this.journal.history(this.id);
     const folderId = this.folder.folderId();
+    // The fence is restored first, so that older writers stay locked out and the next load can succeed.
+    if (epoch < this.epoch) await this.journal.fence(this.id, this.epoch);
+    invariant(epoch >= this.epoch, 'the epoch never falls');
     let found: { refs: Map<RefName, string>; checksum: string } | undefined;
     const failures: unknown[] = [];
     const postpone = (error: unknown): unknown => failures.push(error);
@@ -148,12 +169,16 @@ export class Replica {
       found = await this.#readDisk();
     }
     const intact =
-      metadata !== undefined && found?.checksum === metadata.checksum && !(await this.folder.isMarkedCorrupt());
+      !this.#isOutOfService &&
+      metadata !== undefined &&
+      found?.checksum === metadata.checksum &&
+      !(await this.folder.isMarkedCorrupt());
     if (failures.length > 0 && !intact) throw failures[0];
     if (intact && unsynced.length > 0 && failures.length === 0)
       await this.journal.checkpoint(this.id, metadata.generation).catch(postpone);
 
-    this.condition = intact ? 'intact' : !folderId || (!metadata && found?.refs.size === 0) ? 'missing' : 'damaged';
+    const isMissing = !this.#isOutOfService && (!folderId || (!metadata && found?.refs.size === 0));
+    this.condition = intact ? 'intact' : isMissing ? 'missing' : 'damaged';
     this.metadata = metadata;
     this.refs = new RefTable(intact ? found?.refs : []);
     this.epoch = epoch;
@@ -162,7 +187,7 @@ export class Replica {
     this.#owesReplay = this.hasUnsyncedRefs = failures.length > 0;
     this.#loaded = true;
     this.advanced.notify();
-    if (this.condition === 'damaged')
+    if (this.condition === 'damaged' && !this.#isOutOfService)
       this.logger.warn({ repo: this.id }, 'the replica on disk is not what was committed');
   }
 
@@ -174,8 +199,15 @@ export class Replica {
 
   /** Ends the round that is held, and holds `next` in its place. */
   hold(next: HeldRound | undefined): void {
+    invariant(next?.phase !== 'voted' || !this.round, 'a replica votes on one round at a time');
     if (this.round?.phase === 'voted') this.round.release();
     this.round = next;
+  }
+
+  /** Gives the round up without knowing its outcome. */
+  expireVote(): void {
+    invariant(this.round?.phase !== 'precommitted', 'a precommitted round is never dropped on a timeout');
+    this.hold(undefined);
   }
 
   /** Notices refs that were changed behind the node's back. */
@@ -201,7 +233,7 @@ export class Replica {
     } catch (error) {
       this.logger.warn({ err: error, repo: this.id }, 'could not write the refs; replaying the journal');
       await this.load();
-      this.intactMetadata();
+      invariant(this.intactMetadata().round === metadata.round, 'a replay reaches the round that was committed');
     }
   }
 
@@ -209,9 +241,20 @@ export class Replica {
   async checkpoint(): Promise<void> {
     if (!this.hasUnsyncedRefs || !this.metadata) return;
     if (this.#owesReplay) return this.load();
+    invariant(this.condition === 'intact', 'the journal drops records only once intact refs are synced');
     await this.files.sync(this.refs);
     await this.journal.checkpoint(this.id, this.metadata.generation);
     this.hasUnsyncedRefs = false;
+  }
+
+  /** Returns the error for the caller, whose reason makes the coordinator turn to another replica and repair this one. */
+  #takeOutOfService(violation: InvariantViolation): ComitiaError {
+    this.#isOutOfService = true;
+    this.condition = 'damaged';
+    this.advanced.notify();
+    this.logger.error({ err: violation, repo: this.id }, 'took a replica out of service');
+    this.onViolation();
+    return new ComitiaError('unavailable', `its replica is out of service: ${violation.message}`, { reason: 'behind' });
   }
 
   /** Sets the records' values, whatever the files hold. */

@@ -16,6 +16,8 @@ interface Entry {
 
 /** The replicas that are open. None is opened before it is asked for, so start-up does not grow with their number. */
 export class Replicas {
+  /** How often a replica has been taken out of service since the node started. */
+  invariantViolations = 0;
   /** The least recently used comes first. */
   readonly #open = new Map<string, Entry>();
 
@@ -28,7 +30,7 @@ export class Replicas {
   /** The replica stays open while `task` runs. */
   async use<T>(repo: string, task: (replica: Replica) => Promise<T>): Promise<T> {
     const entry = this.#open.get(repo) ?? {
-      replica: new Replica(repo, this.#folder(repo), this.journal, this.logger),
+      replica: new Replica(repo, this.#folder(repo), this.journal, this.logger, () => this.invariantViolations++),
       users: 0,
       lastUsed: 0,
     };
@@ -64,10 +66,10 @@ export class Replicas {
     });
   }
 
-  /** Closes the replicas that are idle, or too many. One that a round has locked stays. */
+  /** Closes the replicas that are idle, or too many. A replica stays open while its memory holds something that a new load would not know. */
   async trim(): Promise<void> {
     for (const [repo, { replica, users, lastUsed }] of this.#open) {
-      if (users > 0 || replica.round || replica.hasUnsyncedRefs) continue;
+      if (users > 0 || replica.round || replica.hasUnsyncedRefs || replica.isOutOfService) continue;
       if (this.#open.size <= OPEN_REPLICAS && performance.now() - lastUsed < IDLE_MS) continue;
       this.#open.delete(repo);
       await replica.folder.close();

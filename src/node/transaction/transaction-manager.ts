@@ -6,6 +6,7 @@ import { changesSomething } from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
 import type { ReplicaJournal } from '../storage/interfaces.js';
 import { fillBallot, type RoundObjects } from './ballot.js';
+import { assertRoundFollows } from './invariants.js';
 import type { Replica } from './replica.js';
 import type { Replicas } from './replicas.js';
 
@@ -72,6 +73,7 @@ export class TransactionManager {
       const { round } = replica;
       if (round?.record.metadata.round !== id) throw notHeld();
       if (round.phase === 'precommitted') return;
+      assertRoundFollows(replica, round.record);
       const { metadata, changes } = round.record;
       if (metadata.generation === 1) await replica.init(metadata);
       await round.moveObjectsIn();
@@ -157,7 +159,7 @@ export class TransactionManager {
   async expireVotes(): Promise<void> {
     for (const { id, round } of this.#heldLongerThan('voted', VOTE_TIMEOUT_MS)) {
       await this.replicas.locked(id, async (replica) => {
-        if (replica.round === round) await this.#abort(replica);
+        if (replica.round === round) replica.expireVote();
       });
     }
   }
@@ -189,6 +191,7 @@ export class TransactionManager {
     const { record } = replica.round;
     const isCreation = record.metadata.generation === 1 && replica.folderId !== undefined;
     if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
+    assertRoundFollows(replica, record);
     await this.journal.commit(replica.id, record.metadata.generation);
     await replica.apply(record);
   }
