@@ -76,7 +76,7 @@ export function refRefusal({ refs }: Grant, ref: RefName): ComitiaError | undefi
   return new ComitiaError('forbidden', `${refToText(ref)} is outside the refs of this token or key`, refField(ref));
 }
 
-/** Throws unless the grant may change all these refs. `submitAtomic` calls it; call it sooner to save costly work. */
+/** Throws unless the grant may change all these refs. Admission calls it for every write; call it sooner to save costly work. */
 export function authorizeRefs(grant: Grant, updates: readonly { ref: RefName }[]): void {
   for (const { ref } of updates) {
     const refusal = refRefusal(grant, ref);

@@ -3,8 +3,10 @@
 import { PassThrough } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Metadata, type Server, type ServerDuplexStream, type sendUnaryData, status } from '@grpc/grpc-js';
+import type { Logger } from 'pino';
 import { abortable, ignore } from '../common/async.js';
 import { ComitiaError, idleFor } from '../common/errors.js';
+import type { Limits } from '../common/limits.js';
 import { forRequest, requestIdFrom } from '../common/request-id.js';
 import { sendOn } from '../common/streams.js';
 import type { Monitor } from '../monitor/monitor.js';
@@ -44,9 +46,20 @@ export const HEALTH_SERVICE = 'grpc.health.v1.Health';
 const REQUEST_ID = 'x-request-id';
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
+export interface CallDeps {
+  monitor: Monitor;
+  logger: Logger;
+  limits: Limits;
+}
+
 /** Without `idleMs`, a stream may be silent for any time. */
-export function addService(server: Server, name: string, service: Service, monitor: Monitor, idleMs?: number): void {
-  const { logger, options } = monitor.coordinator;
+export function addService(
+  server: Server,
+  name: string,
+  service: Service,
+  { monitor, logger, limits }: CallDeps,
+  idleMs?: number,
+): void {
   const definition = serviceDefinition(name);
   for (const [method, { path, requestStream, responseStream }] of Object.entries(definition)) {
     const handler = service[method];
@@ -74,7 +87,7 @@ export function addService(server: Server, name: string, service: Service, monit
         ...callOn(stream, forRequest(stop.signal, requestId), moved),
         requestId,
         async awaitClient(arrival) {
-          limitSilence(options.limits.clientWaitMs, waitedFor);
+          limitSilence(limits.clientWaitMs, waitedFor);
           await arrival.finally(() => limitSilence(idleMs, idleFor));
         },
         withSidechannel(use) {

@@ -8,9 +8,10 @@ import { limited } from '../common/streams.js';
 import { servicePreamble } from '../git/advertisement.js';
 import { Band, messageLine, sideband, toBytes } from '../git/pkt-line.js';
 import { requestTooLarge, wantsV2 } from '../git/upload-pack.js';
+import type { Push } from '../operations/apply-push.js';
 import { advertiseFetch, type Fetch, serveFetchRequest, serveFetchSession } from '../operations/fetch.js';
 import { findRepository } from '../operations/names.js';
-import { advertiseForPush, type Push, type PushClient, receivePush, servePushSession } from '../operations/push.js';
+import { advertiseForPush, type PushClient, receivePush, servePushSession } from '../operations/push.js';
 import type { Call, Service } from './calls.js';
 import { parseGitConfig } from './git-config.js';
 import { actorOf, CALLER, checkSameRepo, invalid, type RepositoryRequest, repoOf, type Storage } from './requests.js';
@@ -29,28 +30,28 @@ const MAX_CHUNK_BYTES = 128 * 1024;
 const FAILED = 128;
 
 export function smartHttpService(storage: Storage): Service {
-  const { coordinator } = storage;
+  const { deps } = storage;
   return {
     async InfoRefsUploadPack(request: PackRequest, call: Call) {
       const fetch = fetchOf(storage, request, call);
-      const body = await advertiseFetch(coordinator, fetch);
+      const body = await advertiseFetch(deps, fetch);
       // Gitaly sends the preamble in protocol v2 too, where Git's own server leaves it out.
       if (wantsV2(fetch.options)) await call.send({ data: toBytes(servicePreamble('git-upload-pack')) });
       for (const data of chunksOf(body)) await call.send({ data });
     },
 
     async InfoRefsReceivePack(request: PackRequest, call: Call) {
-      const body = await advertiseForPush(coordinator, pushOf(storage, request, CALLER.actor, call));
+      const body = await advertiseForPush(deps, pushOf(storage, request, CALLER.actor, call));
       await call.send({ data: toBytes(servicePreamble('git-receive-pack')) });
       for (const data of chunksOf(body)) await call.send({ data });
     },
 
     async PostUploadPackWithSidechannel(request: PackRequest, call: Call) {
-      const { bodyBytes } = coordinator.options.limits;
+      const { bodyBytes } = deps.limits;
       const fetch = await checkedFetchOf(storage, request, call);
       await call.withSidechannel(async ({ input, send }) => {
         const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
-        for await (const bytes of serveFetchRequest(coordinator, fetch, body))
+        for await (const bytes of serveFetchRequest(deps, fetch, body))
           for (const chunk of chunksOf(bytes)) await send(chunk);
       });
       return {};
@@ -59,21 +60,17 @@ export function smartHttpService(storage: Storage): Service {
     async PostReceivePack(first: PostRequest, call: Call<PostRequest>) {
       const push = pushOf(storage, first, actorOf(first), call);
       const input = inputOf(storage, first, call, 'data');
-      const failure = await receivePush(coordinator, push, { input, send: poster(call, 'data'), duplex: false });
+      const failure = await receivePush(deps, push, { input, send: poster(call, 'data'), duplex: false });
       if (failure) throw failure;
     },
   };
 }
 
 export function sshService(storage: Storage): Service {
-  const { coordinator } = storage;
+  const { deps } = storage;
   return {
     async SSHUploadPack(first: SshRequest, call: Call<SshRequest>) {
-      const session = serveFetchSession(
-        coordinator,
-        fetchOf(storage, first, call),
-        inputOf(storage, first, call, 'stdin'),
-      );
+      const session = serveFetchSession(deps, fetchOf(storage, first, call), inputOf(storage, first, call, 'stdin'));
       await asCommand(call, async () => {
         for await (const bytes of session) for (const stdout of chunksOf(bytes)) await call.send({ stdout });
       });
@@ -84,7 +81,7 @@ export function sshService(storage: Storage): Service {
       await call.withSidechannel(async ({ input, send }) => {
         const sendIn = (band: number, payload: string): Promise<void> => send(toBytes(sideband(band, payload)));
         try {
-          for await (const bytes of serveFetchSession(coordinator, fetch, input))
+          for await (const bytes of serveFetchSession(deps, fetch, input))
             for (const chunk of chunksOf(bytes)) await sendIn(Band.data, chunk.toString('latin1'));
         } catch (error) {
           await sendIn(Band.progress, fatalLine(error)).catch(ignore);
@@ -101,7 +98,7 @@ export function sshService(storage: Storage): Service {
         send: poster(call, 'stdout'),
         awaitClient: call.awaitClient,
       };
-      await asCommand(call, () => servePushSession(coordinator, push, client));
+      await asCommand(call, () => servePushSession(deps, push, client));
     },
   };
 }
@@ -115,7 +112,7 @@ function fetchOf(storage: Storage, request: PackRequest, { signal, awaitClient }
 /** Fails before the sidechannel is used up, while the client can still retry the call. */
 async function checkedFetchOf(storage: Storage, request: PackRequest, call: Call): Promise<Fetch> {
   const fetch = fetchOf(storage, request, call);
-  await findRepository(storage.coordinator, fetch.repo);
+  await findRepository(storage.deps, fetch.repo);
   return fetch;
 }
 

@@ -49,8 +49,8 @@ const SORT_KEYS: Record<string, RefSearch['sort']> = {
 const REFS_PER_MESSAGE = 500;
 
 export function refService(storage: Storage): Service {
-  const { coordinator } = storage;
-  const { limits } = coordinator.options;
+  const { deps } = storage;
+  const { limits } = deps;
 
   return {
     async UpdateReferences(first: UpdateReferencesRequest, { rest, requestId }: Call<UpdateReferencesRequest>) {
@@ -71,7 +71,7 @@ export function refService(storage: Storage): Service {
 
       const names = updates.map((update) => update.ref);
       refuseBadNames('gitaly.UpdateReferencesError', names, limits);
-      await writeRefsById(coordinator, repo, updates, { ...CALLER, requestId }).catch((error: unknown) => {
+      await writeRefsById(deps, repo, updates, { ...CALLER, requestId }).catch((error: unknown) => {
         throw hasReason(error, 'stale') ? stateMismatch(error) : error;
       });
       return {};
@@ -87,13 +87,7 @@ export function refService(storage: Storage): Service {
         throw invalid('give exactly one of refs and except_with_prefix');
       if (refs.includes('') || exceptPrefixes.includes('')) throw invalid('a ref or a prefix is empty');
       refuseBadNames('gitaly.DeleteRefsError', refs, limits);
-      await deleteRefs(
-        coordinator,
-        repo,
-        refs.length > 0 ? { refs } : { exceptPrefixes },
-        { ...CALLER, requestId },
-        signal,
-      );
+      await deleteRefs(deps, repo, refs.length > 0 ? { refs } : { exceptPrefixes }, { ...CALLER, requestId }, signal);
       return {};
     },
 
@@ -108,7 +102,7 @@ export function refService(storage: Storage): Service {
         peel: request.peel_tags,
         withHead: request.head,
       };
-      const refs = await findRefs(coordinator, repo, search, signal);
+      const refs = await findRefs(deps, repo, search, signal);
       for (let start = 0; start < refs.length; start += REFS_PER_MESSAGE) {
         const references = refs
           .slice(start, start + REFS_PER_MESSAGE)
@@ -121,12 +115,12 @@ export function refService(storage: Storage): Service {
       const repo = repoOf(storage, request);
       const ref = fromBytes(request.ref);
       if (!ref.startsWith('refs/')) throw invalid('ref must start with refs/');
-      return { value: await hasRef(coordinator, await findRepository(coordinator, repo), ref, signal) };
+      return { value: await hasRef(deps, await findRepository(deps, repo), ref, signal) };
     },
 
     async FindDefaultBranchName(request: RepositoryRequest & { head_only: boolean }, { signal }: Call) {
-      const record = await findRepository(coordinator, repoOf(storage, request));
-      const name = request.head_only ? record.head : await findDefaultBranch(coordinator, record, signal);
+      const record = await findRepository(deps, repoOf(storage, request));
+      const name = request.head_only ? record.head : await findDefaultBranch(deps, record, signal);
       return { name: toBytes(name ?? '') };
     },
   };

@@ -29,8 +29,8 @@ const OBJECT_FORMATS: Record<string, ObjectFormat> = {
 };
 
 export function repositoryService(storage: Storage): Service {
-  const { coordinator } = storage;
-  const { limits } = coordinator.options;
+  const { deps } = storage;
+  const { limits } = deps;
 
   function revisionIn(request: WriteRefRequest, field: 'ref' | 'revision' | 'old_revision'): string {
     const value = fromBytes(request[field]);
@@ -50,8 +50,8 @@ export function repositoryService(storage: Storage): Service {
       const revision = revisionIn(request, 'revision');
       const old = request.old_revision.length > 0 ? revisionIn(request, 'old_revision') : undefined;
       try {
-        if (ref === 'HEAD') await updateRepository(coordinator, repo, { head: revision }, { ...CALLER, requestId });
-        else await writeRefByRevision(coordinator, repo, { ref, new: revision, old }, { ...CALLER, requestId }, signal);
+        if (ref === 'HEAD') await updateRepository(deps, repo, { head: revision }, { ...CALLER, requestId });
+        else await writeRefByRevision(deps, repo, { ref, new: revision, old }, { ...CALLER, requestId }, signal);
       } catch (error) {
         if (hasReason(error, 'stale')) throw new GitalyError(status.INTERNAL, error.message);
         if (!hasReason(error, 'unresolved')) throw error;
@@ -68,22 +68,22 @@ export function repositoryService(storage: Storage): Service {
       // Gitaly's callers set HEAD themselves, so the first branch does not choose it.
       const head = BRANCH_PREFIX + (fromBytes(request.default_branch) || 'main');
       const objectFormat = fromEnum('object_format', OBJECT_FORMATS, request.object_format);
-      await createRepository(coordinator, { name, head, objectFormat }, { ...CALLER, requestId });
+      await createRepository(deps, { name, head, objectFormat }, { ...CALLER, requestId });
       return {};
     },
 
     async RemoveRepository(request: RepositoryRequest, { requestId }: Call) {
-      await deleteRepository(coordinator, repoOf(storage, request), { ...CALLER, requestId });
+      await deleteRepository(deps, repoOf(storage, request), { ...CALLER, requestId });
       return {};
     },
 
     async RepositoryExists(request: RepositoryRequest) {
-      return { exists: (await lookUpRepository(coordinator, repoOf(storage, request))) !== undefined };
+      return { exists: (await lookUpRepository(deps, repoOf(storage, request))) !== undefined };
     },
 
     async CalculateChecksum(request: RepositoryRequest, { signal }: Call) {
-      const record = await findRepository(coordinator, repoOf(storage, request));
-      const { refs } = await snapshotRefs(coordinator, record, { withHead: true }, signal);
+      const record = await findRepository(deps, repoOf(storage, request));
+      const { refs } = await snapshotRefs(deps, record, { withHead: true }, signal);
       return { checksum: gitalyChecksum(refs) };
     },
   };

@@ -3,14 +3,14 @@
 import { FULL_GRANT } from '../access/grant.js';
 import type { Actor } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import { parseName } from '../operations/names.js';
+import type { GitalyDeps } from './deps.js';
 
 /** The cluster, as Gitaly's clients know it. */
 export interface Storage {
   name: string;
-  coordinator: Coordinator;
+  deps: GitalyDeps;
 }
 
 export interface RepositoryRequest {

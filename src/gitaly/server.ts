@@ -1,10 +1,10 @@
 import { Server } from '@grpc/grpc-js';
 import { ReflectionService } from '@grpc/reflection';
 import type { Address, Listener, Tls } from '../common/network.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { authenticate } from './auth.js';
 import { addService, HEALTH_SERVICE } from './calls.js';
+import type { GitalyDeps } from './deps.js';
 import { listenForGrpc } from './listener.js';
 import { smartHttpService, sshService } from './pack-services.js';
 import { SERVED } from './protos.js';
@@ -13,7 +13,7 @@ import { repositoryService } from './repository-service.js';
 import { healthService, serverService } from './status-services.js';
 
 export interface GitalyOptions {
-  coordinator: Coordinator;
+  deps: GitalyDeps;
   listen: Address;
   tls: Tls;
   /** A request may be signed with any of them. */
@@ -24,14 +24,14 @@ export interface GitalyOptions {
 }
 
 export async function startGitaly({
-  coordinator,
+  deps,
   listen,
   tls,
   tokens,
   storageName,
   monitor,
 }: GitalyOptions): Promise<Listener> {
-  const { bodyBytes, idleMs } = coordinator.options.limits;
+  const { bodyBytes, idleMs } = deps.limits;
   const server = new Server({
     interceptors: [authenticate(tokens)],
     'grpc.max_receive_message_length': bodyBytes,
@@ -43,7 +43,8 @@ export async function startGitaly({
     'grpc.keepalive_timeout_ms': 60_000,
   });
 
-  const storage = { name: storageName, coordinator };
+  const forCalls = { monitor, logger: deps.logger, limits: deps.limits };
+  const storage = { name: storageName, deps };
   const services = {
     'gitaly.RepositoryService': repositoryService(storage),
     'gitaly.RefService': refService(storage),
@@ -51,13 +52,13 @@ export async function startGitaly({
     'gitaly.SSHService': sshService(storage),
     'gitaly.ServerService': serverService(storage),
   };
-  for (const [name, service] of Object.entries(services)) addService(server, name, service, monitor, idleMs);
+  for (const [name, service] of Object.entries(services)) addService(server, name, service, forCalls, idleMs);
   const closing = new AbortController();
-  const health = healthService(coordinator, Object.keys(services), closing.signal);
-  addService(server, HEALTH_SERVICE, health, monitor);
+  const health = healthService(deps, Object.keys(services), closing.signal);
+  addService(server, HEALTH_SERVICE, health, forCalls);
   new ReflectionService(SERVED).addToServer(server);
 
-  const listener = await listenForGrpc(server, { listen, tls, idleMs, logger: coordinator.logger });
+  const listener = await listenForGrpc(server, { listen, tls, idleMs, logger: deps.logger });
   const close = (): Promise<void> => {
     closing.abort();
     return listener.close();

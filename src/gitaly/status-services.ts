@@ -1,24 +1,24 @@
 import { Condition } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { VERSION } from '../common/version.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { checkAvailability } from '../operations/availability.js';
 import type { Call, Service } from './calls.js';
+import type { GitalyDeps } from './deps.js';
 import type { Storage } from './requests.js';
 
 const WATCH_INTERVAL_MS = 1000;
 
-export function serverService({ name, coordinator }: Storage): Service {
+export function serverService({ name, deps }: Storage): Service {
   return {
     async ServerInfo() {
-      const { readable, writable, gitVersion } = await checkAvailability(coordinator);
+      const { readable, writable, gitVersion } = await checkAvailability(deps);
       const storage = {
         storage_name: name,
         readable,
         writeable: writable,
         fs_type: 'comitia',
-        filesystem_id: coordinator.store.clusterId,
-        replication_factor: coordinator.cluster.replicationFactor,
+        filesystem_id: deps.store.clusterId,
+        replication_factor: deps.cluster.replicationFactor,
       };
       return { server_version: VERSION, git_version: gitVersion, storage_statuses: [storage] };
     },
@@ -26,10 +26,10 @@ export function serverService({ name, coordinator }: Storage): Service {
 }
 
 /** Every service has the same health, which is that of `/readyz`. The empty name stands for the whole server. */
-export function healthService(coordinator: Coordinator, services: string[], closing: AbortSignal): Service {
+export function healthService(deps: GitalyDeps, services: string[], closing: AbortSignal): Service {
   const names = ['', ...services];
   const current = (): Promise<string> =>
-    coordinator.checkReady().then(
+    deps.checkReady().then(
       () => 'SERVING',
       () => 'NOT_SERVING',
     );

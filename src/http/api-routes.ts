@@ -1,11 +1,11 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { authorize, type Need } from '../access/authorize.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { idempotencyKeyFor } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
 import type { IdempotencyKey } from '../store/store.js';
+import type { ApiDeps } from './api-deps.js';
 import { baseUrlOf, signalOf } from './exchange.js';
 import { checkInReach, replay } from './replay.js';
 import { isKeyed, type Route, urlOf } from './route.js';
@@ -21,7 +21,7 @@ interface Parsed {
 }
 
 /** Serves the route table. */
-export function apiRoutes(app: FastifyInstance, monitor: Monitor, publicUrl: string | undefined): void {
+export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor, publicUrl: string | undefined): void {
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('application/json', { parseAs: 'buffer' }, parseJson);
   for (const route of ROUTES) {
@@ -29,7 +29,7 @@ export function apiRoutes(app: FastifyInstance, monitor: Monitor, publicUrl: str
       method: route.method,
       url: urlOf(route),
       config: { name: route.name, open: route.access === 'none' },
-      handler: (request: ApiRequest, reply) => serve(monitor, publicUrl, route, request, reply),
+      handler: (request: ApiRequest, reply) => serve(deps, monitor, publicUrl, route, request, reply),
     });
   }
 }
@@ -44,6 +44,7 @@ async function parseJson(_request: FastifyRequest, body: Buffer): Promise<unknow
 }
 
 async function serve(
+  deps: ApiDeps,
   monitor: Monitor,
   publicUrl: string | undefined,
   route: Route,
@@ -52,17 +53,16 @@ async function serve(
 ): Promise<unknown> {
   // The request has arrived whole, and the idle limit is for transfers alone.
   request.raw.setTimeout(0);
-  const { coordinator } = monitor;
   const { principal, params, headers } = request;
   request.notes.repo = params.repo;
   const key = isKeyed(route) ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
   const baseUrl = baseUrlOf(request, publicUrl);
-  const parse = (): Parsed => parseRequest(coordinator, route, request, key);
+  const parse = (): Parsed => parseRequest(deps, route, request, key);
   if (route.status) reply.code(route.status);
 
   let repo: Target;
   try {
-    repo = await admit(coordinator, route, request);
+    repo = await admit(deps, route, request);
   } catch (refusal) {
     // A rename or a deletion may be what took the name out of reach. No way leads from here to the handler.
     if (key === undefined || !hasReason(refusal, 'repository')) throw refusal;
@@ -75,7 +75,7 @@ async function serve(
       throw refusal;
     }
     const { claim, body } = parsed;
-    const repeated = claim && (await replay(coordinator, route.answer, { claim, body, baseUrl }));
+    const repeated = claim && (await replay(deps, route.answer, { claim, body, baseUrl }));
     if (repeated === undefined) throw refusal;
     checkInReach(route.answer, repeated, principal.grant);
     return repeated;
@@ -84,7 +84,7 @@ async function serve(
   const { query, body, claim } = parse();
   let signal: AbortSignal | undefined;
   const answer = await route.handle({
-    ...{ coordinator, monitor, repo, id: params.id ?? '', query, body, request, reply, baseUrl },
+    ...{ deps, monitor, repo, id: params.id ?? '', query, body, request, reply, baseUrl },
     caller: { ...principal, claim },
     get signal() {
       signal ??= signalOf(reply);
@@ -95,10 +95,10 @@ async function serve(
   return answer;
 }
 
-function parseRequest(coordinator: Coordinator, route: Route, request: ApiRequest, key: string | undefined): Parsed {
+function parseRequest(deps: ApiDeps, route: Route, request: ApiRequest, key: string | undefined): Parsed {
   // Probes and scrapers add parameters of their own.
   const query = route.atRoot && !route.query ? {} : (route.query ?? noQuery).parse(request.query);
-  route.screen?.(request.body, coordinator.options.limits);
+  route.screen?.(request.body, deps.limits);
   const body = route.body?.parse(request.body);
   if (key === undefined) return { query, body };
   // The parsed body counts, so that spacing and the order of fields do not make another request.
@@ -107,9 +107,9 @@ function parseRequest(coordinator: Coordinator, route: Route, request: ApiReques
 }
 
 /** Throws unless the token may make the request. */
-async function admit(coordinator: Coordinator, { access }: Route, { principal, params }: ApiRequest): Promise<Target> {
+async function admit(deps: ApiDeps, { access }: Route, { principal, params }: ApiRequest): Promise<Target> {
   if (access !== 'none' && access !== 'token') {
-    if (params.repo !== undefined) return reachRepository(coordinator, principal.grant, access, params.repo);
+    if (params.repo !== undefined) return reachRepository(deps, principal.grant, access, params.repo);
     authorize(principal.grant, access);
   }
   return { asked: params.repo ?? '', record: undefined };

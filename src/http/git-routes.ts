@@ -7,14 +7,15 @@ import { CREATION_HEADER } from '../api/backup.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError, type ErrorCode, hasReason, messageOf } from '../common/errors.js';
 import { limited, sendOn } from '../common/streams.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { type Service, servicePreamble } from '../git/advertisement.js';
 import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
 import { requestTooLarge, withNotice } from '../git/upload-pack.js';
+import type { Push } from '../operations/apply-push.js';
 import { reachToCreate } from '../operations/creating-push.js';
-import { advertiseFetch, type Fetch, serveFetchRequest } from '../operations/fetch.js';
+import { advertiseFetch, type Fetch, type FetchDeps, serveFetchRequest } from '../operations/fetch.js';
 import { type GitTarget, reachForGit } from '../operations/names.js';
-import { advertiseForPush, type Push, receivePush } from '../operations/push.js';
+import { advertiseForPush, type PushDeps, receivePush } from '../operations/push.js';
+import type { RepositoryDeps } from '../operations/repositories.js';
 import { beginStream, signalOf } from './exchange.js';
 
 /** How long a client that is still sending may go on after its answer, so that it gets to read that. */
@@ -24,10 +25,12 @@ const TOLD_IN_A_PACKET: ErrorCode[] = ['unavailable', 'overloaded', 'too_large']
 
 const ROUTE = /^(?<repo>.+)\/(?<action>info\/refs|git-upload-pack|git-receive-pack)$/s;
 
+export interface GitRouteDeps extends FetchDeps, PushDeps, RepositoryDeps {}
+
 type GitRequest = FastifyRequest<{ Params: { '*': string }; Querystring: { service?: string } }>;
 
 /** Git's smart HTTP protocol. */
-export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void {
+export function gitRoutes(app: FastifyInstance, deps: GitRouteDeps): void {
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
   app.all('/*', { config: { name: 'smart-http' } }, async (request: GitRequest, reply) => {
@@ -47,8 +50,8 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     request.notes.repo = asked;
     const creation = pushes ? request.headers[CREATION_HEADER]?.toString() : undefined;
     const { notice, ...repo }: GitTarget = await (creation === undefined
-      ? reachForGit(coordinator, principal.grant, pushes ? 'write' : 'read', asked)
-      : reachToCreate(coordinator, principal.grant, asked, creation));
+      ? reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked)
+      : reachToCreate(deps, principal.grant, asked, creation));
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
     const push: Push = { repo, ...principal, mayCreate: principal.grant.create, notice, signal };
 
@@ -62,8 +65,8 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
       }
       const body =
         service === 'git-upload-pack'
-          ? await advertiseFetch(coordinator, fetch)
-          : Buffer.concat([toBytes(servicePreamble(service)), await advertiseForPush(coordinator, push)]);
+          ? await advertiseFetch(deps, fetch)
+          : Buffer.concat([toBytes(servicePreamble(service)), await advertiseForPush(deps, push)]);
       return reply.type(`application/x-${service}-advertisement`).send(body);
     }
     if (request.method !== 'POST' || (action !== 'git-upload-pack' && action !== 'git-receive-pack'))
@@ -73,8 +76,8 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
     try {
       const body = decodedBody(request, action, raw);
       await (action === 'git-upload-pack'
-        ? uploadPack(coordinator, fetch, body, reply, notice)
-        : receivePack(coordinator, push, body, reply));
+        ? uploadPack(deps, fetch, body, reply, notice)
+        : receivePack(deps, push, body, reply));
     } finally {
       void discardRest(request.raw, raw);
     }
@@ -83,17 +86,17 @@ export function gitRoutes(app: FastifyInstance, coordinator: Coordinator): void 
 }
 
 async function uploadPack(
-  coordinator: Coordinator,
+  deps: GitRouteDeps,
   fetch: Fetch,
   input: AsyncIterable<Buffer>,
   reply: FastifyReply,
   notice: string | undefined,
 ): Promise<void> {
-  const { bodyBytes } = coordinator.options.limits;
+  const { bodyBytes } = deps.limits;
   const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-upload-pack-result');
   try {
     const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
-    const answer = serveFetchRequest(coordinator, fetch, body);
+    const answer = serveFetchRequest(deps, fetch, body);
     for await (const chunk of notice ? withNotice(answer, notice) : answer)
       await sendOn(response(), chunk, fetch.signal);
     response().end();
@@ -113,7 +116,7 @@ async function uploadPack(
 }
 
 async function receivePack(
-  coordinator: Coordinator,
+  deps: GitRouteDeps,
   push: Push,
   input: AsyncIterable<Buffer>,
   reply: FastifyReply,
@@ -122,7 +125,7 @@ async function receivePack(
   const { notes, id: requestId } = reply.request;
   try {
     const send = (bytes: Buffer): boolean => response().write(bytes);
-    notes.error = await receivePush(coordinator, push, { input, send, duplex: false });
+    notes.error = await receivePush(deps, push, { input, send, duplex: false });
   } catch (error) {
     if (!reply.raw.headersSent) throw error;
     notes.error = ComitiaError.from(error);

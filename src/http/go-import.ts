@@ -3,10 +3,9 @@
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Grant, Principal } from '../access/grant.js';
 import { ComitiaError, hasReason } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { servicePreamble } from '../git/advertisement.js';
 import { FLUSH, toBytes } from '../git/pkt-line.js';
-import { parseName, reachForGit } from '../operations/names.js';
+import { type LookupDeps, parseName, reachForGit } from '../operations/names.js';
 import { baseUrlOf } from './exchange.js';
 import { API_PREFIX } from './route.js';
 
@@ -24,7 +23,7 @@ type GoRequest = FastifyRequest<{ Params: { '*': string } }>;
 
 export function goImportRoutes(
   app: FastifyInstance,
-  coordinator: Coordinator,
+  deps: LookupDeps,
   publicUrl: string | undefined,
   authenticate: (request: FastifyRequest) => Promise<Principal>,
 ): void {
@@ -34,7 +33,7 @@ export function goImportRoutes(
     const principal = await authenticate(request).catch((error: unknown) => {
       if (ComitiaError.from(error).code !== 'unauthenticated') throw error;
     });
-    const found = principal && (await innermost(coordinator, principal.grant, path));
+    const found = principal && (await innermost(deps, principal.grant, path));
     const name = found ?? withoutMajorVersion(path);
     const url = `${baseUrlOf(request, publicUrl)}/${name}`;
     const mayBeFolder = found === undefined && name.split('/').length > 2;
@@ -57,12 +56,12 @@ export function refuseCloneUrl({ method, url }: FastifyRequest): void {
 
 /** The empty listing for a wrong guess. Returns nothing for any other request. */
 export async function listWrongGuess(
-  coordinator: Coordinator,
+  deps: LookupDeps,
   { originalUrl, principal }: FastifyRequest,
 ): Promise<Buffer | undefined> {
   if (!originalUrl.endsWith(GUESS_SUFFIX + LISTING)) return undefined;
   const name = originalUrl.slice(1, -(GUESS_SUFFIX + LISTING).length);
-  if (!isName(name) || (await isReadable(coordinator, principal.grant, name))) return undefined;
+  if (!isName(name) || (await isReadable(deps, principal.grant, name))) return undefined;
   return toBytes(servicePreamble('git-upload-pack') + FLUSH);
 }
 
@@ -75,17 +74,17 @@ function isName(path: string): boolean {
 }
 
 /** The longest prefix of the path that is a repository which the grant may read. */
-async function innermost(coordinator: Coordinator, grant: Grant, path: string): Promise<string | undefined> {
+async function innermost(deps: LookupDeps, grant: Grant, path: string): Promise<string | undefined> {
   for (const segments = path.split('/'); segments.length > 0; segments.pop()) {
     const name = segments.join('/');
-    if (await isReadable(coordinator, grant, name)) return name;
+    if (await isReadable(deps, grant, name)) return name;
   }
   return undefined;
 }
 
-async function isReadable(coordinator: Coordinator, grant: Grant, name: string): Promise<boolean> {
+async function isReadable(deps: LookupDeps, grant: Grant, name: string): Promise<boolean> {
   try {
-    return (await reachForGit(coordinator, grant, 'read', name)).record !== undefined;
+    return (await reachForGit(deps, grant, 'read', name)).record !== undefined;
   } catch (error) {
     if (hasReason(error, 'repository')) return false;
     throw error;

@@ -7,12 +7,16 @@ import { covers } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
-import { describeAfterWrite } from '../operations/repository-views.js';
+import { describeAfterWrite, type RepositoryViewDeps } from '../operations/repository-views.js';
 import type { IdempotencyKey } from '../store/store.js';
 import type { Route } from './route.js';
 import { repositoryView, withUrl } from './routes/repositories.js';
+
+export interface ReplayDeps extends RepositoryViewDeps {
+  idempotency: Idempotency;
+}
 
 interface Repeated {
   claim: IdempotencyKey;
@@ -22,14 +26,14 @@ interface Repeated {
 
 /** Returns nothing if the key has no answer. `schema` is that of the route's answer. */
 export async function replay(
-  coordinator: Coordinator,
+  deps: ReplayDeps,
   schema: Route['answer'],
   { claim, body, baseUrl }: Repeated,
 ): Promise<unknown> {
-  const { idempotency } = coordinator;
+  const { idempotency } = deps;
   if ('media' in schema) return undefined;
   if (schema === repositoryView) {
-    const view = await idempotency.repeat(claim, ({ repoId }: Outcome) => describeAfterWrite(coordinator, repoId));
+    const view = await idempotency.repeat(claim, ({ repoId }: Outcome) => describeAfterWrite(deps, repoId));
     return view && withUrl({ baseUrl }, view);
   }
   // Any other answer is made of fields of the request and of the outcome, and its schema picks them.

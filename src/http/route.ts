@@ -4,10 +4,10 @@ import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { z } from 'zod';
 import type { Need } from '../access/authorize.js';
 import type { Limits } from '../common/limits.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import type { Target } from '../operations/names.js';
+import type { ApiDeps } from './api-deps.js';
 
 export const API_PREFIX = '/api/v1';
 
@@ -23,7 +23,7 @@ export interface Media {
 }
 
 export interface Context<Query = unknown, Body = unknown> {
-  coordinator: Coordinator;
+  deps: ApiDeps;
   monitor: Monitor;
   /** The path's `:repo`, looked up once and authorized. Operations take it wherever they take a `Repo`. */
   repo: Target;

@@ -9,21 +9,29 @@ import { ComitiaError, messageOf } from '../common/errors.js';
 import { DEFAULT_KEEP_ALIVE_MS } from '../common/limits.js';
 import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
 import { requestIdFrom } from '../common/request-id.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Forwarding } from '../coordinator/write/forwarding.js';
 import type { Monitor } from '../monitor/monitor.js';
+import type { LookupDeps } from '../operations/names.js';
 import { acceptTunnel } from '../rpc/tunnel.js';
+import type { ApiDeps } from './api-deps.js';
 import { apiRoutes } from './api-routes.js';
 import { tokenOf } from './auth.js';
 import { dashboardRoutes } from './dashboard.js';
 import { sendError, toComitiaError } from './errors.js';
-import { gitRoutes } from './git-routes.js';
+import { type GitRouteDeps, gitRoutes } from './git-routes.js';
 import { goImportRoutes, listWrongGuess, refuseCloneUrl } from './go-import.js';
 import { observe } from './observe.js';
 import { adviceFor, rewriteUrl } from './rewrite.js';
 import { API_PREFIX } from './route.js';
 
+export interface HttpDeps extends ApiDeps, GitRouteDeps, LookupDeps {
+  forwarding: Forwarding;
+}
+
 export interface HttpOptions {
-  coordinator: Coordinator;
+  deps: HttpDeps;
+  /** The cluster's secrets, which another coordinator must show to open a tunnel. */
+  secrets: string[];
   monitor: Monitor;
   listen: Address;
   tls: Tls;
@@ -36,8 +44,9 @@ export interface HttpOptions {
 }
 
 export async function startHttp({
-  coordinator,
+  deps,
   monitor,
+  secrets,
   listen,
   tls,
   adminTokens,
@@ -45,7 +54,7 @@ export async function startHttp({
   keepAliveMs = DEFAULT_KEEP_ALIVE_MS,
   logger,
 }: HttpOptions): Promise<Listener> {
-  const { limits } = coordinator.options;
+  const { limits } = deps;
   const fail = (caught: unknown, request: FastifyRequest, reply: FastifyReply): FastifyReply => {
     const { id: requestId, url, routeOptions } = request;
     const error = toComitiaError(caught, limits);
@@ -81,7 +90,7 @@ export async function startHttp({
   app.decorateRequest('principal');
   app.decorateRequest('notes');
   const authenticate = async ({ headers, id }: FastifyRequest): Promise<Principal> => {
-    const { actor, grant } = await authenticateToken(coordinator.store, adminTokens, tokenOf(headers.authorization));
+    const { actor, grant } = await authenticateToken(deps.store, adminTokens, tokenOf(headers.authorization));
     return { actor, grant, requestId: id };
   };
   app.addHook('onRequest', async (request, reply) => {
@@ -90,24 +99,24 @@ export async function startHttp({
     if (request.routeOptions.config.open) return;
     refuseCloneUrl(request);
     request.principal = await authenticate(request);
-    const listing = await listWrongGuess(coordinator, request);
+    const listing = await listWrongGuess(deps, request);
     if (listing) return reply.type('application/x-git-upload-pack-advertisement').send(listing);
   });
 
-  app.register(async (scope) => apiRoutes(scope, monitor, publicUrl));
+  app.register(async (scope) => apiRoutes(scope, deps, monitor, publicUrl));
   app.register(dashboardRoutes);
-  app.register(async (scope) => goImportRoutes(scope, coordinator, publicUrl, authenticate));
-  app.register(async (scope) => gitRoutes(scope, coordinator));
+  app.register(async (scope) => goImportRoutes(scope, deps, publicUrl, authenticate));
+  app.register(async (scope) => gitRoutes(scope, deps));
 
   const tunnels = new Set<Socket>();
   app.server.on('connect', (request, socket: Socket, head) => {
     const wire = acceptTunnel(request, socket, head, {
-      id: coordinator.store.clusterId,
-      secrets: coordinator.options.secrets,
+      id: deps.store.clusterId,
+      secrets: secrets,
     });
     if (!wire) return;
     tunnels.add(socket.on('close', () => tunnels.delete(socket)));
-    coordinator.peers.attend(wire);
+    deps.peers.serve(wire);
   });
 
   try {
@@ -119,7 +128,7 @@ export async function startHttp({
     // A connection that is busy now would otherwise stay open until its keep-alive ends.
     const timer = setInterval(() => app.server.closeIdleConnections(), 50);
     const closed = app.close();
-    await coordinator.peers.forwarding.drained();
+    await deps.forwarding.drained();
     for (const socket of tunnels) setImmediate(() => socket.end());
     await closed;
     clearInterval(timer);

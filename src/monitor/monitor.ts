@@ -1,8 +1,9 @@
+import type { Logger } from 'pino';
 import { Counter, Histogram, Registry } from 'prom-client';
 import type { Actor, PhaseName, TransactionView, WriteType } from '../api/types.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { RepairLoad } from '../coordinator/repair/repair.js';
 import {
   FAILURES,
   type Observer,
@@ -10,7 +11,14 @@ import {
   type VoteResult,
   type WriteOutcome,
 } from '../coordinator/telemetry/observer.js';
-import { Readings } from './readings.js';
+import type { Traces } from '../coordinator/telemetry/trace.js';
+import { type ReadingDeps, Readings } from './readings.js';
+
+export interface MonitorDeps extends ReadingDeps {
+  logger: Logger;
+  traces: Traces;
+  repairs: RepairLoad;
+}
 
 /** A request at any front door, once it has ended. It is also the request's line in the log. */
 export interface EndedRequest {
@@ -50,9 +58,12 @@ export class Monitor implements Observer {
   });
   readonly #readings: FreshReads<string>;
 
-  constructor(readonly coordinator: Coordinator) {
-    const { repairs } = coordinator;
-    const readings = new Readings(coordinator);
+  readonly #deps: MonitorDeps;
+
+  constructor(deps: MonitorDeps) {
+    this.#deps = deps;
+    const { repairs } = deps;
+    const readings = new Readings(deps);
     this.#readings = new FreshReads(() => readings.take());
     exposeProcess(this.#registry, '');
     expose(this.#registry, 'comitia_repairs_total', 'Replicas that have been repaired', () => repairs.completed);
@@ -60,12 +71,12 @@ export class Monitor implements Observer {
     expose(this.#registry, 'comitia_repairs_running', 'Replicas that are being repaired', () => repairs.running);
     // Prometheus sees no increase in a counter's first value, so those that raise alerts begin at zero.
     for (const outcome of ['committed', ...FAILURES]) this.#writes.inc({ outcome }, 0);
-    coordinator.observer = this;
+    deps.traces.observer = this;
   }
 
   /** Prometheus text, with the metrics of every node that answers. */
   async scrape(): Promise<string> {
-    for (const { name } of this.coordinator.cluster.nodes) this.#votes.inc({ node: name, result: 'outvoted' }, 0);
+    for (const { name } of this.#deps.cluster.nodes) this.#votes.inc({ node: name, result: 'outvoted' }, 0);
     const readings = await this.#readings.get('');
     return `${await this.#registry.metrics()}\n${readings}`;
   }
@@ -78,7 +89,7 @@ export class Monitor implements Observer {
     request.ms = Math.round(ms * 100) / 100;
     request.repo = repo?.slice(0, MAX_TEXT);
     request.why = why?.slice(0, MAX_TEXT);
-    this.coordinator.logger[isRoutine && code === 'ok' ? 'debug' : 'info'](request, 'request');
+    this.#deps.logger[isRoutine && code === 'ok' ? 'debug' : 'info'](request, 'request');
   }
 
   writeEnded(type: WriteType, outcome: WriteOutcome, ms: number): void {

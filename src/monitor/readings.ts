@@ -1,23 +1,32 @@
 import { AggregatorRegistry, Gauge, type PrometheusContentType, type Registry } from 'prom-client';
 import { atMost } from '../common/async.js';
 import { VERSION } from '../common/version.js';
+import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import type { HealthSummary } from '../coordinator/repair/health-summary.js';
+import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
+import type { Writers } from '../coordinator/write/writers.js';
 import type { Backlog } from '../store/deliveries.js';
+import type { Store } from '../store/store.js';
 
 /** Well within Prometheus's default timeout of 10 s. */
 const PATIENCE_MS = 3000;
+
+export interface ReadingDeps {
+  store: Store;
+  cluster: Cluster;
+  writers: Writers;
+  healthSummaries: HealthSummaries;
+}
 
 /** The metrics that are looked up for each scrape. What cannot be had in time is left out, and the rest is served. */
 export class Readings {
   /** The last one. Counting a large cluster may take longer than a scrape can wait. */
   #count?: HealthSummary;
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: ReadingDeps) {}
 
   async take(): Promise<string> {
-    const { cluster, healthSummaries, store } = this.coordinator;
+    const { cluster, healthSummaries, store } = this.deps;
     const ofNodes: object[][] = [];
     let backlogs: Backlog[] | undefined;
     const askNode = async (node: NodeLink): Promise<void> => {
@@ -30,7 +39,7 @@ export class Readings {
     await atMost(PATIENCE_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
 
     const registry = AggregatorRegistry.aggregate<PrometheusContentType>(ofNodes);
-    gauge(registry, 'comitia_build_info', "The coordinator's version", 'version', [[VERSION, 1]]);
+    gauge(registry, 'comitia_build_info', "The deps's version", 'version', [[VERSION, 1]]);
     single(registry, 'comitia_store_up', 'Whether the store answers', Number(backlogs !== undefined));
     this.#addQueues(registry);
     this.#addNodes(registry);
@@ -40,17 +49,20 @@ export class Readings {
   }
 
   #addQueues(registry: Registry): void {
-    const { writers, cluster } = this.coordinator;
+    const { writers, cluster } = this.deps;
     const lags = new Map(cluster.nodes.map(({ name }) => [name, 0]));
     let waiting = 0;
     let longest = 0;
+    let halted = 0;
     for (const writer of writers.values()) {
+      if (writer.isHalted) halted++;
       waiting += writer.waiting;
       longest = Math.max(longest, writer.waiting);
       for (const { node, depth } of writer.lanes) lags.set(node.name, Math.max(lags.get(node.name) ?? 0, depth));
     }
     single(registry, 'comitia_waiting_writes', 'Writes that wait for a round', waiting);
     single(registry, 'comitia_longest_queue_writes', 'Writes that wait in the longest queue of a repository', longest);
+    single(registry, 'comitia_halted_writers', 'Writers that a broken invariant has taken out of service', halted);
     gauge(registry, 'comitia_node_lag_rounds', 'The most rounds that one of its replicas has yet to end', 'node', lags);
   }
 
@@ -75,7 +87,7 @@ export class Readings {
   }
 
   #byNode(registry: Registry, name: string, help: string, read: (node: NodeLink) => number | undefined): void {
-    const values = new Map(this.coordinator.cluster.nodes.map((node) => [node.name, read(node)]));
+    const values = new Map(this.deps.cluster.nodes.map((node) => [node.name, read(node)]));
     gauge(registry, name, help, 'node', values);
   }
 }

@@ -1,9 +1,9 @@
 import { refRefusal } from '../access/authorize.js';
+import type { Principal } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Spool } from '../coordinator/objects/spool.js';
-import { StagedPack } from '../coordinator/objects/staged-pack.js';
+import { StagedPack, type StagedPackDeps } from '../coordinator/objects/staged-pack.js';
 import type { Write } from '../coordinator/write/write.js';
 import { isZeroOid } from '../git/object-id.js';
 import { isWholePack } from '../git/pack.js';
@@ -14,10 +14,24 @@ import { RefTable } from '../protocol/ref-table.js';
 import { changesSomething, type Subtransaction, type Verdict } from '../protocol/subtransaction.js';
 import { INLINE, type Staged } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { askedAs, findRepository, plannedFor } from './names.js';
-import type { Push } from './push.js';
+import { askedAs, findRepository, plannedFor, type Repo } from './names.js';
 import { checkNames } from './refs.js';
-import { createPlanned, planRepository } from './repositories.js';
+import { createPlanned, planRepository, type RepositoryDeps } from './repositories.js';
+
+export interface ApplyPushDeps extends RepositoryDeps, StagedPackDeps {}
+
+export interface Push extends Principal {
+  repo: Repo;
+  /** Whether a push to a free name creates the repository. */
+  mayCreate: boolean;
+  /** A line for the person at the client, where the transport has no way of its own to show one. */
+  notice?: string;
+  /** Hidden refs are neither listed nor writable. */
+  hideRefs?: string[];
+  /** Git's `receive.maxInputSize`, which lowers the coordinator's own limit. */
+  maxPackBytes?: number;
+  signal: AbortSignal;
+}
 
 /** For each command: why it was not applied, or nothing if it was. */
 type Refusals = (string | undefined)[];
@@ -30,7 +44,7 @@ interface PushMessages {
 
 /** Stages the pack, creates the repository if there is none, and has the replicas vote on the commands. */
 export async function applyPush(
-  coordinator: Coordinator,
+  deps: ApplyPushDeps,
   push: Push,
   found: RepositoryRecord | undefined,
   request: PushRequest,
@@ -40,9 +54,9 @@ export async function applyPush(
   const { progress, notice } = messages;
   const { commands, atomic, shallow, format } = request;
   const { actor, grant, requestId } = push;
-  const { limits } = coordinator.options;
+  const { limits } = deps;
   const planned = plannedFor(push.repo);
-  const record = found ?? planned ?? planRepository(coordinator, { name: askedAs(push.repo), objectFormat: format });
+  const record = found ?? planned ?? planRepository(deps, { name: askedAs(push.repo), objectFormat: format });
   if (record.objectFormat !== format) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
   }
@@ -60,12 +74,15 @@ export async function applyPush(
   const groups = atomic ? [valid] : valid.map((command) => [command]);
   const subtransactionsIn = (quarantine: string | undefined): Subtransaction[] =>
     groups.map((updates) => ({ updates, quarantine, push: true }));
-  const submit = async (objects: Pick<Write, 'subtransactions' | 'attachment' | 'pack'>): Promise<Verdict[]> => {
+  const submit = async (
+    subtransactions: Subtransaction[],
+    objects: Pick<Write, 'attachment' | 'pack'>,
+  ): Promise<Verdict[]> => {
     // A push that has created its repository goes on without its client, so as not to leave that empty.
     if (found) push.signal.throwIfAborted();
     const pushOptions = request.options.length > 0 ? request.options : undefined;
-    const write = { type: 'push' as const, actor, requestId, pushOptions, ...objects };
-    const { verdicts, outcome, committedOn } = await coordinator.submit(record, write);
+    const write = { type: 'push' as const, actor, grant, requestId, pushOptions, ...objects };
+    const { verdicts, outcome, committedOn } = await deps.admission.submit(record, subtransactions, write);
     const { generation, transaction } = outcome;
     if (committedOn.length > 0) {
       progress(`Generation ${generation} is committed on ${committedOn.join(', ')} (transaction ${transaction}).\n`);
@@ -75,12 +92,12 @@ export async function applyPush(
 
   const small = found && shallow.length === 0 && firstFault === undefined && (await spool?.whole());
   if (small && isWholePack(small, format)) {
-    const verdicts = await submit({ subtransactions: subtransactionsIn(INLINE), pack: small.toString('base64') });
+    const verdicts = await submit(subtransactionsIn(INLINE), { pack: small.toString('base64') });
     if (!verdicts.some(({ refusal }) => refusal?.reason === 'stage_alone')) return refusalsFrom(verdicts);
   }
 
   const tips = [...new Set(commands.map((command) => command.new))].filter((oid) => !isZeroOid(oid));
-  const pack = spool && new StagedPack(coordinator, record, spool, { tips, shallow, requestId }, progress);
+  const pack = spool && new StagedPack(deps, record, spool, { tips, shallow, requestId }, progress);
   try {
     const staged = await pack?.stage(push.signal);
     push.signal.throwIfAborted();
@@ -96,23 +113,16 @@ export async function applyPush(
         defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ??
         record.head;
       try {
-        await createPlanned(coordinator, { ...record, head }, { actor, grant, requestId }, { implicit: !planned });
+        await createPlanned(deps, { ...record, head }, { actor, grant, requestId }, { implicit: !planned });
         if (!planned) notice(`Created the repository ${record.name}.`);
       } catch (error) {
         // A push that has said what it creates never joins another's repository.
         if (!(error instanceof ComitiaError) || error.code !== 'exists' || planned) throw error;
-        return await applyPush(
-          coordinator,
-          push,
-          await findRepository(coordinator, record.name),
-          request,
-          spool,
-          messages,
-        );
+        return await applyPush(deps, push, await findRepository(deps, record.name), request, spool, messages);
       }
     }
 
-    return refusalsFrom(await submit({ subtransactions, attachment: pack }));
+    return refusalsFrom(await submit(subtransactions, { attachment: pack }));
   } finally {
     pack?.release();
   }

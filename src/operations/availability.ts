@@ -1,4 +1,10 @@
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Cluster } from '../coordinator/cluster/cluster.js';
+import type { Store } from '../store/store.js';
+
+export interface AvailabilityDeps {
+  store: Store;
+  cluster: Cluster;
+}
 
 export interface Availability {
   /** The store answers, and so does a node. */
@@ -10,7 +16,7 @@ export interface Availability {
 }
 
 /** Unlike `describeCluster`, it looks at no repository, and so is cheap enough to poll. */
-export async function checkAvailability({ cluster, store }: Coordinator): Promise<Availability> {
+export async function checkAvailability({ cluster, store }: AvailabilityDeps): Promise<Availability> {
   const [hasStore] = await Promise.all([
     store.ping().then(
       () => true,

@@ -5,7 +5,7 @@ import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
 import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { ReadDeps } from '../coordinator/read/routing.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
 import { isOid } from '../git/object-id.js';
@@ -16,15 +16,17 @@ import { type Opened, openStream } from './content/stream.js';
 import { planAsSaved } from './creating-push.js';
 import { findRepository, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
-import { createPlanned } from './repositories.js';
+import { createPlanned, type RepositoryDeps } from './repositories.js';
 import { describeAfterWrite } from './repository-views.js';
-import { storeWebhook } from './webhooks.js';
+import { storeWebhook, type WebhookDeps } from './webhooks.js';
 
 const PAGE_SIZE = 1000;
 const SECTIONS = ['repos', 'tokens', 'keys'] as const;
 
+export interface BackupDeps extends ReadDeps, RepositoryDeps, WebhookDeps {}
+
 /** Pages go by ID, so that a rename meanwhile cannot hide a repository. */
-export async function readBackupPage({ store }: Coordinator, { cursor, limit: asked }: PageQuery): Promise<BackupPage> {
+export async function readBackupPage({ store }: BackupDeps, { cursor, limit: asked }: PageQuery): Promise<BackupPage> {
   const { clusterId } = store;
   const cursorAt = (section: number, id = ''): string | undefined =>
     section < SECTIONS.length ? toCursor(`${section} ${id}`) : undefined;
@@ -73,16 +75,16 @@ function stateOf(
 
 /** A repository's state, and a bundle of that very generation without the objects that `have` reaches. */
 export async function readBundle(
-  coordinator: Coordinator,
+  deps: BackupDeps,
   repo: Repo,
   have: string[],
   signal: AbortSignal,
 ): Promise<Opened<RepositoryState>> {
-  const record = await findRepository(coordinator, repo);
+  const record = await findRepository(deps, repo);
   if (!have.every((oid) => isOid(oid, record.objectFormat)))
     throw new ComitiaError('invalid', `have must list full ${record.objectFormat} object IDs`);
-  const formerNames = await coordinator.store.formerNames.of([record.id]);
-  const opened = await openStream(coordinator, record, signal, (node, read, stop) =>
+  const formerNames = await deps.store.formerNames.of([record.id]);
+  const opened = await openStream(deps, record, signal, (node, read, stop) =>
     node.stream('bundle', { ...read, have }, [], stop),
   );
   return { ...opened, header: stateOf(record, formerNames, opened.header) };
@@ -90,22 +92,21 @@ export async function readBundle(
 
 /** Creates a repository under its old ID, which tokens and webhooks may name. */
 export function recreateRepository(
-  coordinator: Coordinator,
+  deps: BackupDeps,
   { name, ...wanted }: RestoredRepository,
   caller: Caller,
 ): Promise<RepositoryView> {
-  const run = async (): Promise<Outcome> =>
-    createPlanned(coordinator, await planAsSaved(coordinator, name, wanted), caller);
-  return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+  const run = async (): Promise<Outcome> => createPlanned(deps, await planAsSaved(deps, name, wanted), caller);
+  return deps.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(deps, repoId));
 }
 
 /** Adds the records that the store lacks, and replaces the host keys. Doing it twice changes nothing. */
 export async function restoreSettings(
-  coordinator: Coordinator,
+  deps: BackupDeps,
   { tokens = [], keys = [], webhooks = [], hostKey, hostKeys = [] }: Partial<Settings>,
   caller: Caller,
 ): Promise<void> {
-  const { store } = coordinator;
+  const { store } = deps;
   for (const { name, grant } of [...tokens, ...keys]) {
     const excess = excessOver(caller.grant, grant);
     if (excess)
@@ -114,5 +115,5 @@ export async function restoreSettings(
   for (const key of new Set([hostKey ?? [], hostKeys].flat())) await restoreHostKey(store, key);
   for (const token of tokens) await store.tokens.add(token);
   for (const key of keys) await store.keys.add(key);
-  for (const webhook of webhooks) await storeWebhook(coordinator, webhook);
+  for (const webhook of webhooks) await storeWebhook(deps, webhook);
 }

@@ -3,13 +3,27 @@ import { formatAddress } from '../common/network.js';
 import { VERSION } from '../common/version.js';
 import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import type { HealthSummary } from '../coordinator/repair/health-summary.js';
+import type { NodeRegistry } from '../coordinator/cluster/node-registry.js';
+import type { Peers } from '../coordinator/cluster/peers.js';
+import type { Mover } from '../coordinator/placement/mover.js';
+import type { RepairLoad } from '../coordinator/repair/repair.js';
+import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
+import type { Store } from '../store/store.js';
 
-export async function describeCluster(coordinator: Coordinator, fresh = false): Promise<ClusterView> {
-  const { cluster, store, repairs, healthSummaries, peers, mover } = coordinator;
+export interface ClusterViewDeps {
+  store: Store;
+  cluster: Cluster;
+  peers: Peers;
+  repairs: RepairLoad;
+  nodeRegistry: NodeRegistry;
+  mover: Mover;
+  healthSummaries: HealthSummaries;
+}
+
+export async function describeCluster(deps: ClusterViewDeps, fresh = false): Promise<ClusterView> {
+  const { cluster, store, repairs, healthSummaries, peers, mover } = deps;
   // A node may just have been added, drained or removed through another coordinator.
-  await coordinator.readMembers();
+  await deps.nodeRegistry.refresh();
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
   const [count, coordinators, problems] = await Promise.all([
     healthSummaries.take(fresh),
@@ -34,7 +48,7 @@ export async function describeCluster(coordinator: Coordinator, fresh = false): 
   };
 }
 
-export async function describeNode({ cluster, healthSummaries }: Coordinator, name: string): Promise<NodeView> {
+export async function describeNode({ cluster, healthSummaries }: ClusterViewDeps, name: string): Promise<NodeView> {
   await cluster.probeAgain([name]);
   return viewOf(cluster, cluster.node(name), await healthSummaries.take(true));
 }

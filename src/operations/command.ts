@@ -1,29 +1,38 @@
+import { randomUUID } from 'node:crypto';
 import type { CommandAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Limits } from '../common/limits.js';
 import type { StagedPack } from '../coordinator/objects/staged-pack.js';
-import { CommandRun } from '../coordinator/write/command-run.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Admission } from '../coordinator/write/admission.js';
+import { CommandRun, type CommandRunDeps } from '../coordinator/write/command-run.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
+import type { Writers } from '../coordinator/write/writers.js';
 import { checkCommand } from '../git/command-policy.js';
 import { type Program, stateOf } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { checkBranch, findRepository, type Repo } from './names.js';
+import { checkBranch, findRepository, type LookupDeps, type Repo } from './names.js';
 import { checkNames } from './refs.js';
-import { submitAtomic } from './submit.js';
+
+export interface CommandDeps extends CommandRunDeps, LookupDeps {
+  limits: Limits;
+  writers: Writers;
+  admission: Admission;
+  idempotency: Idempotency;
+}
 
 /** Runs an allowed Git command on every replica. Its changes apply together, and only if Git exits with 0. */
 export function runGitCommand(
-  coordinator: Coordinator,
+  deps: CommandDeps,
   repo: Repo,
   args: string[],
   stdin: string,
   caller: Caller,
 ): Promise<CommandAnswer> {
   const run = async (): Promise<CommandAnswer> => {
-    const program: Program = { kind: 'git', args: checkCommand(args, stdin, coordinator.options.limits), stdin };
-    return runProgram(coordinator, await findRepository(coordinator, repo), program, caller);
+    const program: Program = { kind: 'git', args: checkCommand(args, stdin, deps.limits), stdin };
+    return runProgram(deps, await findRepository(deps, repo), program, caller);
   };
-  return coordinator.idempotency.once(
+  return deps.idempotency.once(
     caller,
     run,
     ({ exitCode, stdout, stderr, transaction, subtransactions, generation }) => ({
@@ -37,60 +46,54 @@ export function runGitCommand(
  * `approve` sees that change first, and throws to refuse it.
  */
 export async function runProgram(
-  coordinator: Coordinator,
+  deps: CommandDeps,
   record: RepositoryRecord,
   program: Program,
   caller: Caller,
   { pack, approve }: { pack?: StagedPack; approve?: (updates: readonly unknown[]) => void } = {},
 ): Promise<CommandAnswer> {
-  const { cluster, traces, options, observer } = coordinator;
-  const writer = coordinator.writerOf(record);
+  const { limits } = deps;
+  const writer = deps.writers.of(record);
   await writer.gatherQuorum();
   const identity = {
     name: caller.actor.name,
     email: 'comitia@localhost',
     date: `@${Math.floor(Date.now() / 1000)} +0000`,
   };
-  const run = await writer.betweenRounds(({ base, record: { replicas } }) => {
-    const trace = traces.begin(record.id, replicas, cluster.threshold(replicas.length), observer);
-    trace.attribute(record.name, [{ ...caller, type: program.kind }]);
-    const request = {
-      id: trace.id,
-      repo: record.id,
-      state: stateOf(base),
-      program,
-      identity,
-      requestId: caller.requestId,
-    };
-    return new CommandRun(coordinator, writer.lanes, request, trace, pack);
+  const id = randomUUID();
+  const run = await writer.betweenRounds(({ base }) => {
+    const request = { id, repo: record.id, state: stateOf(base), program, identity, requestId: caller.requestId };
+    return new CommandRun(deps, record, writer.electorate, request, caller.actor, pack);
   }, true);
   const { trace } = run;
   try {
     const { updates, head, ...output } = await run.agreed;
-    const known = { ...output, transaction: trace.id };
-    trace.generation = run.request.state.generation;
+    const known = { ...output, transaction: id };
     if (output.exitCode !== 0 || !(head || updates.some((update) => update.old !== update.new))) {
-      trace.outcome = output.exitCode === 0 ? 'unchanged' : 'aborted';
-      return { ...known, generation: trace.generation };
+      const { generation } = run.request.state;
+      trace.noteOutcome(output.exitCode === 0 ? 'unchanged' : 'aborted', generation);
+      return { ...known, generation };
     }
+    trace.noteOutcome('running', run.request.state.generation);
     approve?.(updates);
-    checkNames(updates, options.limits);
-    if (head) checkBranch(head.new, options.limits);
-    const subtransaction = { updates, head, quarantine: pack?.id ?? trace.id };
-    const result = await submitAtomic(coordinator, record, subtransaction, {
+    checkNames(updates, limits);
+    if (head) checkBranch(head.new, limits);
+    const subtransaction = { updates, head, quarantine: pack?.id ?? id };
+    const result = await deps.admission.submitAtomic(record, subtransaction, {
       ...caller,
       type: program.kind,
       attachment: run,
       known,
     });
-    Object.assign(trace, { outcome: 'committed', generation: result.outcome.generation, carrier: result.trace });
+    trace.noteOutcome('committed', result.outcome.generation);
+    trace.round = result.trace;
     return { ...known, generation: result.outcome.generation };
   } catch (caught) {
     const { code, message, details } = ComitiaError.from(caught);
-    Object.assign(trace, { outcome: code === 'outcome_unknown' ? 'unknown' : 'aborted', generation: undefined });
-    throw new ComitiaError(code, message, { ...details, transaction: trace.id });
+    trace.noteOutcome(code === 'outcome_unknown' ? 'unknown' : 'aborted');
+    throw new ComitiaError(code, message, { ...details, transaction: id });
   } finally {
-    observer?.transactionEnded('command', trace.outcome, trace.view().subtransactionCount);
+    trace.report('command');
     run.release();
   }
 }

@@ -7,14 +7,13 @@ import { authorize } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import { CREATION_HEADER, type Creation, creation } from '../api/backup.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { nameTaken } from '../coordinator/write/carry.js';
+import { nameTaken } from '../coordinator/errors.js';
 import { type PlannedRepository, parseName, reachRepository, type Target } from './names.js';
-import { planRepository } from './repositories.js';
+import { planRepository, type RepositoryDeps } from './repositories.js';
 
 /** Where such a push starts. `header` is its `CREATION_HEADER`. It follows no rename, and refuses a name that is taken. */
 export async function reachToCreate(
-  coordinator: Coordinator,
+  deps: RepositoryDeps,
   grant: Grant,
   asked: string,
   header: string,
@@ -24,9 +23,9 @@ export async function reachToCreate(
   authorize(grant, 'create', { name, asked: name });
   // Only a restore needs these. Tokens may name an ID, and a former name can be taken from another repository.
   if (wanted.id !== undefined || wanted.formerNames) authorize(grant, 'cluster');
-  const target = await reachRepository(coordinator, grant, 'write', asked);
+  const target = await reachRepository(deps, grant, 'write', asked);
   if (target.record) throw nameTaken(name);
-  return { ...target, planned: await planAsSaved(coordinator, name, wanted) };
+  return { ...target, planned: await planAsSaved(deps, name, wanted) };
 }
 
 function parseCreation(header: string): Creation {
@@ -39,14 +38,14 @@ function parseCreation(header: string): Creation {
 
 /** Plans the repository under its old ID, unless this cluster has used that ID. Nothing is stored. */
 export async function planAsSaved(
-  coordinator: Coordinator,
+  deps: RepositoryDeps,
   name: string,
   { id, replicationFactor: saved = 1, ...wanted }: Creation,
 ): Promise<PlannedRepository> {
-  const { store, cluster } = coordinator;
+  const { store, cluster } = deps;
   // Never fewer copies than this cluster gives a new repository.
   const replicationFactor = Math.max(cluster.replicationFactor, Math.min(saved, cluster.nodes.length));
-  const planned = planRepository(coordinator, { ...wanted, name, replicationFactor });
+  const planned = planRepository(deps, { ...wanted, name, replicationFactor });
   const used = id === undefined ? undefined : await store.byId(id);
   if (!used) return { ...planned, id: id ?? planned.id };
   const isOwnAttempt =

@@ -18,8 +18,7 @@ import type {
 } from '../api/access.js';
 import { ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import { type Credential, type Credentials, isRevoked } from '../store/credentials.js';
 import type { Store } from '../store/store.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
@@ -29,7 +28,16 @@ const DEFAULT_LIMIT = 100;
 const MAX_LIMIT = 1000;
 const ID = /^[0-9a-f]{24}$/;
 
-export async function createToken({ store }: Coordinator, wanted: NewToken, caller: Principal): Promise<CreatedToken> {
+export interface CredentialDeps {
+  store: Store;
+  idempotency: Idempotency;
+}
+
+export async function createToken(
+  { store }: CredentialDeps,
+  wanted: NewToken,
+  caller: Principal,
+): Promise<CreatedToken> {
   const token = newToken();
   const grant = await delegate(store, caller.grant, wanted);
   const credential = { ...birth(caller), digest: digestOf(token), name: wanted.name, grant, publicKey: null };
@@ -37,7 +45,7 @@ export async function createToken({ store }: Coordinator, wanted: NewToken, call
   return { ...tokenView(credential), token };
 }
 
-export function addKey({ store, idempotency }: Coordinator, wanted: NewKey, caller: Caller): Promise<AddedKey> {
+export function addKey({ store, idempotency }: CredentialDeps, wanted: NewKey, caller: Caller): Promise<AddedKey> {
   const run = async (): Promise<AddedKey> => {
     const { key, fingerprint, comment, options } = parsePublicKey(wanted.key);
     // The name becomes that of the author in the log.
@@ -129,7 +137,7 @@ export async function listCredentials(
 
 /** A cascade also starts from a token that is revoked already, so it can follow a plain revocation or be repeated. */
 export function revokeToken(
-  { store, idempotency }: Coordinator,
+  { store, idempotency }: CredentialDeps,
   id: string,
   cascade: boolean,
   caller: Caller,
@@ -141,7 +149,7 @@ export function revokeToken(
   return idempotency.once(caller, run, (view) => view);
 }
 
-export function removeKey({ store, idempotency }: Coordinator, id: string, caller: Caller): Promise<KeyView> {
+export function removeKey({ store, idempotency }: CredentialDeps, id: string, caller: Caller): Promise<KeyView> {
   return idempotency.once(
     caller,
     async () => keyView(await revoke(store.keys, id, caller)),

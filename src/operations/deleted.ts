@@ -1,22 +1,27 @@
 /** What can still be done with a repository that has been deleted. */
 
+import type { Logger } from 'pino';
 import { authorizeName, isId } from '../access/authorize.js';
 import type { PurgeAnswer, RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { purge } from '../coordinator/placement/purge.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
-import { noSuchRepository } from '../coordinator/write/leadership.js';
+import { noSuchRepository, notDeleted } from '../coordinator/errors.js';
+import { type PurgeDeps, purge } from '../coordinator/placement/purge.js';
+import type { Admission } from '../coordinator/write/admission.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
-import { notDeleted } from '../coordinator/write/writer.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { askedAs, lookUpRepository, parseName, type Repo } from './names.js';
-import { describeAfterWrite } from './repository-views.js';
-import { submitAtomic } from './submit.js';
+import { describeAfterWrite, type RepositoryViewDeps } from './repository-views.js';
 
-async function findDeleted(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord> {
+export interface DeletedRepositoryDeps extends PurgeDeps, RepositoryViewDeps {
+  logger: Logger;
+  admission: Admission;
+  idempotency: Idempotency;
+}
+
+async function findDeleted(deps: DeletedRepositoryDeps, repo: Repo): Promise<RepositoryRecord> {
   const asked = askedAs(repo);
-  const record = await lookUpRepository(coordinator, repo);
+  const record = await lookUpRepository(deps, repo);
   if (!record && !isId(asked)) {
     const advice = 'a deleted one goes by id:ID, which comitia repo list --deleted shows';
     throw new ComitiaError('not_found', `there is no repository ${asked}: ${advice}`, { reason: 'repository' });
@@ -28,29 +33,29 @@ async function findDeleted(coordinator: Coordinator, repo: Repo): Promise<Reposi
 
 /** Brings it back as it was, under its old name unless another is given. */
 export function restoreRepository(
-  coordinator: Coordinator,
+  deps: DeletedRepositoryDeps,
   repo: Repo,
   newName: string | undefined,
   caller: Caller,
 ): Promise<RepositoryView> {
   const run = async (): Promise<Outcome> => {
-    const record = await findDeleted(coordinator, repo);
+    const record = await findDeleted(deps, repo);
     const name = newName === undefined ? record.name : parseName(newName);
     if (name !== record.name) authorizeName(caller.grant, name);
     const subtransaction = { updates: [], deleted: false, name };
-    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type: 'restore' })).outcome;
+    return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type: 'restore' })).outcome;
   };
-  return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+  return deps.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(deps, repoId));
 }
 
-export function purgeRepository(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<PurgeAnswer> {
+export function purgeRepository(deps: DeletedRepositoryDeps, repo: Repo, caller: Caller): Promise<PurgeAnswer> {
   const run = async (): Promise<PurgeAnswer> => {
-    const record = await findDeleted(coordinator, repo);
+    const record = await findDeleted(deps, repo);
     const { id, name } = record;
-    await purge(coordinator, record);
+    await purge(deps, record);
     // Its own log is gone, so only this line says who did it.
-    coordinator.logger.info({ repo: id, repoName: name, actor: caller.actor }, 'purged a repository');
+    deps.logger.info({ repo: id, repoName: name, actor: caller.actor }, 'purged a repository');
     return { id, name };
   };
-  return coordinator.idempotency.once(caller, run, (answer) => answer);
+  return deps.idempotency.once(caller, run, (answer) => answer);
 }

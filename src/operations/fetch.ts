@@ -2,7 +2,7 @@
 
 import { hash } from 'node:crypto';
 import { forRequest, type RequestSignal } from '../common/request-id.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { FetchCache } from '../coordinator/read/fetch-cache.js';
 import { uploadPackFrom } from '../coordinator/read/routing.js';
 import { servicePreamble } from '../git/advertisement.js';
 import { PacketReader, toBytes } from '../git/pkt-line.js';
@@ -21,7 +21,11 @@ import {
 import type { RefQuery } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type Repo } from './names.js';
-import { snapshotRefs } from './refs.js';
+import { type RefsDeps, snapshotRefs } from './refs.js';
+
+export interface FetchDeps extends RefsDeps {
+  fetches: FetchCache;
+}
 
 export interface Fetch {
   repo: Repo;
@@ -34,58 +38,57 @@ export interface Fetch {
 }
 
 /** The body of smart HTTP's `info/refs`. */
-export async function advertiseFetch(coordinator: Coordinator, fetch: Fetch): Promise<Buffer> {
+export async function advertiseFetch(deps: FetchDeps, fetch: Fetch): Promise<Buffer> {
   const { options } = fetch;
-  const record = await findRepository(coordinator, fetch.repo);
+  const record = await findRepository(deps, fetch.repo);
   if (wantsV2(options)) return toBytes(advertiseV2(record.objectFormat, options));
-  const refs = await listing(coordinator, record, fetch, { peel: true });
+  const refs = await listing(deps, record, fetch, { peel: true });
   return toBytes(servicePreamble('git-upload-pack') + advertiseV0(refs, record.objectFormat, options));
 }
 
 /** Answers one request of smart HTTP. */
-export async function* serveFetchRequest(coordinator: Coordinator, fetch: Fetch, body: Buffer): AsyncGenerator<Buffer> {
-  const record = await findRepository(coordinator, fetch.repo);
+export async function* serveFetchRequest(deps: FetchDeps, fetch: Fetch, body: Buffer): AsyncGenerator<Buffer> {
+  const record = await findRepository(deps, fetch.repo);
   const reader = new PacketReader(body);
   if (wantsV2(fetch.options)) {
-    const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
-    if (request) yield* serveV2(coordinator, record, fetch, request);
+    const request = await readV2Request(reader, deps.limits.bodyBytes);
+    if (request) yield* serveV2(deps, record, fetch, request);
     return;
   }
   // Broken framing is refused here, before three replicas have each tried it.
   while ((await reader.next()).kind !== 'end');
-  yield* sharedPack(coordinator, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
+  yield* sharedPack(deps, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
 }
 
 /** Serves a whole connection, as over SSH: the advertisement, and whatever the client then asks. */
 export async function* serveFetchSession(
-  coordinator: Coordinator,
+  deps: FetchDeps,
   fetch: Fetch,
   input: AsyncIterable<Buffer>,
 ): AsyncGenerator<Buffer> {
   const { options, signal } = fetch;
-  const record = await findRepository(coordinator, fetch.repo);
-  if (!wantsV2(options))
-    return yield* uploadPackFrom(coordinator, record, { ...options, protocol: undefined }, input, signal);
+  const record = await findRepository(deps, fetch.repo);
+  if (!wantsV2(options)) return yield* uploadPackFrom(deps, record, { ...options, protocol: undefined }, input, signal);
   yield toBytes(advertiseV2(record.objectFormat, options));
   const reader = new PacketReader(input);
   for (;;) {
     await fetch.awaitClient?.(reader.hasMore());
-    const request = await readV2Request(reader, coordinator.options.limits.bodyBytes);
+    const request = await readV2Request(reader, deps.limits.bodyBytes);
     if (!request) return;
     const id = `id:${record.id}`;
-    yield* serveV2(coordinator, await findRepository(coordinator, (await fetch.readmit?.(id)) ?? id), fetch, request);
+    yield* serveV2(deps, await findRepository(deps, (await fetch.readmit?.(id)) ?? id), fetch, request);
   }
 }
 
 async function* serveV2(
-  coordinator: Coordinator,
+  deps: FetchDeps,
   record: RepositoryRecord,
   fetch: Fetch,
   request: V2Request,
 ): AsyncGenerator<Buffer> {
   if (request.command === 'fetch') {
     yield* sharedPack(
-      coordinator,
+      deps,
       record,
       { ...fetch.options, protocol: 'version=2' },
       toBytes(request.packets),
@@ -94,14 +97,14 @@ async function* serveV2(
   } else {
     const query = parseLsRefs(request.args);
     yield toBytes(
-      answerLsRefs(await listing(coordinator, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query),
+      answerLsRefs(await listing(deps, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query),
     );
   }
 }
 
 /** Dropping objects raises the epoch, and a verification may replace a damaged copy. So both end the sharing too. */
 function sharedPack(
-  coordinator: Coordinator,
+  deps: FetchDeps,
   record: RepositoryRecord,
   options: FetchOptions,
   request: Buffer,
@@ -110,16 +113,16 @@ function sharedPack(
   const { id, round, epoch, verifiedAt } = record;
   const key = JSON.stringify([id, round, epoch, verifiedAt, options, hash('sha256', request)]);
   const ask = (stop: AbortSignal): AsyncGenerator<Buffer> =>
-    uploadPackFrom(coordinator, record, options, request, forRequest(stop, signal.requestId));
-  return coordinator.fetches.serve(key, ask, signal);
+    uploadPackFrom(deps, record, options, request, forRequest(stop, signal.requestId));
+  return deps.fetches.serve(key, ask, signal);
 }
 
 async function listing(
-  coordinator: Coordinator,
+  deps: FetchDeps,
   record: RepositoryRecord,
   { options, signal }: Fetch,
   query: RefQuery,
 ): Promise<Listing> {
-  const { head, refs } = await snapshotRefs(coordinator, record, { ...query, withHead: true }, signal);
+  const { head, refs } = await snapshotRefs(deps, record, { ...query, withHead: true }, signal);
   return { head, refs: refs.filter(([ref]) => !isHidden(ref, options.hideRefs)) };
 }

@@ -1,23 +1,28 @@
 import type { LogPage } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { entryView } from '../coordinator/events/entry-view.js';
-import { lookUpRepository, notFound, type Repo } from './names.js';
+import type { Events } from '../coordinator/events/events.js';
+import { type LookupDeps, lookUpRepository, notFound, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 const DEFAULT_LIMIT = 100;
 const MAX_LIMIT = 1000;
 const MAX_WAIT_SECONDS = 300;
 
+export interface LogDeps extends LookupDeps {
+  readonly draining: boolean;
+  events: Events;
+}
+
 /** With `wait`, an empty page is held back until there is an entry or the seconds have passed. */
 export async function readLog(
-  coordinator: Coordinator,
+  deps: LogDeps,
   repo: Repo,
   query: PageQuery & { after?: number; wait?: number },
   signal: AbortSignal,
 ): Promise<LogPage> {
-  const { store, events } = coordinator;
-  const found = await lookUpRepository(coordinator, repo);
+  const { store, events } = deps;
+  const found = await lookUpRepository(deps, repo);
   if (!found) throw notFound(repo);
   const { id } = found;
   const after =
@@ -38,7 +43,7 @@ export async function readLog(
     }
     const last = entries.at(-1)?.generation ?? after;
     const left = deadline - performance.now();
-    if (entries.length > 0 || left <= 0 || deletedAt !== null || coordinator.draining || signal.aborted) {
+    if (entries.length > 0 || left <= 0 || deletedAt !== null || deps.draining || signal.aborted) {
       return {
         entries: entries.map((entry) => entryView(id, entry)),
         next: last < generation ? toCursor(String(last)) : undefined,

@@ -1,32 +1,38 @@
 /** Adding, draining and removing nodes. These only change a node's state: the mover does the rest. */
 
+import type { Logger } from 'pino';
 import type { NodeView, RebalanceAnswer } from '../api/cluster.js';
 import { atMost } from '../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../common/errors.js';
 import { formatAddress } from '../common/network.js';
 import { majorityOf } from '../coordinator/cluster/cluster.js';
+import { type InventoryDeps, listReplicas } from '../coordinator/cluster/inventory.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { listReplicas } from '../coordinator/repair/replica-state.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import { holdsState, replicaStatus } from '../coordinator/cluster/replica-status.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Peer } from '../rpc/contract.js';
 import type { NodeState } from '../store/members.js';
-import { describeNode } from './cluster-view.js';
+import { type ClusterViewDeps, describeNode } from './cluster-view.js';
 
 const NAMED_IN_REFUSAL = 5;
+
+export interface MembershipDeps extends ClusterViewDeps, InventoryDeps {
+  logger: Logger;
+  idempotency: Idempotency;
+}
 
 /**
  * The node must answer. Adding one again at the same address changes nothing. A removed node is taken back, to be
  * drained, only while it is assigned replicas: their repositories may have no majority without it.
  */
-export function addNode(coordinator: Coordinator, peer: Peer, caller: Caller): Promise<NodeView> {
-  const { cluster, store } = coordinator;
-  return change(coordinator, peer.name, caller, async () => {
+export function addNode(deps: MembershipDeps, peer: Peer, caller: Caller): Promise<NodeView> {
+  const { cluster, store } = deps;
+  return change(deps, peer.name, caller, async () => {
     const known = (await store.members.nodes()).find(({ name }) => name === peer.name);
     const wasRemoved = known?.state === 'removed';
-    if (wasRemoved && (await describeNode(coordinator, peer.name)).replicas === 0) throw staysRemoved(peer.name);
+    if (wasRemoved && (await describeNode(deps, peer.name)).replicas === 0) throw staysRemoved(peer.name);
     // An address from --node goes before the store's.
-    const fixed = wasRemoved ? coordinator.options.nodes.find(({ name }) => name === peer.name) : known;
+    const fixed = wasRemoved ? deps.nodeRegistry.configured.find(({ name }) => name === peer.name) : known;
     if (fixed && formatAddress(fixed.address) !== formatAddress(peer.address)) {
       const message = `the node ${peer.name} is at ${formatAddress(fixed.address)}. To move it, change --node on the coordinators`;
       throw new ComitiaError('exists', message);
@@ -47,68 +53,68 @@ export function addNode(coordinator: Coordinator, peer: Peer, caller: Caller): P
 
 /** Begins a drain, or calls it off. */
 export function setNodeState(
-  coordinator: Coordinator,
+  deps: MembershipDeps,
   name: string,
   state: Exclude<NodeState, 'removed'>,
   caller: Caller,
 ): Promise<NodeView> {
-  return change(coordinator, name, caller, async () => {
-    const node = knownNode(coordinator, name);
+  return change(deps, name, caller, async () => {
+    const node = knownNode(deps, name);
     if (node.state === 'removed') throw staysRemoved(name);
-    if (state === 'draining' && node.state !== state) await checkCanLeave(coordinator, node);
-    await coordinator.store.members.setState(name, state);
+    if (state === 'draining' && node.state !== state) await checkCanLeave(deps, node);
+    await deps.store.members.setState(name, state);
   });
 }
 
 /** For a node that is drained, or gone for good. `force` removes one whose replicas cannot all be rebuilt. */
-export function removeNode(coordinator: Coordinator, name: string, force: boolean, caller: Caller): Promise<NodeView> {
-  const { cluster, store } = coordinator;
-  return change(coordinator, name, caller, async () => {
-    const node = knownNode(coordinator, name);
+export function removeNode(deps: MembershipDeps, name: string, force: boolean, caller: Caller): Promise<NodeView> {
+  const { cluster, store } = deps;
+  return change(deps, name, caller, async () => {
+    const node = knownNode(deps, name);
     if (node.state === 'removed') return;
     if (cluster.nodes.length === 1) throw new ComitiaError('conflict', `${name} is the last node`);
-    const { healthy, replicas } = await describeNode(coordinator, name);
+    const { healthy, replicas } = await describeNode(deps, name);
     if (healthy && replicas > 0) {
       throw new ComitiaError('conflict', `${name} is running, and still has replicas: drain it first`, {
         reason: 'not_drained',
       });
     }
-    if (!force) await checkCanLeave(coordinator, node);
+    if (!force) await checkCanLeave(deps, node);
     await store.members.setState(name, 'removed');
   });
 }
 
-export function rebalance(coordinator: Coordinator, limit: number, caller: Caller): Promise<RebalanceAnswer> {
-  return coordinator.idempotency.once(
+export function rebalance(deps: MembershipDeps, limit: number, caller: Caller): Promise<RebalanceAnswer> {
+  return deps.idempotency.once(
     caller,
-    () => coordinator.mover.rebalance(limit),
+    () => deps.mover.rebalance(limit),
     (answer) => answer,
   );
 }
 
-function change(coordinator: Coordinator, name: string, caller: Caller, run: () => Promise<void>): Promise<NodeView> {
+function change(deps: MembershipDeps, name: string, caller: Caller, run: () => Promise<void>): Promise<NodeView> {
   const withFreshMembers = async (): Promise<null> => {
-    await coordinator.readMembers();
+    await deps.nodeRegistry.refresh();
     await run();
     return null;
   };
-  return coordinator.idempotency.once(caller, withFreshMembers, async () => {
-    await coordinator.readMembers();
-    const view = await describeNode(coordinator, name);
-    coordinator.logger.info({ node: name, actor: caller.actor }, `node is ${view.state}`);
+  return deps.idempotency.once(caller, withFreshMembers, async () => {
+    await deps.nodeRegistry.refresh();
+    const view = await describeNode(deps, name);
+    deps.logger.info({ node: name, actor: caller.actor }, `node is ${view.state}`);
     return view;
   });
 }
 
-function knownNode({ cluster }: Coordinator, name: string): NodeLink {
+function knownNode({ cluster }: MembershipDeps, name: string): NodeLink {
   const node = cluster.find(name);
   if (!node) throw new ComitiaError('not_found', `there is no node ${name}`);
   return node;
 }
 
 /** Throws unless each of the node's replicas has somewhere to go, and a majority to vote for that. */
-async function checkCanLeave(coordinator: Coordinator, { name }: NodeLink): Promise<void> {
-  const { cluster } = coordinator;
+async function checkCanLeave(deps: MembershipDeps, { name }: NodeLink): Promise<void> {
+  const { cluster } = deps;
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
   const left = cluster.nodes.filter((node) => node.state === 'active' && node.name !== name).length;
   const needed = cluster.chosenFactor ?? 1;
@@ -122,14 +128,11 @@ async function checkCanLeave(coordinator: Coordinator, { name }: NodeLink): Prom
     );
   if (left < needed) throw noRoom(`a new repository needs ${needed}`);
   const stuck: string[] = [];
-  for await (const [record, reports] of listReplicas(coordinator)) {
+  for await (const [record, reports] of listReplicas(deps)) {
     if (!record.replicas.includes(name)) continue;
     if (left < record.copies) throw noRoom(`${record.name} needs ${record.copies}`);
     const voters = record.replicas.filter((node) => !cluster.node(node).writeProblem);
-    const hasSource = record.replicas.some((node) => {
-      const { condition, generation = 0, precommitted = 0 } = reports(record, node) ?? {};
-      return condition === 'intact' && Math.max(generation, precommitted) >= record.generation;
-    });
+    const hasSource = record.replicas.some((node) => holdsState(replicaStatus(reports(record, node), record)));
     if (!hasSource || voters.length < majorityOf(record.replicas.length)) stuck.push(record.name);
   }
   if (stuck.length === 0) return;

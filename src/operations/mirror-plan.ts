@@ -2,7 +2,6 @@
 
 import type { MirrorAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
 import { BRANCH_PREFIX, type RefName, refField, shortBranchName } from '../git/ref-name.js';
@@ -10,7 +9,7 @@ import { changesBetween } from '../protocol/ref-table.js';
 import type { Download } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { checkBranch, findRepository } from './names.js';
-import { checkNames, snapshotRefs } from './refs.js';
+import { checkNames, type RefsDeps, snapshotRefs } from './refs.js';
 
 export interface MirrorPlan {
   record: RepositoryRecord;
@@ -24,12 +23,12 @@ export interface MirrorPlan {
 }
 
 export async function planMirror(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   target: RepositoryRecord,
   { refs, objectFormat, ...download }: Download,
   allowEmpty = false,
 ): Promise<MirrorPlan> {
-  const { limits } = coordinator.options;
+  const { limits } = deps;
   if (refs.length > limits.refs) throw tooManyRefs(limits);
   checkNames(
     refs.map(([ref]) => ({ ref })),
@@ -40,7 +39,7 @@ export async function planMirror(
   // The pack leaves out what the downloading replica had, which may be more than there was when the mirror began.
   const record = isNew
     ? { ...target, objectFormat, head: head ?? target.head }
-    : await findRepository(coordinator, `id:${target.id}`);
+    : await findRepository(deps, `id:${target.id}`);
   if (record.objectFormat !== objectFormat) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and the upstream ${objectFormat}`);
   }
@@ -54,12 +53,10 @@ export async function planMirror(
 }
 
 export async function previewOf(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   { record, isNew, refs, head, approve }: MirrorPlan,
 ): Promise<MirrorAnswer> {
-  const { generation, refs: present } = isNew
-    ? { generation: 0, refs: [] }
-    : await snapshotRefs(coordinator, record, {});
+  const { generation, refs: present } = isNew ? { generation: 0, refs: [] } : await snapshotRefs(deps, record, {});
   const before = new Map(present.map(([ref, oid]) => [ref, oid]));
   const zero = zeroOid(record.objectFormat);
   const updates = changesBetween(before, new Map(refs))

@@ -2,18 +2,20 @@ import { unescape as unescapeUrl } from 'node:querystring';
 import type { MirrorAnswer } from '../api/types.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { Spool } from '../coordinator/objects/spool.js';
-import { StagedPack } from '../coordinator/objects/staged-pack.js';
+import { StagedPack, type StagedPackDeps } from '../coordinator/objects/staged-pack.js';
 import { readFrom } from '../coordinator/read/routing.js';
-import { submitDerived } from '../coordinator/write/derived-write.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Derive } from '../coordinator/write/write.js';
 import type { Download, Streams } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { runProgram } from './command.js';
+import { type CommandDeps, runProgram } from './command.js';
 import { type MirrorPlan, planMirror, previewOf } from './mirror-plan.js';
 import { askedAs, findOrFree, type Repo } from './names.js';
-import { createPlanned, planRepository } from './repositories.js';
+import type { RefsDeps } from './refs.js';
+import { createPlanned, planRepository, type RepositoryDeps } from './repositories.js';
+
+export interface MirrorDeps extends CommandDeps, RefsDeps, RepositoryDeps, StagedPackDeps {}
 
 export interface MirrorRequest {
   url: string;
@@ -45,24 +47,24 @@ export function parseSource(given: MirrorRequest): MirrorRequest {
 
 /** Makes the repository's refs and HEAD those of the upstream, or creates it. The request comes from `parseSource`. */
 export function mirrorRepository(
-  coordinator: Coordinator,
+  deps: MirrorDeps,
   repo: Repo,
   { allowEmpty, dryRun, ...source }: MirrorRequest,
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
   const attempt = async (target: Repo): Promise<MirrorAnswer> => {
-    const record = (await findOrFree(coordinator, target)) ?? planRepository(coordinator, { name: askedAs(target) });
-    await coordinator.cluster.requireQuorum(record.replicas);
-    const { limits } = coordinator.options;
+    const record = (await findOrFree(deps, target)) ?? planRepository(deps, { name: askedAs(target) });
+    await deps.cluster.requireQuorum(record.replicas);
+    const { limits } = deps;
     const request = {
       ...source,
-      fsckIgnore: coordinator.fsckIgnore,
+      fsckIgnore: deps.fsckIgnore,
       idleMs: limits.idleMs,
       maxBytes: limits.packBytes,
     };
     // One node downloads: a busy upstream would show each of them different refs.
-    const { stream, first } = await readFrom(coordinator, record, undefined, async (node, read, stop) => {
+    const { stream, first } = await readFrom(deps, record, undefined, async (node, read, stop) => {
       const stream = node.stream('download', { ...read, ...request, requestId: caller.requestId }, [], stop);
       return { stream, first: await stream.next() };
     });
@@ -70,8 +72,8 @@ export function mirrorRepository(
       let next = first;
       for (; !next.done && 'progress' in next.value; next = await stream.next()) progress(next.value.progress);
       if (next.done) throw new ComitiaError('unavailable', 'the download ended without its refs');
-      const plan = await planMirror(coordinator, record, next.value as Download, allowEmpty);
-      return await (dryRun ? previewOf(coordinator, plan) : fetchFrom(coordinator, plan, stream, caller, progress));
+      const plan = await planMirror(deps, record, next.value as Download, allowEmpty);
+      return await (dryRun ? previewOf(deps, plan) : fetchFrom(deps, plan, stream, caller, progress));
     } finally {
       stream.return({ progress: '' }).catch(ignore);
     }
@@ -84,7 +86,7 @@ export function mirrorRepository(
       if (ComitiaError.from(error).code === 'exists') return attempt(askedAs(repo));
       throw error;
     });
-  return coordinator.idempotency.once(caller, run, ({ transaction, subtransactions, generation }) => ({
+  return deps.idempotency.once(caller, run, ({ transaction, subtransactions, generation }) => ({
     transaction,
     subtransactions,
     generation,
@@ -92,15 +94,15 @@ export function mirrorRepository(
 }
 
 async function fetchFrom(
-  coordinator: Coordinator,
+  deps: MirrorDeps,
   { record, isNew, refs, head, approve }: MirrorPlan,
   stream: DownloadStream,
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
-  const spool = new Spool(stream as AsyncIterable<Buffer>, coordinator.options.limits.packBytes);
+  const spool = new Spool(stream as AsyncIterable<Buffer>, deps.limits.packBytes);
   const pack = new StagedPack(
-    coordinator,
+    deps,
     record,
     spool,
     { tips: [...new Set(refs.map(([, oid]) => oid))], shallow: [], requestId: caller.requestId },
@@ -112,11 +114,11 @@ async function fetchFrom(
     progress(`Copying objects to ${record.replicas.join(', ')}\n`);
     await pack.stage();
     await spool.filled;
-    if (isNew) await createPlanned(coordinator, record, { ...caller, claim: undefined }, { implicit: true });
+    if (isNew) await createPlanned(deps, record, { ...caller, claim: undefined }, { implicit: true });
     hasCreated = isNew;
     progress(`Voting on ${refs.length} refs\n`);
     const program = { kind: 'mirror' as const, quarantine: pack.id, head, refs };
-    const answer = await runProgram(coordinator, record, program, caller, { pack, approve });
+    const answer = await runProgram(deps, record, program, caller, { pack, approve });
     if (answer.exitCode === 0) return answer;
     throw new ComitiaError('invalid', `Git cannot fetch the download: ${answer.stderr.trim()}`, {
       transaction: answer.transaction,
@@ -124,7 +126,7 @@ async function fetchFrom(
   } catch (error) {
     // If this fails too, as it does without a quorum, the next mirror fills the empty repository.
     if (hasCreated && ComitiaError.from(error).code !== 'outcome_unknown')
-      await undoCreation(coordinator, record, caller).catch(ignore);
+      await undoCreation(deps, record, caller).catch(ignore);
     throw error;
   } finally {
     pack.release();
@@ -133,12 +135,13 @@ async function fetchFrom(
 
 /** Frees the name again. It throws if somebody else has written to the repository. */
 function undoCreation(
-  coordinator: Coordinator,
+  deps: MirrorDeps,
   record: RepositoryRecord,
-  { actor, requestId }: Caller,
+  { actor, grant, requestId }: Caller,
 ): Promise<unknown> {
-  return submitDerived(coordinator, record, { type: 'delete', actor, requestId }, ({ generation }) => {
+  const deleteIfUnused: Derive = ({ generation }) => {
     if (generation > 1) throw new ComitiaError('conflict', 'the repository is in use');
     return { subtransaction: { updates: [], deleted: true }, known: {} };
-  });
+  };
+  return deps.admission.submitDerived(record, deleteIfUnused, { type: 'delete', actor, grant, requestId });
 }

@@ -2,13 +2,20 @@ import { authorize, covers, isId, type Need } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { noSuchRepository } from '../coordinator/write/leadership.js';
+import type { ReplicaChecks } from '../coordinator/cluster/replica-checks.js';
+import { noSuchRepository } from '../coordinator/errors.js';
+import type { StoreRollbackGuard } from '../coordinator/recovery/rollback-guard.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
 import type { FormerName } from '../protocol/former-names.js';
-import type { RepositoryRecord } from '../store/store.js';
+import type { RepositoryRecord, Store } from '../store/store.js';
 
 const MAX_NAME_BYTES = 255;
+
+export interface LookupDeps {
+  store: Store;
+  reconciler: ReplicaChecks;
+  rollbackGuard: StoreRollbackGuard;
+}
 
 /** Drops a trailing `.git`, and throws unless the rest is a repository's name. */
 export function parseName(text: string): string {
@@ -70,16 +77,11 @@ export function plannedFor(repo: Repo): PlannedRepository | undefined {
 }
 
 /** Where a front door starts: the request's one read of the repository, and the decision on its access. */
-export async function reachRepository(
-  coordinator: Coordinator,
-  grant: Grant,
-  need: Need,
-  asked: string,
-): Promise<Target> {
-  const target = admit(grant, need, { asked, record: await readRecord(coordinator, asked) });
+export async function reachRepository(deps: LookupDeps, grant: Grant, need: Need, asked: string): Promise<Target> {
+  const target = admit(grant, need, { asked, record: await readRecord(deps, asked) });
   if (target.record || isId(asked)) return target;
   const name = parseName(asked);
-  const renamed = await renamedFrom(coordinator, name);
+  const renamed = await renamedFrom(deps, name);
   if (renamed && isInReach(grant, renamed)) return { ...target, renameError: renamedAway(name, renamed.name) };
   // Whoever may create under the name would learn as much by pushing to it.
   return renamed && grant.create ? { ...target, renameError: renamedAway(name) } : target;
@@ -90,15 +92,15 @@ export async function reachRepository(
  * To a grant that does not cover the renamed repository, its former name is one that does not exist.
  */
 export async function reachForGit(
-  coordinator: Coordinator,
+  deps: LookupDeps,
   grant: Grant,
   need: 'read' | 'write',
   asked: string,
 ): Promise<GitTarget> {
-  const record = await readRecord(coordinator, asked);
+  const record = await readRecord(deps, asked);
   if (record || isId(asked)) return admit(grant, need, { asked, record });
   const name = parseName(asked);
-  const renamed = await renamedFrom(coordinator, name);
+  const renamed = await renamedFrom(deps, name);
   if (!renamed || !isInReach(grant, renamed)) return admit(grant, need, { asked, record });
   const notice = `The repository ${name} has been renamed to ${renamed.name}. Please update your remote's URL.`;
   return { ...admit(grant, need, { asked, record: renamed }), notice };
@@ -116,15 +118,15 @@ function isInReach(grant: Grant, record: RepositoryRecord): boolean {
 }
 
 /** The repository, live or deleted, that had this free name last and goes by another since. */
-async function renamedFrom({ store }: Coordinator, name: string): Promise<RepositoryRecord | undefined> {
+async function renamedFrom({ store }: LookupDeps, name: string): Promise<RepositoryRecord | undefined> {
   const last = await store.formerNames.lastHolder(name);
   const record = last && (await store.byId(last.repo));
   return record && !record.purged && record.name !== name ? record : undefined;
 }
 
 /** Throws if a free name is a renamed repository's. Whoever still uses it means that one, and not a new one. */
-export async function refuseFormerName(coordinator: Coordinator, name: string): Promise<void> {
-  if (await renamedFrom(coordinator, name)) throw renamedAway(name);
+export async function refuseFormerName(deps: LookupDeps, name: string): Promise<void> {
+  if (await renamedFrom(deps, name)) throw renamedAway(name);
 }
 
 function renamedAway(name: string, renamedTo?: string): ComitiaError {
@@ -146,7 +148,7 @@ export function notFound(repo: Repo): ComitiaError {
   return renameErrorOf(repo) ?? noSuchRepository(askedAs(repo));
 }
 
-async function readRecord({ store, reconciler }: Coordinator, repo: string): Promise<RepositoryRecord | undefined> {
+async function readRecord({ store, reconciler }: LookupDeps, repo: string): Promise<RepositoryRecord | undefined> {
   const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
   if (isId(repo) && !id) return undefined;
   const read = async (): Promise<RepositoryRecord | undefined> => {
@@ -156,26 +158,26 @@ async function readRecord({ store, reconciler }: Coordinator, repo: string): Pro
   return (await read()) ?? ((await reconciler.awaitDiscovery()) ? read() : undefined);
 }
 
-export async function lookUpRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
-  const record = typeof repo === 'string' ? await readRecord(coordinator, repo) : repo.record;
-  return record && coordinator.rollbackGuard.check(record);
+export async function lookUpRepository(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord | undefined> {
+  const record = typeof repo === 'string' ? await readRecord(deps, repo) : repo.record;
+  return record && deps.rollbackGuard.check(record);
 }
 
 /** Throws unless there is such a live repository. */
-export async function findRepository(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord> {
-  const record = await lookUpRepository(coordinator, repo);
+export async function findRepository(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord> {
+  const record = await lookUpRepository(deps, repo);
   if (!record || record.deletedAt !== null) throw notFound(repo);
   return record;
 }
 
 /** Returns nothing for a name that is free, which a push or a mirror may then take. */
-export async function findOrFree(coordinator: Coordinator, repo: Repo): Promise<RepositoryRecord | undefined> {
+export async function findOrFree(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord | undefined> {
   const asked = askedAs(repo);
-  if (isId(asked)) return findRepository(coordinator, repo);
-  const record = await lookUpRepository(coordinator, repo);
+  if (isId(asked)) return findRepository(deps, repo);
+  const record = await lookUpRepository(deps, repo);
   if (record || plannedFor(repo)) return record;
   const renameError = renameErrorOf(repo);
   if (renameError) throw renameError;
-  await refuseFormerName(coordinator, parseName(asked));
+  await refuseFormerName(deps, parseName(asked));
   return undefined;
 }

@@ -1,14 +1,17 @@
 import type { Protection, ProtectionList } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { submitDerived } from '../coordinator/write/derived-write.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
-import type { Outcome } from '../coordinator/write/write.js';
-import { findRepository, type Repo } from './names.js';
-import { submitAtomic } from './submit.js';
+import type { Admission } from '../coordinator/write/admission.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
+import type { Derive, Outcome } from '../coordinator/write/write.js';
+import { findRepository, type LookupDeps, type Repo } from './names.js';
 
 /** Every update of every write is matched against all of them. */
 export const MAX_RULES = 100;
+
+export interface ProtectionDeps extends LookupDeps {
+  admission: Admission;
+  idempotency: Idempotency;
+}
 
 export interface ProtectionChange {
   add: Protection[];
@@ -16,45 +19,43 @@ export interface ProtectionChange {
   remove: string[];
 }
 
-export async function readProtections(coordinator: Coordinator, repo: Repo): Promise<ProtectionList> {
-  const { protections, generation } = await findRepository(coordinator, repo);
+export async function readProtections(deps: ProtectionDeps, repo: Repo): Promise<ProtectionList> {
+  const { protections, generation } = await findRepository(deps, repo);
   return { rules: protections, generation };
 }
 
 /** Replaces all the rules. It is a voted write, so every later write is judged by them, and no earlier one. */
 export function setProtections(
-  coordinator: Coordinator,
+  deps: ProtectionDeps,
   repo: Repo,
   rules: Protection[],
   caller: Caller,
 ): Promise<ProtectionList> {
   const run = async (): Promise<Outcome> => {
-    const record = await findRepository(coordinator, repo);
+    const record = await findRepository(deps, repo);
     const subtransaction = { updates: [], protections: rules };
-    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type: 'protect' })).outcome;
+    return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type: 'protect' })).outcome;
   };
-  return coordinator.idempotency.once(caller, run, ({ generation }) => ({ rules, generation }));
+  return deps.idempotency.once(caller, run, ({ generation }) => ({ rules, generation }));
 }
 
 /** Changes some rules and keeps the others, whatever other changes are under way. */
 export function changeProtections(
-  coordinator: Coordinator,
+  deps: ProtectionDeps,
   repo: Repo,
   change: ProtectionChange,
   caller: Caller,
 ): Promise<ProtectionList> {
   const run = async (): Promise<Outcome & ProtectionList> => {
-    const record = await findRepository(coordinator, repo);
-    const { actor, requestId, claim } = caller;
-    const write = { type: 'protect', actor, requestId, claim } as const;
-    const { outcome, verdicts } = await submitDerived(coordinator, record, write, ({ protections }) => {
+    const record = await findRepository(deps, repo);
+    const derive: Derive = ({ protections }) => {
       const rules = changed(protections, change);
       return { subtransaction: { updates: [], protections: rules }, known: { rules } };
-    });
-    if (verdicts[0]?.refusal) throw ComitiaError.fromBody(verdicts[0].refusal);
+    };
+    const { outcome } = await deps.admission.submitDerived(record, derive, { ...caller, type: 'protect' });
     return outcome as Outcome & ProtectionList;
   };
-  return coordinator.idempotency.once(caller, run, ({ rules, generation }) => ({ rules, generation }));
+  return deps.idempotency.once(caller, run, ({ rules, generation }) => ({ rules, generation }));
 }
 
 /** A rule that is replaced keeps its place. */

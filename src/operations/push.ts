@@ -1,32 +1,19 @@
 /** A push's conversation with its client, for any transport. */
 
 import { authorize } from '../access/authorize.js';
-import type { Principal } from '../access/grant.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import { Spool } from '../coordinator/objects/spool.js';
 import { isZeroOid } from '../git/object-id.js';
 import { PacketReader, toBytes } from '../git/pkt-line.js';
 import { advertisePush, PushRequest } from '../git/receive-pack.js';
 import { isHidden } from '../git/ref-name.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { applyPush } from './apply-push.js';
-import { askedAs, findOrFree, findRepository, type Repo } from './names.js';
-import { snapshotRefs } from './refs.js';
+import { type ApplyPushDeps, applyPush, type Push } from './apply-push.js';
+import { askedAs, findOrFree, findRepository } from './names.js';
+import { type RefsDeps, snapshotRefs } from './refs.js';
 
-export interface Push extends Principal {
-  repo: Repo;
-  /** Whether a push to a free name creates the repository. */
-  mayCreate: boolean;
-  /** A line for the person at the client, where the transport has no way of its own to show one. */
-  notice?: string;
-  /** Hidden refs are neither listed nor writable. */
-  hideRefs?: string[];
-  /** Git's `receive.maxInputSize`, which lowers the coordinator's own limit. */
-  maxPackBytes?: number;
-  signal: AbortSignal;
-}
+export interface PushDeps extends ApplyPushDeps, RefsDeps {}
 
 export interface PushClient {
   input: AsyncIterable<Buffer>;
@@ -42,10 +29,10 @@ const KEEP_ALIVE_MS = 5000;
 const END_OF_INPUT_MS = 50;
 
 /** Without a quorum this refuses, so that the client learns it before it uploads anything. */
-export async function advertiseForPush(coordinator: Coordinator, push: Push): Promise<Buffer> {
-  const { cluster } = coordinator;
-  const record = await findTarget(coordinator, push);
-  const snapshot = record && (await snapshotRefs(coordinator, record, {}, push.signal));
+export async function advertiseForPush(deps: PushDeps, push: Push): Promise<Buffer> {
+  const { cluster } = deps;
+  const record = await findTarget(deps, push);
+  const snapshot = record && (await snapshotRefs(deps, record, {}, push.signal));
   await cluster.requireQuorum(record?.replicas ?? cluster.place());
   const refs = snapshot?.refs.filter(([ref]) => !isHidden(ref, push.hideRefs)) ?? [];
   return toBytes(advertisePush(refs, record?.objectFormat));
@@ -56,12 +43,8 @@ export async function advertiseForPush(coordinator: Coordinator, push: Push): Pr
  * client has a side band and the request was well-formed, it has been sent the reason by then.
  * If the report refuses every ref because the cluster could not take the write, it returns that error.
  */
-export async function receivePush(
-  coordinator: Coordinator,
-  push: Push,
-  client: PushClient,
-): Promise<ComitiaError | undefined> {
-  const { limits } = coordinator.options;
+export async function receivePush(deps: PushDeps, push: Push, client: PushClient): Promise<ComitiaError | undefined> {
+  const { limits } = deps;
   const request = new PushRequest();
   const reader = new PacketReader(client.input);
   let spool: Spool | undefined;
@@ -81,7 +64,7 @@ export async function receivePush(
   };
 
   try {
-    const found = await findTarget(coordinator, push);
+    const found = await findTarget(deps, push);
     await client.awaitClient?.(reader.hasMore());
     await request.read(reader, limits);
     if (request.commands.length === 0) return;
@@ -101,8 +84,8 @@ export async function receivePush(
     let report: string;
     let failure: ComitiaError | undefined;
     try {
-      const record = found && client.awaitClient ? await findAgain(coordinator, push, found) : found;
-      report = request.report(await applyPush(coordinator, push, record, request, spool, messages));
+      const record = found && client.awaitClient ? await findAgain(deps, push, found) : found;
+      report = request.report(await applyPush(deps, push, record, request, spool, messages));
     } catch (error) {
       // A report says of each ref that it was not applied, so it is only for errors that mean that.
       if (!(error instanceof ComitiaError) || error.code === 'outcome_unknown' || error.code === 'too_large')
@@ -132,13 +115,9 @@ export async function receivePush(
 }
 
 /** Serves a whole connection, as over SSH. It throws if the command should fail; a refused ref is no such case. */
-export async function servePushSession(
-  coordinator: Coordinator,
-  push: Push,
-  client: Omit<PushClient, 'duplex'>,
-): Promise<void> {
-  client.send(await advertiseForPush(coordinator, push));
-  const failure = await receivePush(coordinator, push, { ...client, duplex: true });
+export async function servePushSession(deps: PushDeps, push: Push, client: Omit<PushClient, 'duplex'>): Promise<void> {
+  client.send(await advertiseForPush(deps, push));
+  const failure = await receivePush(deps, push, { ...client, duplex: true });
   if (failure) throw failure;
 }
 
@@ -148,14 +127,14 @@ function overMaxInputSize(maxBytes: number): ComitiaError {
   return new ComitiaError('invalid', message, { reason: 'bad_pack' });
 }
 
-function findTarget(coordinator: Coordinator, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {
-  return (mayCreate ? findOrFree : findRepository)(coordinator, repo);
+function findTarget(deps: PushDeps, { repo, mayCreate }: Push): Promise<RepositoryRecord | undefined> {
+  return (mayCreate ? findOrFree : findRepository)(deps, repo);
 }
 
 /** While the client worked, the repository may have moved to other nodes, or been renamed out of the grant. */
-async function findAgain(coordinator: Coordinator, push: Push, { id }: RepositoryRecord): Promise<RepositoryRecord> {
+async function findAgain(deps: PushDeps, push: Push, { id }: RepositoryRecord): Promise<RepositoryRecord> {
   const asked = askedAs(push.repo);
-  const record = await findRepository(coordinator, { asked, record: await coordinator.store.byId(id) });
+  const record = await findRepository(deps, { asked, record: await deps.store.byId(id) });
   authorize(push.grant, 'write', { asked, id, name: record.name });
   return record;
 }

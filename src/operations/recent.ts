@@ -1,31 +1,45 @@
 /** What the cluster has done lately. Each coordinator remembers its own part, and a silent one is left out. */
 
-import type { ActivityView, TransactionList } from '../api/types.js';
+import type { ActivityView, TransactionList, TransactionView } from '../api/types.js';
 import { atMost } from '../common/async.js';
-import type { PeerChannel } from '../coordinator/cluster/peers.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { viewActivity } from '../coordinator/telemetry/activity.js';
+import type { PeerChannel } from '../coordinator/cluster/peer-contract.js';
+import type { Peers } from '../coordinator/cluster/peers.js';
+import { type Activity, viewActivity } from '../coordinator/telemetry/activity.js';
+import { noSuchTransaction, type Traces } from '../coordinator/telemetry/trace.js';
 
 const PEERS_MS = 1000;
 const DEFAULT_LIMIT = 50;
 const MAX_LIMIT = 500;
 
-export async function readActivity(coordinator: Coordinator): Promise<ActivityView> {
-  const others = await fromPeers(coordinator, (channel) => channel.call('activity', {}));
-  return viewActivity([...coordinator.activity.seconds, ...others]);
+export interface RecentDeps {
+  traces: Traces;
+  activity: Activity;
+  peers: Peers;
+}
+
+export async function readActivity(deps: RecentDeps): Promise<ActivityView> {
+  const others = await fromPeers(deps, (channel) => channel.call('activity', {}));
+  return viewActivity([...deps.activity.seconds, ...others]);
 }
 
 export async function listTransactions(
-  coordinator: Coordinator,
+  deps: RecentDeps,
   query: { repoId?: string; limit?: number },
 ): Promise<TransactionList> {
   const wanted = { repoId: query.repoId, limit: Math.min(query.limit ?? DEFAULT_LIMIT, MAX_LIMIT) };
-  const others = await fromPeers(coordinator, (channel) => channel.call('traces', wanted));
-  const all = [...coordinator.traces.list(wanted), ...others];
+  const others = await fromPeers(deps, (channel) => channel.call('traces', wanted));
+  const all = [...deps.traces.list(wanted), ...others];
   return { transactions: all.sort((a, b) => Date.parse(b.startedAt) - Date.parse(a.startedAt)).slice(0, wanted.limit) };
 }
 
-async function fromPeers<T>({ peers }: Coordinator, ask: (channel: PeerChannel) => Promise<T[]>): Promise<T[]> {
+/** Asks the other coordinators too, since a forwarded write ran on its repository's writer. */
+export async function findTransaction({ traces, peers }: RecentDeps, id: string): Promise<TransactionView> {
+  if (traces.has(id)) return traces.view(id);
+  const asked = peers.live.flatMap((address) => peers.channelTo(address)?.call('trace', { id }) ?? []);
+  return Promise.any(asked).catch(() => Promise.reject(noSuchTransaction()));
+}
+
+async function fromPeers<T>({ peers }: RecentDeps, ask: (channel: PeerChannel) => Promise<T[]>): Promise<T[]> {
   const answers: T[][] = [];
   const channels = peers.live.flatMap((address) => peers.channelTo(address) ?? []);
   await atMost(PEERS_MS, Promise.allSettled(channels.map(async (channel) => answers.push(await ask(channel)))));

@@ -2,13 +2,16 @@
 
 import type { CheckedRepository, ReplicaView, RepositoryView } from '../api/types.js';
 import { messageOf } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { acceptDataLoss } from '../coordinator/recovery/data-loss.js';
-import { verifyRepository } from '../coordinator/repair/verification.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
-import { noSuchRepository } from '../coordinator/write/leadership.js';
+import { noSuchRepository } from '../coordinator/errors.js';
+import { acceptDataLoss, type DataLossDeps } from '../coordinator/recovery/data-loss.js';
+import { type VerificationDeps, verifyRepository } from '../coordinator/repair/verification.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import { lookUpRepository, notFound, type Repo, type Target } from './names.js';
-import { describeAfterWrite, showRepository } from './repository-views.js';
+import { describeAfterWrite, type RepositoryViewDeps, showRepository } from './repository-views.js';
+
+export interface RecoveryDeps extends DataLossDeps, RepositoryViewDeps, VerificationDeps {
+  idempotency: Idempotency;
+}
 
 type Faults = Map<string, string>;
 
@@ -17,65 +20,64 @@ function describe({ state, generation }: ReplicaView): string {
 }
 
 /** Has every replica read its refs from disk, and waits for the repair of those that are not current. */
-async function repairAll(coordinator: Coordinator, repo: Repo): Promise<{ id: string; faults: Faults }> {
-  const { id, replicas } = await showRepository(coordinator, repo);
+async function repairAll(deps: RecoveryDeps, repo: Repo): Promise<{ id: string; faults: Faults }> {
+  const { id, replicas } = await showRepository(deps, repo);
   const faulty = replicas.filter(({ state }) => state !== 'current');
-  await Promise.all(faulty.map(({ node }) => coordinator.reconciler.check(id, node)));
+  await Promise.all(faulty.map(({ node }) => deps.reconciler.check(id, node)));
   return { id, faults: new Map(faulty.map((replica) => [replica.node, describe(replica)])) };
 }
 
 /** `unrepaired` are the nodes whose replica looks current, and is not sound. */
 async function report(
-  coordinator: Coordinator,
+  deps: RecoveryDeps,
   id: string,
   faults: Faults,
   unrepaired: string[] = [],
 ): Promise<CheckedRepository> {
-  const view = await showRepository(coordinator, `id:${id}`);
-  const writer = coordinator.writers.get(id);
+  const view = await showRepository(deps, `id:${id}`);
+  const writer = deps.writers.get(id);
   const findings = view.replicas.flatMap((replica) => {
     const { node } = replica;
     const repaired = replica.state === 'current' && !unrepaired.includes(node);
     const fault = faults.get(node);
     if (fault === undefined) return [];
-    const obstacle =
-      coordinator.cluster.node(node).writeProblem ?? writer?.repairScheduler.failures.get(writer.laneTo(node))?.error;
+    const obstacle = deps.cluster.node(node).writeProblem ?? writer?.repairs.failureOf(writer.laneTo(node));
     return { node, fault: obstacle && !repaired ? `${fault}: ${messageOf(obstacle)}` : fault, repaired };
   });
   return { ...view, findings };
 }
 
-export function repairReplicas(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<CheckedRepository> {
+export function repairReplicas(deps: RecoveryDeps, repo: Repo, caller: Caller): Promise<CheckedRepository> {
   const run = async (): Promise<CheckedRepository> => {
-    const { id, faults } = await repairAll(coordinator, repo);
-    return report(coordinator, id, faults);
+    const { id, faults } = await repairAll(deps, repo);
+    return report(deps, id, faults);
   };
-  return coordinator.idempotency.once(caller, run, (answer) => answer);
+  return deps.idempotency.once(caller, run, (answer) => answer);
 }
 
 /** Repairs, and then has every replica check its objects too. */
-export function verifyReplicas(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<CheckedRepository> {
+export function verifyReplicas(deps: RecoveryDeps, repo: Repo, caller: Caller): Promise<CheckedRepository> {
   const run = async (): Promise<CheckedRepository> => {
-    const { id, faults } = await repairAll(coordinator, repo);
-    const record = await lookUpRepository(coordinator, `id:${id}`);
+    const { id, faults } = await repairAll(deps, repo);
+    const record = await lookUpRepository(deps, `id:${id}`);
     if (!record) throw notFound(repo);
-    const verification = await verifyRepository(coordinator, record);
-    return report(coordinator, id, new Map([...verification.faults, ...faults]), verification.unrepaired);
+    const verification = await verifyRepository(deps, record);
+    return report(deps, id, new Map([...verification.faults, ...faults]), verification.unrepaired);
   };
-  return coordinator.idempotency.once(caller, run, (answer) => answer);
+  return deps.idempotency.once(caller, run, (answer) => answer);
 }
 
-/** It takes the record unvetted: a recovery of the store that cannot finish is one of the reasons to be here. */
+/** It skips the rollback guard, because a recovery of the store that cannot finish is one of the reasons to be here. */
 export function adoptCopy(
-  coordinator: Coordinator,
+  deps: RecoveryDeps,
   { asked, record }: Target,
   node: string,
   caller: Caller,
 ): Promise<RepositoryView> {
   const run = async (): Promise<string> => {
     if (!record) throw noSuchRepository(asked);
-    await acceptDataLoss(coordinator, record, node, caller.actor);
+    await acceptDataLoss(deps, record, node, caller.actor);
     return record.id;
   };
-  return coordinator.idempotency.once(caller, run, (id) => describeAfterWrite(coordinator, id));
+  return deps.idempotency.once(caller, run, (id) => describeAfterWrite(deps, id));
 }

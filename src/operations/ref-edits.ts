@@ -1,7 +1,6 @@
 /** Ways to say which refs to change, beside the list of updates that `writeRefs` takes. Each is one atomic write. */
 
 import { ComitiaError, hasReason } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
@@ -9,29 +8,28 @@ import { type RefName, refField, refToText } from '../git/ref-name.js';
 import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
-import { checkNames, resolveRevisions, snapshotRefs } from './refs.js';
-import { submitAtomic } from './submit.js';
+import { checkNames, type RefsDeps, resolveRevisions, snapshotRefs } from './refs.js';
 
 /**
  * Both values are any revisions, as bytes, and are resolved before the write is queued. One that names no object is
  * refused with the reason `unresolved`, and `which` says whether it was `new` or `old`.
  */
 export async function writeRefByRevision(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   repo: string,
   update: RefUpdate,
   caller: Caller,
   signal?: AbortSignal,
 ): Promise<void> {
-  checkNames([update], coordinator.options.limits);
-  const record = await findRepository(coordinator, repo);
+  checkNames([update], deps.limits);
+  const record = await findRepository(deps, repo);
   const unresolved = (which: 'new' | 'old', revision: string): ComitiaError =>
     new ComitiaError('not_found', `the revision ${refToText(revision)} names no object`, {
       reason: 'unresolved',
       which,
     });
   const lookUp = async (which: 'new' | 'old', revision: string): Promise<string> => {
-    const [oid] = await resolveRevisions(coordinator, record, [revision], signal);
+    const [oid] = await resolveRevisions(deps, record, [revision], signal);
     if (!oid) throw unresolved(which, revision);
     return oid;
   };
@@ -45,7 +43,7 @@ export async function writeRefByRevision(
   const old = update.old === undefined ? undefined : await resolve('old', update.old);
   signal?.throwIfAborted();
   try {
-    await submit(coordinator, record, [{ ref: update.ref, new: next, old }], caller);
+    await submit(deps, record, [{ ref: update.ref, new: next, old }], caller);
   } catch (error) {
     if (hasReason(error, 'missing_object')) throw unresolved('new', update.new);
     if (hasReason(error, 'stale') && old !== undefined && old === update.old && !isZeroOid(old))
@@ -55,15 +53,10 @@ export async function writeRefByRevision(
 }
 
 /** Every value must be a full object ID in the repository's format, so that none is ever taken for a branch name. */
-export async function writeRefsById(
-  coordinator: Coordinator,
-  repo: string,
-  updates: RefUpdate[],
-  caller: Caller,
-): Promise<void> {
+export async function writeRefsById(deps: RefsDeps, repo: string, updates: RefUpdate[], caller: Caller): Promise<void> {
   if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
-  checkNames(updates, coordinator.options.limits);
-  const record = await findRepository(coordinator, repo);
+  checkNames(updates, deps.limits);
+  const record = await findRepository(deps, repo);
   const checked = (ref: RefName, which: string, value: string): string => {
     const oid = value.toLowerCase();
     if (isOid(oid, record.objectFormat)) return oid;
@@ -75,36 +68,31 @@ export async function writeRefsById(
     old: old === undefined ? undefined : checked(ref, 'old', old),
     new: checked(ref, 'new', next),
   }));
-  await submit(coordinator, record, exact, caller);
+  await submit(deps, record, exact, caller);
 }
 
 /** A ref that is absent is no error. With `exceptPrefixes`, it deletes the other refs that exist when it begins. */
 export async function deleteRefs(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   repo: string,
   which: { refs: RefName[] } | { exceptPrefixes: string[] },
   caller: Caller,
   signal?: AbortSignal,
 ): Promise<void> {
-  const record = await findRepository(coordinator, repo);
+  const record = await findRepository(deps, repo);
   const others = async (prefixes: string[]): Promise<RefName[]> => {
-    const { refs } = await snapshotRefs(coordinator, record, {}, signal);
+    const { refs } = await snapshotRefs(deps, record, {}, signal);
     return refs.map(([ref]) => ref).filter((ref) => !prefixes.some((prefix) => ref.startsWith(prefix)));
   };
   const refs = 'refs' in which ? [...new Set(which.refs)] : await others(which.exceptPrefixes);
   const updates = refs.map((ref) => ({ ref, new: zeroOid(record.objectFormat) }));
-  if ('refs' in which) checkNames(updates, coordinator.options.limits);
+  if ('refs' in which) checkNames(updates, deps.limits);
   signal?.throwIfAborted();
-  if (updates.length > 0) await submit(coordinator, record, updates, caller);
+  if (updates.length > 0) await submit(deps, record, updates, caller);
 }
 
-async function submit(
-  coordinator: Coordinator,
-  record: RepositoryRecord,
-  updates: RefUpdate[],
-  caller: Caller,
-): Promise<void> {
-  const { limits } = coordinator.options;
+async function submit(deps: RefsDeps, record: RepositoryRecord, updates: RefUpdate[], caller: Caller): Promise<void> {
+  const { limits } = deps;
   if (updates.length > limits.refs) throw tooManyRefs(limits);
-  await submitAtomic(coordinator, record, { updates }, { ...caller, type: 'refs' });
+  await deps.admission.submitAtomic(record, { updates }, { ...caller, type: 'refs' });
 }

@@ -1,53 +1,52 @@
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { ListedRef } from '../git/advertisement.js';
 import { isOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
 import type { RefSearch } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
-import { searchRefs, snapshotRefs } from './refs.js';
+import { type RefsDeps, searchRefs, snapshotRefs } from './refs.js';
 
 /** Search terms become arguments of Git, and the system bounds those. */
 const MAX_TERMS = 4096;
 const MAX_PATTERN_BYTES = 256 * 1024;
 
 export async function hasRef(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   record: RepositoryRecord,
   ref: RefName,
   signal?: AbortSignal,
 ): Promise<boolean> {
   // A name sorts before every longer one that starts with it.
-  const { refs } = await snapshotRefs(coordinator, record, { prefixes: [ref], limit: 1 }, signal);
+  const { refs } = await snapshotRefs(deps, record, { prefixes: [ref], limit: 1 }, signal);
   return refs[0]?.[0] === ref;
 }
 
 /** The first that exists of HEAD's target, `main` and `master`, or else the first branch of all. */
 export async function findDefaultBranch(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   record: RepositoryRecord,
   signal?: AbortSignal,
 ): Promise<RefName | undefined> {
   const query = { prefixes: ['HEAD', BRANCH_PREFIX], withHead: true, limit: 1 };
-  const { head, refs } = await snapshotRefs(coordinator, record, query, signal);
+  const { head, refs } = await snapshotRefs(deps, record, query, signal);
   const first = refs[0]?.[0];
   if (first === undefined) return undefined;
   if (first === 'HEAD') return head;
   for (const usual of [`${BRANCH_PREFIX}main`, `${BRANCH_PREFIX}master`]) {
-    if (await hasRef(coordinator, record, usual, signal)) return usual;
+    if (await hasRef(deps, record, usual, signal)) return usual;
   }
   return first;
 }
 
 /** Checks a search that comes from a client, and runs it on one generation. */
 export async function findRefs(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   repo: string,
   search: RefSearch,
   signal?: AbortSignal,
 ): Promise<ListedRef[]> {
-  const { limits } = coordinator.options;
+  const { limits } = deps;
   const { patterns, pointsAt = [] } = search;
   if (patterns.length === 0) throw new ComitiaError('invalid', 'at least one pattern is needed');
   if (patterns.some((pattern) => pattern.includes('\0') || pattern.length > limits.refNameBytes))
@@ -56,8 +55,8 @@ export async function findRefs(
     const most = `${MAX_TERMS} patterns and object IDs, and ${MAX_PATTERN_BYTES} bytes of patterns`;
     throw new ComitiaError('too_large', `a search takes at most ${most}`);
   }
-  const record = await findRepository(coordinator, repo);
+  const record = await findRepository(deps, repo);
   if (!pointsAt.every((oid) => isOid(oid.toLowerCase(), record.objectFormat)))
     throw new ComitiaError('invalid', `refs can be searched only by full ${record.objectFormat} object IDs`);
-  return (await searchRefs(coordinator, record, search, signal)).refs;
+  return (await searchRefs(deps, record, search, signal)).refs;
 }

@@ -1,9 +1,9 @@
 import type { RefList, WriteAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { readFrom } from '../coordinator/read/routing.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import { type ReadDeps, readFrom } from '../coordinator/read/routing.js';
+import type { Admission } from '../coordinator/write/admission.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
@@ -11,57 +11,56 @@ import { type RefName, refField, refFromText, refNameError, refToText } from '..
 import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RefQuery, RefSearch, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { findRepository, type Repo } from './names.js';
+import { findRepository, type LookupDeps, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
-import { submitAtomic } from './submit.js';
+
+export interface RefsDeps extends LookupDeps, ReadDeps {
+  limits: Limits;
+  admission: Admission;
+  idempotency: Idempotency;
+}
 
 /** The refs of one generation, no older than `record`. */
 export function snapshotRefs(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   record: RepositoryRecord,
   query: RefQuery,
   signal?: AbortSignal,
 ): Promise<RefSnapshot> {
-  return readFrom(coordinator, record, signal, (node, read, stop) =>
-    node.call('listRefs', { ...read, ...query }, stop),
-  );
+  return readFrom(deps, record, signal, (node, read, stop) => node.call('listRefs', { ...read, ...query }, stop));
 }
 
 export function searchRefs(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   record: RepositoryRecord,
   search: RefSearch,
   signal?: AbortSignal,
 ): Promise<RefSnapshot> {
-  return readFrom(coordinator, record, signal, (node, read, stop) =>
-    node.call('searchRefs', { ...read, ...search }, stop),
-  );
+  return readFrom(deps, record, signal, (node, read, stop) => node.call('searchRefs', { ...read, ...search }, stop));
 }
 
 /** Takes any revision that Git understands, as bytes. Gives null for one that names no object. */
 export async function resolveRevisions(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   record: RepositoryRecord,
   revisions: string[],
   signal?: AbortSignal,
 ): Promise<(string | null)[]> {
   if (revisions.some((revision) => /[\0\r\n]/.test(revision)))
     throw new ComitiaError('invalid', 'a revision holds a control character');
-  return readFrom(coordinator, record, signal, (node, read, stop) =>
-    node.call('resolve', { ...read, revisions }, stop),
-  );
+  return readFrom(deps, record, signal, (node, read, stop) => node.call('resolve', { ...read, revisions }, stop));
 }
 
 /** Without a limit the page has every ref, and so shows one generation. */
 export async function listRefs(
-  coordinator: Coordinator,
+  deps: RefsDeps,
   repo: Repo,
   { prefix = '', limit, cursor }: PageQuery & { prefix?: string },
   signal?: AbortSignal,
 ): Promise<RefList> {
   const after = cursor === undefined ? undefined : fromCursor(cursor, /^refs\//);
   const query = { prefixes: [refFromText(prefix)], after, limit: limit && limit + 1 };
-  const { generation, refs } = await snapshotRefs(coordinator, await findRepository(coordinator, repo), query, signal);
+  const { generation, refs } = await snapshotRefs(deps, await findRepository(deps, repo), query, signal);
   const page = refs.slice(0, limit);
   const last = page.at(-1);
   return {
@@ -72,22 +71,17 @@ export async function listRefs(
 }
 
 /** Applies all the updates, or none. */
-export function writeRefs(
-  coordinator: Coordinator,
-  repo: Repo,
-  updates: RefUpdate[],
-  caller: Caller,
-): Promise<WriteAnswer> {
+export function writeRefs(deps: RefsDeps, repo: Repo, updates: RefUpdate[], caller: Caller): Promise<WriteAnswer> {
   const run = async (): Promise<Outcome> => {
-    const { limits } = coordinator.options;
+    const { limits } = deps;
     if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
     if (updates.length > limits.refs) throw tooManyRefs(limits);
     checkNames(updates, limits);
-    const record = await findRepository(coordinator, repo);
+    const record = await findRepository(deps, repo);
     const subtransaction = { updates: updates.map((update) => inFormat(update, record.objectFormat, limits)) };
-    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type: 'refs' })).outcome;
+    return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type: 'refs' })).outcome;
   };
-  return coordinator.idempotency.once(caller, run, ({ transaction, generation }) => ({ transaction, generation }));
+  return deps.idempotency.once(caller, run, ({ transaction, generation }) => ({ transaction, generation }));
 }
 
 /** Throws unless the refs of one subtransaction are valid and distinct. */

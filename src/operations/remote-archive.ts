@@ -1,20 +1,22 @@
 import { ComitiaError, messageOf } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { ReadDeps } from '../coordinator/read/routing.js';
 import { PacketReader } from '../git/pkt-line.js';
 import { readArchiveArguments } from '../git/upload-archive.js';
 import { openStream } from './content/stream.js';
-import { findRepository, type Repo } from './names.js';
+import { findRepository, type LookupDeps, type Repo } from './names.js';
+
+export interface RemoteArchiveDeps extends LookupDeps, ReadDeps {}
 
 /** Serves a whole connection of `git archive --remote`. */
 export async function* serveArchiveSession(
-  coordinator: Coordinator,
+  deps: RemoteArchiveDeps,
   repo: Repo,
   input: AsyncIterable<Buffer>,
   signal: AbortSignal,
 ): AsyncGenerator<Buffer> {
-  const record = await findRepository(coordinator, repo);
+  const record = await findRepository(deps, repo);
   const args = await readArchiveArguments(new PacketReader(input));
-  const { header, body, close } = await openStream<Buffer>(coordinator, record, signal, (node, read, stop) =>
+  const { header, body, close } = await openStream<Buffer>(deps, record, signal, (node, read, stop) =>
     node.stream('uploadArchive', { ...read, args }, [], stop),
   ).catch((error: unknown) => {
     // These are gRPC's words. Every other replica has been tried by now.

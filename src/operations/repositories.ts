@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { authorize, authorizeName } from '../access/authorize.js';
 import type { RepositoryView } from '../api/types.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { nameTaken } from '../coordinator/write/carry.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Limits } from '../common/limits.js';
+import { nameTaken } from '../coordinator/errors.js';
+import type { Admission } from '../coordinator/write/admission.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome, Write } from '../coordinator/write/write.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
@@ -19,8 +20,13 @@ import {
   type Repo,
   refuseFormerName,
 } from './names.js';
-import { describeAfterWrite } from './repository-views.js';
-import { submitAtomic } from './submit.js';
+import { describeAfterWrite, type RepositoryViewDeps } from './repository-views.js';
+
+export interface RepositoryDeps extends RepositoryViewDeps {
+  limits: Limits;
+  admission: Admission;
+  idempotency: Idempotency;
+}
 
 export interface NewRepository {
   name: string;
@@ -33,12 +39,12 @@ export interface NewRepository {
 }
 
 /** A repository that is yet to be created, with its ID and placement. Nothing is stored. */
-export function planRepository({ cluster, options }: Coordinator, wanted: NewRepository): PlannedRepository {
+export function planRepository({ cluster, limits }: RepositoryDeps, wanted: NewRepository): PlannedRepository {
   const record = reservation({
     id: randomBytes(16).toString('hex'),
     name: parseName(wanted.name),
     objectFormat: wanted.objectFormat ?? 'sha1',
-    head: checkBranch(wanted.head ?? PROVISIONAL_HEAD, options.limits),
+    head: checkBranch(wanted.head ?? PROVISIONAL_HEAD, limits),
     replicas: cluster.place(wanted.replicationFactor),
   });
   const formerNames =
@@ -51,18 +57,18 @@ export function planRepository({ cluster, options }: Coordinator, wanted: NewRep
  * An `implicit` creation is one that a push or a mirror makes on its way, and may not take a former name.
  */
 export async function createPlanned(
-  coordinator: Coordinator,
+  deps: RepositoryDeps,
   { formerNames, ...planned }: PlannedRepository,
   caller: Caller,
   { implicit = false } = {},
 ): Promise<Outcome> {
-  const { store, cluster, rollbackGuard } = coordinator;
+  const { store, cluster, rollbackGuard } = deps;
   const { id, name, head, objectFormat, replicas } = planned;
   authorize(caller.grant, 'create', { name, asked: name });
   for (const former of formerNames ?? []) authorizeName(caller.grant, former.name);
-  await coordinator.reconciler.awaitDiscovery();
+  await deps.reconciler.awaitDiscovery();
   if (await store.byName(name)) throw nameTaken(name);
-  if (implicit) await refuseFormerName(coordinator, name);
+  if (implicit) await refuseFormerName(deps, name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
   rollbackGuard.trust(id);
@@ -77,41 +83,37 @@ export async function createPlanned(
     provisionalHead,
     formerNames,
   };
-  return (await submitAtomic(coordinator, planned, creation, { ...caller, type: 'create' })).outcome;
+  return (await deps.admission.submitAtomic(planned, creation, { ...caller, type: 'create' })).outcome;
 }
 
-export function createRepository(
-  coordinator: Coordinator,
-  wanted: NewRepository,
-  caller: Caller,
-): Promise<RepositoryView> {
-  return coordinator.idempotency.once(
+export function createRepository(deps: RepositoryDeps, wanted: NewRepository, caller: Caller): Promise<RepositoryView> {
+  return deps.idempotency.once(
     caller,
-    async () => createPlanned(coordinator, planRepository(coordinator, wanted), caller),
-    ({ repoId }) => describeAfterWrite(coordinator, repoId),
+    async () => createPlanned(deps, planRepository(deps, wanted), caller),
+    ({ repoId }) => describeAfterWrite(deps, repoId),
   );
 }
 
 /** Renames the repository, moves its HEAD, or does both at once. */
 export function updateRepository(
-  coordinator: Coordinator,
+  deps: RepositoryDeps,
   repo: Repo,
   { name, head }: { name?: string; head?: RefName },
   caller: Caller,
 ): Promise<RepositoryView> {
-  return change(coordinator, repo, name === undefined ? 'head' : 'rename', caller, () => ({
+  return change(deps, repo, name === undefined ? 'head' : 'rename', caller, () => ({
     name: name === undefined ? undefined : parseName(name),
-    head: head === undefined ? undefined : { new: checkBranch(head, coordinator.options.limits) },
+    head: head === undefined ? undefined : { new: checkBranch(head, deps.limits) },
   }));
 }
 
 /** Frees the name at once. The replicas stay on disk, marked as deleted. */
-export function deleteRepository(coordinator: Coordinator, repo: Repo, caller: Caller): Promise<RepositoryView> {
-  return change(coordinator, repo, 'delete', caller, () => ({ deleted: true }));
+export function deleteRepository(deps: RepositoryDeps, repo: Repo, caller: Caller): Promise<RepositoryView> {
+  return change(deps, repo, 'delete', caller, () => ({ deleted: true }));
 }
 
 function change(
-  coordinator: Coordinator,
+  deps: RepositoryDeps,
   repo: Repo,
   type: Write['type'],
   caller: Caller,
@@ -119,10 +121,10 @@ function change(
 ): Promise<RepositoryView> {
   const run = async (): Promise<Outcome> => {
     const subtransaction = { updates: [], ...what() };
-    const record = await findRepository(coordinator, repo);
+    const record = await findRepository(deps, repo);
     const { name = record.name } = subtransaction;
     if (name !== record.name) authorizeName(caller.grant, name);
-    return (await submitAtomic(coordinator, record, subtransaction, { ...caller, type })).outcome;
+    return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type })).outcome;
   };
-  return coordinator.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(coordinator, repoId));
+  return deps.idempotency.once(caller, run, ({ repoId }) => describeAfterWrite(deps, repoId));
 }

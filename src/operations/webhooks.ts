@@ -1,17 +1,24 @@
 import { hash, randomBytes } from 'node:crypto';
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
+import type { Routines } from '../common/routines.js';
 import { announceAll } from '../coordinator/events/announce.js';
 import { keyOf, SECRET_PREFIX, standardSecret } from '../coordinator/events/post.js';
-import type { Caller } from '../coordinator/write/idempotency.js';
+import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Backlog } from '../store/deliveries.js';
+import type { Store } from '../store/store.js';
 import type { Webhook } from '../store/webhooks.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
 const MAX_WEBHOOKS = 256;
 
-export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
+export interface WebhookDeps {
+  store: Store;
+  routines: Routines;
+  idempotency: Idempotency;
+}
+
+export function addWebhook(deps: WebhookDeps, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
   const run = async (): Promise<CreatedWebhook> => {
     // A backup may have such a webhook, and must still restore, so `parseUrl` lets it pass.
     if (URL.parse(wanted.url)?.port === '0') throw new ComitiaError('invalid', 'no receiver can listen on port 0');
@@ -19,15 +26,15 @@ export function addWebhook(coordinator: Coordinator, wanted: NewWebhook, caller:
     // With a key, an attempt that is repeated after a crash finds the webhook that the first one made.
     const id = hash('sha256', caller.claim ? JSON.stringify(caller.claim) : randomBytes(16)).slice(0, 24);
     const webhook = { id, url: wanted.url, repos: wanted.repos, secret, createdAt: Date.now() };
-    const stored = await storeWebhook(coordinator, webhook);
+    const stored = await storeWebhook(deps, webhook);
     const standard = standardSecret(keyOf(stored.secret));
     return { ...viewOf(stored), secret: standard === wanted.secret ? undefined : standard };
   };
-  return coordinator.idempotency.once(caller, run, (view) => view);
+  return deps.idempotency.once(caller, run, (view) => view);
 }
 
 /** It is sent the writes that follow. Returns what the store has under its ID. */
-export async function storeWebhook({ store, routines }: Coordinator, webhook: Webhook): Promise<Webhook> {
+export async function storeWebhook({ store, routines }: WebhookDeps, webhook: Webhook): Promise<Webhook> {
   checkSecret(webhook.secret);
   const url = parseUrl(webhook.url);
   if ((await store.webhooks.all()).filter(({ id }) => id !== webhook.id).length >= MAX_WEBHOOKS)
@@ -55,7 +62,7 @@ function checkSecret(secret: string): void {
     throw new ComitiaError('invalid', `a secret that starts with ${SECRET_PREFIX} must go on in base64`);
 }
 
-export async function listWebhooks({ store }: Coordinator, { limit, cursor }: PageQuery): Promise<WebhookList> {
+export async function listWebhooks({ store }: WebhookDeps, { limit, cursor }: PageQuery): Promise<WebhookList> {
   const positionOf = ({ createdAt, id }: Webhook): string => `${String(createdAt).padStart(15, '0')} ${id}`;
   const after = cursor === undefined ? '' : fromCursor(cursor, /^\d{15} \w+$/);
   const rest = (await store.webhooks.all()).filter((webhook) => positionOf(webhook) > after);
@@ -68,7 +75,7 @@ export async function listWebhooks({ store }: Coordinator, { limit, cursor }: Pa
   };
 }
 
-export function removeWebhook({ store, idempotency }: Coordinator, id: string, caller: Caller): Promise<WebhookView> {
+export function removeWebhook({ store, idempotency }: WebhookDeps, id: string, caller: Caller): Promise<WebhookView> {
   const run = async (): Promise<WebhookView> => {
     const webhook = (await store.webhooks.all()).find((each) => each.id === id);
     if (!webhook) throw new ComitiaError('not_found', 'there is no webhook with this ID');

@@ -1,11 +1,11 @@
 import type { Socket } from 'node:net';
+import type { Logger } from 'pino';
 import type { AuthContext, ClientInfo, Connection, ServerChannel, Session } from 'ssh2';
 import { ComitiaError } from '../common/errors.js';
 import { forRequest, requestIdFrom } from '../common/request-id.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { EndedRequest, Monitor } from '../monitor/monitor.js';
 import { checkLogin } from './login.js';
-import { type Request, serveCommand } from './serve.js';
+import { type Request, type SshCommandDeps, serveCommand } from './serve.js';
 import { SessionTimer } from './session-timer.js';
 import { Terminal } from './terminal.js';
 
@@ -22,9 +22,13 @@ const DEAF_WHILE_BUSY = /^libssh/;
 
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
+export interface SshConnectionDeps extends SshCommandDeps {
+  logger: Logger;
+}
+
 /** One client. It may log in and run Git's commands; the library refuses whatever has no listener here. */
 export class SshConnection {
-  readonly #coordinator: Coordinator;
+  readonly #deps: SshConnectionDeps;
   readonly #monitor: Monitor;
   readonly #socket: Socket;
   readonly #sessions = new Map<AbortController, SessionTimer>();
@@ -35,12 +39,11 @@ export class SshConnection {
   #attempts = 0;
   #draining = false;
 
-  constructor(monitor: Monitor, socket: Socket) {
-    const { coordinator } = monitor;
+  constructor(deps: SshConnectionDeps, monitor: Monitor, socket: Socket) {
     this.#monitor = monitor;
-    this.#coordinator = coordinator;
+    this.#deps = deps;
     this.#socket = socket;
-    this.#unused = setTimeout(() => this.#endIfUnused(), coordinator.options.limits.idleMs);
+    this.#unused = setTimeout(() => this.#endIfUnused(), deps.limits.idleMs);
     socket.once('close', () => {
       clearTimeout(this.#unused);
       for (const session of this.#sessions.keys()) session.abort(CLIENT_LEFT);
@@ -55,7 +58,7 @@ export class SshConnection {
       for (const timer of this.#sessions.values()) timer.heard();
     });
     client.on('error', (error) => {
-      this.#coordinator.logger.debug({ why: error.message }, 'SSH connection failed');
+      this.#deps.logger.debug({ why: error.message }, 'SSH connection failed');
       this.#end();
     });
     client.on('authentication', (attempt) => void this.#logIn(client, attempt).catch(() => this.#end()));
@@ -68,7 +71,7 @@ export class SshConnection {
 
   async #logIn(client: Connection, attempt: AuthContext): Promise<void> {
     if (++this.#attempts > MAX_ATTEMPTS) return this.#end();
-    const fingerprint = await checkLogin(this.#coordinator.store, attempt);
+    const fingerprint = await checkLogin(this.#deps.store, attempt);
     if (fingerprint === undefined) return attempt.reject(['publickey']);
     // The library drops a decision that another attempt has overtaken, so the key counts only if this one logs in.
     const admit = (): void => {
@@ -86,7 +89,7 @@ export class SshConnection {
     const stop = new AbortController();
     const env: Record<string, string> = {};
     let started = false;
-    const timer = new SessionTimer(this.#coordinator.options.limits, this.#answersWhileBusy, (why) => {
+    const timer = new SessionTimer(this.#deps.limits, this.#answersWhileBusy, (why) => {
       stop.abort(why);
       setTimeout(leave, LINGER_MS);
     });
@@ -125,10 +128,10 @@ export class SshConnection {
     const report = (): void => this.#monitor.requestEnded({ ...notes, ms: performance.now() - began });
     let status: number;
     try {
-      status = await serveCommand(this.#coordinator, request, terminal, notes);
+      status = await serveCommand(this.#deps, request, terminal, notes);
     } catch (caught) {
       const error = ComitiaError.from(terminal.signal.aborted ? terminal.signal.reason : caught);
-      if (error.code === 'internal') this.#coordinator.logger.error({ err: caught, requestId }, 'SSH command failed');
+      if (error.code === 'internal') this.#deps.logger.error({ err: caught, requestId }, 'SSH command failed');
       Object.assign(notes, { code: error === CLIENT_LEFT ? 'client_left' : error.code, why: error.message });
       report();
       return terminal.fail(error.message);

@@ -1,13 +1,14 @@
 import { authenticateKey } from '../access/authenticate.js';
 import { ComitiaError } from '../common/errors.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { EndedRequest } from '../monitor/monitor.js';
-import { type Fetch, serveFetchSession } from '../operations/fetch.js';
+import { type Fetch, type FetchDeps, serveFetchSession } from '../operations/fetch.js';
 import { reachForGit, reachRepository } from '../operations/names.js';
-import { servePushSession } from '../operations/push.js';
-import { serveArchiveSession } from '../operations/remote-archive.js';
+import { type PushDeps, servePushSession } from '../operations/push.js';
+import { type RemoteArchiveDeps, serveArchiveSession } from '../operations/remote-archive.js';
 import { parseCommand } from './command.js';
 import type { Terminal } from './terminal.js';
+
+export interface SshCommandDeps extends FetchDeps, PushDeps, RemoteArchiveDeps {}
 
 export interface Request {
   fingerprint: string;
@@ -23,13 +24,13 @@ const NO_SHELL = 1;
 
 /** Runs one command, and returns its exit status. The key is looked up for each, since a connection may outlive it. */
 export async function serveCommand(
-  coordinator: Coordinator,
+  deps: SshCommandDeps,
   request: Request,
   terminal: Terminal,
   notes: EndedRequest,
 ): Promise<number> {
   const { signal } = terminal;
-  const authenticate = () => authenticateKey(coordinator.store, request.fingerprint);
+  const authenticate = () => authenticateKey(deps.store, request.fingerprint);
   const principal = { ...(await authenticate()), requestId: request.requestId };
   notes.actor = principal.actor;
   if (request.command === undefined) {
@@ -43,7 +44,7 @@ export async function serveCommand(
   notes.route = service;
   notes.repo = asked;
   const pushes = service === 'git-receive-pack';
-  const repo = await reachForGit(coordinator, principal.grant, pushes ? 'write' : 'read', asked);
+  const repo = await reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked);
   if (repo.notice) await terminal.say(repo.notice);
   const input = terminal.input();
 
@@ -55,20 +56,20 @@ export async function serveCommand(
         throw new ComitiaError('unauthenticated', 'the key has been removed and added again, so push again');
     };
     const push = { repo, ...principal, mayCreate: principal.grant.create, signal };
-    await servePushSession(coordinator, push, { input, send: (bytes) => terminal.post(bytes), awaitClient });
+    await servePushSession(deps, push, { input, send: (bytes) => terminal.post(bytes), awaitClient });
     return 0;
   }
   const fetch: Fetch = {
     repo,
     options: { protocol: request.protocol },
     signal,
-    readmit: async (id) => reachRepository(coordinator, (await authenticate()).grant, 'read', id),
+    readmit: async (id) => reachRepository(deps, (await authenticate()).grant, 'read', id),
     awaitClient: (arrival) => terminal.awaitClient(arrival),
   };
   const output =
     service === 'git-upload-archive'
-      ? serveArchiveSession(coordinator, repo, input, signal)
-      : serveFetchSession(coordinator, fetch, input);
+      ? serveArchiveSession(deps, repo, input, signal)
+      : serveFetchSession(deps, fetch, input);
   for await (const bytes of output) await terminal.send(bytes);
   return 0;
 }

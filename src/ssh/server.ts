@@ -6,9 +6,8 @@ import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
 import { type Address, formatAddress, type Listener } from '../common/network.js';
 import { VERSION } from '../common/version.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
 import type { Monitor } from '../monitor/monitor.js';
-import { SshConnection } from './connection.js';
+import { SshConnection, type SshConnectionDeps } from './connection.js';
 
 const MAX_CONNECTIONS = 4096;
 /** Keep-alives show that a busy client is alive, and keep a load balancer from dropping its connection. */
@@ -30,7 +29,7 @@ const ALGORITHMS: Algorithms = {
  * Returns what gives a connection its host keys. In a new cluster the first connection has the ECDSA and RSA keys made,
  * so that start-up does not wait for them.
  */
-async function loadHostKeys({ store, logger }: Coordinator): Promise<() => Promise<string[]>> {
+async function loadHostKeys({ store, logger }: SshConnectionDeps): Promise<() => Promise<string[]>> {
   const ed25519 = await hostKeyOf(store);
   let all = await storedHostKeys(store);
   return async () => {
@@ -56,13 +55,12 @@ async function isGoClient(socket: Socket): Promise<boolean> {
   return /^SSH-2\.0-Go\b/.test(start?.toString('latin1', 0, 16) ?? '');
 }
 
-export async function startSsh(monitor: Monitor, listen: Address): Promise<Listener> {
-  const { coordinator } = monitor;
-  const hostKeys = await loadHostKeys(coordinator);
+export async function startSsh(deps: SshConnectionDeps, monitor: Monitor, listen: Address): Promise<Listener> {
+  const hostKeys = await loadHostKeys(deps);
   const config = {
     ident: `Comitia_${VERSION.replaceAll('-', '_')}`,
     algorithms: ALGORITHMS,
-    keepaliveInterval: Math.min(KEEP_ALIVE_MS, coordinator.options.limits.idleMs / 4),
+    keepaliveInterval: Math.min(KEEP_ALIVE_MS, deps.limits.idleMs / 4),
     // Whether a missing answer matters is for `SessionTimer` to say.
     keepaliveCountMax: Number.MAX_SAFE_INTEGER,
   };
@@ -71,7 +69,7 @@ export async function startSsh(monitor: Monitor, listen: Address): Promise<Liste
     const [all, isGo] = await Promise.all([hostKeys(), isGoClient(socket)]);
     const keys = isGo ? all.slice(0, 1) : all;
     if (socket.destroyed || !server.listening) return void socket.destroy();
-    const connection = new SshConnection(monitor, socket);
+    const connection = new SshConnection(deps, monitor, socket);
     connections.add(connection);
     socket.once('close', () => connections.delete(connection));
     // A server for each socket, since the library does not tell which socket a client came on.
@@ -80,7 +78,7 @@ export async function startSsh(monitor: Monitor, listen: Address): Promise<Liste
   };
   const server = createServer({ noDelay: true }, (socket) => {
     serve(socket.on('error', ignore)).catch((error: unknown) => {
-      coordinator.logger.error({ err: error }, 'cannot use the SSH host keys');
+      deps.logger.error({ err: error }, 'cannot use the SSH host keys');
       socket.destroy();
     });
   });
@@ -90,7 +88,7 @@ export async function startSsh(monitor: Monitor, listen: Address): Promise<Liste
   } catch (error) {
     throw new Error(`cannot listen on ${formatAddress(listen)}: ${messageOf(error)}`);
   }
-  server.on('error', (error) => coordinator.logger.warn({ err: error }, 'cannot accept an SSH connection'));
+  server.on('error', (error) => deps.logger.warn({ err: error }, 'cannot accept an SSH connection'));
   const close = (): Promise<void> => {
     for (const connection of connections) connection.drain();
     return new Promise((resolve) => server.close(() => resolve()));

@@ -12,6 +12,7 @@ import { type Db, orUnavailable, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
 import type {
   Decision,
+  DecisionRefusal,
   DecisionResult,
   IdempotencyRecord,
   RepositoryQuery,
@@ -160,11 +161,20 @@ export class SqlStore implements Store {
       if (error instanceof UnconfirmedCommit) {
         throw new ComitiaError('outcome_unknown', `the store did not confirm the decision: ${messageOf(error)}`);
       }
-      if (!(error instanceof UniqueViolation)) throw unavailable(error);
+      return this.#refusalFor(error, answers).catch((later: unknown) => ({
+        kind: 'failed',
+        error: ComitiaError.from(later),
+      }));
+    }
+  }
+
+  /** Explains an error after which nothing has changed. */
+  async #refusalFor(error: unknown, answers: IdempotencyRecord[]): Promise<DecisionRefusal> {
+    if (error instanceof UniqueViolation) {
       for (const answer of answers) if (await this.answer(answer.id)) return { kind: 'duplicate', id: answer.id };
       if (/live_names|repositories\.name/.test(error.message)) return { kind: 'name_taken' };
-      throw unavailable(error);
     }
+    return { kind: 'failed', error: unavailable(error) };
   }
 
   async confirmHead({ id, epoch, generation }: RepositoryRecord): Promise<boolean> {

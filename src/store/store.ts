@@ -1,3 +1,4 @@
+import type { ComitiaError } from '../common/errors.js';
 import type { FormerName } from '../protocol/former-names.js';
 import type { Credentials, HostKeys } from './credentials.js';
 import type { Deliveries } from './deliveries.js';
@@ -22,7 +23,17 @@ export interface Decision {
   formerNames?: FormerName[];
 }
 
-export type DecisionResult = { kind: 'decided' | 'fenced' | 'name_taken' } | { kind: 'duplicate'; id: string };
+/** Why the store has not made a decision, and never will. */
+export type DecisionRefusal =
+  /** The epoch, the generation or the era is no longer the one that the round began with. */
+  | { kind: 'fenced' }
+  | { kind: 'name_taken' }
+  /** Another write has used the idempotency key with this ID. */
+  | { kind: 'duplicate'; id: string }
+  /** The store could not be reached, or has rolled the decision back. */
+  | { kind: 'failed'; error: ComitiaError };
+
+export type DecisionResult = { kind: 'decided' } | DecisionRefusal;
 
 export interface RepositoryQuery {
   prefix: string;
@@ -61,7 +72,7 @@ export interface Store {
   reserve(record: RepositoryRecord): Promise<void>;
   /** Fences the writer of the epoch `from`: none of its rounds can be decided after this. Nothing if that epoch is over. */
   raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined>;
-  /** The commit point. Throws `outcome_unknown` if it may have committed, and `unavailable` only if it has not. */
+  /** The commit point. Only the result says what happened: if this throws, the decision may have been made. */
   decide(decision: Decision): Promise<DecisionResult>;
   /** Makes a provisional HEAD final, on the same condition as a decision. Returns whether that held. */
   confirmHead(record: RepositoryRecord): Promise<boolean>;

@@ -81,7 +81,7 @@ test('a commit whose answer died with the writer is made once', async () => {
 
 describe('when the sender of a large push dies', () => {
   test.each([
-    { step: 'before the vote', method: 'coordinator/write/writer:Writer.carry', applies: false },
+    { step: 'before the vote', method: 'coordinator/write/writer:Writer.runRound', applies: false },
     { step: 'before the decision', method: DECIDE, applies: true },
   ])('$step, the writer goes on with other writes', async ({ method, applies }) => {
     const seeded = await cluster.seed();

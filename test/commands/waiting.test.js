@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { deferred, Semaphore, untilAborted } from '../../dist/common/async.js';
-import { Trace } from '../../dist/coordinator/telemetry/trace.js';
+import { Traces } from '../../dist/coordinator/telemetry/trace.js';
 import { CommandRun } from '../../dist/coordinator/write/command-run.js';
 import { Lane } from '../../dist/coordinator/write/lane.js';
 import { CommandSlots } from '../../dist/node/storage/command-slots.js';
@@ -63,7 +63,7 @@ test('giving up on a straggler leaves the objects of the others in place, until 
   }));
   const ended = () => [...signals].flatMap(([name, signal]) => (signal.aborted ? name : []));
   const lanes = nodes.map((node) => new Lane(node, () => {}));
-  const run = new CommandRun({}, lanes, {}, new Trace('repo', ['a', 'b', 'straggler'], 2));
+  const run = new CommandRun({ traces: new Traces() }, {}, { lanes, threshold: 2 }, { program: {} }, {});
   await run.agreed;
   await setImmediate();
   expect(ended()).toEqual([]);

@@ -110,7 +110,7 @@ test.each([
 test('a change of a node shows at once through the other coordinator', async () => {
   const { sprung, release } = await coordinators[1].trap(
     'before',
-    'coordinator/coordinator:Coordinator.readMembers',
+    'coordinator/cluster/node-registry:NodeRegistry.refresh',
     'hold',
   );
   // Its periodic look at the members is now held.

@@ -7,7 +7,6 @@ import { removeNode, setNodeState } from '../../dist/operations/membership.js';
 import { findRepository } from '../../dist/operations/names.js';
 import { listRefs } from '../../dist/operations/refs.js';
 import { createPlanned, planRepository } from '../../dist/operations/repositories.js';
-import { submitAtomic } from '../../dist/operations/submit.js';
 import { INLINE } from '../../dist/rpc/contract.js';
 import { ZERO } from './ledger.js';
 
@@ -124,7 +123,7 @@ export class Clients {
     const run = async (coordinator, name) => {
       const caller = { ...callerFor(name), claim };
       const submit = (record, [subtransaction], objects) =>
-        submitAtomic(coordinator, record, subtransaction, { ...caller, ...objects, type: 'refs' });
+        coordinator.admission.submitAtomic(record, subtransaction, { ...caller, ...objects, type: 'refs' });
       const once = async () => (await this.#withObjects(coordinator, request, submit)).outcome;
       const outcome = await coordinator.idempotency.once(caller, once, (same) => same);
       return { verdicts: ['applied'], round: this.world.ledger.roundOf(request, outcome) };
@@ -137,7 +136,7 @@ export class Clients {
     const request = this.#request(repo, { subtransactions: [0, 1, 2].map(() => this.#subtransaction(repo)) });
     return this.#attempt(request, undefined, async (coordinator, name) => {
       const submit = (record, subtransactions, objects) =>
-        coordinator.submit(record, { type: 'push', actor: callerFor(name).actor, subtransactions, ...objects });
+        coordinator.admission.submit(record, subtransactions, { type: 'push', ...callerFor(name), ...objects });
       const { verdicts, outcome } = await this.#withObjects(coordinator, request, submit);
       return { verdicts: verdicts.map(({ refusal }) => refusal ?? 'applied'), round: outcome.transaction };
     });

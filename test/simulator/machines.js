@@ -74,7 +74,7 @@ export class CoordinatorMachine extends Machine {
     this.coordinator = coordinator;
     this.accept = (socket) => {
       socket.send([]);
-      coordinator.peers.attend(socket);
+      coordinator.peers.serve(socket);
     };
     await coordinator.advertise(name);
   }

@@ -243,7 +243,7 @@ test('a folder that does not exist is named', async () => {
 test('an import that is interrupted just after the creation still gets its refs', async () => {
   const root = newTree();
   const source = await bare(root, 'half.git');
-  const trap = await cluster.coordinator.trap('after', 'coordinator/coordinator:Coordinator.submit', 'hold');
+  const trap = await cluster.coordinator.trap('after', 'coordinator/write/router:WriteRouter.submit', 'hold');
   const release = async () => {
     await until('the push has been given up', () =>
       cluster.coordinator.logs.some(({ repo, route }) => repo === 'half.git' && route === 'git-receive-pack'),

@@ -73,8 +73,9 @@ export function runCoordinator(values: Options): Promise<never> {
     const coordinator = await startCoordinator({ ...options, logger });
     const monitor = new (await import('../../monitor/monitor.js')).Monitor(coordinator);
     const http = await startHttp({
-      coordinator,
+      deps: coordinator,
       monitor,
+      secrets: options.secrets,
       listen,
       tls,
       adminTokens,
@@ -85,8 +86,10 @@ export function runCoordinator(values: Options): Promise<never> {
     await coordinator.advertise(formatAddress(values.advertise ?? reachableAs(http.address)));
     const gitaly =
       gitalyOptions &&
-      (await (await import('../../gitaly/server.js')).startGitaly({ ...gitalyOptions, coordinator, tls, monitor }));
-    const ssh = sshListen && (await (await import('../../ssh/server.js')).startSsh(monitor, sshListen));
+      (await (
+        await import('../../gitaly/server.js')
+      ).startGitaly({ ...gitalyOptions, deps: coordinator, tls, monitor }));
+    const ssh = sshListen && (await (await import('../../ssh/server.js')).startSsh(coordinator, monitor, sshListen));
     return {
       addresses: {
         address: formatAddress(http.address),

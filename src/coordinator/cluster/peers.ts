@@ -1,3 +1,4 @@
+import type { Logger } from 'pino';
 import type { CoordinatorView } from '../../api/cluster.js';
 import { abortable, ignore } from '../../common/async.js';
 import { ComitiaError, messageOf } from '../../common/errors.js';
@@ -5,8 +6,8 @@ import { VERSION } from '../../common/version.js';
 import { Channel, type Handlers, serving } from '../../rpc/channel.js';
 import type { Wire } from '../../rpc/tunnel.js';
 import { PROTOCOL_VERSION } from '../../rpc/wire.js';
-import type { Coordinator } from '../coordinator.js';
-import { Forwarding, type PeerCalls } from '../write/forwarding.js';
+import type { Store } from '../../store/store.js';
+import type { PeerCalls, PeerChannel } from './peer-contract.js';
 
 const TICK_MS = 150;
 const TICKS_PER_PING = 2;
@@ -15,7 +16,18 @@ const SILENT_TICKS = 10;
 /** So is one whose store has been silent while this one's has answered so many heartbeats. */
 const STORELESS_HEARTBEATS = 2;
 
-export type PeerChannel = Channel<PeerCalls>;
+export interface PeerDeps {
+  store: Store;
+  logger: Logger;
+  readonly draining: boolean;
+}
+
+export interface PeerEvents {
+  /** What this coordinator serves on a connection. */
+  handlers(channel: () => PeerChannel): Handlers<PeerCalls>;
+  /** A coordinator has gone. It may have left replicas in the middle of a round, or of a move. */
+  lost(): void;
+}
 
 interface Link {
   channel?: PeerChannel;
@@ -30,17 +42,15 @@ interface Link {
 export class Peers {
   /** Where the others reach this one. Null until it listens, and if there can be no others. */
   address: string | null = null;
-  readonly forwarding: Forwarding;
   readonly #links = new Map<string, Link>();
   readonly #hangUps = new Set<() => void>();
   #closed = false;
 
   constructor(
-    readonly coordinator: Coordinator,
+    readonly deps: PeerDeps,
     readonly dial: (address: string, signal: AbortSignal) => Promise<Wire>,
-  ) {
-    this.forwarding = new Forwarding(coordinator);
-  }
+    readonly events: PeerEvents,
+  ) {}
 
   /** The addresses of those that answer. */
   get live(): string[] {
@@ -72,8 +82,8 @@ export class Peers {
 
   /** Says in the store that this coordinator runs, and keeps a connection to each that says the same. */
   async heartbeat(): Promise<void> {
-    if (this.address === null || this.coordinator.draining) return;
-    const others = (await this.coordinator.store.members.heartbeat(this.address)).filter((at) => at !== this.address);
+    if (this.address === null || this.deps.draining) return;
+    const others = (await this.deps.store.members.heartbeat(this.address)).filter((at) => at !== this.address);
     for (const address of others) this.#checkStore(this.#connect(address));
     for (const [address, { dialling }] of this.#links) {
       if (!others.includes(address) && !dialling && !this.channelTo(address)) this.#links.delete(address);
@@ -81,8 +91,8 @@ export class Peers {
   }
 
   /** Serves a connection, whichever end has opened it. */
-  attend(wire: Wire, onClose: () => void = ignore): PeerChannel {
-    const handlers: Handlers<PeerCalls> = this.forwarding.handlers(() => channel);
+  serve(wire: Wire, onClose: () => void = ignore): PeerChannel {
+    const handlers: Handlers<PeerCalls> = this.events.handlers(() => channel);
     const channel: PeerChannel = new Channel((frames) => wire.send(frames), serving(handlers));
     // Counting ticks, not time, keeps a pause of this process from being blamed on the other.
     let [ticks, heardAt] = [0, 0];
@@ -134,14 +144,13 @@ export class Peers {
   }
 
   async #dial(address: string, link: Link): Promise<void> {
-    const { logger, reconciler } = this.coordinator;
+    const { logger } = this.deps;
     const patience = new AbortController();
     const timer = setTimeout(() => patience.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
     try {
       const wire = await abortable(this.dial(address, patience.signal), patience.signal);
       link.wire = wire;
-      // It may have left replicas in the middle of a round, or of a move.
-      link.channel = this.attend(wire, () => reconciler.searchNodes());
+      link.channel = this.serve(wire, () => this.events.lost());
     } catch (error) {
       const level = link.wasTried ? 'debug' : 'warn';
       logger[level]({ coordinator: address, why: messageOf(error) }, 'cannot reach another coordinator');

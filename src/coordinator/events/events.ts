@@ -2,15 +2,19 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Condition } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
-import type { Coordinator } from '../coordinator.js';
 import { announceAll } from './announce.js';
 import { LogWatch } from './log-watch.js';
-import { Sender } from './sender.js';
+import { Sender, type SenderDeps } from './sender.js';
 
 /** Other coordinators' decisions are found by looking this often. */
 const POLL_MS = 250;
 const LEAST_REST_MS = 20;
-const CHORES_MS = 60_000;
+const PRUNE_MS = 60_000;
+
+export interface EventDeps extends SenderDeps {
+  decisions: Condition;
+  retentionMs: number;
+}
 
 /** Tells the world of new log entries: wakes long polls, and queues and sends the webhooks' deliveries. */
 export class Events {
@@ -21,10 +25,10 @@ export class Events {
   readonly #never = new Condition();
   #hasWebhooks = false;
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: EventDeps) {}
 
   start(): void {
-    const { routines, store, decisions, options } = this.coordinator;
+    const { routines, store, decisions, retentionMs } = this.deps;
     this.#loop(
       () => decisions,
       () => this.watch.look(store),
@@ -38,7 +42,7 @@ export class Events {
       () => this.#work,
       () => this.#dispatch(),
     );
-    const pauseMs = Math.min(CHORES_MS, options.retentionMs);
+    const pauseMs = Math.min(PRUNE_MS, retentionMs);
     routines.repeat(
       'pruning deliveries',
       () => pauseMs,
@@ -48,7 +52,7 @@ export class Events {
 
   /** Runs the task after each notice and each poll. A notice that comes while it runs counts. */
   #loop(wake: () => Condition, task: () => Promise<void>): void {
-    const { routines } = this.coordinator;
+    const { routines } = this.deps;
     const run = async (): Promise<void> => {
       while (!routines.signal.aborted) {
         const woken = wake().wait(POLL_MS, routines.signal);
@@ -64,19 +68,19 @@ export class Events {
 
   /** An outage of the store is reported by the requests that it fails. */
   readonly #report = (error: unknown): void => {
-    const { logger, routines } = this.coordinator;
+    const { logger, routines } = this.deps;
     const isExpected = routines.signal.aborted || (error instanceof ComitiaError && error.code === 'unavailable');
     logger[isExpected ? 'debug' : 'error']({ err: error }, 'could not pass events on');
   };
 
   async #announce(): Promise<void> {
-    const { store, routines } = this.coordinator;
+    const { store, routines } = this.deps;
     this.#hasWebhooks = await store.webhooks.any();
     if (this.#hasWebhooks && (await announceAll(store, routines.signal))) this.#work.notify();
   }
 
   async #dispatch(): Promise<void> {
-    const { store, routines } = this.coordinator;
+    const { store, routines } = this.deps;
     for (const [id, sender] of this.#senders) if (sender.isIdle) this.#senders.delete(id);
     if (!this.#hasWebhooks) return;
     const start = (turn: Promise<void>): void =>
@@ -85,17 +89,17 @@ export class Events {
         turn.then(() => this.#work.notify(), this.#report),
       );
     for (const webhook of await store.webhooks.due(this.#holder)) {
-      const sender = this.#senders.get(webhook.id) ?? new Sender(this.coordinator, webhook, this.#holder, start);
+      const sender = this.#senders.get(webhook.id) ?? new Sender(this.deps, webhook, this.#holder, start);
       this.#senders.set(webhook.id, sender);
       await sender.fill();
     }
   }
 
   async #prune(): Promise<void> {
-    const { store, routines, options, logger } = this.coordinator;
+    const { store, routines, retentionMs, logger } = this.deps;
     // Also without webhooks, so that adding the first has little to catch up on.
     await announceAll(store, routines.signal);
-    const count = await store.deliveries.prune(Date.now() - options.retentionMs);
+    const count = await store.deliveries.prune(Date.now() - retentionMs);
     if (count > 0) logger.warn({ count }, 'log entries have expired before they were delivered');
   }
 }

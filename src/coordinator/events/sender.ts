@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
 import type { WebhookEvent } from '../../api/webhooks.js';
+import type { Routines } from '../../common/routines.js';
 import type { Delivery } from '../../store/deliveries.js';
+import type { Store } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
-import type { Coordinator } from '../coordinator.js';
 import { entryView } from './entry-view.js';
 import { post } from './post.js';
 
@@ -14,13 +16,19 @@ const RENEW_MS = 2000;
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 300_000;
 
+export interface SenderDeps {
+  store: Store;
+  logger: Logger;
+  routines: Routines;
+}
+
 /** Sends one webhook's deliveries. A repository's next entry goes only once the one before it has been taken. */
 export class Sender {
   readonly #busy = new Set<string>();
   #heldAt = Number.NEGATIVE_INFINITY;
 
   constructor(
-    readonly coordinator: Coordinator,
+    readonly deps: SenderDeps,
     readonly webhook: Webhook,
     readonly holder: string,
     /** Runs a repository's turn in the background. */
@@ -37,7 +45,7 @@ export class Sender {
 
   /** Starts on the repositories that are due, unless another coordinator sends for this webhook. */
   async fill(): Promise<void> {
-    const { webhooks, deliveries } = this.coordinator.store;
+    const { webhooks, deliveries } = this.deps.store;
     const now = performance.now();
     if (now - this.#heldAt > RENEW_MS) {
       if (!(await webhooks.hold(this.webhook.id, this.holder, HOLD_MS))) return;
@@ -52,7 +60,7 @@ export class Sender {
   }
 
   async #turn(repo: string): Promise<void> {
-    const { deliveries } = this.coordinator.store;
+    const { deliveries } = this.deps.store;
     for (let count = 0; count < ENTRIES_PER_TURN && this.#holds; count++) {
       const delivery = await deliveries.first(this.webhook.id, repo);
       if (!delivery) return;
@@ -62,7 +70,7 @@ export class Sender {
   }
 
   async #attempt(delivery: Delivery): Promise<void> {
-    const { store, routines, logger } = this.coordinator;
+    const { store, routines, logger } = this.deps;
     const { webhook, repo, generation, position, attempts } = delivery;
     const entry = await store.deliveries.entryOf(delivery);
     if (!entry) {

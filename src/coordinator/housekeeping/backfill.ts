@@ -1,13 +1,19 @@
 /** Making sure that every replica has the objects that undo needs. */
 
+import type { Logger } from 'pino';
 import { messageOf } from '../../common/errors.js';
+import type { Routines } from '../../common/routines.js';
 import { stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
-import { finishDrop } from './drops.js';
+import { type DropDeps, finishDrop } from './drops.js';
 import { loggedValues } from './logged-values.js';
 
 const CATCH_UP_MS = 2000;
+
+export interface BackfillDeps extends DropDeps {
+  logger: Logger;
+  routines: Routines;
+}
 
 export interface Gap {
   fault: string;
@@ -16,13 +22,13 @@ export interface Gap {
 
 /** Has each of these replicas fetch from the others what the log names and it lacks. Returns the gaps, by node. */
 export async function backfill(
-  coordinator: Coordinator,
+  deps: BackfillDeps,
   record: RepositoryRecord,
   nodes: string[],
 ): Promise<Map<string, Gap>> {
-  const { cluster, store, routines, logger } = coordinator;
+  const { cluster, store, routines, logger } = deps;
   const gaps = new Map<string, Gap>();
-  const dropMark = await finishDrop(coordinator, record);
+  const dropMark = await finishDrop(deps, record);
   if (dropMark === undefined) return gaps;
 
   const read = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS };
@@ -58,7 +64,7 @@ export async function backfill(
     }
   }
   // What a drop has taken meanwhile is no fault.
-  if (gaps.size > 0 && (await finishDrop(coordinator, record)) !== dropMark) gaps.clear();
+  if (gaps.size > 0 && (await finishDrop(deps, record)) !== dropMark) gaps.clear();
   for (const [node, { fault, isFilled }] of gaps) {
     logger.warn({ repo: record.id, node, why: fault, isFilled }, 'a replica may have been unable to undo a write');
   }

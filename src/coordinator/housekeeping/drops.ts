@@ -4,13 +4,19 @@
  */
 
 import { ComitiaError, messageOf } from '../../common/errors.js';
-import type { RepositoryRecord } from '../../store/store.js';
-import type { Problems } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
-import { fence } from '../write/decision.js';
-import { noSuchRepository } from '../write/leadership.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import type { Cluster, Problems } from '../cluster/cluster.js';
+import { noSuchRepository } from '../errors.js';
+import { fence } from '../write/term.js';
+import type { Housekeeping } from './housekeeping.js';
 
 const MAX_PASSES = 3;
+
+export interface DropDeps {
+  store: Store;
+  cluster: Cluster;
+  housekeeping: Housekeeping;
+}
 
 interface Marks {
   /** Of the nodes that have an intact copy, and answer. */
@@ -21,7 +27,7 @@ interface Marks {
 }
 
 /** With an `epoch`, no copy that began in an earlier one can end on a node that has answered. */
-async function readMarks({ cluster }: Coordinator, repo: string, nodes: string[], epoch?: number): Promise<Marks> {
+async function readMarks({ cluster }: DropDeps, repo: string, nodes: string[], epoch?: number): Promise<Marks> {
   const marks = new Map<string, number>();
   const unmarked = new Set<string>();
   const ask = async (name: string): Promise<void> => {
@@ -40,7 +46,7 @@ async function readMarks({ cluster }: Coordinator, repo: string, nodes: string[]
 
 /** Returns why some of these nodes have not dropped what was unreachable at `dropMark`. */
 export function dropOn(
-  { housekeeping }: Coordinator,
+  { housekeeping }: DropDeps,
   record: RepositoryRecord,
   nodes: string[],
   dropMark: number,
@@ -49,7 +55,7 @@ export function dropOn(
 }
 
 /** Also ends the use of the answers that any coordinator has cached for fetches. */
-async function fenceNow({ store }: Coordinator, id: string): Promise<RepositoryRecord> {
+async function fenceNow({ store }: DropDeps, id: string): Promise<RepositoryRecord> {
   const record = await store.byId(id);
   const fenced = record && (await fence(store, record));
   if (!fenced) throw noSuchRepository(`id:${id}`);
@@ -60,14 +66,14 @@ async function fenceNow({ store }: Coordinator, id: string): Promise<RepositoryR
  * Has every replica drop the objects that no ref reaches at the record's generation. Returns the replicas that may
  * still have them. A placement that was voted on before the fence is seen here, and a later one asks for the `owedDrop`.
  */
-export async function dropUnreachable(coordinator: Coordinator, record: RepositoryRecord): Promise<Problems> {
+export async function dropUnreachable(deps: DropDeps, record: RepositoryRecord): Promise<Problems> {
   const dropMark = record.generation;
   const visited = new Set<string>();
   for (let pass = 1, due = record; ; pass++) {
-    const problems = await dropOn(coordinator, due, due.replicas, dropMark);
+    const problems = await dropOn(deps, due, due.replicas, dropMark);
     for (const node of due.replicas) visited.add(node);
-    const now = await fenceNow(coordinator, record.id);
-    const { marks, unmarked } = await readMarks(coordinator, now.id, now.replicas, now.epoch);
+    const now = await fenceNow(deps, record.id);
+    const { marks, unmarked } = await readMarks(deps, now.id, now.replicas, now.epoch);
     const isDone = (node: string): boolean =>
       !problems.has(node) && (unmarked.has(node) ? visited.has(node) : (marks.get(node) ?? 0) >= dropMark);
     const left = now.replicas.filter((node) => !isDone(node));
@@ -82,12 +88,12 @@ export async function dropUnreachable(coordinator: Coordinator, record: Reposito
  * Has the replicas that missed a drop make up for it, as one must that was away or was restored from a snapshot.
  * Returns the highest mark, or nothing if a replica cannot say what it has dropped.
  */
-export async function finishDrop(coordinator: Coordinator, record: RepositoryRecord): Promise<number | undefined> {
-  const { marks, highest, unmarked } = await readMarks(coordinator, record.id, record.replicas);
+export async function finishDrop(deps: DropDeps, record: RepositoryRecord): Promise<number | undefined> {
+  const { marks, highest, unmarked } = await readMarks(deps, record.id, record.replicas);
   const replicas = [...marks].flatMap(([node, mark]) => (mark < highest ? node : []));
   if (replicas.length > 0) {
-    const problems = await dropOn(coordinator, record, replicas, highest);
-    if (problems.size < replicas.length) await fenceNow(coordinator, record.id);
+    const problems = await dropOn(deps, record, replicas, highest);
+    if (problems.size < replicas.length) await fenceNow(deps, record.id);
   }
   return unmarked.size > 0 ? undefined : highest;
 }
@@ -97,12 +103,12 @@ export async function finishDrop(coordinator: Coordinator, record: RepositoryRec
  * mark is taken to be at `lastDrop`.
  */
 export async function owedDrop(
-  coordinator: Coordinator,
+  deps: DropDeps,
   record: RepositoryRecord,
   node: string,
   lastDrop = 0,
 ): Promise<number | undefined> {
-  const { marks, highest, unmarked } = await readMarks(coordinator, record.id, [...record.replicas, node]);
+  const { marks, highest, unmarked } = await readMarks(deps, record.id, [...record.replicas, node]);
   if (!record.replicas.some((name) => marks.has(name) || unmarked.has(name)))
     throw new ComitiaError('unavailable', 'no replica says which objects it has dropped');
   return (unmarked.has(node) ? lastDrop : (marks.get(node) ?? 0)) < highest ? highest : undefined;

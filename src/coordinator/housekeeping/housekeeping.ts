@@ -1,9 +1,10 @@
+import type { Logger } from 'pino';
 import { Condition, deferred, ignore } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
+import type { Routines } from '../../common/routines.js';
 import { stateOf } from '../../rpc/contract.js';
-import type { RepositoryRecord } from '../../store/store.js';
-import type { Problems } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import type { Cluster, Problems } from '../cluster/cluster.js';
 import { loggedValues } from './logged-values.js';
 
 /** A repository is looked at once its writes have paused, or have gone on for long. */
@@ -13,6 +14,13 @@ const MAX_NOTED = 100_000;
 /** Background packing takes at most a quarter of the time. */
 const REST_FACTOR = 3;
 const CATCH_UP_MS = 5000;
+
+export interface HousekeepingDeps {
+  store: Store;
+  cluster: Cluster;
+  logger: Logger;
+  routines: Routines;
+}
 
 export interface OptimizeOptions {
   /** Repack even if little has changed. */
@@ -29,7 +37,7 @@ export class Housekeeping {
   readonly #running = new Map<string, Promise<unknown>>();
   #isTending = false;
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: HousekeepingDeps) {}
 
   /** The repository's refs have changed. */
   note(repo: string): void {
@@ -38,7 +46,7 @@ export class Housekeeping {
       this.#written.set(repo, { first: this.#written.get(repo)?.first ?? last, last });
     if (this.#isTending) return;
     this.#isTending = true;
-    this.coordinator.routines.start('housekeeping', this.#tend());
+    this.deps.routines.start('housekeeping', this.#tend());
   }
 
   /** Returns why some replicas were not packed. */
@@ -56,7 +64,7 @@ export class Housekeeping {
   }
 
   async #optimizeOn(name: string, record: RepositoryRecord, { force, keep, dropMark }: OptimizeOptions): Promise<void> {
-    const { cluster, store, routines, logger } = this.coordinator;
+    const { cluster, store, routines, logger } = this.deps;
     const node = cluster.node(name);
     if (node.writeProblem) throw node.writeProblem;
     // The node has read its refs when it asks, so the log then has every value that they had before.
@@ -78,7 +86,7 @@ export class Housekeeping {
   }
 
   async #tend(): Promise<void> {
-    const { store, routines } = this.coordinator;
+    const { store, routines } = this.deps;
     const pause = (ms: number): Promise<void> => new Condition().wait(ms, routines.signal);
     while (this.#written.size > 0 && !routines.signal.aborted) {
       await pause(QUIET_MS / 2);

@@ -4,14 +4,20 @@ import { abortable, deferred, ignore, RefCount } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import { type Staged, type State, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Problems } from '../cluster/cluster.js';
+import type { Cluster, Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Coordinator } from '../coordinator.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import type { Attachment } from '../write/write.js';
 import type { Spool } from './spool.js';
 
 /** How long a replica that trails may take to reach the state that the pack builds on. */
 const CATCH_UP_MS = 5000;
+
+export interface StagedPackDeps {
+  cluster: Cluster;
+  fsckIgnore: string[];
+  reconciler: ReplicaChecks;
+}
 
 export interface PackContents {
   /** The values that the write gives to refs. */
@@ -33,7 +39,7 @@ export class StagedPack implements Attachment {
   #reporter?: NodeLink;
 
   constructor(
-    readonly coordinator: Coordinator,
+    readonly deps: StagedPackDeps,
     readonly record: RepositoryRecord,
     readonly spool: Spool,
     readonly contents: PackContents,
@@ -53,7 +59,7 @@ export class StagedPack implements Attachment {
 
   /** Resolves once a quorum has indexed the pack. The other replicas go on at their own pace. */
   stage(signal?: AbortSignal): Promise<Staged> {
-    const { cluster, reconciler } = this.coordinator;
+    const { cluster, reconciler } = this.deps;
     const { id, replicas } = this.record;
     const threshold = cluster.threshold(replicas.length);
     const result = deferred<Staged>();
@@ -100,7 +106,7 @@ export class StagedPack implements Attachment {
     const { signal } = this.#ended;
     const staged = deferred<Staged>();
     const { id: repo, objectFormat } = this.record;
-    const { fsckIgnore } = this.coordinator;
+    const { fsckIgnore } = this.deps;
     const request = {
       repo,
       state: stateOf(state),

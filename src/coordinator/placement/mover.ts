@@ -3,10 +3,11 @@ import { forEachAtOnce, ignore, Semaphore } from '../../common/async.js';
 import { ComitiaError, messageOf } from '../../common/errors.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { describeProblems } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
-import { SCAN_PAGE_SIZE } from '../repair/replica-state.js';
+import { SCAN_PAGE_SIZE } from '../cluster/inventory.js';
+import type { NodeRegistry } from '../cluster/node-registry.js';
+import type { Peers } from '../cluster/peers.js';
 import { balancingMove, isLeaving, isMisplaced, Loads, nextStep } from './move-plans.js';
-import { addReplica, removeReplica } from './placement.js';
+import { addReplica, type PlacementDeps, removeReplica } from './placement.js';
 
 const MOVES_AT_ONCE = 4;
 const TICK_MS = 250;
@@ -16,6 +17,12 @@ const LAST_RETRY_MS = 60_000;
 /** A batch of a rebalancing begins no move after this time. */
 const BATCH_MS = 3000;
 const LISTED_FAILURES = 10;
+
+export interface MoverDeps extends PlacementDeps {
+  readonly draining: boolean;
+  peers: Peers;
+  nodeRegistry: NodeRegistry;
+}
 
 /**
  * Moves replicas. What is left to do follows from the store's placements and node states alone, so any coordinator
@@ -31,10 +38,10 @@ export class Mover {
   #dueAt = 0;
   #retryMs = FIRST_RETRY_MS;
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: MoverDeps) {}
 
   start(): void {
-    this.coordinator.routines.repeat(
+    this.deps.routines.repeat(
       'moving replicas',
       () => TICK_MS,
       () => this.#tick(),
@@ -43,16 +50,16 @@ export class Mover {
 
   /** The problems of whichever coordinator does the moving. */
   async currentProblems(): Promise<Record<string, string>> {
-    const channel = this.coordinator.peers.channelTo(this.#leader() ?? '');
+    const channel = this.deps.peers.channelTo(this.#leader() ?? '');
     return (await channel?.call('moveProblems', {}).catch(ignore)) ?? this.problems;
   }
 
   /** Plans a rebalancing, and makes its first moves: up to `limit`, and for a few seconds. */
   rebalance(limit: number): Promise<RebalanceAnswer> {
     return this.#batches.run(async () => {
-      const { coordinator } = this;
-      const { cluster } = coordinator;
-      await coordinator.readMembers();
+      const { deps } = this;
+      const { cluster } = deps;
+      await deps.nodeRegistry.refresh();
       await cluster.probeAgain(cluster.nodes.map(({ name }) => name));
       const ailing = cluster.nodes.filter((node) => node.state === 'active' && node.writeProblem);
       if (ailing.length > 0) {
@@ -66,7 +73,7 @@ export class Mover {
       const deadline = performance.now() + BATCH_MS;
       const answer: RebalanceAnswer = { moved: 0, remaining: moves.length, failures: [] };
       await forEachAtOnce(moves.slice(0, limit), MOVES_AT_ONCE, async ({ record, run }) => {
-        if (performance.now() > deadline || coordinator.draining) return;
+        if (performance.now() > deadline || deps.draining) return;
         this.#rebalancing.add(record.id);
         try {
           await run();
@@ -86,21 +93,22 @@ export class Mover {
   }
 
   async #planRebalancing(): Promise<{ record: RepositoryRecord; run(): Promise<void> }[]> {
-    const { coordinator } = this;
-    const records = await allRecords(coordinator);
-    const loads = new Loads(coordinator.cluster, records);
-    const unsettled = records.filter((record) => isMisplaced(coordinator.cluster, record));
+    const { deps } = this;
+    const records = await allRecords(deps);
+    const loads = new Loads(deps.cluster, records);
+    const unsettled = records.filter((record) => isMisplaced(deps.cluster, record));
     // A half-finished move distorts the loads, so those go first.
     const halfMoved = unsettled.filter(({ replicas, copies }) => replicas.length > copies);
-    if (halfMoved.length > 0) return halfMoved.map((record) => ({ record, run: () => this.#settle(record.id, loads) }));
+    if (halfMoved.length > 0)
+      return halfMoved.map((record) => ({ record, run: () => this.#correctPlacement(record.id, loads) }));
     return records.flatMap((record) => {
-      const move = isMisplaced(coordinator.cluster, record) ? undefined : balancingMove(loads, record);
+      const move = isMisplaced(deps.cluster, record) ? undefined : balancingMove(loads, record);
       if (!move) return [];
       loads.add(move.from, -1);
       loads.add(move.to, 1);
       const run = async (): Promise<void> => {
-        await addReplica(coordinator, record, move.to);
-        await removeReplica(coordinator, { ...record, replicas: [...record.replicas, move.to].sort() }, move.from);
+        await addReplica(deps, record, move.to);
+        await removeReplica(deps, { ...record, replicas: [...record.replicas, move.to].sort() }, move.from);
       };
       return { record, run };
     });
@@ -108,12 +116,12 @@ export class Mover {
 
   /** Absent if it is this coordinator. */
   #leader(): string | undefined {
-    const { address, live } = this.coordinator.peers;
+    const { address, live } = this.deps.peers;
     return live.filter((other) => address === null || other < address).sort()[0];
   }
 
   async #tick(): Promise<void> {
-    const { cluster, peers, draining } = this.coordinator;
+    const { cluster, peers, draining } = this.deps;
     const nodes = cluster.nodes.map(({ name, state, writeProblem }) => [name, state, !writeProblem]);
     const circumstances = [...nodes, ...peers.live].join();
     if (circumstances !== this.#circumstances) {
@@ -135,17 +143,17 @@ export class Mover {
 
   /** Settles every repository that needs it, those with fewest copies first. Returns whether there was one. */
   async #pass(): Promise<boolean> {
-    const { coordinator } = this;
-    const { cluster, logger, routines } = coordinator;
-    const records = await allRecords(coordinator);
+    const { deps } = this;
+    const { cluster, logger, routines } = deps;
+    const records = await allRecords(deps);
     const loads = new Loads(cluster, records);
     const copies = ({ replicas }: RepositoryRecord): number =>
       replicas.filter((node) => cluster.node(node).healthy).length;
     const due = records.filter((record) => isMisplaced(cluster, record)).sort((a, b) => copies(a) - copies(b));
     const problems: Record<string, string> = {};
-    const settle = async ({ id, name, replicas }: RepositoryRecord): Promise<void> => {
+    const move = async ({ id, name, replicas }: RepositoryRecord): Promise<void> => {
       if (this.#rebalancing.has(id)) return;
-      await this.#settle(id, loads).catch((error: unknown) => {
+      await this.#correctPlacement(id, loads).catch((error: unknown) => {
         routines.signal.throwIfAborted();
         const leaving = replicas.filter((node) => isLeaving(cluster, node));
         const isFirst = leaving.length === 0 || leaving.some((node) => !Object.hasOwn(problems, node));
@@ -153,26 +161,26 @@ export class Mover {
         if (isFirst) for (const node of leaving) problems[node] = `${name} cannot be moved: ${messageOf(error)}`;
       });
     };
-    await forEachAtOnce(due, MOVES_AT_ONCE, settle, routines.signal);
+    await forEachAtOnce(due, MOVES_AT_ONCE, move, routines.signal);
     this.problems = problems;
     return due.length > 0;
   }
 
   /** Each step is chosen from a new read of the store, so a drain that is called off stops at once. */
-  async #settle(id: string, loads: Loads): Promise<void> {
-    const { coordinator } = this;
-    while (!coordinator.draining) {
-      const record = await coordinator.store.byId(id);
-      if (!record || record.purged || !isMisplaced(coordinator.cluster, record)) return;
+  async #correctPlacement(id: string, loads: Loads): Promise<void> {
+    const { deps } = this;
+    while (!deps.draining) {
+      const record = await deps.store.byId(id);
+      if (!record || record.purged || !isMisplaced(deps.cluster, record)) return;
       const step = nextStep(loads, record);
-      if ('add' in step) await addReplica(coordinator, record, step.add);
-      else await removeReplica(coordinator, record, step.remove);
+      if ('add' in step) await addReplica(deps, record, step.add);
+      else await removeReplica(deps, record, step.remove);
       loads.add('add' in step ? step.add : step.remove, 'add' in step ? 1 : -1);
     }
   }
 }
 
-async function allRecords({ store }: Coordinator): Promise<RepositoryRecord[]> {
+async function allRecords({ store }: MoverDeps): Promise<RepositoryRecord[]> {
   const records: RepositoryRecord[] = [];
   for (let after: string | undefined = ''; after !== undefined; ) {
     const page = await store.scan(after, SCAN_PAGE_SIZE);

@@ -1,50 +1,54 @@
-/** Adding and removing one replica, and deleting a copy that is no longer assigned. */
+/** Adding and removing one replica. */
 
 import { atMost, Condition } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { majorityOf } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
+import { inventory } from '../cluster/inventory.js';
+import { isCurrent } from '../cluster/replica-status.js';
 import { dropOn, owedDrop } from '../housekeeping/drops.js';
-import { confirmCommitted } from '../read/routing.js';
-import { repair } from '../repair/repair.js';
-import { inventory, matches } from '../repair/replica-state.js';
-import { baseOf, type Term } from '../write/leadership.js';
+import { type RepairDeps, repair } from '../repair/repair.js';
+import { Batch, toQueued } from '../write/batch.js';
+import type { Term } from '../write/term.js';
 import { SYSTEM } from '../write/write.js';
-import { Batch, waitingFor } from '../write/write-queue.js';
 import type { Writer } from '../write/writer.js';
+import type { Writers } from '../write/writers.js';
+import { type EvictionDeps, evict, GRACE_MS } from './eviction.js';
 
 /** For which a replica that trails may hold the writes up, before another is removed. */
 const TRAILING_MS = 1000;
-/** A copy that requests under way may depend on is kept for this long after it is no longer assigned. */
-export const GRACE_MS = 5000;
+
+export interface PlacementDeps extends EvictionDeps, RepairDeps {
+  writers: Writers;
+}
 
 /** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
-export async function addReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
-  const writer = coordinator.writerOf(record);
+export async function addReplica(deps: PlacementDeps, record: RepositoryRecord, node: string): Promise<void> {
+  const writer = deps.writers.of(record);
   if (record.replicas.includes(node) || writer.learners.has(node)) throw changed();
   writer.learners.add(node);
   try {
     // Without a majority the copy would be made in vain.
-    await coordinator.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
+    await deps.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
     await writer.betweenRounds((term) => checkUnchanged(term, record), true);
     await Promise.all(record.replicas.map((name) => writer.check(name)));
-    const owed = await copyAndPlace(writer, record, node);
+    const owed = await copyAndPlace(deps, writer, record, node);
     if (!owed) return;
     await writer.laneTo(node).drained();
-    for (const problem of (await dropOn(coordinator, owed.record, [node], owed.mark)).values()) throw problem;
-    if (await copyAndPlace(writer, record, node, owed.mark))
+    for (const problem of (await dropOn(deps, owed.record, [node], owed.mark)).values()) throw problem;
+    if (await copyAndPlace(deps, writer, record, node, owed.mark))
       throw new ComitiaError('unavailable', `objects have been dropped since the copy on ${node} was begun`);
   } finally {
     await writer.laneTo(node).drained();
     writer.learners.delete(node);
     // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
-    await coordinator.reconciler.check(record.id, node);
+    await deps.reconciler.check(record.id, node);
   }
 }
 
 /** A copy that may hold what the replicas have dropped is not assigned. In that case it returns the drop that is owed. */
 async function copyAndPlace(
+  deps: PlacementDeps,
   writer: Writer,
   record: RepositoryRecord,
   node: string,
@@ -53,8 +57,8 @@ async function copyAndPlace(
   const lane = writer.laneTo(node);
   lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
   let owed: { mark: number; record: RepositoryRecord } | undefined;
-  await repair(writer, lane, async (term) => {
-    const mark = await owedDrop(writer.coordinator, term.record, node, lastDrop);
+  await repair(deps, writer, lane, async (term) => {
+    const mark = await owedDrop(deps, term.record, node, lastDrop);
     if (mark === undefined) await place(writer, term, record, [...record.replicas, node].sort());
     else owed = { mark, record: term.record };
   });
@@ -62,9 +66,9 @@ async function copyAndPlace(
 }
 
 /** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
-export async function removeReplica(coordinator: Coordinator, record: RepositoryRecord, node: string): Promise<void> {
-  const { cluster, routines, reconciler } = coordinator;
-  const writer = coordinator.writerOf(record);
+export async function removeReplica(deps: PlacementDeps, record: RepositoryRecord, node: string): Promise<void> {
+  const { cluster, routines, reconciler } = deps;
+  const writer = deps.writers.of(record);
   const staying = record.replicas.filter((name) => name !== node);
   if (staying.length < record.copies || staying.length === record.replicas.length) throw changed();
   const drained = (names: string[]): Promise<unknown> =>
@@ -76,7 +80,7 @@ export async function removeReplica(coordinator: Coordinator, record: Repository
     await atMost(TRAILING_MS, drained(staying));
     const reports = await inventory(cluster.nodes, [term.record]);
     const lagging = staying.filter(
-      (name) => writer.laneTo(name).problem || !matches(reports(record, name), term.record),
+      (name) => writer.laneTo(name).problem || !isCurrent(reports(record, name), term.record),
     );
     const isLoss = reports(record, node)?.condition === 'intact' && staying.length - lagging.length < record.copies;
     if (isLoss) {
@@ -88,7 +92,7 @@ export async function removeReplica(coordinator: Coordinator, record: Repository
   await drained(record.replicas);
   if (!cluster.node(node).healthy) return;
   if (cluster.threshold(record.copies) < record.copies)
-    return evict(writer, node).catch(() => reconciler.searchNodes());
+    return evict(deps, writer, node).catch(() => reconciler.searchNodes());
   const grace = new Condition().wait(GRACE_MS, routines.signal);
   routines.start(
     'deleting a copy',
@@ -104,40 +108,11 @@ async function place(writer: Writer, term: Term, record: RepositoryRecord, repli
   checkUnchanged(term, record);
   const voters = replicas.length % 2 === 0 ? replicas : record.replicas;
   const lanes = voters.map((name) => writer.laneTo(name));
-  const waiting = waitingFor({ type: 'placement', actor: SYSTEM, subtransactions: [{ updates: [], replicas }] });
-  const again = await writer.carry(term, new Batch([waiting]), lanes, majorityOf(voters.length));
-  if (again.length > 0)
+  const waiting = toQueued({ type: 'placement', actor: SYSTEM, subtransactions: [{ updates: [], replicas }] });
+  const retry = await writer.runRound(term, new Batch([waiting]), { lanes, threshold: majorityOf(voters.length) });
+  if (retry.length > 0)
     throw new ComitiaError('no_quorum', `no quorum among ${voters.join(', ')} for the new placement`);
   await waiting.result.promise;
-}
-
-/** Deletes a node's copy if that is not assigned, and a majority of the assigned ones have all that it could hold. */
-export async function evict(writer: Writer, name: string): Promise<void> {
-  const { coordinator, id: repo } = writer;
-  const node = coordinator.cluster.node(name);
-  const term = await writer.betweenRounds((current) => current);
-  if (term.record.replicas.includes(name) || writer.learners.has(name)) return;
-  const { report: expected, facts, pending } = await node.call('testify', { repo });
-  if (expected.condition === 'missing' && !facts && !pending) return;
-  if (await coordinator.rollbackGuard.detectRollback(term.record, name, expected.generation)) return;
-  if (expected.generation > term.record.generation || writer.learners.has(name)) return;
-  await confirmCommitted(coordinator, term.record);
-  await node.call('remove', { repo, base: term.base, expected });
-}
-
-/** Deletes a node's copy of a purged repository. One that has got further than the store ever did is kept. */
-export async function evictPurged(
-  { cluster, logger }: Coordinator,
-  record: RepositoryRecord,
-  name: string,
-): Promise<void> {
-  const node = cluster.node(name);
-  const { report: expected, epoch } = await node.call('testify', { repo: record.id });
-  if (expected.generation > record.generation) {
-    return logger.error({ repo: record.id, node: name }, 'a purged repository has a newer copy, which is kept');
-  }
-  const base = baseOf({ ...record, epoch: Math.max(record.epoch, epoch + 1) });
-  await node.call('remove', { repo: record.id, base, expected, purged: true });
 }
 
 function checkUnchanged(term: Term, { replicas, copies }: RepositoryRecord): void {

@@ -1,12 +1,20 @@
 import { ComitiaError } from '../../common/errors.js';
-import type { RepositoryRecord } from '../../store/store.js';
-import { majorityOf } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
-import { inventory } from '../repair/replica-state.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import { type Cluster, majorityOf } from '../cluster/cluster.js';
+import { inventory } from '../cluster/inventory.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
+
+export interface PurgeDeps {
+  store: Store;
+  cluster: Cluster;
+  reconciler: ReplicaChecks;
+  rollbackGuard: StoreRollbackGuard;
+}
 
 /** Forgets a deleted repository, and deletes its copies. A node that is down deletes its own when it returns. */
-export async function purge(coordinator: Coordinator, record: RepositoryRecord): Promise<void> {
-  const { store, cluster, rollbackGuard, reconciler } = coordinator;
+export async function purge(deps: PurgeDeps, record: RepositoryRecord): Promise<void> {
+  const { store, cluster, rollbackGuard, reconciler } = deps;
   const { id, replicas } = record;
   // The store may have lost the write that brought it back.
   const reports = await inventory(cluster.nodes, [record]);

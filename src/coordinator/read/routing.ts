@@ -3,27 +3,32 @@ import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { RequestSignal } from '../../common/request-id.js';
 import { type Read, type Streams, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import { describeProblems, majorityOf, type Problems, refusalAmong } from '../cluster/cluster.js';
+import { type Cluster, describeProblems, majorityOf, type Problems, refusalAmong } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Coordinator } from '../coordinator.js';
-import { suspectDamage } from '../repair/verification.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import { type DamageDeps, suspectDamage } from './damage.js';
 
 /** How long a replica may take to catch up, once none was current at the first try. */
 const CATCH_UP_MS = 2000;
 /** For a node that passes its health checks and yet does not begin to answer. */
 const FIRST_BYTE_MS = 30_000;
 
+export interface ReadDeps extends DamageDeps {
+  cluster: Cluster;
+  reconciler: ReplicaChecks;
+}
+
 /**
  * Sends a read to any replica, and to another if that one fails before its first byte. `record` must have come from
  * the store after the read began: the node itself checks that it has reached that state.
  */
 export async function readFrom<T>(
-  coordinator: Coordinator,
+  deps: ReadDeps,
   record: RepositoryRecord,
   signal: RequestSignal | undefined,
   attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const { cluster, reconciler } = coordinator;
+  const { cluster, reconciler } = deps;
   const start = Math.floor(Math.random() * record.replicas.length);
   let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
   const problems: Problems = new Map();
@@ -42,7 +47,7 @@ export async function readFrom<T>(
         signal?.throwIfAborted();
         problems.set(node.name, error);
         if (hasReason(error, 'behind') || hasReason(error, 'git')) void reconciler.check(record.id, node.name);
-        suspectDamage(coordinator, record, messageOf(error));
+        suspectDamage(deps, record, messageOf(error));
       } finally {
         clearTimeout(timer);
         forget();
@@ -61,7 +66,7 @@ export async function readFrom<T>(
 }
 
 /** Resolves to a majority of the replicas that have committed the record's state. A node that is asked does so. */
-export function confirmCommitted({ cluster }: Coordinator, record: RepositoryRecord): Promise<string[]> {
+export function confirmCommitted({ cluster }: ReadDeps, record: RepositoryRecord): Promise<string[]> {
   const request = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS, prefixes: [] };
   const result = deferred<string[]>();
   const confirmed: string[] = [];
@@ -82,14 +87,14 @@ export function confirmCommitted({ cluster }: Coordinator, record: RepositoryRec
 
 /** Git's `upload-pack` on some replica. `input` is one whole request, or the client's side of a session. */
 export async function* uploadPackFrom(
-  coordinator: Coordinator,
+  deps: ReadDeps,
   record: RepositoryRecord,
   options: Streams['uploadPack']['request']['options'],
   input: Buffer | AsyncIterable<Buffer>,
   signal: AbortSignal,
 ): AsyncGenerator<Buffer> {
   const session = !Buffer.isBuffer(input);
-  const { first, rest } = await readFrom(coordinator, record, signal, async (node, read, stop) => {
+  const { first, rest } = await readFrom(deps, record, signal, async (node, read, stop) => {
     // A session's input can be read only once, so it waits until this replica has answered.
     const chosen = deferred();
     const request = async function* (): AsyncGenerator<Buffer> {
@@ -114,7 +119,7 @@ export async function* uploadPackFrom(
     if (!first.done) yield first.value;
     yield* rest;
   } catch (error) {
-    suspectDamage(coordinator, record, messageOf(error));
+    suspectDamage(deps, record, messageOf(error));
     throw error;
   } finally {
     await rest.return(undefined);

@@ -1,17 +1,33 @@
+import type { Logger } from 'pino';
+import type { Condition } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
+import type { Routines } from '../../common/routines.js';
 import { newestNames } from '../../protocol/former-names.js';
 import { hasProvisionalHead } from '../../protocol/provisional-head.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { ReplicaDetails } from '../../rpc/contract.js';
-import { type LogEntry, type RepositoryRecord, reservation } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
-import { contested, epochAbove } from '../write/leadership.js';
-import { SYSTEM } from '../write/write.js';
+import { type LogEntry, type RepositoryRecord, reservation, type Store } from '../../store/store.js';
+import type { Cluster } from '../cluster/cluster.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import { contested } from '../errors.js';
+import { epochAbove } from '../write/term.js';
+import { SYSTEM, type Write, type WriteResult } from '../write/write.js';
 
 const MAX_ATTEMPTS = 10;
 
+export interface AdoptionDeps {
+  store: Store;
+  cluster: Cluster;
+  logger: Logger;
+  routines: Routines;
+  decisions: Condition;
+  reconciler: ReplicaChecks;
+  rollbackGuard: { check(record: RepositoryRecord): Promise<RepositoryRecord> };
+  router: { submit(record: RepositoryRecord, write: Write): Promise<WriteResult> };
+}
+
 /** What every node that answers knows of the repository, whether or not it is assigned a replica. */
-export async function queryNodes({ cluster }: Coordinator, repo: string): Promise<Map<string, ReplicaDetails>> {
+async function queryNodes({ cluster }: AdoptionDeps, repo: string): Promise<Map<string, ReplicaDetails>> {
   const heard = new Map<string, ReplicaDetails>();
   await Promise.allSettled(
     cluster.nodes.map(async (node) => heard.set(node.name, await node.call('testify', { repo }))),
@@ -21,13 +37,13 @@ export async function queryNodes({ cluster }: Coordinator, repo: string): Promis
 
 /** Brings the store up to the highest state that a replica has committed. It needs word from every replica. */
 export async function adopt(
-  coordinator: Coordinator,
+  deps: AdoptionDeps,
   id: string,
   witness: { node: string; generation: number },
 ): Promise<void> {
-  const { store, cluster, logger } = coordinator;
+  const { store, cluster, logger } = deps;
   for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-    const heard = await queryNodes(coordinator, id);
+    const heard = await queryNodes(deps, id);
     const [best] = [...heard.values()].flatMap(({ facts }) => facts ?? []).sort((a, b) => b.generation - a.generation);
     const record = await store.byId(id);
     const stored = record?.generation ?? 0;
@@ -37,7 +53,7 @@ export async function adopt(
     if (unheard.length > 0) throw halted(unheard.sort());
     if (!best || best.generation <= stored) return;
     if (!record) {
-      await reserveFor(coordinator, id, best);
+      await reserveFor(store, id, best);
       continue;
     }
 
@@ -51,21 +67,21 @@ export async function adopt(
       const next = { ...recordOf(previous, best), name };
       return store.decide({ previous, next, entries: [entry], answers: [], formerNames });
     };
-    let { kind } = await decide(best.name);
-    if (kind === 'name_taken') {
+    let result = await decide(best.name);
+    if (result.kind === 'name_taken') {
       const parked = `recovered/${id}`;
-      ({ kind } = await decide(parked));
-      if (kind === 'decided')
-        coordinator.routines.start('reclaiming a name', reclaim(coordinator, id, parked, best.name));
+      result = await decide(parked);
+      if (result.kind === 'decided') deps.routines.start('reclaiming a name', reclaim(deps, id, parked, best.name));
     }
-    if (kind !== 'decided') continue;
+    if (result.kind === 'failed') throw result.error;
+    if (result.kind !== 'decided') continue;
     logger.error(
       { repo: id, name: best.name },
       `the store has adopted generation ${best.generation} from the replicas`,
     );
-    coordinator.decisions.notify();
+    deps.decisions.notify();
     // The adopted placement may leave out a node that has a copy.
-    coordinator.reconciler.searchNodes();
+    deps.reconciler.searchNodes();
     return;
   }
   throw contested();
@@ -73,7 +89,7 @@ export async function adopt(
 
 /** Gives the store a row for a repository that it has never heard of. */
 export function reserveFor(
-  { store }: Coordinator,
+  store: Store,
   id: string,
   { name, objectFormat, head, replicas }: ReplicaMetadata,
 ): Promise<void> {
@@ -93,8 +109,8 @@ function recordOf(previous: RepositoryRecord, facts: ReplicaMetadata): Repositor
 }
 
 /** The name's holder may have given it up in the writes that the store lost, and is then adopted without it. */
-async function reclaim(coordinator: Coordinator, id: string, parked: string, wanted: string): Promise<void> {
-  const { store, rollbackGuard, logger } = coordinator;
+async function reclaim(deps: AdoptionDeps, id: string, parked: string, wanted: string): Promise<void> {
+  const { store, rollbackGuard, logger } = deps;
   const holder = await store.byName(wanted);
   if (holder) await rollbackGuard.check(holder);
   // The replicas still have the wanted name, and a round that changes nothing for them decides nothing.
@@ -104,7 +120,11 @@ async function reclaim(coordinator: Coordinator, id: string, parked: string, wan
     if (name === wanted && (await store.byName(wanted))) {
       return logger.error({ repo: id }, `another repository is named ${wanted} by now, so this one is ${parked}`);
     }
-    await coordinator.submit(record, { type: 'rename', actor: SYSTEM, subtransactions: [{ updates: [], name }] });
+    await deps.router.submit(record, {
+      type: 'rename',
+      actor: SYSTEM,
+      subtransactions: [{ updates: [], name }],
+    });
   }
 }
 

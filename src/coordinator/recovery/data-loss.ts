@@ -1,20 +1,32 @@
 import { randomUUID } from 'node:crypto';
+import type { Logger } from 'pino';
 import type { Actor } from '../../api/types.js';
-import { ignore } from '../../common/async.js';
+import { type Condition, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import { checksumOf } from '../../protocol/ref-table.js';
 import type { ReplicaDetails } from '../../rpc/contract.js';
-import type { RepositoryRecord } from '../../store/store.js';
-import { describeProblems, type Problems } from '../cluster/cluster.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import { type Cluster, describeProblems, type Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Coordinator } from '../coordinator.js';
-import { matches } from '../repair/replica-state.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import { holdsState, replicaStatus } from '../cluster/replica-status.js';
+import { contested } from '../errors.js';
 import { decide } from '../write/decision.js';
-import { baseOf, contested, epochAbove } from '../write/leadership.js';
+import { baseOf, epochAbove } from '../write/term.js';
+import type { StoreRollbackGuard } from './rollback-guard.js';
 
 /** A node that cannot be heard may be ahead of a store that lost writes, and must not be when it returns. */
 const UNHEARD_GENERATIONS = 1_000_000_000;
 const MAX_ATTEMPTS = 5;
+
+export interface DataLossDeps {
+  store: Store;
+  cluster: Cluster;
+  logger: Logger;
+  decisions: Condition;
+  reconciler: ReplicaChecks;
+  rollbackGuard: StoreRollbackGuard;
+}
 
 /** A repository that no writer can change, and what its nodes have said since. */
 interface Inquiry {
@@ -29,30 +41,25 @@ interface Inquiry {
  * A repository of which no copy is left starts again without refs: until then it cannot even be deleted.
  */
 export async function acceptDataLoss(
-  coordinator: Coordinator,
+  deps: DataLossDeps,
   { id }: RepositoryRecord,
   name: string,
   actor: Actor,
 ): Promise<void> {
   for (let attempt = 0, highestEpoch = 0; attempt < MAX_ATTEMPTS; attempt++) {
-    const inquiry = await inquire(coordinator, id, name, highestEpoch);
+    const inquiry = await inquire(deps, id, name, highestEpoch);
     if (!inquiry) continue;
     refuseIfCurrent(inquiry);
     // A new writer has come, or the store has lost the epoch that the nodes follow.
     highestEpoch = Math.max(0, ...Array.from(inquiry.heard.values(), ({ epoch }) => epoch));
-    if (highestEpoch <= inquiry.record.epoch && (await promote(coordinator, inquiry, name, actor))) return;
+    if (highestEpoch <= inquiry.record.epoch && (await promote(deps, inquiry, name, actor))) return;
   }
   throw contested();
 }
 
 /** Fences first, and hears the nodes then: what they say is no older than the record. Nothing, if a writer came first. */
-async function inquire(
-  coordinator: Coordinator,
-  id: string,
-  name: string,
-  above: number,
-): Promise<Inquiry | undefined> {
-  const { store, cluster, rollbackGuard } = coordinator;
+async function inquire(deps: DataLossDeps, id: string, name: string, above: number): Promise<Inquiry | undefined> {
+  const { store, cluster, rollbackGuard } = deps;
   const { era } = store;
   const found = await store.byId(id);
   if (!found?.replicas.includes(name)) throw new ComitiaError('invalid', `${name} is not assigned a replica of it`);
@@ -91,16 +98,15 @@ async function inquire(
 function refuseIfCurrent({ record, heard, storeIsBehind }: Inquiry): void {
   const current = record.replicas.find((node) => {
     const { report, pending } = heard.get(node) ?? {};
-    if (report?.condition !== 'intact') return false;
-    return matches(report, record) || pending?.round === record.round || report.generation > record.generation;
+    return report?.condition === 'intact' && holdsState(replicaStatus(report, record, pending));
   });
   if (current && !storeIsBehind)
     throw new ComitiaError('conflict', `nothing is lost: the copy on ${current} is current`);
 }
 
 /** Returns false if nothing was decided, because the repository is no longer as the inquiry found it. */
-async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string, actor: Actor): Promise<boolean> {
-  const { store, cluster, logger, reconciler } = coordinator;
+async function promote(deps: DataLossDeps, inquiry: Inquiry, name: string, actor: Actor): Promise<boolean> {
+  const { store, cluster, logger, reconciler } = deps;
   const { record, era, heard, storeIsBehind } = inquiry;
   const { id } = record;
   const chosen = heard.get(name);
@@ -121,8 +127,12 @@ async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string,
   const formerNames = (await store.formerNames.of([id])).get(id);
   // The store goes first: if the node then fails, there is still no current copy, and the command can be repeated.
   const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];
-  const { result } = await decide(store, { previous: record, next, era, entries, answers: [] });
-  if (result.kind !== 'decided') return false;
+  const outcome = await decide(store, { previous: record, next, era, entries, answers: [] });
+  if (outcome.kind === 'unknown') throw ComitiaError.from(outcome.error);
+  if (outcome.kind === 'refused') {
+    if (outcome.why.kind === 'failed') throw outcome.why.error;
+    return false;
+  }
   logger.error(
     { repo: id, node: name, actor },
     `data loss accepted: the copy on ${name} is now generation ${generation}`,
@@ -146,7 +156,7 @@ async function promote(coordinator: Coordinator, inquiry: Inquiry, name: string,
   }
   // This only brings the next verification forward.
   await store.maintenance.noteVerification(id, 0, null).catch(ignore);
-  coordinator.decisions.notify();
+  deps.decisions.notify();
   await Promise.all(replicas.map((node) => reconciler.check(id, node)));
   return true;
 }

@@ -1,8 +1,7 @@
 import { deferred, ignore } from '../../common/async.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { majorityOf } from '../cluster/cluster.js';
-import type { Coordinator } from '../coordinator.js';
-import { adopt } from './adoption.js';
+import { type AdoptionDeps, adopt } from './adoption.js';
 
 const REMEMBERED = 100_000;
 
@@ -19,11 +18,11 @@ export class StoreRollbackGuard {
   readonly #adopting = new Map<string, Promise<void>>();
   #era = 0;
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: AdoptionDeps) {}
 
   /** Returns the record, or a newer one. It asks the replicas until it has once heard from a majority. */
   async check(record: RepositoryRecord): Promise<RepositoryRecord> {
-    const { store } = this.coordinator;
+    const { store } = this.deps;
     const { id, generation } = record;
     if (this.#era !== store.era) this.#floors.clear();
     this.#era = store.era;
@@ -44,11 +43,11 @@ export class StoreRollbackGuard {
   async recover(id: string): Promise<RepositoryRecord | undefined> {
     for (let witness = this.#ahead.get(id); witness; witness = this.#ahead.get(id)) {
       await once(this.#adopting, id, async () => {
-        await adopt(this.coordinator, id, witness);
+        await adopt(this.deps, id, witness);
         if (this.#ahead.get(id) === witness) this.#ahead.delete(id);
       });
     }
-    return this.coordinator.store.byId(id);
+    return this.deps.store.byId(id);
   }
 
   suspects(id: string): boolean {
@@ -67,7 +66,7 @@ export class StoreRollbackGuard {
     node: string,
     generation: number,
   ): Promise<boolean> {
-    const { store, logger } = this.coordinator;
+    const { store, logger } = this.deps;
     if (generation <= record.generation) return false;
     const stored = (await store.byId(record.id))?.generation ?? 0;
     if (generation <= stored) return false;
@@ -83,7 +82,7 @@ export class StoreRollbackGuard {
 
   /** An acknowledged write is committed on a majority, so any majority of replicas that exist has a witness. */
   async #ask(record: RepositoryRecord): Promise<void> {
-    const { cluster, store } = this.coordinator;
+    const { cluster, store } = this.deps;
     const { id, replicas, generation } = record;
     const { era } = store;
     const enough = deferred();

@@ -1,18 +1,26 @@
 import { hasReason, messageOf } from '../../common/errors.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import type { Lane } from '../write/lane.js';
-import { Redirect } from '../write/leadership.js';
-import type { Writer } from '../write/writer.js';
-import { repair } from './repair.js';
+import { Redirect } from '../write/term.js';
+import type { LaneRepairs, Writer } from '../write/writer.js';
+import { type RepairDeps, repair } from './repair.js';
 
 const RETRY_MS = 500;
 
+export interface RepairSchedulerDeps extends RepairDeps {
+  reconciler: ReplicaChecks;
+}
+
 /** A writer's repairs: one at a time for each replica, and a pause after one that failed. */
-export class RepairScheduler {
+export class RepairScheduler implements LaneRepairs {
   /** Why the last repair of each replica failed, and when. */
-  readonly failures = new Map<Lane, { at: number; error: unknown }>();
+  readonly #failures = new Map<Lane, { at: number; error: unknown }>();
   readonly #running = new Map<Lane, Promise<void>>();
 
-  constructor(readonly writer: Writer) {}
+  constructor(
+    readonly deps: RepairSchedulerDeps,
+    readonly writer: Writer,
+  ) {}
 
   get isIdle(): boolean {
     return this.#running.size === 0;
@@ -23,27 +31,32 @@ export class RepairScheduler {
     if (!lane.isOpen && !this.#running.has(lane) && this.#isDue(lane)) {
       const repairing = this.#repair(lane);
       this.#running.set(lane, repairing);
-      this.writer.coordinator.routines.start('repair', repairing);
+      this.deps.routines.start('repair', repairing);
     }
     return this.#running.get(lane) ?? Promise.resolve();
   }
 
+  failureOf(lane: Lane): unknown {
+    return this.#failures.get(lane)?.error;
+  }
+
   #isDue(lane: Lane): boolean {
-    const { coordinator, lanes } = this.writer;
-    const rested = performance.now() - (this.failures.get(lane)?.at ?? -RETRY_MS) >= RETRY_MS;
-    return rested && !lane.node.writeProblem && lanes.includes(lane) && !coordinator.routines.signal.aborted;
+    const { deps } = this;
+    const { lanes } = this.writer;
+    const rested = performance.now() - (this.#failures.get(lane)?.at ?? -RETRY_MS) >= RETRY_MS;
+    return rested && !lane.node.writeProblem && lanes.includes(lane) && !deps.routines.signal.aborted;
   }
 
   async #repair(lane: Lane): Promise<void> {
     const { writer } = this;
-    const { logger, routines, reconciler } = writer.coordinator;
+    const { logger, routines, reconciler } = this.deps;
     try {
-      await repair(writer, lane);
-      this.failures.delete(lane);
+      await repair(this.deps, writer, lane);
+      this.#failures.delete(lane);
     } catch (error) {
       // The other writer finds out by itself.
       if (error instanceof Redirect) return;
-      this.failures.set(lane, { at: performance.now(), error });
+      this.#failures.set(lane, { at: performance.now(), error });
       if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch);
       const level = hasReason(error, 'unreachable') || routines.signal.aborted ? 'debug' : 'warn';
       logger[level]({ repo: writer.id, node: lane.node.name, why: messageOf(error) }, 'could not repair a replica');

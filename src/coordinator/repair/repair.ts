@@ -1,36 +1,56 @@
-import { ignore } from '../../common/async.js';
+import type { Logger } from 'pino';
+import { ignore, Semaphore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
+import type { Routines } from '../../common/routines.js';
 import type { Report } from '../../rpc/contract.js';
 import type { Store } from '../../store/store.js';
 import { describeProblems, type Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Coordinator } from '../coordinator.js';
-import { finishDrop } from '../housekeeping/drops.js';
+import { type DropDeps, finishDrop } from '../housekeeping/drops.js';
 import { loggedValues } from '../housekeeping/logged-values.js';
 import type { Lane } from '../write/lane.js';
-import type { Term } from '../write/leadership.js';
+import type { Term } from '../write/term.js';
 import type { Writer } from '../write/writer.js';
-import { classify } from './replica-state.js';
+import { type ClassifyDeps, classify } from './classify.js';
 
 /** Copies are repeated outside the lane until one is this quick, so that few rounds pile up behind the last. */
 const QUICK_COPY_MS = 1000;
 const MAX_PASSES = 5;
 /** Past this many, it is simpler to copy every object. */
 const MAX_KEPT_OBJECTS = 200_000;
+const COPIES_AT_ONCE = 4;
+
+export interface RepairDeps extends ClassifyDeps, DropDeps {
+  logger: Logger;
+  routines: Routines;
+  repairs: RepairLoad;
+}
+
+/** The repairs of all repositories on this coordinator. */
+export class RepairLoad {
+  running = 0;
+  completed = 0;
+  failed = 0;
+  readonly slots = new Semaphore(COPIES_AT_ONCE);
+}
 
 /**
  * Brings the replica of a closed lane up to date, and opens the lane. The last copy is the lane's first step, so the
  * rounds that go on meanwhile wait behind it. `andThen` runs before any of them.
  */
-export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) => Promise<void>): Promise<void> {
-  const { coordinator } = writer;
-  const { repairs, logger, rollbackGuard } = coordinator;
+export async function repair(
+  deps: RepairDeps,
+  writer: Writer,
+  lane: Lane,
+  andThen?: (term: Term) => Promise<void>,
+): Promise<void> {
+  const { repairs, logger, rollbackGuard } = deps;
   const { node } = lane;
   const force = andThen !== undefined;
   let copied = false;
   const catchUp = async (term: Term, inLane?: AbortSignal): Promise<number> => {
     const report = await node.call('settle', { repo: writer.id, base: term.base }, inLane);
-    const state = await classify(coordinator, term.record, node.name, report);
+    const state = await classify(deps, term.record, node.name, report);
     if (state === 'current') return report.generation;
     // A replica that is ahead of the store must never be rolled back.
     if (rollbackGuard.suspects(writer.id)) {
@@ -39,7 +59,7 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
     }
     if (!copied) repairs.running++;
     copied = true;
-    const replace = (): Promise<Report> => copyFromPeer(coordinator, term, node, report, state === 'diverged', inLane);
+    const replace = (): Promise<Report> => copyFromPeer(deps, term, node, report, state === 'diverged', inLane);
     return (await (inLane ? replace() : repairs.slots.run(replace))).generation;
   };
 
@@ -62,9 +82,9 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
     await last;
     if (!copied) return;
     repairs.completed++;
-    coordinator.housekeeping.note(writer.id);
+    deps.housekeeping.note(writer.id);
     // A verification makes up for a failure.
-    coordinator.routines.start('finishing a drop', finishDrop(coordinator, record).catch(ignore));
+    deps.routines.start('finishing a drop', finishDrop(deps, record).catch(ignore));
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
   } catch (error) {
     if (copied) repairs.failed++;
@@ -75,7 +95,7 @@ export async function repair(writer: Writer, lane: Lane, andThen?: (term: Term) 
 }
 
 async function copyFromPeer(
-  { cluster, store }: Coordinator,
+  { cluster, store }: RepairDeps,
   { record, base }: Term,
   node: NodeLink,
   report: Report,

@@ -2,13 +2,14 @@ import { ignore } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
 import { type Inspection, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
-import { backfill } from '../housekeeping/backfill.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import { type BackfillDeps, backfill } from '../housekeeping/backfill.js';
 
 const CATCH_UP_MS = 2000;
-/** A failed read brings a verification forward, unless the last began within this time. */
-const SUSPICION_MS = 10_000;
-const SIGNS_OF_DAMAGE = /corrupt|inflate|packfile|bad packed|unable to (read|unpack)|index file|CRC mismatch/i;
+
+export interface VerificationDeps extends BackfillDeps {
+  reconciler: ReplicaChecks;
+}
 
 export interface Verification {
   /** By node: what is wrong with its replica, or why that could not be checked. */
@@ -21,8 +22,8 @@ export interface Verification {
  * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
  * sound: most of a damaged copy is better than none.
  */
-export async function verifyRepository(coordinator: Coordinator, record: RepositoryRecord): Promise<Verification> {
-  const { cluster, store, reconciler, routines } = coordinator;
+export async function verifyRepository(deps: VerificationDeps, record: RepositoryRecord): Promise<Verification> {
+  const { cluster, store, reconciler, routines } = deps;
   const { id: repo, replicas } = record;
   const began = Date.now();
   const state = stateOf(record);
@@ -48,19 +49,11 @@ export async function verifyRepository(coordinator: Coordinator, record: Reposit
     else unrepaired.push(name);
   }
   const sound = [...inspections.keys()].filter((name) => !faults.has(name));
-  for (const [name, { fault, isFilled }] of await backfill(coordinator, record, sound)) {
+  for (const [name, { fault, isFilled }] of await backfill(deps, record, sound)) {
     faults.set(name, fault);
     if (!isFilled) unrepaired.push(name);
   }
   const left = damaged.flatMap(([name, { fault }]) => (unrepaired.includes(name) ? `${name}: ${fault}` : []));
   if (inspections.size > 0) await store.maintenance.noteVerification(repo, began, left.join('; ') || null);
   return { faults, unrepaired };
-}
-
-/** Verifies the repository soon, if Git's message from a read sounds like a damaged file. */
-export function suspectDamage({ store, routines }: Coordinator, record: RepositoryRecord, message: string): void {
-  // Git quotes what a client has sent.
-  if (!SIGNS_OF_DAMAGE.test(message.replace(/'.*'/s, '')) || record.verifiedAt === 0 || record.fault !== null) return;
-  if (Date.now() - record.verifiedAt < SUSPICION_MS && record.verifiedAt !== record.createdAt) return;
-  routines.start('scheduling a verification', store.maintenance.noteVerification(record.id, 0, null));
 }

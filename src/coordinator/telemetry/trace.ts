@@ -1,72 +1,77 @@
-import { randomUUID } from 'node:crypto';
 import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../../api/types.js';
 import { ComitiaError } from '../../common/errors.js';
-import { Transaction } from '../../voting/index.js';
-import type { Peers } from '../cluster/peers.js';
-import type { Write } from '../write/write.js';
-import type { Observer } from './observer.js';
+import type { Transaction } from '../../voting/index.js';
+import type { Observer, TransactionKind, VoteResult } from './observer.js';
 
 const KEPT_TRACES = 2000;
 const KEPT_ROWS = 100;
 const KEPT_WRITES = 10;
 
-/** What happened in one transaction, for people to look at. Nothing depends on it. */
+type VoteTable = Pick<TransactionView, 'subtransactions' | 'subtransactionCount'>;
+
+/** The part of a transaction that a trace may look at. */
+type Watched = Pick<Transaction, 'threshold' | 'length' | 'subtransactions'>;
+
+/** What a trace watches. */
+export interface TraceSubject {
+  id: string;
+  repo: { id: string; name: string };
+  /** The requests on whose behalf the transaction runs. */
+  writes: TransactionView['writes'];
+  voters: string[];
+  transaction: Watched;
+  /** How many subtransactions to show. A round leaves out the votes on its later phases this way. */
+  rows?: number;
+}
+
+/** A record of one transaction, for people to look at. It only watches: nothing in the protocol depends on it. */
 export class Trace {
-  readonly id = randomUUID();
-  outcome: TransactionView['outcome'] = 'running';
-  generation?: number;
-  /** For a Git command: the round that carried its net change. */
-  carrier?: Trace;
-  #origin: Pick<TransactionView, 'repo' | 'writes' | 'writeCount'> = { repo: '', writes: [], writeCount: 0 };
+  readonly id: string;
+  readonly repoId: string;
+  /** For a Git command: the trace of the round that applied its net change. */
+  round?: Trace;
+  #outcome: TransactionView['outcome'] = 'running';
+  #generation?: number;
+  readonly #voters: string[];
+  readonly #threshold: number;
+  readonly #origin: Pick<TransactionView, 'repo' | 'writes' | 'writeCount'>;
+  readonly #observer?: Observer;
   readonly #startedAt = new Date();
   readonly #phases = new Map<PhaseName, PhaseView>();
   readonly #summaries = new Map<string, string>();
-  #table: () => Pick<TransactionView, 'subtransactions' | 'subtransactionCount'> = () => ({
-    subtransactions: [],
-    subtransactionCount: 0,
-  });
-  #finished = false;
+  readonly #rows: number;
+  /** The transaction while it runs, and then only the table of its votes. */
+  #votes: Watched | VoteTable;
   readonly #began = performance.now();
   #lap = this.#began;
 
   constructor(
-    readonly repoId: string,
-    readonly voters: string[],
-    readonly threshold: number,
-    readonly observer?: Observer,
-  ) {}
-
-  /** Opens the transaction in which every replica has one vote. `count` leaves out the votes on later phases. */
-  openTransaction(count = Number.POSITIVE_INFINITY): Transaction {
-    const transaction = new Transaction({
-      voters: this.voters.map((name) => ({ name, weight: 1 })),
-      threshold: this.threshold,
-    });
-    this.#table = () => ({
-      subtransactions: transaction
-        .subtransactions(0, Math.min(count, KEPT_ROWS))
-        .map((subtransaction, index): SubtransactionRow => {
-          const { state, value: decided, votes } = subtransaction;
-          return {
-            index,
-            summary: this.#summaries.get(`${index} ${decided ?? votes[0]?.value}`) ?? '',
-            state,
-            votes: votes.map(({ voter, value }) => ({
-              node: voter,
-              value,
-              result: state === 'open' ? 'waiting' : value === decided ? 'committed' : 'aborted',
-            })),
-          };
-        }),
-      subtransactionCount: Math.min(count, transaction.length),
-    });
-    return transaction;
+    { id, repo, writes, voters, transaction, rows = Number.POSITIVE_INFINITY }: TraceSubject,
+    observer?: Observer,
+  ) {
+    this.id = id;
+    const kept = writes.slice(0, KEPT_WRITES).map(({ type, actor, requestId }) => ({ type, actor, requestId }));
+    this.repoId = repo.id;
+    this.#origin = { repo: repo.name, writes: kept, writeCount: writes.length };
+    this.#voters = voters;
+    this.#threshold = transaction.threshold;
+    this.#votes = transaction;
+    this.#rows = rows;
+    this.#observer = observer;
   }
 
-  /** Says on whose behalf it runs. */
-  attribute(repo: string, writes: Pick<Write, 'type' | 'actor' | 'requestId'>[]): void {
-    const kept = writes.slice(0, KEPT_WRITES).map(({ type, actor, requestId }) => ({ type, actor, requestId }));
-    this.#origin = { repo, writes: kept, writeCount: writes.length };
+  noteOutcome(outcome: TransactionView['outcome'], generation?: number): void {
+    this.#outcome = outcome;
+    this.#generation = generation;
+  }
+
+  noteVote(node: string, result: VoteResult): void {
+    this.#observer?.voted(node, result);
+  }
+
+  /** Counts the transaction in the metrics, once it has its outcome. */
+  report(kind: TransactionKind, subtransactions = this.#table().subtransactionCount): void {
+    this.#observer?.transactionEnded(kind, this.#outcome, subtransactions);
   }
 
   /** Says in words what a vote is for. */
@@ -74,7 +79,7 @@ export class Trace {
     if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, summary().slice(0, 200));
   }
 
-  noteNode(phase: PhaseName, node: string, since: number, result: string, detail?: string): void {
+  noteNode({ phase, since }: { phase: PhaseName; since: number }, node: string, result: string, detail?: string): void {
     this.#phase(phase).nodes.push({ node, result, detail, startMs: rounded(since - this.#began), ms: elapsed(since) });
   }
 
@@ -83,20 +88,17 @@ export class Trace {
     view.startMs = rounded(this.#lap - this.#began);
     view.ms = elapsed(this.#lap);
     this.#lap = performance.now();
-    this.observer?.phaseEnded(phase, view.ms);
+    this.#observer?.phaseEnded(phase, view.ms);
   }
 
   /** Lets go of the transaction, which may be large. */
   finish(): void {
-    const table = this.#table();
-    this.#table = () => table;
-    this.#finished = true;
+    this.#votes = this.#table();
   }
 
   /** Times count from `since`. */
   view(since = this.#began): TransactionView {
-    const { id, repoId, voters, threshold, outcome, generation } = this;
-    const carrier = this.carrier?.view(since);
+    const round = this.round?.view(since);
     const shift = <T extends { startMs: number }>(part: T): T => ({
       ...part,
       startMs: rounded(part.startMs + this.#began - since),
@@ -104,12 +106,37 @@ export class Trace {
     const order: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
     const phases = order.flatMap((phase) => this.#phases.get(phase) ?? []);
     return {
-      ...{ id, repoId, startedAt: this.#startedAt.toISOString(), voters, threshold, outcome, generation },
-      finished: this.#finished && (carrier?.finished ?? true),
-      phases: carrier?.phases ?? phases.map((phase) => shift({ ...phase, nodes: phase.nodes.map(shift) })),
+      id: this.id,
+      repoId: this.repoId,
+      startedAt: this.#startedAt.toISOString(),
+      voters: this.#voters,
+      threshold: this.#threshold,
+      outcome: this.#outcome,
+      generation: this.#generation,
+      finished: 'subtransactionCount' in this.#votes && (round?.finished ?? true),
+      phases: round?.phases ?? phases.map((phase) => shift({ ...phase, nodes: phase.nodes.map(shift) })),
       ...this.#origin,
       ...this.#table(),
     };
+  }
+
+  #table(): VoteTable {
+    const transaction = this.#votes;
+    if ('subtransactionCount' in transaction) return transaction;
+    const shown = transaction.subtransactions(0, Math.min(this.#rows, KEPT_ROWS));
+    const subtransactions = shown.map(
+      ({ state, value: decided, votes }, index): SubtransactionRow => ({
+        index,
+        summary: this.#summaries.get(`${index} ${decided ?? votes[0]?.value}`) ?? '',
+        state,
+        votes: votes.map(({ voter, value }) => ({
+          node: voter,
+          value,
+          result: state === 'open' ? 'waiting' : value === decided ? 'committed' : 'aborted',
+        })),
+      }),
+    );
+    return { subtransactions, subtransactionCount: Math.min(this.#rows, transaction.length) };
   }
 
   #phase(phase: PhaseName): PhaseView {
@@ -127,15 +154,18 @@ function rounded(ms: number): number {
   return Math.round(ms * 100) / 100;
 }
 
-function noSuchTransaction(): ComitiaError {
+export function noSuchTransaction(): ComitiaError {
   return new ComitiaError('not_found', `no such transaction among the last ${KEPT_TRACES} of any running coordinator`);
 }
 
+/** The latest traces of this coordinator. */
 export class Traces {
+  /** Counts what the traces see. */
+  observer?: Observer;
   readonly #recent = new Map<string, Trace>();
 
-  begin(repoId: string, voters: string[], threshold: number, observer?: Observer): Trace {
-    const trace = new Trace(repoId, voters, threshold, observer);
+  watch(subject: TraceSubject): Trace {
+    const trace = new Trace(subject, this.observer);
     this.#recent.set(trace.id, trace);
     const [oldest] = this.#recent.keys();
     if (oldest && this.#recent.size > KEPT_TRACES) this.#recent.delete(oldest);
@@ -158,10 +188,7 @@ export class Traces {
     throw noSuchTransaction();
   }
 
-  /** Asks the other coordinators too: a forwarded write ran on its repository's writer. */
-  async find(id: string, peers: Peers): Promise<TransactionView> {
-    if (this.#recent.has(id)) return this.view(id);
-    const asked = peers.live.flatMap((address) => peers.channelTo(address)?.call('trace', { id }) ?? []);
-    return Promise.any(asked).catch(() => Promise.reject(noSuchTransaction()));
+  has(id: string): boolean {
+    return this.#recent.has(id);
   }
 }

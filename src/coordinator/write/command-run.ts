@@ -1,17 +1,26 @@
 import { PassThrough } from 'node:stream';
+import type { Actor } from '../../api/types.js';
 import { abortable, deferred, ignore, onAbort, RefCount } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { CommandRequest, CommandResult, CommandVote, State } from '../../rpc/contract.js';
+import type { RepositoryRecord } from '../../store/store.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
-import type { Problems } from '../cluster/cluster.js';
+import type { Cluster, Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Coordinator } from '../coordinator.js';
-import type { Trace } from '../telemetry/trace.js';
+import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import type { Trace, Traces } from '../telemetry/trace.js';
+import { type Electorate, openTransaction, votersOf } from './electorate.js';
 import type { Lane } from './lane.js';
 import type { Attachment } from './write.js';
 
 /** Once a quorum is done, a slow replica gets at least this long to finish. After that it is repaired instead. */
 const STRAGGLER_MS = 60_000;
+
+export interface CommandRunDeps {
+  cluster: Cluster;
+  traces: Traces;
+  reconciler: ReplicaChecks;
+}
 
 export interface Agreed extends CommandResult {
   /** The votes on changes. */
@@ -24,6 +33,7 @@ export interface Agreed extends CommandResult {
  */
 export class CommandRun implements Attachment {
   readonly agreed: Promise<Agreed>;
+  readonly trace: Trace;
   readonly #transaction: Transaction;
   readonly #runs = new Map<NodeLink, Promise<Agreed>>();
   /** Aborting one ends the command on that node, and drops its objects there. */
@@ -36,15 +46,27 @@ export class CommandRun implements Attachment {
 
   /** Create it between rounds, so that every lane takes its snapshot at `request.state`. */
   constructor(
-    { cluster, reconciler }: Coordinator,
-    lanes: Lane[],
+    { cluster, reconciler, traces }: CommandRunDeps,
+    record: RepositoryRecord,
+    electorate: Electorate,
     readonly request: CommandRequest,
-    readonly trace: Trace,
+    actor: Actor,
     /** Objects that the command needs. */
     readonly input?: Attachment,
   ) {
     input?.retain();
-    this.#transaction = trace.openTransaction();
+    const { lanes, threshold } = electorate;
+    const voters = votersOf(electorate);
+    const origin = { type: request.program.kind, actor, requestId: request.requestId };
+    this.#transaction = openTransaction(electorate);
+    const trace = traces.watch({
+      id: request.id,
+      repo: record,
+      writes: [origin],
+      voters,
+      transaction: this.#transaction,
+    });
+    this.trace = trace;
     const started = performance.now();
     const agreed = deferred<Agreed>();
     const problems: Problems = new Map();
@@ -54,11 +76,11 @@ export class CommandRun implements Attachment {
       this.#runs.set(node, run);
       run.then(agreed.resolve, (error: unknown) => {
         this.#transaction.withdraw(node.name);
-        if (!(error instanceof VotingError)) trace.observer?.voted(node.name, 'withdrawn');
-        else trace.observer?.voted(node.name, error.code === 'outvoted' ? 'outvoted' : 'no_quorum');
+        if (!(error instanceof VotingError)) trace.noteVote(node.name, 'withdrawn');
+        else trace.noteVote(node.name, error.code === 'outvoted' ? 'outvoted' : 'no_quorum');
         problems.set(node.name, error instanceof VotingError ? 'its vote has no quorum' : error);
         if (error instanceof VotingError) void reconciler.check(request.repo, node.name);
-        if (lanes.length - problems.size < trace.threshold) agreed.reject(cluster.failure(trace.voters, problems));
+        if (lanes.length - problems.size < threshold) agreed.reject(cluster.failure(voters, problems));
       });
     }
     this.agreed = agreed.promise;
@@ -130,7 +152,7 @@ export class CommandRun implements Attachment {
         if (changes > 0) subtransactions++;
         if (!result) continue;
         this.#finished.add(node);
-        this.trace.observer?.voted(node.name, 'agreed');
+        this.trace.noteVote(node.name, 'agreed');
         return { ...result, subtransactions };
       }
     } catch (error) {

@@ -1,47 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { atMost, ignore } from '../../common/async.js';
-import { ComitiaError } from '../../common/errors.js';
-import type { Base } from '../../rpc/contract.js';
-import type { RepositoryRecord } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
+import { invariant } from '../../common/invariant.js';
+import type { Routines } from '../../common/routines.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import type { Peers } from '../cluster/peers.js';
+import { contested, noSuchRepository } from '../errors.js';
+import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
+import { baseOf, epochAbove, Redirect, type Term } from './term.js';
 
-/** A store that has gone back in time may hand out an epoch twice, unless epochs grow by random steps. */
-const MAX_EPOCH_STEP = 2 ** 20;
 /** Two coordinators that cannot reach each other take turns, instead of fencing each other for ever. */
 const MAX_YIELD_MS = 50;
 const MAX_ATTEMPTS = 20;
 /** How long a writer that is alive may take to end its rounds, before it is fenced in the middle of one. */
 const HAND_OVER_MS = 5000;
 
-/** What a writer knows while its epoch lasts. */
-export interface Term {
-  record: RepositoryRecord;
-  base: Base;
-  /** The store's era in which the epoch was raised. */
-  era: number;
-}
-
-/** Another coordinator is the repository's writer, and is alive. */
-export class Redirect extends Error {
-  constructor(readonly record: RepositoryRecord) {
-    super(`the coordinator ${record.writer} is the repository's writer`);
-  }
-}
-
-export function noSuchRepository(name: string): ComitiaError {
-  return new ComitiaError('not_found', `there is no repository ${name}`, { reason: 'repository' });
-}
-
-export function contested(): ComitiaError {
-  return new ComitiaError('unavailable', 'other coordinators keep taking the repository over');
-}
-
-export function epochAbove(...epochs: number[]): number {
-  return Math.max(...epochs) + 1 + Math.floor(Math.random() * MAX_EPOCH_STEP);
-}
-
-export function baseOf({ epoch, generation, checksum, round }: RepositoryRecord, sequence = 0): Base {
-  return { epoch, sequence, generation, checksum, round };
+export interface LeadershipDeps {
+  store: Store;
+  routines: Routines;
+  rollbackGuard: StoreRollbackGuard;
+  peers: Peers;
 }
 
 /** Whether this coordinator is a repository's writer. Taking over is always safe: the rest is about not duelling. */
@@ -54,13 +31,13 @@ export class Leadership {
   #lostAt = Number.NEGATIVE_INFINITY;
 
   constructor(
-    readonly coordinator: Coordinator,
+    readonly deps: LeadershipDeps,
     readonly id: string,
   ) {}
 
   /** As far as this coordinator knows. Only the store's answer to a decision is certain. */
   get term(): Term | undefined {
-    return this.#term?.era === this.coordinator.store.era ? this.#term : undefined;
+    return this.#term?.era === this.deps.store.era ? this.#term : undefined;
   }
 
   observe(epoch: number): void {
@@ -68,6 +45,11 @@ export class Leadership {
     if (this.#term && this.#term.base.epoch < epoch) this.advance(this.#term, undefined);
   }
 
+  resign(): void {
+    this.#term = undefined;
+  }
+
+  /** From now on, the writer of this epoch is taken over from even if it is alive. */
   overrule(epoch: number): void {
     this.#overruled = epoch;
   }
@@ -75,18 +57,19 @@ export class Leadership {
   /** After a round. Without a record the term is over. */
   advance(term: Term, record: RepositoryRecord | undefined): void {
     if (this.#term !== term) return;
+    invariant(!record || record.epoch === term.base.epoch, 'a term has one epoch');
     this.#term = record && { record, base: baseOf(record, term.base.sequence + 1), era: term.era };
     if (!record) this.#lostAt = performance.now();
   }
 
   async defersTo({ writer, epoch }: RepositoryRecord): Promise<boolean> {
     if (writer === null || epoch === this.#overruled || this.term) return false;
-    return this.coordinator.peers.isLive(writer);
+    return this.deps.peers.isLive(writer);
   }
 
   /** Becomes the writer, unless it still is. Without `force` it throws a `Redirect` to a writer that is alive. */
   async lead(force: boolean): Promise<Term> {
-    const { store, rollbackGuard, peers, routines } = this.coordinator;
+    const { store, rollbackGuard, peers, routines } = this.deps;
     routines.signal.throwIfAborted();
     if (this.term) this.observe((await rollbackGuard.check(this.term.record)).epoch);
     if (this.term) return this.term;
@@ -109,6 +92,7 @@ export class Leadership {
         peers.address,
       );
       if (!raised || era !== store.era) continue;
+      invariant(raised.epoch > record.epoch, 'a takeover raises the epoch');
       this.#term = { record: raised, base: baseOf(raised), era };
       writer?.call('tookOver', { repo: this.id, epoch: raised.epoch }).catch(ignore);
       return this.#term;

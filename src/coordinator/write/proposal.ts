@@ -4,7 +4,7 @@ import { type FormerName, newestNames } from '../../protocol/former-names.js';
 import { withChosenHead } from '../../protocol/provisional-head.js';
 import type { Subtransaction } from '../../protocol/subtransaction.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
-import type { Batch } from './write-queue.js';
+import type { Batch } from './batch.js';
 
 export interface Proposed {
   /** One for each of the batch's. */

@@ -1,189 +1,317 @@
+/**
+ * One round of the three-phase commit, from top to bottom: vote, precommit, decide, commit.
+ * `runRound` is the coordinator's way through it, and `Round.#participate` is each replica's.
+ * The node's side is in node/transaction/transaction-manager.ts.
+ */
+
+import { randomUUID } from 'node:crypto';
 import type { PhaseName } from '../../api/types.js';
 import { abortable, deferred } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
-import { refToText } from '../../git/ref-name.js';
-import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
-import type { Ballot, Base, Proposal } from '../../rpc/contract.js';
+import { InvariantViolation, invariant } from '../../common/invariant.js';
+import { isProvisionalAfter, leavesHeadUnchosen } from '../../protocol/provisional-head.js';
+import type { ReplicaMetadata, Subtransaction } from '../../protocol/subtransaction.js';
+import type { Ballot, Proposal } from '../../rpc/contract.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
-import { describeProblems, type Problems } from '../cluster/cluster.js';
+import { type Cluster, describeProblems, type Problems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
-import type { Trace } from '../telemetry/trace.js';
+import { contested, nameTaken } from '../errors.js';
+import type { Trace, Traces } from '../telemetry/trace.js';
+import { summarizeVerdict } from '../telemetry/verdict-summary.js';
+import type { Batch, QueuedWrite } from './batch.js';
+import { decide } from './decision.js';
+import { type Culprit, type Electorate, isMajority, openTransaction, splitVote, votersOf } from './electorate.js';
 import type { Lane } from './lane.js';
+import { propose } from './proposal.js';
+import type { Term } from './term.js';
 import type { Attachment } from './write.js';
 
-/** With `unknown`, nodes keep what they have precommitted until someone has read the store. */
-export type Fate = 'commit' | 'abort' | 'unknown';
-
-export interface RoundPlan {
-  repo: string;
-  base: Base;
-  lanes: Lane[];
-  subtransactions: Subtransaction[];
-  inline: Proposal['inline'];
-  attachments: Attachment[];
-  requestIds: string[];
-  trace: Trace;
+export interface RoundDeps {
+  store: Store;
+  cluster: Cluster;
+  fsckIgnore: string[];
+  traces: Traces;
 }
 
+export interface RoundResult {
+  /** The repository after the round. Absent if the writer must raise its epoch and read the store again. */
+  record?: RepositoryRecord;
+  /** The writes that have no answer yet, and go into another round. */
+  retry: QueuedWrite[];
+}
+
+/** Takes a batch of writes through the phases, and answers every write that it does not return for a retry. */
+export async function runRound(
+  deps: RoundDeps,
+  term: Term,
+  electorate: Electorate,
+  batch: Batch,
+): Promise<RoundResult> {
+  const { store, cluster } = deps;
+  const { record, base, era } = term;
+  const proposed = await propose(store, record, batch).catch((error: unknown) => batch.fail(error));
+  if (!proposed) return { record, retry: [] };
+  const { subtransactions, formerNames } = proposed;
+  const round = new Round(deps, term, electorate, subtransactions, batch);
+
+  const abort = (result: RoundResult): RoundResult => {
+    round.end('aborted');
+    return result;
+  };
+  const abortAsFenced = (): RoundResult => abort({ retry: batch.retryAll(contested()) });
+  const abortWithoutQuorum = (): RoundResult => {
+    const culprit = round.culprit();
+    const error = culprit?.error ?? cluster.noQuorum(record.replicas, round.problems);
+    error.details.transaction = round.id;
+    return abort({ record, retry: culprit ? batch.retryWithout(culprit.index, error) : batch.retryAll(error) });
+  };
+  const failAll = (outcome: 'aborted' | 'unknown', why: unknown): RoundResult => {
+    round.end(outcome);
+    const code = outcome === 'aborted' ? 'unavailable' : 'outcome_unknown';
+    batch.fail(new ComitiaError(code, messageOf(why), { transaction: round.id }));
+    return { retry: [] };
+  };
+
+  try {
+    // 1. Vote. Each replica judges the subtransactions, and a quorum must reach the same verdicts.
+    const ballot = await round.vote();
+    if (!ballot) return abortWithoutQuorum();
+    const { verdicts, facts: metadata } = ballot;
+    const outcome = { repoId: record.id, transaction: round.id, generation: metadata?.generation ?? base.generation };
+    const accepted = subtransactions.filter((_, index) => verdicts[index]?.effect);
+    const provisionalHead = accepted.reduce(isProvisionalAfter, record.provisionalHead);
+
+    // A round that changes nothing ends here. Its verdicts are a read, so the store must confirm their base.
+    if (!metadata) {
+      const confirmed = await confirmBase(store, term, provisionalHead).catch(ComitiaError.from);
+      if (confirmed instanceof ComitiaError) return failAll('aborted', confirmed);
+      if (!confirmed) return abortAsFenced();
+      round.end('unchanged');
+      batch.answer(verdicts, outcome, [], round.trace);
+      return { record: { ...record, provisionalHead }, retry: [] };
+    }
+
+    // The branch that was picked for HEAD is refused and another is accepted, so the next round picks again.
+    if (record.provisionalHead && leavesHeadUnchosen(accepted)) {
+      batch.noteRefusals(verdicts);
+      const error = new ComitiaError('unavailable', 'the replicas keep refusing the choice of a default branch');
+      return abort({ record, retry: batch.retryAll(error) });
+    }
+
+    // 2. Precommit. A quorum syncs the round to disk, so that it can finish the round after a crash.
+    if (!(await round.precommit())) return abortWithoutQuorum();
+    const next = { ...recordAfter(record, metadata, batch), provisionalHead };
+    invariant(
+      next.generation === base.generation + 1 && next.round === round.id,
+      'a round decides the next generation',
+    );
+    invariant(
+      isMajority(round.precommittedOn, record.replicas) && isMajority(round.precommittedOn, next.replicas),
+      'a majority of the old and of the new replicas has precommitted a round before it is decided',
+    );
+
+    // 3. Decide. One conditional write to the store makes the round part of the history.
+    const records = batch.records(verdicts, outcome);
+    const decision = await decide(store, { previous: record, next, era, formerNames, ...records });
+    round.trace.endPhase('decide');
+    if (decision.kind === 'unknown') return failAll('unknown', decision.error);
+    if (decision.kind === 'refused') {
+      const { why } = decision;
+      switch (why.kind) {
+        case 'fenced':
+          return abortAsFenced();
+        case 'failed':
+          return failAll('aborted', why.error);
+        case 'name_taken':
+          return abort({ record, retry: batch.retryExcept(() => true, nameTaken(next.name)) });
+        case 'duplicate': {
+          const error = new ComitiaError('unavailable', 'another request with this idempotency key came first');
+          return abort({ record, retry: batch.retryExcept(({ write }) => write.claim?.id === why.id, error) });
+        }
+      }
+    }
+
+    // 4. Commit. The writes are acknowledged once a quorum has applied the round.
+    if (await round.commit()) {
+      invariant(isMajority(round.committedOn, next.replicas), 'a majority has committed a write that is acknowledged');
+      batch.answer(verdicts, outcome, round.committedOn.toSorted(), round.trace);
+    } else {
+      const message = `the write was decided, but these have not confirmed it: ${describeProblems(round.problems)}`;
+      batch.fail(new ComitiaError('outcome_unknown', message, { transaction: round.id }));
+    }
+    return { record: decision.keptEpoch ? next : undefined, retry: [] };
+  } catch (error) {
+    // Only a bug leads here, perhaps after the decision, so the round is never aborted.
+    const result = failAll('unknown', error);
+    if (error instanceof InvariantViolation) throw error;
+    return result;
+  } finally {
+    round.trace.report('round', subtransactions.length);
+  }
+}
+
+/** What the replicas are told to do with a round. With `unknown`, they keep it until someone has read the store. */
+type Fate = 'commit' | 'abort' | 'unknown';
+
 /** Where a replica is in the round, and since when. */
-interface Position {
+interface Progress {
   phase: PhaseName;
   since: number;
 }
 
 /**
- * One pass of the three phases. Each replica walks through them in its own lane, and casts its votes in one
- * transaction: a digest for each subtransaction, then "precommitted", then "committed". So a phase is over as soon as
- * any replica has committed its last vote.
+ * Counts the replicas' answers in one round. Each replica goes through the phases at its own pace, in its own lane, and
+ * casts its votes in one transaction: a digest for each subtransaction, then "precommitted", then "committed". So a
+ * phase has its quorum as soon as the transaction accepts any replica's last vote of that phase.
  */
 export class Round {
-  readonly id: string;
+  readonly id = randomUUID();
+  readonly trace: Trace;
+  /** Why each replica that has withdrawn could not go on. */
   readonly problems: Problems = new Map();
+  readonly precommittedOn: string[] = [];
   readonly committedOn: string[] = [];
+  readonly #electorate: Electorate;
+  readonly #proposal: Proposal;
+  readonly #attachments: Attachment[];
   readonly #transaction: Transaction;
   readonly #agreed = deferred<Ballot>();
   readonly #precommitted = deferred<true>();
   readonly #committed = deferred<true>();
-  /** No further phase can reach a quorum. */
+  /** Resolves when no further phase can reach a quorum. */
   readonly #stalled = deferred<undefined>();
   readonly #fate = deferred<Fate>();
-  readonly #givenUp = new AbortController();
+  readonly #ended = new AbortController();
+  #isDecided = false;
   /** The first subtransaction that Git objected to at this round's precommit. */
-  #objection?: { index: number; error: ComitiaError };
+  #objection?: Culprit;
 
-  constructor(readonly plan: RoundPlan) {
-    this.id = plan.trace.id;
-    this.#transaction = plan.trace.openTransaction(plan.subtransactions.length);
+  constructor(
+    { traces, fsckIgnore }: RoundDeps,
+    { record, base }: Term,
+    electorate: Electorate,
+    subtransactions: Subtransaction[],
+    { writes: queued, attachments, packs }: Batch,
+  ) {
+    const writes = queued.map(({ write }) => write);
+    const inline = packs.length > 0 ? { packs, fsckIgnore } : undefined;
+    const requestIds = writes.flatMap(({ requestId }) => requestId ?? []);
+    this.#electorate = electorate;
+    this.#attachments = attachments;
+    this.#proposal = { repo: record.id, round: this.id, base, subtransactions, inline, requestIds };
+    this.#transaction = openTransaction(electorate);
+    this.trace = traces.watch({
+      id: this.id,
+      repo: record,
+      writes,
+      voters: votersOf(electorate),
+      transaction: this.#transaction,
+      rows: subtransactions.length,
+    });
   }
 
-  /** Phase 1. Returns the ballot that a quorum agrees on, if there is one. */
+  /** Starts every replica on its way. Returns the ballot that a quorum agrees on, if there is one. */
   vote(): Promise<Ballot | undefined> {
-    const { base, lanes, attachments, trace } = this.plan;
-    const walks = lanes.map(async (lane) => {
-      const at: Position = { phase: 'vote', since: performance.now() };
-      for (const attachment of attachments) attachment.retain();
-      try {
-        await lane.run(async (signal) => {
-          if (lane.node.writeProblem) throw lane.node.writeProblem;
-          if (lane.reached <= base.generation) return this.#walk(lane.node, at, signal);
-          this.#withdraw(lane.node, at, 'a copy has taken it past this round');
-        });
-      } catch (error) {
-        this.#withdraw(lane.node, at, error);
-      } finally {
-        for (const attachment of attachments) attachment.release();
-      }
-    });
-    void Promise.all(walks).then(() => {
+    void Promise.all(this.#electorate.lanes.map((lane) => this.#enqueue(lane))).then(() => {
       this.#stalled.resolve(undefined);
-      trace.finish();
+      this.trace.finish();
     });
-    return this.#await('vote', this.#agreed.promise);
+    return this.#awaitQuorum('vote', this.#agreed.promise);
   }
 
-  /** Phase 2. Whether a quorum has precommitted. A replica begins it as soon as it knows that a quorum agrees. */
+  /** Whether a quorum has precommitted. Each replica begins as soon as it knows that a quorum agrees with it. */
   async precommit(): Promise<boolean> {
-    return (await this.#await('precommit', this.#precommitted.promise)) ?? false;
+    return (await this.#awaitQuorum('precommit', this.#precommitted.promise)) ?? false;
   }
 
-  /** Phase 3, once the store has decided. Whether a quorum has committed. */
+  /** Call it only once the store has decided. Returns whether a quorum has committed. */
   async commit(): Promise<boolean> {
+    invariant(!this.#ended.signal.aborted, 'a round that has been given up is not committed');
+    this.#isDecided = true;
+    this.trace.noteOutcome('committed', this.#proposal.base.generation + 1);
     this.#fate.resolve('commit');
-    return (await this.#await('commit', this.#committed.promise)) ?? false;
+    return (await this.#awaitQuorum('commit', this.#committed.promise)) ?? false;
   }
 
-  /** Ends a round that is not committed. Replicas that have not begun it pass it over. */
-  giveUp(fate: 'abort' | 'unknown'): void {
-    this.#fate.resolve(fate);
-    this.#givenUp.abort();
-    if (this.plan.trace.outcome !== 'unchanged') this.#transaction.cancel();
-  }
-
-  /** The one subtransaction that stalled the round, if it was not simply a lack of replicas. */
-  culprit(): { index: number; error: ComitiaError } | undefined {
-    const index = this.#transaction.length - 1;
-    const [last] = index < this.plan.subtransactions.length ? this.#transaction.subtransactions(index) : [];
-    if (last?.state === 'failed' && new Set(last.votes.map((vote) => vote.value)).size > 1) {
-      const voters = last.votes.map((vote) => vote.voter).sort();
-      const absent = this.problems.size > 0 ? `, and these cannot take part: ${describeProblems(this.problems)}` : '';
-      return { index, error: new ComitiaError('no_quorum', `no quorum: ${voters.join(', ')} do not agree${absent}`) };
-    }
-    return this.#objection;
-  }
-
-  #withdraw({ name }: NodeLink, at: Position, why: unknown): void {
-    const { lanes, trace } = this.plan;
-    if (this.problems.has(name)) return;
-    const result = why instanceof VotingError ? 'outvoted' : 'withdrawn';
-    trace.noteNode(at.phase, name, at.since, result, messageOf(why));
-    if (at.phase === 'vote') trace.observer?.voted(name, result);
-    // A lane that an earlier round's objection has closed repeats it at the vote, with that round's index.
-    if (at.phase === 'precommit' && hasReason(why, 'objection')) {
-      const error = new ComitiaError('unavailable', `on ${name}, ${why.message}`);
-      this.#objection ??= { index: why.details.subtransaction, error };
-    }
-    this.problems.set(name, why);
-    this.#transaction.withdraw(name);
-    if (lanes.length - this.problems.size < trace.threshold) this.#stalled.resolve(undefined);
-  }
-
-  async #await<T>(phase: PhaseName, reached: Promise<T>): Promise<T | undefined> {
-    const result = await Promise.race([reached, this.#stalled.promise]);
-    this.plan.trace.endPhase(phase);
-    return result;
+  /** Ends a round without committing it. Replicas that have not begun the round skip it. */
+  end(outcome: 'unchanged' | 'aborted' | 'unknown'): void {
+    invariant(!this.#isDecided || outcome === 'unknown', 'a round that has been decided is not aborted');
+    this.trace.noteOutcome(outcome, outcome === 'unchanged' ? this.#proposal.base.generation : undefined);
+    this.#fate.resolve(outcome === 'unknown' ? 'unknown' : 'abort');
+    this.#ended.abort();
+    // The votes of slower replicas on an unchanged round still count, since they may show that a replica disagrees.
+    if (outcome !== 'unchanged') this.#transaction.cancel();
   }
 
   /** One replica's way through the round. It throws if the replica can no longer be taken for current. */
-  async #walk(node: NodeLink, at: Position, signal: AbortSignal): Promise<void> {
-    const { repo, base, subtransactions, inline, attachments, requestIds, trace } = this.plan;
-    const round = { repo, round: this.id };
-    const givenUp = this.#givenUp.signal;
-    const begin = (phase: PhaseName): void => void Object.assign(at, { phase, since: performance.now() });
-    const note = (result: string, detail?: string): void =>
-      trace.noteNode(at.phase, node.name, at.since, result, detail);
+  async #participate(node: NodeLink, progress: Progress, signal: AbortSignal): Promise<void> {
+    const { repo, round, base, subtransactions } = this.#proposal;
+    const begin = (phase: PhaseName): void => void Object.assign(progress, { phase, since: performance.now() });
+    const note = (result: string, detail?: string): void => this.trace.noteNode(progress, node.name, result, detail);
+    const ended = this.#ended.signal;
 
+    // The replica needs the writes' objects before it can vote.
     try {
-      givenUp.throwIfAborted();
-      await abortable(
-        abortable(Promise.all(attachments.map((attachment) => attachment.ready(node, base))), givenUp),
-        signal,
-      );
+      ended.throwIfAborted();
+      const ready = Promise.all(this.#attachments.map((attachment) => attachment.ready(node, base)));
+      await abortable(abortable(ready, ended), signal);
     } catch (error) {
-      if (givenUp.aborted) return note('skipped');
-      if (!attachments.some((attachment) => attachment.lost)) throw error;
+      if (ended.aborted) return note('skipped');
+      if (!this.#attachments.some((attachment) => attachment.lost)) throw error;
       // The write is at fault, so the replica is still current unless the others get the round through.
-      this.#withdraw(node, at, error);
+      this.#withdraw(node, progress, error);
       if ((await abortable(this.#fate.promise, signal)) === 'abort') return;
       throw error;
     }
-    const ballot = await node.call('vote', { ...round, base, subtransactions, inline, requestIds }, signal);
+
+    const ballot = await node.call('vote', this.#proposal, signal);
     if (ballot.digests.length !== subtransactions.length) throw new Error('it did not vote on every subtransaction');
-    for (const [index, digest] of ballot.digests.entries())
-      trace.explain(index, digest, () => summarize(ballot.verdicts[index]));
+    for (const [index, digest] of ballot.digests.entries()) {
+      this.trace.explain(index, digest, () => summarizeVerdict(ballot.verdicts[index]));
+    }
     const agreed = await this.#cast(node, ballot.digests);
     note(agreed ? 'agreed' : 'no quorum', ballot.digests.at(-1));
-    trace.observer?.voted(node.name, agreed ? 'agreed' : 'no_quorum');
+    this.trace.noteVote(node.name, agreed ? 'agreed' : 'no_quorum');
     if (agreed) this.#agreed.resolve(ballot);
     if (!ballot.facts) return;
 
-    if (agreed && !givenUp.aborted) {
+    if (agreed && !ended.aborted) {
       begin('precommit');
-      await node.call('precommit', round, signal);
+      await node.call('precommit', { repo, round }, signal);
       note('precommitted');
+      this.precommittedOn.push(node.name);
       if (await this.#cast(node, ['precommitted'])) this.#precommitted.resolve(true);
     }
 
     const fate = await abortable(this.#fate.promise, signal);
     if (fate === 'unknown') return;
     begin('commit');
-    await node.call(fate, round, signal);
+    await node.call(fate, { repo, round }, signal);
     note(fate === 'commit' ? 'committed' : 'aborted');
     if (fate === 'abort') return;
     this.committedOn.push(node.name);
     if (await this.#cast(node, ['committed'])) this.#committed.resolve(true);
   }
 
-  /** Whether the node committed all these votes. It throws if a quorum has chosen otherwise. */
+  /** Has a replica take part once it has ended its earlier rounds. Until then its objects are kept. */
+  async #enqueue(lane: Lane): Promise<void> {
+    const progress: Progress = { phase: 'vote', since: performance.now() };
+    for (const attachment of this.#attachments) attachment.retain();
+    try {
+      await lane.run(async (signal) => {
+        if (lane.node.writeProblem) throw lane.node.writeProblem;
+        if (lane.reached <= this.#proposal.base.generation) return this.#participate(lane.node, progress, signal);
+        this.#withdraw(lane.node, progress, 'a copy has taken it past this round');
+      });
+    } catch (error) {
+      this.#withdraw(lane.node, progress, error);
+    } finally {
+      for (const attachment of this.#attachments) attachment.release();
+    }
+  }
+
+  /** Whether a quorum has cast the same votes as the node. It throws if a quorum has chosen otherwise. */
   async #cast(node: NodeLink, votes: string[]): Promise<boolean> {
     try {
       for (const vote of votes) await this.#transaction.vote(node.name, vote);
@@ -194,19 +322,46 @@ export class Round {
       return false;
     }
   }
+
+  async #awaitQuorum<T>(phase: PhaseName, reached: Promise<T>): Promise<T | undefined> {
+    const result = await Promise.race([reached, this.#stalled.promise]);
+    this.trace.endPhase(phase);
+    return result;
+  }
+
+  #withdraw({ name }: NodeLink, progress: Progress, why: unknown): void {
+    const { lanes, threshold } = this.#electorate;
+    if (this.problems.has(name)) return;
+    const result = why instanceof VotingError ? 'outvoted' : 'withdrawn';
+    this.trace.noteNode(progress, name, result, messageOf(why));
+    if (progress.phase === 'vote') this.trace.noteVote(name, result);
+    // An objection at the vote is an earlier round's, which closed the lane, and its index means nothing in this round.
+    if (progress.phase === 'precommit' && hasReason(why, 'objection')) {
+      const error = new ComitiaError('unavailable', `on ${name}, ${why.message}`);
+      this.#objection ??= { index: why.details.subtransaction, error };
+    }
+    this.problems.set(name, why);
+    this.#transaction.withdraw(name);
+    if (lanes.length - this.problems.size < threshold) this.#stalled.resolve(undefined);
+  }
+
+  /** The subtransaction that kept the round from its quorum, unless there were simply too few replicas. */
+  culprit(): Culprit | undefined {
+    return splitVote(this.#transaction, this.#proposal.subtransactions.length, this.problems) ?? this.#objection;
+  }
 }
 
-function summarize(verdict: Verdict | undefined): string {
-  if (!verdict?.effect) return `refused: ${verdict?.refusal.message}`;
-  const { updates, head, name, deleted, protections, replicas } = verdict.effect;
-  const words = updates
-    .slice(0, 3)
-    .map((update) => `${refToText(update.ref)} ${update.old.slice(0, 7)}..${update.new.slice(0, 7)}`);
-  if (updates.length > words.length) words.push(`${updates.length - words.length} more`);
-  if (name !== undefined) words.push(`name ${name}`);
-  if (head !== undefined) words.push(`HEAD ${refToText(head)}`);
-  if (deleted !== undefined) words.push(`${deleted ? 'delete' : 'restore'} the repository`);
-  if (protections) words.push(`${protections.length} protections`);
-  if (replicas) words.push(`replicas on ${replicas.join(' ')}`);
-  return words.join(', ') || 'no change';
+/** Whether the term's base is still the newest state. A choice of HEAD that changes no replica is stored here too. */
+async function confirmBase(store: Store, { record, base }: Term, provisionalHead: boolean): Promise<boolean> {
+  const newest = await store.byId(record.id);
+  if (newest?.round !== base.round || newest.purged) return false;
+  return provisionalHead === record.provisionalHead || store.confirmHead(record);
+}
+
+/** After a recovery the replicas may know another name than the store does, so only a write with a name sets it. */
+function recordAfter(record: RepositoryRecord, metadata: ReplicaMetadata, batch: Batch): RepositoryRecord {
+  const { generation, checksum, round, head, protections, replicas } = metadata;
+  const name = batch.subtransactions.some(({ name }) => name !== undefined) ? metadata.name : record.name;
+  const deletedAt = metadata.deleted ? (record.deletedAt ?? Date.now()) : null;
+  return { ...record, generation, checksum, round, head, protections, replicas, name, deletedAt };
 }

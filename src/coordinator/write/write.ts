@@ -2,7 +2,7 @@ import type { Actor, WriteType } from '../../api/types.js';
 import type { ComitiaError } from '../../common/errors.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import type { State } from '../../rpc/contract.js';
-import type { IdempotencyKey } from '../../store/store.js';
+import type { IdempotencyKey, RepositoryRecord } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Trace } from '../telemetry/trace.js';
 
@@ -51,3 +51,6 @@ export interface WriteResult {
   committedOn: string[];
   trace?: Trace;
 }
+
+/** Gives a write's subtransaction from the repository's current record, with the fields to add to its outcome. */
+export type Derive = (current: RepositoryRecord) => { subtransaction: Subtransaction; known: object };

@@ -1,20 +1,33 @@
+import type { Logger } from 'pino';
 import { atMost, Condition, deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
+import { InvariantViolation, invariant } from '../../common/invariant.js';
+import type { Limits } from '../../common/limits.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
-import { RepairScheduler } from '../repair/repair-scheduler.js';
-import { matches } from '../repair/replica-state.js';
-import { carry } from './carry.js';
+import { isCurrent } from '../cluster/replica-status.js';
+import { noSuchRepository, notDeleted } from '../errors.js';
+import type { Housekeeping } from '../housekeeping/housekeeping.js';
+import type { Batch, QueuedWrite } from './batch.js';
+import type { Electorate } from './electorate.js';
 import { Lane } from './lane.js';
-import { Leadership, noSuchRepository, Redirect, type Term } from './leadership.js';
+import { Leadership, type LeadershipDeps } from './leadership.js';
+import { type RoundDeps, runRound } from './round.js';
+import { Redirect, type Term } from './term.js';
 import type { Write, WriteResult } from './write.js';
-import { type Batch, type Waiting, WriteQueue } from './write-queue.js';
+import { WriteQueue } from './write-queue.js';
 
 /** How long a write waits for replicas that are up to catch up, when it has no quorum without them. */
 const CATCH_UP_PATIENCE_MS = 10_000;
 /** Before a hand-over: the rounds for writes that are waiting, and the time for each of its two waits. */
 const LAST_ROUNDS = 8;
-const STAND_BY_MS = 1000;
+const HAND_OVER_WAIT_MS = 1000;
+
+export interface WriterDeps extends LeadershipDeps, RoundDeps {
+  logger: Logger;
+  limits: Limits;
+  decisions: Condition;
+  housekeeping: Housekeeping;
+}
 
 interface Task {
   run(term: Term): Promise<void>;
@@ -22,11 +35,20 @@ interface Task {
   force: boolean;
 }
 
+/** Repairs the replicas whose lanes have closed. */
+export interface LaneRepairs {
+  readonly isIdle: boolean;
+  /** Starts a repair if one is due, and resolves when it has ended. It never rejects. */
+  schedule(lane: Lane): Promise<void>;
+  /** Why the lane's last repair failed, if it did. */
+  failureOf(lane: Lane): unknown;
+}
+
 /** The one place where this coordinator changes a repository: a queue of writes, carried one round at a time. */
 export class Writer {
   readonly id: string;
   readonly leadership: Leadership;
-  readonly repairScheduler = new RepairScheduler(this);
+  readonly repairs: LaneRepairs;
   /** Notified when there is new work, and when a repair has ended. */
   readonly news = new Condition();
   /** The nodes to which a copy is being made, before they are assigned a replica. */
@@ -35,17 +57,22 @@ export class Writer {
   #replicas: string[];
   readonly #lanes = new Map<string, Lane>();
   readonly #queue: WriteQueue;
-  readonly #between: Task[] = [];
+  readonly #tasks: Task[] = [];
   #working = false;
+  #isInRound = false;
+  /** Set once an invariant has been broken. Every later write is refused with it. */
+  #halted?: ComitiaError;
 
   constructor(
-    readonly coordinator: Coordinator,
+    readonly deps: WriterDeps,
     { id, replicas }: RepositoryRecord,
+    repairsFor: (writer: Writer) => LaneRepairs,
   ) {
+    this.repairs = repairsFor(this);
     this.id = id;
-    this.leadership = new Leadership(coordinator, id);
+    this.leadership = new Leadership(deps, id);
     this.#replicas = replicas;
-    this.#queue = new WriteQueue(coordinator.options.limits);
+    this.#queue = new WriteQueue(deps.limits);
   }
 
   /** One for each assigned replica. */
@@ -53,23 +80,27 @@ export class Writer {
     return this.#replicas.map((name) => this.laneTo(name));
   }
 
+  /** The assigned replicas, and how many of them a write needs. */
+  get electorate(): Electorate {
+    return { lanes: this.lanes, threshold: this.deps.cluster.threshold(this.#replicas.length) };
+  }
+
+  get isHalted(): boolean {
+    return this.#halted !== undefined;
+  }
+
   get waiting(): number {
     return this.#queue.length;
   }
 
   get isIdle(): boolean {
-    return (
-      !this.#working &&
-      this.learners.size === 0 &&
-      this.repairScheduler.isIdle &&
-      !this.lanes.some((lane) => lane.isBusy)
-    );
+    return !this.#working && this.learners.size === 0 && this.repairs.isIdle && !this.lanes.some((lane) => lane.isBusy);
   }
 
   laneTo(name: string): Lane {
     let lane = this.#lanes.get(name);
     if (!lane) {
-      lane = new Lane(this.coordinator.cluster.node(name), (closed, why) => this.#onClose(closed, why));
+      lane = new Lane(this.deps.cluster.node(name), (closed, why) => this.#onClose(closed, why));
       this.#lanes.set(name, lane);
     }
     return lane;
@@ -86,16 +117,16 @@ export class Writer {
   betweenRounds<T>(task: (term: Term) => T | Promise<T>, force = false): Promise<T> {
     const result = deferred<T>();
     const run = (term: Term): Promise<void> => Promise.resolve(term).then(task).then(result.resolve, result.reject);
-    this.#between.push({ run, fail: result.reject, force });
+    this.#tasks.push({ run, fail: result.reject, force });
     this.#wake();
     return result.promise;
   }
 
   /** Takes over, and waits for replicas that are up to catch up if there is no quorum without them. */
   async gatherQuorum(): Promise<void> {
-    await this.coordinator.cluster.requireQuorum(this.#replicas);
+    await this.deps.cluster.requireQuorum(this.#replicas);
     await this.betweenRounds(ignore, true);
-    for (const lane of this.lanes) void this.repairScheduler.schedule(lane);
+    for (const lane of this.lanes) void this.repairs.schedule(lane);
     await this.news.until(() => this.#hasQuorum(), CATCH_UP_PATIENCE_MS);
   }
 
@@ -107,15 +138,15 @@ export class Writer {
     for (let rounds = Math.min(this.waiting, LAST_ROUNDS); rounds > 0 && this.waiting > 0; rounds--) {
       await this.betweenRounds(ignore);
     }
-    const still = deferred();
+    const paused = deferred();
     const pause = async (term: Term): Promise<void> => {
       const lanes = this.lanes.filter(({ node }) => !node.isSilent);
-      await atMost(STAND_BY_MS, Promise.all(lanes.map((lane) => lane.drained())));
-      still.resolve();
-      await this.news.until(() => this.leadership.term !== term, STAND_BY_MS);
+      await atMost(HAND_OVER_WAIT_MS, Promise.all(lanes.map((lane) => lane.drained())));
+      paused.resolve();
+      await this.news.until(() => this.leadership.term !== term, HAND_OVER_WAIT_MS);
     };
-    this.betweenRounds(pause).catch(still.reject);
-    return still.promise;
+    this.betweenRounds(pause).catch(paused.reject);
+    return paused.promise;
   }
 
   /** Finds out whether a replica is current, and repairs it if not. A busy lane finds out by itself. */
@@ -123,26 +154,49 @@ export class Writer {
     const { checked } = await this.betweenRounds(({ base, record }) => {
       const lane = this.laneTo(node);
       if (!record.replicas.includes(node) || !lane.isOpen || lane.isBusy) return {};
-      const settle = async (signal: AbortSignal): Promise<void> => {
+      const compare = async (signal: AbortSignal): Promise<void> => {
         const report = await lane.node.call('settle', { repo: this.id, base }, signal);
-        if (matches(report, base)) return;
+        if (isCurrent(report, base)) return;
         throw new ComitiaError('unavailable', `its replica is ${report.condition}, at generation ${report.generation}`);
       };
-      return { checked: lane.run(settle) };
+      return { checked: lane.run(compare) };
     });
     await checked?.catch(ignore);
-    await this.repairScheduler.schedule(this.laneTo(node));
+    await this.repairs.schedule(this.laneTo(node));
   }
 
-  /** One round. Returns the writes that have no answer yet. Only for the queue, and for a task between its rounds. */
-  async carry(term: Term, batch: Batch, lanes: Lane[], threshold: number): Promise<Waiting[]> {
-    const { record, again } = await carry(this.coordinator, term, { lanes, threshold }, batch);
-    this.leadership.advance(term, record);
-    this.#replicas = record?.replicas ?? this.#replicas;
-    if (record?.generation !== term.record.generation) this.coordinator.decisions.notify();
-    if (term.record.generation > 0 && record?.checksum !== term.record.checksum)
-      this.coordinator.housekeeping.note(this.id);
-    return again;
+  /** Runs one round, and returns the writes that have no answer yet. Others call it only inside `betweenRounds`. */
+  async runRound(term: Term, batch: Batch, electorate = this.electorate): Promise<QueuedWrite[]> {
+    const { decisions, housekeeping } = this.deps;
+    try {
+      invariant(!this.#isInRound, 'a writer runs one round at a time');
+      this.#isInRound = true;
+      const { record, retry } = await runRound(this.deps, term, electorate, batch);
+      this.leadership.advance(term, record);
+      this.#replicas = record?.replicas ?? this.#replicas;
+      if (record?.generation !== term.record.generation) decisions.notify();
+      if (term.record.generation > 0 && record?.checksum !== term.record.checksum) housekeeping.note(this.id);
+      return retry;
+    } catch (caught) {
+      const error = this.#haltIfBroken(caught);
+      batch.fail(error);
+      throw error;
+    } finally {
+      this.#isInRound = false;
+    }
+  }
+
+  /**
+   * After a broken invariant this coordinator changes the repository no more, until it restarts. Its term ends, so that
+   * another coordinator can take over. Returns the error to pass on.
+   */
+  #haltIfBroken(error: unknown): unknown {
+    if (!(error instanceof InvariantViolation)) return error;
+    this.deps.logger.error({ err: error, repo: this.id }, "the repository's writer has halted");
+    this.leadership.resign();
+    const message = `this coordinator takes no writes to the repository until it is restarted, because ${error.message}`;
+    this.#halted = new ComitiaError('unavailable', message);
+    return this.#halted;
   }
 
   #onClose(lane: Lane, why: unknown): void {
@@ -152,8 +206,8 @@ export class Writer {
     }
     const level = hasReason(why, 'unreachable') || !this.lanes.includes(lane) ? 'debug' : 'info';
     const fields = { repo: this.id, node: lane.node.name, why: messageOf(why) };
-    this.coordinator.logger[level](fields, 'a replica has dropped out');
-    void this.repairScheduler.schedule(lane);
+    this.deps.logger[level](fields, 'a replica has dropped out');
+    void this.repairs.schedule(lane);
   }
 
   #wake(): void {
@@ -161,13 +215,13 @@ export class Writer {
     this.news.notify();
     if (this.#working) return;
     this.#working = true;
-    this.coordinator.routines.start('writing', this.#work());
+    this.deps.routines.start('writing', this.#work());
   }
 
   async #work(): Promise<void> {
-    while (this.#between.length > 0 || this.#queue.length > 0) {
+    while (this.#tasks.length > 0 || this.#queue.length > 0) {
       // A round follows the tasks that are waiting, so neither kind can starve the other.
-      for (const task of this.#between.splice(0)) await this.#lead(task.force).then(task.run, task.fail);
+      for (const task of this.#tasks.splice(0)) await this.#lead(task.force).then(task.run, task.fail);
       try {
         if (this.#queue.length > 0) await this.#nextRound(await this.#lead(false));
       } catch (error) {
@@ -178,8 +232,9 @@ export class Writer {
   }
 
   async #lead(force: boolean): Promise<Term> {
+    if (this.#halted) throw this.#halted;
     const before = this.leadership.term;
-    const term = await this.leadership.lead(force);
+    const term = await this.leadership.lead(force).catch((error: unknown) => Promise.reject(this.#haltIfBroken(error)));
     if (term === before) return term;
     this.#replicas = term.record.replicas;
     for (const lane of this.lanes) if (hasReason(lane.closedBecause, 'fenced')) lane.reopen();
@@ -188,36 +243,30 @@ export class Writer {
 
   async #nextRound(term: Term): Promise<void> {
     const { record } = term;
-    this.#queue.dismiss(({ type, forwarded, attachment }) => {
+    this.#queue.rejectWhere(({ type, forwarded, attachment }) => {
       // Its sender relies on the end of that epoch being the end of the write.
       if (forwarded && forwarded.epoch !== record.epoch) return new Redirect(record);
       if (type === 'restore') return record.deletedAt === null ? notDeleted(record) : undefined;
       return record.deletedAt === null ? attachment?.lost : noSuchRepository(record.name);
     });
     if (this.#queue.length === 0) return;
-    const { lanes } = this;
-    for (const lane of lanes) void this.repairScheduler.schedule(lane);
+    for (const lane of this.lanes) void this.repairs.schedule(lane);
     if (!this.#hasQuorum()) return this.#awaitQuorum();
-    const threshold = this.coordinator.cluster.threshold(lanes.length);
-    this.#queue.putBack(await this.carry(term, this.#queue.take(), lanes, threshold));
+    this.#queue.putBack(await this.runRound(term, this.#queue.take()));
   }
 
   #hasQuorum(): boolean {
     const usable = this.lanes.filter((lane) => !lane.problem);
-    return usable.length >= this.coordinator.cluster.threshold(this.#replicas.length);
+    return usable.length >= this.deps.cluster.threshold(this.#replicas.length);
   }
 
   /** Refuses the waiting writes at once if too many nodes are down, and after a while if they do not catch up. */
   async #awaitQuorum(): Promise<void> {
-    const { cluster } = this.coordinator;
+    const { cluster } = this.deps;
     await cluster.requireQuorum(this.#replicas);
     if (this.#hasQuorum()) return;
     const problems = new Map(this.lanes.flatMap(({ node, problem }) => (problem ? [[node.name, problem]] : [])));
     this.#queue.fail(cluster.noQuorum(this.#replicas, problems), CATCH_UP_PATIENCE_MS);
-    if (this.#between.length === 0) await this.news.wait(100);
+    if (this.#tasks.length === 0) await this.news.wait(100);
   }
-}
-
-export function notDeleted({ name }: RepositoryRecord): ComitiaError {
-  return new ComitiaError('conflict', `the repository ${name} is not deleted`);
 }

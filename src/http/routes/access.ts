@@ -70,7 +70,7 @@ export const accessRoutes = [
     unkeyed: true,
     status: 201,
     answer: token.extend({ token: z.string().describe('The secret. It is shown only this once.') }),
-    handle: ({ coordinator, body, caller }) => createToken(coordinator, body, caller),
+    handle: ({ deps, body, caller }) => createToken(deps, body, caller),
   }),
   route({
     name: 'tokens',
@@ -80,8 +80,8 @@ export const accessRoutes = [
     access: 'admin',
     query: z.strictObject(page),
     answer: z.object({ tokens: z.array(token), next }),
-    async handle({ coordinator, query, caller }) {
-      const list = await listCredentials(coordinator.store.tokens, query, caller);
+    async handle({ deps, query, caller }) {
+      const list = await listCredentials(deps.store.tokens, query, caller);
       return { tokens: list.page.map(tokenView), next: list.next };
     },
   }),
@@ -95,7 +95,7 @@ export const accessRoutes = [
       cascade: z.stringbool().optional().describe('Also revoke the tokens and keys that it minted, directly or not.'),
     }),
     answer: token.extend({ cascaded: z.object({ tokens: z.int(), keys: z.int() }).optional() }),
-    handle: ({ coordinator, id, query, caller }) => revokeToken(coordinator, id, query.cascade ?? false, caller),
+    handle: ({ deps, id, query, caller }) => revokeToken(deps, id, query.cascade ?? false, caller),
   }),
   route({
     name: 'addKey',
@@ -106,7 +106,7 @@ export const accessRoutes = [
     body: z.strictObject({ key: text.max(16_384), name: name.optional(), ...scope, expiresIn: expiresIn.optional() }),
     status: 201,
     answer: key.extend({ ignoredOptions: z.array(z.string()) }),
-    handle: ({ coordinator, body, caller }) => addKey(coordinator, body, caller),
+    handle: ({ deps, body, caller }) => addKey(deps, body, caller),
   }),
   route({
     name: 'keys',
@@ -116,8 +116,8 @@ export const accessRoutes = [
     access: 'admin',
     query: z.strictObject(page),
     answer: z.object({ keys: z.array(key), next }),
-    async handle({ coordinator, query, caller }) {
-      const list = await listCredentials(coordinator.store.keys, query, caller);
+    async handle({ deps, query, caller }) {
+      const list = await listCredentials(deps.store.keys, query, caller);
       return { keys: list.page.map(keyView), next: list.next };
     },
   }),
@@ -128,7 +128,7 @@ export const accessRoutes = [
     summary: 'Remove an SSH key, from its next command on',
     access: 'admin',
     answer: key,
-    handle: ({ coordinator, id, caller }) => removeKey(coordinator, id, caller),
+    handle: ({ deps, id, caller }) => removeKey(deps, id, caller),
   }),
   route({
     name: 'hostKey',
@@ -137,7 +137,7 @@ export const accessRoutes = [
     summary: 'Show the Ed25519 SSH host key that every coordinator presents',
     access: 'token',
     answer: z.object(publicKey),
-    handle: async ({ coordinator }) => hostKeyView(await hostKeyOf(coordinator.store)),
+    handle: async ({ deps }) => hostKeyView(await hostKeyOf(deps.store)),
   }),
   route({
     name: 'hostKeys',
@@ -146,6 +146,6 @@ export const accessRoutes = [
     summary: 'List the SSH host keys of every type',
     access: 'token',
     answer: z.object({ keys: z.array(z.object(publicKey)) }),
-    handle: async ({ coordinator }) => ({ keys: (await hostKeysOf(coordinator.store)).map(hostKeyView) }),
+    handle: async ({ deps }) => ({ keys: (await hostKeysOf(deps.store)).map(hostKeyView) }),
   }),
 ];

@@ -18,7 +18,7 @@ export const backupRoutes = [
     access: 'cluster',
     query: z.strictObject(page),
     answer: backupPage,
-    handle: ({ coordinator, query }) => readBackupPage(coordinator, query),
+    handle: ({ deps, query }) => readBackupPage(deps, query),
   }),
   route({
     name: 'bundle',
@@ -30,12 +30,7 @@ export const backupRoutes = [
     unkeyed: true,
     answer: { media: [OCTETS] },
     async handle(context) {
-      const { header, body, close } = await readBundle(
-        context.coordinator,
-        context.repo,
-        context.body.have,
-        context.signal,
-      );
+      const { header, body, close } = await readBundle(context.deps, context.repo, context.body.have, context.signal);
       async function* both(): AsyncGenerator<Buffer> {
         yield Buffer.from(`${JSON.stringify(header)}\n`);
         yield* body;
@@ -60,8 +55,7 @@ export const backupRoutes = [
     }),
     status: 201,
     answer: repositoryView,
-    handle: async (context) =>
-      withUrl(context, await recreateRepository(context.coordinator, context.body, context.caller)),
+    handle: async (context) => withUrl(context, await recreateRepository(context.deps, context.body, context.caller)),
   }),
   route({
     name: 'restoreSettings',
@@ -72,6 +66,6 @@ export const backupRoutes = [
     body: settings.partial().strict(),
     unkeyed: true,
     answer: z.object({}),
-    handle: ({ coordinator, body, caller }) => restoreSettings(coordinator, body, caller).then(() => ({})),
+    handle: ({ deps, body, caller }) => restoreSettings(deps, body, caller).then(() => ({})),
   }),
 ];

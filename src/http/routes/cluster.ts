@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { ClusterView, TransactionView, WriteType } from '../../api/types.js';
 import { describeCluster } from '../../operations/cluster-view.js';
-import { listTransactions } from '../../operations/recent.js';
+import { findTransaction, listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
 import { page, time } from '../schemas.js';
 
@@ -107,7 +107,7 @@ export const clusterRoutes = [
     access: 'cluster',
     query: z.strictObject({ fresh: z.enum(['true', 'false']).optional() }),
     answer: clusterView,
-    handle: ({ coordinator, query }) => describeCluster(coordinator, query.fresh === 'true'),
+    handle: ({ deps, query }) => describeCluster(deps, query.fresh === 'true'),
   }),
   route({
     name: 'transactions',
@@ -117,7 +117,7 @@ export const clusterRoutes = [
     access: 'cluster',
     query: z.strictObject({ repoId: z.string().optional(), limit: page.limit }),
     answer: z.object({ transactions: z.array(transactionView) }),
-    handle: ({ coordinator, query }) => listTransactions(coordinator, query),
+    handle: ({ deps, query }) => listTransactions(deps, query),
   }),
   route({
     name: 'transaction',
@@ -126,6 +126,6 @@ export const clusterRoutes = [
     summary: 'Show the phases and votes of a recent transaction',
     access: 'cluster',
     answer: transactionView,
-    handle: ({ coordinator, id }) => coordinator.traces.find(id, coordinator.peers),
+    handle: ({ deps, id }) => findTransaction(deps, id),
   }),
 ];

@@ -26,7 +26,7 @@ export const commandRoutes = [
     access: 'cluster',
     body: z.strictObject({ args: z.array(text), stdin: text.default('') }),
     answer: mirrorAnswer.extend({ exitCode: z.int(), stdout: z.string(), stderr: z.string() }),
-    handle: ({ coordinator, repo, body, caller }) => runGitCommand(coordinator, repo, body.args, body.stdin, caller),
+    handle: ({ deps, repo, body, caller }) => runGitCommand(deps, repo, body.args, body.stdin, caller),
   }),
   route({
     name: 'mirror',
@@ -52,14 +52,14 @@ export const commandRoutes = [
 
 /** It goes on if the client leaves. */
 async function mirror(context: Context<unknown, MirrorRequest>): Promise<MirrorAnswer | FastifyReply> {
-  const { coordinator, repo, body, caller, request, reply } = context;
+  const { deps, repo, body, caller, request, reply } = context;
   const streams = request.headers.accept?.includes(NDJSON) ?? false;
   const send = (line: MirrorLine): void => {
     // Progress is worth no memory when the client does not keep up.
     if (streams && !('progress' in line && reply.raw.writableNeedDrain))
       beginStream(reply, NDJSON).write(`${JSON.stringify(line)}\n`);
   };
-  const mirroring = mirrorRepository(coordinator, repo, parseSource(body), caller, (progress) => send({ progress }));
+  const mirroring = mirrorRepository(deps, repo, parseSource(body), caller, (progress) => send({ progress }));
   if (!streams) return mirroring;
   const keepAlive = setInterval(() => send({ progress: '' }), KEEP_ALIVE_MS);
   try {

@@ -62,9 +62,9 @@ export const commitRoutes = [
     },
     status: 201,
     answer: writeAnswer.extend({ commit: z.string() }),
-    handle({ coordinator, repo, body, caller }) {
-      const branch = parseBranch(body.branch, coordinator.options.limits);
-      return commitFiles(coordinator, repo, { ...body, branch, files: body.files.map(editOf) }, caller);
+    handle({ deps, repo, body, caller }) {
+      const branch = parseBranch(body.branch, deps.limits);
+      return commitFiles(deps, repo, { ...body, branch, files: body.files.map(editOf) }, caller);
     },
   }),
   route({
@@ -77,9 +77,9 @@ export const commitRoutes = [
     answer: writeAnswer
       .partial({ transaction: true })
       .extend({ commit: z.string(), result: z.enum(['merged', 'fast_forward', 'up_to_date']) }),
-    handle({ coordinator, repo, body, caller }) {
-      const branch = parseBranch(body.branch, coordinator.options.limits);
-      return mergeBranch(coordinator, repo, { ...body, branch }, caller);
+    handle({ deps, repo, body, caller }) {
+      const branch = parseBranch(body.branch, deps.limits);
+      return mergeBranch(deps, repo, { ...body, branch }, caller);
     },
   }),
 ];

@@ -65,19 +65,19 @@ const fileDiff = withPath({
 
 /** Sends what a node streams, and ends that call however the answer ends. */
 export function download(
-  { coordinator, request, reply }: Context,
+  { deps, request, reply }: Context,
   type: string,
   source: Omit<Opened<never>, 'header'>,
 ): Readable {
   reply.type(type);
   // A client that has stopped reading holds one of the node's Git processes.
-  request.raw.setTimeout(coordinator.options.limits.idleMs);
+  request.raw.setTimeout(deps.limits.idleMs);
   return Readable.from(source.body, { objectMode: false }).once('close', source.close);
 }
 
 async function stream(context: Context, query: BytesQuery, type: string): Promise<Readable> {
-  const { coordinator, repo, signal, reply } = context;
-  const opened = await readBytes(coordinator, repo, query, signal);
+  const { deps, repo, signal, reply } = context;
+  const opened = await readBytes(deps, repo, query, signal);
   const { commit, file } = opened.header;
   reply.header('comitia-commit', commit);
   if (file) reply.headers({ 'content-length': file.size, 'comitia-blob': file.oid, 'comitia-mode': file.mode });
@@ -103,8 +103,7 @@ export const contentRoutes = [
     access: 'read',
     query: queryOf({ rev, recursive: z.stringbool().optional(), ...page }),
     answer: z.object({ commit: z.string(), entries: z.array(entry), next }),
-    handle: ({ coordinator, repo, query, signal }) =>
-      readTree(coordinator, repo, { ...query, ...spanOf(query) }, signal),
+    handle: ({ deps, repo, query, signal }) => readTree(deps, repo, { ...query, ...spanOf(query) }, signal),
   }),
   route({
     name: 'commits',
@@ -114,8 +113,7 @@ export const contentRoutes = [
     access: 'read',
     query: queryOf({ rev, from: revision.describe('Leaves out this commit and its ancestors.'), ...page }),
     answer: z.object({ commit: z.string(), commits: z.array(commit), next }),
-    handle: ({ coordinator, repo, query, signal }) =>
-      readHistory(coordinator, repo, { ...query, ...spanOf(query) }, signal),
+    handle: ({ deps, repo, query, signal }) => readHistory(deps, repo, { ...query, ...spanOf(query) }, signal),
   }),
   route({
     name: 'diff',
@@ -131,8 +129,7 @@ export const contentRoutes = [
       files: z.array(fileDiff),
       next,
     }),
-    handle: ({ coordinator, repo, query, signal }) =>
-      readDiff(coordinator, repo, { ...query, ...spanOf(query) }, signal),
+    handle: ({ deps, repo, query, signal }) => readDiff(deps, repo, { ...query, ...spanOf(query) }, signal),
   }),
   route({
     name: 'patch',

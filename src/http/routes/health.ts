@@ -20,6 +20,6 @@ export const healthRoutes = [
     summary: 'Answer while the store does and the process is not stopping',
     access: 'none',
     answer: z.object({ status: z.string() }),
-    handle: ({ coordinator }) => coordinator.checkReady().then(() => ({ status: 'ready' })),
+    handle: ({ deps }) => deps.checkReady().then(() => ({ status: 'ready' })),
   }),
 ];

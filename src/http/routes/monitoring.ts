@@ -34,6 +34,6 @@ export const monitoringRoutes = [
     summary: 'Show the writes of the last five minutes and their latency, second by second',
     access: 'cluster',
     answer: activityView,
-    handle: ({ coordinator }) => readActivity(coordinator),
+    handle: ({ deps }) => readActivity(deps),
   }),
 ];

@@ -16,8 +16,8 @@ export const nodeRoutes = [
     body: z.strictObject({ name: z.string().regex(NODE_NAME, 'must be up to 63 letters, digits and ._-'), address }),
     status: 201,
     answer: nodeView,
-    handle: ({ coordinator, body, caller }) =>
-      addNode(coordinator, { name: body.name, address: parseAddress(body.address) as Address }, caller),
+    handle: ({ deps, body, caller }) =>
+      addNode(deps, { name: body.name, address: parseAddress(body.address) as Address }, caller),
   }),
   route({
     name: 'updateNode',
@@ -27,7 +27,7 @@ export const nodeRoutes = [
     access: 'cluster',
     body: z.strictObject({ state: z.enum(['active', 'draining']) }),
     answer: nodeView,
-    handle: ({ coordinator, id, body, caller }) => setNodeState(coordinator, id, body.state, caller),
+    handle: ({ deps, id, body, caller }) => setNodeState(deps, id, body.state, caller),
   }),
   route({
     name: 'removeNode',
@@ -37,7 +37,7 @@ export const nodeRoutes = [
     access: 'cluster',
     query: z.strictObject({ force: z.enum(['true', 'false']).optional() }),
     answer: nodeView,
-    handle: ({ coordinator, id, query, caller }) => removeNode(coordinator, id, query.force === 'true', caller),
+    handle: ({ deps, id, query, caller }) => removeNode(deps, id, query.force === 'true', caller),
   }),
   route({
     name: 'rebalance',
@@ -53,6 +53,6 @@ export const nodeRoutes = [
       remaining: z.int(),
       failures: z.array(z.object({ repo: z.string(), why: z.string() })),
     }),
-    handle: ({ coordinator, body, caller }) => rebalance(coordinator, body?.limit ?? Number.POSITIVE_INFINITY, caller),
+    handle: ({ deps, body, caller }) => rebalance(deps, body?.limit ?? Number.POSITIVE_INFINITY, caller),
   }),
 ];

@@ -26,7 +26,7 @@ export const protectionRoutes = [
     summary: 'List the rules against force-pushes and deletions',
     access: 'read',
     answer: protectionList,
-    handle: ({ coordinator, repo }) => readProtections(coordinator, repo),
+    handle: ({ deps, repo }) => readProtections(deps, repo),
   }),
   route({
     name: 'setProtections',
@@ -36,7 +36,7 @@ export const protectionRoutes = [
     access: 'admin',
     body: z.strictObject({ rules }),
     answer: protectionList,
-    handle: ({ coordinator, repo, body, caller }) => setProtections(coordinator, repo, body.rules, caller),
+    handle: ({ deps, repo, body, caller }) => setProtections(deps, repo, body.rules, caller),
   }),
   route({
     name: 'changeProtections',
@@ -55,6 +55,6 @@ export const protectionRoutes = [
         'a pattern cannot be both added and removed',
       ),
     answer: protectionList,
-    handle: ({ coordinator, repo, body, caller }) => changeProtections(coordinator, repo, body, caller),
+    handle: ({ deps, repo, body, caller }) => changeProtections(deps, repo, body, caller),
   }),
 ];

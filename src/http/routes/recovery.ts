@@ -21,8 +21,8 @@ export const recoveryRoutes = [
     body: z.strictObject({ name: text.optional() }).default({}),
     answer: repositoryView,
     async handle(context) {
-      const { coordinator, repo, body, caller } = context;
-      return withUrl(context, await restoreRepository(coordinator, repo, body.name, caller));
+      const { deps, repo, body, caller } = context;
+      return withUrl(context, await restoreRepository(deps, repo, body.name, caller));
     },
   }),
   route({
@@ -33,7 +33,7 @@ export const recoveryRoutes = [
     access: 'admin',
     body: nothing,
     answer: z.object({ id: z.string(), name: z.string() }),
-    handle: ({ coordinator, repo, caller }) => purgeRepository(coordinator, repo, caller),
+    handle: ({ deps, repo, caller }) => purgeRepository(deps, repo, caller),
   }),
   route({
     name: 'verifyRepository',
@@ -43,8 +43,7 @@ export const recoveryRoutes = [
     access: 'cluster',
     body: nothing,
     answer: checkedRepository,
-    handle: async (context) =>
-      withUrl(context, await verifyReplicas(context.coordinator, context.repo, context.caller)),
+    handle: async (context) => withUrl(context, await verifyReplicas(context.deps, context.repo, context.caller)),
   }),
   route({
     name: 'repairRepository',
@@ -54,8 +53,7 @@ export const recoveryRoutes = [
     access: 'cluster',
     body: nothing,
     answer: checkedRepository,
-    handle: async (context) =>
-      withUrl(context, await repairReplicas(context.coordinator, context.repo, context.caller)),
+    handle: async (context) => withUrl(context, await repairReplicas(context.deps, context.repo, context.caller)),
   }),
   route({
     name: 'acceptDataLoss',
@@ -66,8 +64,8 @@ export const recoveryRoutes = [
     body: z.strictObject({ node: text.max(63) }),
     answer: repositoryView,
     async handle(context) {
-      const { coordinator, repo, body, caller } = context;
-      return withUrl(context, await adoptCopy(coordinator, repo, body.node, caller));
+      const { deps, repo, body, caller } = context;
+      return withUrl(context, await adoptCopy(deps, repo, body.node, caller));
     },
   }),
 ];

@@ -47,7 +47,7 @@ export const refRoutes = [
     access: 'read',
     query: z.strictObject({ ...page, prefix: text.optional() }),
     answer: z.object({ generation: z.int(), refs: z.array(withRef({ oid: z.string() })), next }),
-    handle: ({ coordinator, repo, query, signal }) => listRefs(coordinator, repo, query, signal),
+    handle: ({ deps, repo, query, signal }) => listRefs(deps, repo, query, signal),
   }),
   route({
     name: 'writeRefs',
@@ -61,7 +61,7 @@ export const refRoutes = [
       if (Array.isArray(updates) && updates.length > limits.refs) throw tooManyRefs(limits);
     },
     answer: writeAnswer,
-    handle: ({ coordinator, repo, body, caller }) => writeRefs(coordinator, repo, body.updates, caller),
+    handle: ({ deps, repo, body, caller }) => writeRefs(deps, repo, body.updates, caller),
   }),
   route({
     name: 'log',
@@ -71,6 +71,6 @@ export const refRoutes = [
     access: 'read',
     query: z.strictObject({ ...page, after: whole.optional(), wait: z.coerce.number().min(0).optional() }),
     answer: z.object({ entries: z.array(logEntry), next }),
-    handle: ({ coordinator, repo, query, signal }) => readLog(coordinator, repo, query, signal),
+    handle: ({ deps, repo, query, signal }) => readLog(deps, repo, query, signal),
   }),
 ];

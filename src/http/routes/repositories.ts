@@ -33,8 +33,8 @@ export function withUrl<View extends RepositoryView>({ baseUrl }: Pick<Context, 
   return view.deletedAt ? view : { ...view, url: `${baseUrl}/${view.name}.git` };
 }
 
-function headOf({ coordinator }: Context, branch: string | undefined): RefName | undefined {
-  return branch === undefined ? undefined : parseBranch(branch, coordinator.options.limits);
+function headOf({ deps }: Context, branch: string | undefined): RefName | undefined {
+  return branch === undefined ? undefined : parseBranch(branch, deps.limits);
 }
 
 export const repositoryRoutes = [
@@ -52,7 +52,7 @@ export const repositoryRoutes = [
     }),
     answer: z.object({ repos: z.array(repositoryView), next }),
     async handle(context) {
-      const list = await listRepositories(context.coordinator, context.query, context.caller.grant);
+      const list = await listRepositories(context.deps, context.query, context.caller.grant);
       return { ...list, repos: list.repos.map((view) => withUrl(context, view)) };
     },
   }),
@@ -73,7 +73,7 @@ export const repositoryRoutes = [
     async handle(context) {
       const { defaultBranch, ...rest } = context.body;
       const wanted = { ...rest, head: headOf(context, defaultBranch) };
-      return withUrl(context, await createRepository(context.coordinator, wanted, context.caller));
+      return withUrl(context, await createRepository(context.deps, wanted, context.caller));
     },
   }),
   route({
@@ -83,7 +83,7 @@ export const repositoryRoutes = [
     summary: 'Show a repository and the state of its replicas',
     access: 'read',
     answer: repositoryView,
-    handle: async (context) => withUrl(context, await showRepository(context.coordinator, context.repo)),
+    handle: async (context) => withUrl(context, await showRepository(context.deps, context.repo)),
   }),
   route({
     name: 'updateRepository',
@@ -96,9 +96,9 @@ export const repositoryRoutes = [
       .refine((body) => Object.keys(body).length > 0, 'give name, defaultBranch or both'),
     answer: repositoryView,
     async handle(context) {
-      const { coordinator, repo, body, caller } = context;
+      const { deps, repo, body, caller } = context;
       const changes = { name: body.name, head: headOf(context, body.defaultBranch) };
-      return withUrl(context, await updateRepository(coordinator, repo, changes, caller));
+      return withUrl(context, await updateRepository(deps, repo, changes, caller));
     },
   }),
   route({
@@ -108,7 +108,7 @@ export const repositoryRoutes = [
     summary: 'Delete a repository, and free its name',
     access: 'admin',
     answer: repositoryView,
-    handle: ({ coordinator, repo, caller }) => deleteRepository(coordinator, repo, caller),
+    handle: ({ deps, repo, caller }) => deleteRepository(deps, repo, caller),
   }),
   route({
     name: 'optimizeRepository',
@@ -123,8 +123,8 @@ export const repositoryRoutes = [
       .default({}),
     answer: repositoryView,
     async handle(context) {
-      const { coordinator, repo, body, caller } = context;
-      return withUrl(context, await optimizeRepository(coordinator, repo, body.dropUnreachable ?? false, caller));
+      const { deps, repo, body, caller } = context;
+      return withUrl(context, await optimizeRepository(deps, repo, body.dropUnreachable ?? false, caller));
     },
   }),
 ];

@@ -31,7 +31,7 @@ export const webhookRoutes = [
         .optional()
         .describe('The key as Standard Webhooks libraries take it. Absent if it was given in that very form.'),
     }),
-    handle: ({ coordinator, body, caller }) => addWebhook(coordinator, body, caller),
+    handle: ({ deps, body, caller }) => addWebhook(deps, body, caller),
   }),
   route({
     name: 'webhooks',
@@ -41,7 +41,7 @@ export const webhookRoutes = [
     access: 'cluster',
     query: z.strictObject(page),
     answer: z.object({ webhooks: z.array(webhook), next }),
-    handle: ({ coordinator, query }) => listWebhooks(coordinator, query),
+    handle: ({ deps, query }) => listWebhooks(deps, query),
   }),
   route({
     name: 'removeWebhook',
@@ -50,6 +50,6 @@ export const webhookRoutes = [
     summary: 'Remove a webhook, and drop what waits for it',
     access: 'cluster',
     answer: webhook,
-    handle: ({ coordinator, id, caller }) => removeWebhook(coordinator, id, caller),
+    handle: ({ deps, id, caller }) => removeWebhook(deps, id, caller),
   }),
 ];

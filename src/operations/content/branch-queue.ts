@@ -2,9 +2,8 @@
 
 import { deferred } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
-import type { Coordinator } from '../../coordinator/coordinator.js';
 import type { RefName } from '../../git/ref-name.js';
-import { isMerge, type Job, type Landed, land } from './land.js';
+import { isMerge, type Job, type LandDeps, type Landed, land } from './land.js';
 
 const COMMITS_PER_PACK = 200;
 /** A commit joins others only while together they stay under this. A larger one goes alone. */
@@ -20,18 +19,18 @@ interface Queues {
   bytes: number;
 }
 
-const queuesOf = new WeakMap<Coordinator, Queues>();
+const queuesOf = new WeakMap<LandDeps, Queues>();
 
 export async function enqueue(
-  coordinator: Coordinator,
+  deps: LandDeps,
   repo: string,
   branch: RefName,
   request: Omit<Job, 'result'>,
 ): Promise<Landed> {
-  const queues = queuesOf.get(coordinator) ?? { byBranch: new Map(), counts: new Map(), bytes: 0 };
-  queuesOf.set(coordinator, queues);
+  const queues = queuesOf.get(deps) ?? { byBranch: new Map(), counts: new Map(), bytes: 0 };
+  queuesOf.set(deps, queues);
   const job = { ...request, bytes: sizeOf(request), result: deferred<Landed>() };
-  const limit = coordinator.options.limits.waitingWrites;
+  const limit = deps.limits.waitingWrites;
   if ((queues.counts.get(repo) ?? 0) >= limit) {
     const message = `the repository has reached the limit of ${limit} waiting writes (--max-waiting-writes)`;
     throw new ComitiaError('overloaded', message);
@@ -48,12 +47,12 @@ export async function enqueue(
   const key = `${repo} ${branch}`;
   const work = async (queue: Waiting[]): Promise<void> => {
     queues.byBranch.set(key, queue);
-    while (queue.length > 0) await land(coordinator, repo, branch, takeBatch(queue));
+    while (queue.length > 0) await land(deps, repo, branch, takeBatch(queue));
     queues.byBranch.delete(key);
   };
   const queue = queues.byBranch.get(key);
   if (queue) queue.push(job);
-  else coordinator.routines.start('committing', work([job]));
+  else deps.routines.start('committing', work([job]));
   count(1);
   return job.result.promise.finally(() => count(-1));
 }

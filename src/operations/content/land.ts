@@ -4,23 +4,29 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { MergeResult } from '../../api/content.js';
 import { type Deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
+import type { Limits } from '../../common/limits.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
-import type { Coordinator } from '../../coordinator/coordinator.js';
 import { Spool } from '../../coordinator/objects/spool.js';
-import { StagedPack } from '../../coordinator/objects/staged-pack.js';
+import { StagedPack, type StagedPackDeps } from '../../coordinator/objects/staged-pack.js';
+import type { ReadDeps } from '../../coordinator/read/routing.js';
+import type { Admission } from '../../coordinator/write/admission.js';
 import type { Caller } from '../../coordinator/write/idempotency.js';
 import { type RefName, refToText } from '../../git/ref-name.js';
 import type { Built, CommitPlan, MergePlan, Step } from '../../rpc/content.js';
 import type { State } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import { findRepository } from '../names.js';
-import { submitAtomic } from '../submit.js';
+import { findRepository, type LookupDeps } from '../names.js';
 import { openStream } from './stream.js';
 
 /** How often in a row the branch may be moved by a write that came another way. */
 const MAX_RACES = 30;
 const MAX_PAUSE_MS = 200;
 const CHUNK_BYTES = 256 * 1024;
+
+export interface LandDeps extends LookupDeps, ReadDeps, StagedPackDeps {
+  limits: Limits;
+  admission: Admission;
+}
 
 export interface Landed {
   commit: string;
@@ -41,11 +47,11 @@ export function isMerge(job: Job): job is Job & { plan: MergePlan } {
 }
 
 /** Answers every job, and never rejects. The jobs are one merge, or any number of commits. */
-export async function land(coordinator: Coordinator, repo: string, branch: RefName, batch: Job[]): Promise<void> {
+export async function land(deps: LandDeps, repo: string, branch: RefName, batch: Job[]): Promise<void> {
   let jobs = batch;
   try {
     for (let races = 0; jobs.length > 0; ) {
-      const again = await attempt(coordinator, repo, branch, jobs);
+      const again = await attempt(deps, repo, branch, jobs);
       races = again.length < jobs.length ? 0 : races + 1;
       jobs = again;
       if (races === MAX_RACES) {
@@ -58,7 +64,7 @@ export async function land(coordinator: Coordinator, repo: string, branch: RefNa
     if (blamesContent && jobs.length > 1) {
       // A pack is refused as a whole, such as for one commit's .gitmodules. Halving finds that commit.
       const half = Math.ceil(jobs.length / 2);
-      for (const part of [jobs.slice(0, half), jobs.slice(half)]) await land(coordinator, repo, branch, part);
+      for (const part of [jobs.slice(0, half), jobs.slice(half)]) await land(deps, repo, branch, part);
     } else {
       for (const job of jobs) job.result.reject(error);
     }
@@ -66,15 +72,15 @@ export async function land(coordinator: Coordinator, repo: string, branch: RefNa
 }
 
 /** Returns the jobs that must be built again. It throws only before anything has been submitted. */
-async function attempt(coordinator: Coordinator, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
-  const { record, built, pack } = await build(coordinator, repo, branch, jobs);
+async function attempt(deps: LandDeps, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
+  const { record, built, pack } = await build(deps, repo, branch, jobs);
   const submit = async (job: Job, { old, new: commit, result }: Step): Promise<Landed> => {
     if (old === commit) return { commit, result, generation: built.generation };
     const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
     const type = isMerge(job) ? 'merge' : 'commit';
     const known = { commit, result };
     const write = { ...job.caller, type, attachment: pack, known } as const;
-    return { ...(await submitAtomic(coordinator, record, subtransaction, write)).outcome, ...known };
+    return { ...(await deps.admission.submitAtomic(record, subtransaction, write)).outcome, ...known };
   };
   try {
     await pack?.stage();
@@ -101,26 +107,26 @@ async function attempt(coordinator: Coordinator, repo: string, branch: RefName, 
 }
 
 async function build(
-  coordinator: Coordinator,
+  deps: LandDeps,
   repo: string,
   branch: RefName,
   jobs: Job[],
 ): Promise<{ record: RepositoryRecord; built: Built; pack?: StagedPack }> {
-  const current = (): Promise<RepositoryRecord> => findRepository(coordinator, `id:${repo}`);
+  const current = (): Promise<RepositoryRecord> => findRepository(deps, `id:${repo}`);
   let record = await current();
-  await coordinator.cluster.requireQuorum(record.replicas);
+  await deps.cluster.requireQuorum(record.replicas);
   const merge = jobs.find(isMerge)?.plan;
   const plans = merge ? { merge } : { commits: jobs.map((job) => job.plan as CommitPlan) };
-  const { header, body, close } = await openStream(coordinator, record, undefined, (node, read, stop) =>
+  const { header, body, close } = await openStream(deps, record, undefined, (node, read, stop) =>
     node.stream('build', { ...read, branch, ...plans }, inChunks(jobs.flatMap((job) => job.contents)), stop),
   );
-  const spool = header.hasPack ? new Spool(body, coordinator.options.limits.packBytes) : undefined;
+  const spool = header.hasPack ? new Spool(body, deps.limits.packBytes) : undefined;
   try {
     // The pack leaves out what the building replica had, which may be more than the record knows of.
     if (header.generation > record.generation) record = await current();
     await spool?.filled;
     const tips = header.steps.flatMap((step) => ('refusal' in step ? [] : step.new));
-    const pack = spool && new SharedPack(coordinator, record, spool, { tips, shallow: [] }, ignore);
+    const pack = spool && new SharedPack(deps, record, spool, { tips, shallow: [] }, ignore);
     return { record, built: header, pack };
   } finally {
     spool?.refCount.release();

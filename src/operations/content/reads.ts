@@ -3,14 +3,17 @@
 import type { CommitPage, DiffPage, TreePage } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { Limits } from '../../common/limits.js';
-import type { Coordinator } from '../../coordinator/coordinator.js';
-import { readFrom } from '../../coordinator/read/routing.js';
+import { type ReadDeps, readFrom } from '../../coordinator/read/routing.js';
 import { checkPath } from '../../git/path.js';
 import type { BytesHeader, BytesQuery, ContentCalls, Refused, Span } from '../../rpc/content.js';
 import type { Calls } from '../../rpc/contract.js';
-import { findRepository, type Repo } from '../names.js';
+import { findRepository, type LookupDeps, type Repo } from '../names.js';
 import { fromCursor, type PageQuery, toCursor } from '../paging.js';
 import { type Opened, openStream } from './stream.js';
+
+export interface ContentReadDeps extends LookupDeps, ReadDeps {
+  limits: Limits;
+}
 
 export type ContentQuery = Partial<Span> & PageQuery;
 
@@ -23,46 +26,46 @@ const PAGE_SIZES = {
 const CURSOR = /^\d{1,9}( [0-9a-f]{40,64}){1,2}$/;
 
 export async function readTree(
-  coordinator: Coordinator,
+  deps: ContentReadDeps,
   repo: Repo,
   { recursive = false, ...query }: ContentQuery & { recursive?: boolean },
   signal?: AbortSignal,
 ): Promise<TreePage> {
-  const { page, next } = await readPage(coordinator, repo, 'tree', { ...query, recursive }, signal);
+  const { page, next } = await readPage(deps, repo, 'tree', { ...query, recursive }, signal);
   return { commit: page.commit, entries: page.entries, next: next(page.entries) };
 }
 
 export async function readHistory(
-  coordinator: Coordinator,
+  deps: ContentReadDeps,
   repo: Repo,
   query: ContentQuery,
   signal?: AbortSignal,
 ): Promise<CommitPage> {
-  const { page, next } = await readPage(coordinator, repo, 'history', query, signal);
+  const { page, next } = await readPage(deps, repo, 'history', query, signal);
   return { commit: page.commit, commits: page.commits, next: next(page.commits, page.from) };
 }
 
 export async function readDiff(
-  coordinator: Coordinator,
+  deps: ContentReadDeps,
   repo: Repo,
   query: ContentQuery,
   signal?: AbortSignal,
 ): Promise<DiffPage> {
-  const { page, next } = await readPage(coordinator, repo, 'diff', query, signal);
+  const { page, next } = await readPage(deps, repo, 'diff', query, signal);
   const { commit, from, to, files } = page;
   return { commit, from, to, files, next: next(files, from) };
 }
 
 /** A file, a patch or an archive, as a stream. */
 export async function readBytes(
-  coordinator: Coordinator,
+  deps: ContentReadDeps,
   repo: Repo,
   query: BytesQuery,
   signal?: AbortSignal,
 ): Promise<Opened<BytesHeader>> {
-  const span = spanOf(query, coordinator.options.limits);
-  const record = await findRepository(coordinator, repo);
-  const { header, ...rest } = await openStream(coordinator, record, signal, (node, read, stop) =>
+  const span = spanOf(query, deps.limits);
+  const record = await findRepository(deps, repo);
+  const { header, ...rest } = await openStream(deps, record, signal, (node, read, stop) =>
     node.stream('bytes', { ...read, ...query, ...span }, [], stop),
   );
   if (!('refusal' in header)) return { header, ...rest };
@@ -83,7 +86,7 @@ function spanOf({ rev = 'HEAD', from, path: given = '' }: Partial<Span>, limits:
 }
 
 async function readPage<M extends keyof ContentCalls>(
-  coordinator: Coordinator,
+  deps: ContentReadDeps,
   repo: Repo,
   method: M,
   { cursor, limit = PAGE_SIZES[method].usual, ...query }: ContentQuery & { recursive?: boolean },
@@ -91,13 +94,10 @@ async function readPage<M extends keyof ContentCalls>(
 ) {
   const [position = 0, rev, from] = cursor === undefined ? [] : fromCursor(cursor, CURSOR).split(' ');
   const window = { skip: Number(position), limit: Math.min(limit, PAGE_SIZES[method].most) };
-  const span = spanOf(rev ? { ...query, rev, from } : query, coordinator.options.limits);
-  const record = await findRepository(coordinator, repo);
-  const answer: Calls[keyof ContentCalls]['response'] = await readFrom(
-    coordinator,
-    record,
-    signal,
-    (node, read, stop) => node.call<keyof ContentCalls>(method, { ...read, ...query, ...span, ...window }, stop),
+  const span = spanOf(rev ? { ...query, rev, from } : query, deps.limits);
+  const record = await findRepository(deps, repo);
+  const answer: Calls[keyof ContentCalls]['response'] = await readFrom(deps, record, signal, (node, read, stop) =>
+    node.call<keyof ContentCalls>(method, { ...read, ...query, ...span, ...window }, stop),
   );
   if ('refusal' in answer) throw ComitiaError.fromBody(answer.refusal);
   const next = (items: unknown[], start?: string | null): string | undefined =>

@@ -1,8 +1,7 @@
 import { onAbort } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
-import type { Coordinator } from '../../coordinator/coordinator.js';
-import { readFrom } from '../../coordinator/read/routing.js';
+import { type ReadDeps, readFrom } from '../../coordinator/read/routing.js';
 import type { Read } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 
@@ -15,12 +14,12 @@ export interface Opened<Header> {
 
 /** Opens a stream of one header and then bytes, on the first replica that sends the header. */
 export function openStream<Header>(
-  coordinator: Coordinator,
+  deps: ReadDeps,
   record: RepositoryRecord,
   signal: AbortSignal | undefined,
   start: (node: NodeLink, read: Read, signal: AbortSignal) => AsyncGenerator<Header | Buffer>,
 ): Promise<Opened<Header>> {
-  return readFrom(coordinator, record, signal, async (node, read, stop) => {
+  return readFrom(deps, record, signal, async (node, read, stop) => {
     const call = new AbortController();
     const forget = [signal, stop].map((source) => onAbort(source, () => call.abort(source?.reason)));
     const close = (): void => {

@@ -3,20 +3,23 @@
 import { authorizeRefs } from '../../access/authorize.js';
 import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
-import type { Coordinator } from '../../coordinator/coordinator.js';
-import type { Caller } from '../../coordinator/write/idempotency.js';
+import type { Caller, Idempotency } from '../../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
 import { checkNewPath, checkPath, pathError } from '../../git/path.js';
 import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
 import { findRepository, type Repo } from '../names.js';
 import { enqueue } from './branch-queue.js';
-import type { Landed } from './land.js';
+import type { LandDeps, Landed } from './land.js';
 import { checkRevision } from './reads.js';
 
 export const MAX_FILES = 100_000;
 const MAX_MESSAGE_BYTES = 2 ** 20;
 const MAX_PERSON_BYTES = 1024;
 const MAX_TARGET_BYTES = 4095;
+
+export interface ContentWriteDeps extends LandDeps {
+  idempotency: Idempotency;
+}
 
 /** Without `content` it deletes. */
 export interface FileEdit {
@@ -39,7 +42,7 @@ export function tooManyFiles(): ComitiaError {
 }
 
 export function commitFiles(
-  coordinator: Coordinator,
+  deps: ContentWriteDeps,
   repo: Repo,
   request: CommitRequest,
   caller: Caller,
@@ -47,14 +50,14 @@ export function commitFiles(
   const run = async (): Promise<Landed> => {
     const { branch, from, files, message } = request;
     authorizeRefs(caller.grant, [{ ref: branch }]);
-    if (from !== undefined) checkRevision(from, coordinator.options.limits);
+    if (from !== undefined) checkRevision(from, deps.limits);
     checkFiles(files);
-    const { id, objectFormat } = await findRepository(coordinator, repo);
+    const { id, objectFormat } = await findRepository(deps, repo);
     const edits = files.map(({ path, content, mode }) => ({ path, size: content?.length, mode }));
     const plan = { ...authored(request, message, objectFormat), from, edits };
-    return enqueue(coordinator, id, branch, { caller, plan, contents: files.flatMap((file) => file.content ?? []) });
+    return enqueue(deps, id, branch, { caller, plan, contents: files.flatMap((file) => file.content ?? []) });
   };
-  return coordinator.idempotency.once(caller, run, ({ commit, generation, transaction = '' }) => ({
+  return deps.idempotency.once(caller, run, ({ commit, generation, transaction = '' }) => ({
     commit,
     generation,
     transaction,
@@ -62,7 +65,7 @@ export function commitFiles(
 }
 
 export function mergeBranch(
-  coordinator: Coordinator,
+  deps: ContentWriteDeps,
   repo: Repo,
   request: MergeRequest,
   caller: Caller,
@@ -70,12 +73,12 @@ export function mergeBranch(
   const run = async (): Promise<Landed> => {
     const { branch, from, message = `Merge ${refToText(from)} into ${shortBranchName(branch)}` } = request;
     authorizeRefs(caller.grant, [{ ref: branch }]);
-    checkRevision(from, coordinator.options.limits);
-    const { id, objectFormat } = await findRepository(coordinator, repo);
+    checkRevision(from, deps.limits);
+    const { id, objectFormat } = await findRepository(deps, repo);
     const plan = { ...authored(request, message, objectFormat), from };
-    return enqueue(coordinator, id, branch, { caller, plan, contents: [] });
+    return enqueue(deps, id, branch, { caller, plan, contents: [] });
   };
-  return coordinator.idempotency.once(caller, run, ({ commit, generation, transaction, result = 'merged' }) => ({
+  return deps.idempotency.once(caller, run, ({ commit, generation, transaction, result = 'merged' }) => ({
     commit,
     generation,
     result,

@@ -3,8 +3,10 @@ import type { Trouble, TroubledRepository } from '../../api/cluster.js';
 import { FreshReads } from '../../common/fresh-reads.js';
 import type { Report } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Coordinator } from '../coordinator.js';
-import { inventory, listReplicas, matches, type Reports, SCAN_PAGE_SIZE } from './replica-state.js';
+import { type InventoryDeps, inventory, listReplicas, type Reports, SCAN_PAGE_SIZE } from '../cluster/inventory.js';
+import { hasCommitted, replicaStatus } from '../cluster/replica-status.js';
+import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
+import type { Writers } from '../write/writers.js';
 
 const LISTED = 100;
 const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
@@ -12,6 +14,11 @@ const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
 const SECOND_LOOKS_MS = [10, 40, 150, 300, 500, 1000];
 /** A count is kept for longer the more it has cost, so that polling takes the same share of time at any size. */
 const KEPT_MS_PER_REPOSITORY = 2;
+
+export interface HealthSummaryDeps extends InventoryDeps {
+  rollbackGuard: StoreRollbackGuard;
+  writers: Writers;
+}
 
 /** What the replicas of all repositories have said. */
 export class HealthSummary {
@@ -27,10 +34,10 @@ export class HealthSummary {
   /** The nodes without which some repository has no quorum. */
   readonly needed = new Set<string>();
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: HealthSummaryDeps) {}
 
   add(record: RepositoryRecord, reports: Reports): void {
-    const { cluster, rollbackGuard } = this.coordinator;
+    const { cluster, rollbackGuard } = this.deps;
     const { id, name, replicas, copies, fault } = record;
     this.total++;
     for (const node of replicas) this.replicas.set(node, (this.replicas.get(node) ?? 0) + 1);
@@ -38,7 +45,7 @@ export class HealthSummary {
       this.deleted++;
       return;
     }
-    const current = replicas.filter((node) => isCurrent(reports(record, node), record));
+    const current = replicas.filter((node) => isUpToDate(reports(record, node), record));
     for (const node of replicas) this.#noteIfStale(record, node, reports(record, node));
     const voters = current.filter((node) => !cluster.node(node).writeProblem);
     const threshold = cluster.threshold(replicas.length);
@@ -46,7 +53,7 @@ export class HealthSummary {
 
     const why = replicas
       .filter((node) => !voters.includes(node))
-      .map((node) => `${node} ${this.#ailment(record, node, reports(record, node))}`);
+      .map((node) => `${node} ${this.#describeProblem(record, node, reports(record, node))}`);
     let trouble: Trouble | undefined = voters.length < copies ? 'underReplicated' : undefined;
     if (fault !== null || replicas.some((node) => reports(record, node)?.condition === 'damaged')) trouble = 'damaged';
     if (fault !== null) why.push(`no replica is sound: ${fault}`);
@@ -68,25 +75,36 @@ export class HealthSummary {
   }
 
   #noteIfStale(record: RepositoryRecord, node: string, report: Report | undefined): void {
-    if (!report || isCurrent(report, record)) return;
+    if (!report || isUpToDate(report, record)) return;
     const { replicas = 0, generations = 0 } = this.stale.get(node) ?? {};
     const lacks = record.generation - report.generation;
     this.stale.set(node, { replicas: replicas + 1, generations: Math.max(generations, lacks) });
   }
 
-  #ailment(record: RepositoryRecord, name: string, report: Report | undefined): string {
-    const node = this.coordinator.cluster.node(name);
-    if (!report) return node.state === 'removed' ? 'has been removed' : 'is offline';
-    if (isCurrent(report, record)) return 'cannot write';
-    if (report.condition !== 'intact') return report.condition === 'missing' ? 'has no copy' : 'has a damaged copy';
-    if (report.generation === record.generation || report.generation < record.forkedAt) return 'has diverged';
-    return `is at generation ${report.generation} of ${record.generation}`;
+  #describeProblem(record: RepositoryRecord, name: string, report: Report | undefined): string {
+    const node = this.deps.cluster.node(name);
+    switch (replicaStatus(report, record)) {
+      case 'offline':
+        return node.state === 'removed' ? 'has been removed' : 'is offline';
+      case 'current':
+      case 'ahead':
+        return 'cannot write';
+      case 'missing':
+        return 'has no copy';
+      case 'damaged':
+        return 'has a damaged copy';
+      case 'diverged':
+        return 'has diverged';
+      case 'behind':
+      case 'precommitted':
+        return `is at generation ${report?.generation} of ${record.generation}`;
+    }
   }
 }
 
-/** The report is newer than the record, so it may have gone past it. */
-function isCurrent(report: Report | undefined, record: RepositoryRecord): boolean {
-  return report?.condition === 'intact' && (report.generation > record.generation || matches(report, record));
+/** The report is newer than the record, so a replica that is ahead is healthy too. */
+function isUpToDate(report: Report | undefined, record: RepositoryRecord): boolean {
+  return hasCommitted(replicaStatus(report, record));
 }
 
 /** Counts the repositories by health, for callers that poll. */
@@ -94,7 +112,7 @@ export class HealthSummaries {
   readonly #counts = new FreshReads(() => this.#count());
   #kept?: { count: HealthSummary; until: number; nodes: string };
 
-  constructor(readonly coordinator: Coordinator) {}
+  constructor(readonly deps: HealthSummaryDeps) {}
 
   /** A large cluster's count is used again for a while, unless it must be `fresh` or a node has come or gone. */
   async take(fresh = false): Promise<HealthSummary> {
@@ -107,21 +125,21 @@ export class HealthSummaries {
   }
 
   #nodes(): string {
-    return this.coordinator.cluster.nodes
+    return this.deps.cluster.nodes
       .map(({ name, state, healthy, status }) => [name, state, healthy, status?.incarnation, status?.writeProblem])
       .join();
   }
 
   async #count(): Promise<HealthSummary> {
-    const { coordinator } = this;
+    const { deps } = this;
     const nodes = this.#nodes();
-    const count = new HealthSummary(coordinator);
+    const count = new HealthSummary(deps);
     let doubtful: RepositoryRecord[] = [];
     const look = (record: RepositoryRecord, reports: Reports, isLast = false): void => {
       if (!isLast && record.replicas.some((node) => this.#mayTrail(record, node, reports))) doubtful.push(record);
       else count.add(record, reports);
     };
-    for await (const [record, reports] of listReplicas(coordinator)) look(record, reports);
+    for await (const [record, reports] of listReplicas(deps)) look(record, reports);
     // The records stay as they were read, so a replica that keeps up reaches them however busy the repository is.
     for (const pauseMs of SECOND_LOOKS_MS) {
       if (doubtful.length === 0) break;
@@ -130,7 +148,7 @@ export class HealthSummaries {
       doubtful = [];
       while (again.length > 0) {
         const records = again.splice(-SCAN_PAGE_SIZE);
-        const reports = await inventory(coordinator.cluster.nodes, records);
+        const reports = await inventory(deps.cluster.nodes, records);
         const isLast = pauseMs === SECOND_LOOKS_MS.at(-1) || doubtful.length >= SCAN_PAGE_SIZE;
         for (const record of records) look(record, reports, isLast);
       }
@@ -142,7 +160,7 @@ export class HealthSummaries {
   }
 
   #mayTrail(record: RepositoryRecord, node: string, reports: Reports): boolean {
-    const { cluster, writers } = this.coordinator;
+    const { cluster, writers } = this.deps;
     const report = reports(record, node);
     if (!report || report.condition === 'damaged' || report.generation >= record.generation) return false;
     const hasDroppedOut = writers.get(record.id)?.lanes.some((lane) => lane.node.name === node && !lane.isOpen);

@@ -1,0 +1,60 @@
+import type { Logger } from 'pino';
+import { hasReason, messageOf } from '../../common/errors.js';
+import { formatAddress } from '../../common/network.js';
+import type { Peer } from '../../rpc/contract.js';
+import type { Store } from '../../store/store.js';
+import type { Cluster } from './cluster.js';
+
+export interface NodeRegistryDeps {
+  store: Store;
+  cluster: Cluster;
+  logger: Logger;
+}
+
+/** Keeps the coordinator's list of nodes in step with the store's. */
+export class NodeRegistry {
+  #storeIsAway = false;
+  readonly #reads = { begun: 0, applied: 0 };
+
+  /** `configured` are the nodes that `--node` names. For this coordinator, their addresses win over the store's. */
+  constructor(
+    readonly deps: NodeRegistryDeps,
+    readonly configured: Peer[],
+  ) {}
+
+  /** Registers the configured nodes in the store, and checks every node once. */
+  async start(): Promise<void> {
+    const { cluster, store, logger } = this.deps;
+    for (const node of this.configured) await store.members.register(node);
+    await this.refresh();
+    if (cluster.nodes.length === 0) throw new Error('there are no nodes: name them with --node');
+    await Promise.all(cluster.nodes.map((node) => node.probe()));
+    for (const { name, peer, problem } of cluster.nodes) {
+      if (!problem) continue;
+      const message = `the node ${name} at ${formatAddress(peer.address)} cannot be used: ${problem.message}`;
+      if (hasReason(problem, 'foreign')) throw new Error(message);
+      logger.warn(message);
+    }
+  }
+
+  /** Reads the store's list of nodes again. */
+  async refresh(): Promise<void> {
+    const { cluster, store, logger } = this.deps;
+    const read = ++this.#reads.begun;
+    const records = await store.members.nodes().catch((error: unknown) => {
+      if (!this.#storeIsAway) logger.error(messageOf(error));
+      this.#storeIsAway = true;
+      throw error;
+    });
+    if (this.#storeIsAway) logger.info('the store answers again');
+    this.#storeIsAway = false;
+    // A store that was rolled back may have forgotten some nodes.
+    const forgotten = cluster.nodes.filter((node) => !records.some(({ name }) => name === node.name));
+    for (const { peer } of forgotten) await store.members.register(peer);
+    // Two reads of the store may be answered out of order.
+    if (read < this.#reads.applied) return;
+    this.#reads.applied = read;
+    const configured = new Map(this.configured.map((node) => [node.name, node]));
+    cluster.update(records.map((record) => ({ ...record, ...configured.get(record.name) })));
+  }
+}

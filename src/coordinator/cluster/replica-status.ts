@@ -1,0 +1,49 @@
+import { isSameState, type Report, type State } from '../../rpc/contract.js';
+
+export type ReplicaStatus =
+  /** The replica is at exactly this state. */
+  | 'current'
+  /** It has a later generation. The repository has moved on since the state was read, or the store was rolled back. */
+  | 'ahead'
+  /** It has precommitted the round that led to this state, and commits it as soon as it is told. */
+  | 'precommitted'
+  /** It has an earlier generation. */
+  | 'behind'
+  /** It belongs to another history. */
+  | 'diverged'
+  | 'damaged'
+  | 'missing'
+  /** Its node has not answered. */
+  | 'offline';
+
+/**
+ * The one answer to "is this replica current?": how a node's report compares with a state that the store has decided.
+ * A report names only the generation of a precommitted round, so pass `pending` as well if the node has sent it.
+ */
+export function replicaStatus(
+  report: Report | undefined,
+  state: State & { forkedAt?: number },
+  pending?: State,
+): ReplicaStatus {
+  if (!report) return 'offline';
+  if (report.condition === 'damaged') return 'damaged';
+  if (isSameState(report, state)) return 'current';
+  if (report.condition === 'missing') return 'missing';
+  if (report.generation > state.generation) return 'ahead';
+  if (pending ? pending.round === state.round : report.precommitted === state.generation) return 'precommitted';
+  return report.generation === state.generation || report.generation < (state.forkedAt ?? 0) ? 'diverged' : 'behind';
+}
+
+export function isCurrent(report: Report | undefined, state: State): boolean {
+  return replicaStatus(report, state) === 'current';
+}
+
+/** Whether the replica has committed the state, or a later one. */
+export function hasCommitted(status: ReplicaStatus): boolean {
+  return status === 'current' || status === 'ahead';
+}
+
+/** Whether the replica has the state's data on its disk, so that the state is not lost. */
+export function holdsState(status: ReplicaStatus): boolean {
+  return hasCommitted(status) || status === 'precommitted';
+}

@@ -1,0 +1,62 @@
+import type { Handlers } from '../rpc/channel.js';
+import type { Store } from '../store/store.js';
+import type { Cluster } from './cluster/cluster.js';
+import type { PeerCalls, PeerChannel } from './cluster/peer-contract.js';
+import type { Peers } from './cluster/peers.js';
+import type { ReplicaChecks } from './cluster/replica-checks.js';
+import type { Mover } from './placement/mover.js';
+import type { Activity } from './telemetry/activity.js';
+import type { Traces } from './telemetry/trace.js';
+import type { Forwarding } from './write/forwarding.js';
+import type { Writers } from './write/writers.js';
+
+export interface PeerHandlerDeps {
+  store: Store;
+  cluster: Cluster;
+  traces: Traces;
+  activity: Activity;
+  reconciler: ReplicaChecks;
+  peers: Peers;
+  forwarding: Forwarding;
+  writers: Writers;
+  mover: Mover;
+}
+
+/** What a coordinator serves to the other coordinators. */
+export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel): Handlers<PeerCalls> {
+  const { cluster, store, peers, forwarding, writers, reconciler, mover, traces, activity } = deps;
+  return {
+    submit: (request) => forwarding.receive(request, channel()),
+    ready: async ({ id, node, state }) => {
+      await forwarding.attachmentOf(id).ready(cluster.node(node), state);
+      return null;
+    },
+    release: async ({ id }) => {
+      forwarding.release(id);
+      return null;
+    },
+    check: async ({ node, ...addressed }) => {
+      const term = forwarding.writerFor(addressed)?.leadership.term;
+      if (!term) return false;
+      await Promise.all([store.ping(), cluster.requireQuorum(term.record.replicas)]);
+      await reconciler.check(addressed.repo, node, false);
+      return true;
+    },
+    describe: async () => ({ ...peers.describe(), self: false }),
+    handOver: async (addressed) => {
+      await forwarding.writerFor(addressed)?.pauseForHandOver();
+      return null;
+    },
+    tookOver: async ({ repo, epoch }) => {
+      const writer = writers.get(repo);
+      writer?.leadership.observe(epoch);
+      writer?.news.notify();
+      return null;
+    },
+    pingStore: () => store.ping().then(() => null),
+    moveProblems: async () => mover.problems,
+    trace: async ({ id }) => traces.view(id),
+    traces: async (wanted) => traces.list(wanted),
+    activity: async () => activity.seconds,
+  };
+}

@@ -1,0 +1,30 @@
+import type { ReplicaState } from '../../api/types.js';
+import type { Report } from '../../rpc/contract.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
+import { isCurrent, replicaStatus } from '../cluster/replica-status.js';
+import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
+
+export interface ClassifyDeps {
+  store: Store;
+  rollbackGuard: StoreRollbackGuard;
+}
+
+/**
+ * A replica's status as operators see it, after a check against the store. A report alone cannot show whether a replica
+ * that is behind or ahead is on the store's history, so this looks its generation up in the log.
+ */
+export async function classify(
+  { store, rollbackGuard }: ClassifyDeps,
+  record: RepositoryRecord,
+  node: string,
+  report: Report | undefined,
+): Promise<ReplicaState> {
+  if (!report) return 'offline';
+  if (await rollbackGuard.detectRollback(record, node, report.generation)) return 'diverged';
+  const status = replicaStatus(report, record);
+  if (status === 'current' || status === 'missing') return status;
+  if (status === 'damaged' || status === 'diverged' || report.generation < record.forkedAt) return 'diverged';
+  const decided = await store.roundAt(record.id, report.generation);
+  if (decided && !isCurrent(report, { generation: report.generation, ...decided })) return 'diverged';
+  return status === 'ahead' ? 'current' : 'behind';
+}

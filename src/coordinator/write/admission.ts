@@ -1,0 +1,66 @@
+import { authorizeRefs } from '../../access/authorize.js';
+import type { Grant } from '../../access/grant.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Subtransaction } from '../../protocol/subtransaction.js';
+import type { RepositoryRecord } from '../../store/store.js';
+import type { Caller } from './idempotency.js';
+import type { WriteRouter } from './router.js';
+import type { Derive, Write, WriteResult } from './write.js';
+
+/** A write without its subtransactions, together with the rights of the client that asks for it. */
+export type WriteRequest = Omit<Write, 'subtransactions'> & Caller;
+
+/**
+ * The one step between a client's write and the queue. Operations have no other way to write, so a rule that `admit`
+ * checks holds for pushes, ref writes, commits, commands and changes of settings alike.
+ */
+export class Admission {
+  readonly #router: WriteRouter;
+
+  constructor(router: WriteRouter) {
+    this.#router = router;
+  }
+
+  /** Each subtransaction has a verdict of its own in the result. */
+  async submit(
+    record: RepositoryRecord,
+    subtransactions: Subtransaction[],
+    { grant, ...write }: WriteRequest,
+  ): Promise<WriteResult> {
+    for (const subtransaction of subtransactions) admit(grant, subtransaction);
+    return this.#router.submit(record, { ...write, subtransactions });
+  }
+
+  /** For a write of one subtransaction. It throws if the replicas refuse that. */
+  async submitAtomic(
+    record: RepositoryRecord,
+    subtransaction: Subtransaction,
+    request: WriteRequest,
+  ): Promise<WriteResult> {
+    const result = await this.submit(record, [subtransaction], request);
+    const refusal = result.verdicts[0]?.refusal;
+    if (refusal) throw ComitiaError.fromBody({ ...refusal, transaction: result.outcome.transaction });
+    return result;
+  }
+
+  /** As `submitAtomic`, for a subtransaction that depends on the repository's settings. See `WriteRouter`. */
+  async submitDerived(
+    record: RepositoryRecord,
+    derive: Derive,
+    { grant, ...write }: WriteRequest,
+  ): Promise<WriteResult> {
+    const result = await this.#router.submitDerived(record, write, (current) => {
+      const derived = derive(current);
+      admit(grant, derived.subtransaction);
+      return derived;
+    });
+    const refusal = result.verdicts[0]?.refusal;
+    if (refusal) throw ComitiaError.fromBody(refusal);
+    return result;
+  }
+}
+
+/** Throws unless the client may make this change. */
+function admit(grant: Grant, { updates }: Subtransaction): void {
+  authorizeRefs(grant, updates);
+}

@@ -1,0 +1,131 @@
+import { type Deferred, deferred } from '../../common/async.js';
+import type { ComitiaError, ErrorBody } from '../../common/errors.js';
+import { changesSomething, type Effect, type Subtransaction, type Verdict } from '../../protocol/subtransaction.js';
+import type { IdempotencyRecord, LogEntry } from '../../store/store.js';
+import type { Trace } from '../telemetry/trace.js';
+import type { Attachment, Outcome, Write, WriteResult } from './write.js';
+
+/** Each failure costs a whole round, so a write that keeps failing is given up. */
+const MAX_FAILED_ROUNDS = 8;
+
+export interface QueuedWrite {
+  write: Write;
+  result: Deferred<WriteResult>;
+  /** Subtransactions that have been taken out of the rounds, by their index in the write. */
+  failed: Map<number, ComitiaError>;
+  failedRounds: number;
+  /** Those that a vote refused in a round that was then given up. */
+  refused?: Subtransaction[];
+  /** Since when it has been waiting for replicas to catch up. */
+  blockedSince?: number;
+}
+
+export function toQueued(write: Write): QueuedWrite {
+  return { write, result: deferred(), failed: new Map(), failedRounds: 0 };
+}
+
+/** The writes of one round, as one sequence of subtransactions. */
+export class Batch {
+  readonly subtransactions: Subtransaction[] = [];
+  readonly attachments: Attachment[];
+  readonly packs: string[];
+  readonly #origins: { waiting: QueuedWrite; index: number }[] = [];
+
+  constructor(readonly writes: QueuedWrite[]) {
+    this.attachments = writes.flatMap(({ write }) => write.attachment ?? []);
+    this.packs = writes.flatMap(({ write }) => write.pack ?? []);
+    for (const waiting of writes) {
+      for (const [index, subtransaction] of waiting.write.subtransactions.entries()) {
+        if (waiting.failed.has(index)) continue;
+        this.subtransactions.push(subtransaction);
+        this.#origins.push({ waiting, index });
+      }
+    }
+  }
+
+  /** What the decision records: an entry for each write that changes something, and its answer if it has a key. */
+  records(verdicts: Verdict[], outcome: Outcome): { entries: LogEntry[]; answers: IdempotencyRecord[] } {
+    const entries: LogEntry[] = [];
+    const answers: IdempotencyRecord[] = [];
+    for (const [{ write }, own] of this.#split(verdicts)) {
+      const effects: Effect[] = own.map((verdict) => verdict.effect).filter(changesSomething);
+      const [first] = effects;
+      if (!first) continue;
+      const { type, actor, pushOptions, claim, known } = write;
+      const updates = effects.flatMap((effect) => effect.updates);
+      const { name, protections, replicas } = first;
+      const head = effects.find((effect) => effect.head !== undefined)?.head;
+      const forwarded = write.forwarded && {
+        id: write.forwarded.id,
+        transaction: outcome.transaction,
+        refusals: own.flatMap(({ refusal }, index): [number, ErrorBody][] => (refusal ? [[index, refusal]] : [])),
+      };
+      entries.push({ type, actor, updates, head, name, protections, replicas, pushOptions, forwarded });
+      if (claim) answers.push({ ...claim, outcome: { ...outcome, ...known } });
+    }
+    return { entries, answers };
+  }
+
+  answer(verdicts: Verdict[], outcome: Outcome, committedOn: string[], trace: Trace): void {
+    for (const [{ write, result }, own] of this.#split(verdicts)) {
+      const changed = own.some(({ effect }) => changesSomething(effect));
+      result.resolve({
+        outcome: { ...outcome, ...write.known },
+        verdicts: own,
+        committedOn: changed ? committedOn : [],
+        trace,
+      });
+    }
+  }
+
+  /** The next round asks for these again, but does not rest the choice of a default branch on them. */
+  noteRefusals(verdicts: Verdict[]): void {
+    for (const [waiting, own] of this.#split(verdicts)) {
+      waiting.refused = waiting.write.subtransactions.filter((_, index) => own[index]?.refusal);
+    }
+  }
+
+  refused(): Set<Subtransaction> {
+    return new Set(this.writes.flatMap(({ refused = [] }) => refused));
+  }
+
+  fail(error: unknown): void {
+    for (const { result } of this.writes) result.reject(error);
+  }
+
+  /** Fails one subtransaction. Returns the writes that go into another round. */
+  retryWithout(position: number, error: ComitiaError): QueuedWrite[] {
+    const origin = this.#origins[position];
+    if (!origin) return this.retryAll(error);
+    const { waiting, index } = origin;
+    waiting.failed.set(index, error);
+    const goesOn =
+      waiting.failed.size < waiting.write.subtransactions.length && ++waiting.failedRounds < MAX_FAILED_ROUNDS;
+    return goesOn ? this.writes : this.retryExcept((other) => other === waiting, error);
+  }
+
+  /** Returns the writes that get another try. The others fail with `error`. */
+  retryAll(error: ComitiaError): QueuedWrite[] {
+    return this.retryExcept((waiting) => ++waiting.failedRounds >= MAX_FAILED_ROUNDS, error);
+  }
+
+  /** Fails the writes that `fails` picks, and returns the others. */
+  retryExcept(fails: (waiting: QueuedWrite) => boolean, error: ComitiaError): QueuedWrite[] {
+    return this.writes.filter((waiting) => {
+      if (!fails(waiting)) return true;
+      waiting.result.reject(error);
+      return false;
+    });
+  }
+
+  #split(verdicts: Verdict[]): [QueuedWrite, Verdict[]][] {
+    let position = 0;
+    return this.writes.map((waiting) => [
+      waiting,
+      waiting.write.subtransactions.map((_, index) => {
+        const error = waiting.failed.get(index);
+        return error ? { refusal: error.toBody() } : (verdicts[position++] as Verdict);
+      }),
+    ]);
+  }
+}

@@ -1,0 +1,67 @@
+/** Finding out what became of a write that another coordinator, or an earlier request, has run. */
+
+import { ComitiaError } from '../../common/errors.js';
+import type { RepositoryRecord, Store, StoredLogEntry } from '../../store/store.js';
+import { confirmCommitted, type ReadDeps } from '../read/routing.js';
+import { lookUpOutcome } from './decision.js';
+import { fence } from './term.js';
+import type { Outcome, Write, WriteResult } from './write.js';
+
+const PAGE = 500;
+
+/**
+ * For a write that the store has just shown as decided. Resolves to a majority of the replicas that have committed it.
+ * If the store has gone back since, its record lacks the write, and replicas that match the record prove nothing.
+ */
+export async function confirmDecided(deps: ReadDeps, { repoId, generation }: Outcome): Promise<string[]> {
+  const { store } = deps;
+  const { era } = store;
+  const record = await store.byId(repoId);
+  if (record?.purged) return [];
+  if (!record || record.generation < generation || era !== store.era) {
+    throw new ComitiaError('unavailable', 'the store may have lost it since');
+  }
+  return confirmCommitted(deps, record);
+}
+
+/** For a write that was sent to the writer of `record`, in the store's `era`. Returns nothing if it was not applied. */
+export function resolveForwarded(
+  deps: ReadDeps,
+  record: RepositoryRecord,
+  era: number,
+  id: string,
+  write: Write,
+): Promise<WriteResult | undefined> {
+  const { store } = deps;
+  return lookUpOutcome(`the coordinator ${record.writer} did not say what became of the write`, async () => {
+    await fence(store, record);
+    const entry = await findEntry(store, record, id);
+    if (!entry?.forwarded) {
+      const now = await store.byId(record.id);
+      if (!now || now.logFloor > record.generation || era !== store.era) throw new Error('the log may have lost it');
+      return undefined;
+    }
+    const outcome = { repoId: record.id, transaction: entry.forwarded.transaction, generation: entry.generation };
+    const committedOn = await confirmDecided(deps, outcome);
+    const refusals = new Map(entry.forwarded.refusals);
+    return {
+      outcome: { ...outcome, ...write.known },
+      verdicts: write.subtransactions.map((_, index) => {
+        const refusal = refusals.get(index);
+        return refusal ? { refusal } : { effect: { updates: [] } };
+      }),
+      committedOn,
+    };
+  });
+}
+
+async function findEntry(store: Store, record: RepositoryRecord, id: string): Promise<StoredLogEntry | undefined> {
+  for (let after = record.generation; ; ) {
+    const entries = await store.log(record.id, after, PAGE);
+    const entry = entries.find(({ forwarded }) => forwarded?.id === id);
+    if (entry) return entry;
+    if (entries.some(({ type }) => type === 'recover')) throw new Error('the log has a gap');
+    if (entries.length < PAGE) return undefined;
+    after = entries.at(-1)?.generation ?? after;
+  }
+}

@@ -1,0 +1,29 @@
+import type { BackupDeps } from '../operations/backup.js';
+import type { ContentReadDeps } from '../operations/content/reads.js';
+import type { ContentWriteDeps } from '../operations/content/writes.js';
+import type { CredentialDeps } from '../operations/credentials.js';
+import type { DeletedRepositoryDeps } from '../operations/deleted.js';
+import type { LogDeps } from '../operations/log.js';
+import type { MembershipDeps } from '../operations/membership.js';
+import type { MirrorDeps } from '../operations/mirror.js';
+import type { OptimizeDeps } from '../operations/optimize.js';
+import type { ProtectionDeps } from '../operations/protections.js';
+import type { RecentDeps } from '../operations/recent.js';
+import type { RecoveryDeps } from '../operations/recovery.js';
+
+/** What the routes of the JSON API use. Together they offer nearly every operation. */
+export interface ApiDeps
+  extends BackupDeps,
+    ContentReadDeps,
+    ContentWriteDeps,
+    CredentialDeps,
+    DeletedRepositoryDeps,
+    LogDeps,
+    MembershipDeps,
+    MirrorDeps,
+    OptimizeDeps,
+    ProtectionDeps,
+    RecentDeps,
+    RecoveryDeps {
+  checkReady(): Promise<void>;
+}
