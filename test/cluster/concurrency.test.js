@@ -137,7 +137,7 @@ test("a replica's objection is not held against a write of a later round", async
     for (const { dir } of replicas) writeFileSync(join(dir, 'refs/heads/locked.lock'), '');
     const firstObjection = await repaired.trap('before', `${MANAGER}.precommit`, 'hold');
     const lateObjection = await late.trap('before', `${MANAGER}.precommit`, 'hold');
-    const repair = await unrepaired.trap('before', `${MANAGER}.settle`, 'hold');
+    const repair = await unrepaired.trap('before', `${MANAGER}.fenceAndReport`, 'hold');
     const nextRound = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.vote', 'watch', {
       skip: 1,
     });

@@ -66,7 +66,9 @@ export class StoreClient {
   }
 
   decide(decision) {
-    return this.#query(this.world.store.tables, 'decide', [decision]);
+    // A failure to connect is the only one after which the store is sure to have decided nothing.
+    const unsent = (error) => (error.code === 'unavailable' ? { kind: 'failed', error } : Promise.reject(error));
+    return this.#query(this.world.store.tables, 'decide', [decision]).catch(unsent);
   }
 
   async close() {}
