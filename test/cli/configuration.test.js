@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
+import { configure } from '../../dist/cli/config/configure.js';
 import { COORDINATOR, NODE, UP } from '../../dist/cli/config/options.js';
 import { checkTokens, findSecret } from '../../dist/cli/config/secrets.js';
-import { configure } from '../../dist/cli/config/settings.js';
 import { loadTls } from '../../dist/cli/config/tls.js';
 import { address } from '../../dist/cli/config/values.js';
 import { DEFAULT_LIMITS } from '../../dist/common/limits.js';

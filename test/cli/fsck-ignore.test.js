@@ -1,6 +1,6 @@
 import { afterAll, expect, test } from 'vitest';
+import { configure } from '../../dist/cli/config/configure.js';
 import { UP } from '../../dist/cli/config/options.js';
-import { configure } from '../../dist/cli/config/settings.js';
 import { knownFsckIds } from '../../dist/node/ingest/fsck-ids.js';
 import { Repo, run } from '../helpers/git.js';
 import { Sandbox } from './harness.js';

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
+import { configure } from '../config/configure.js';
 import { COORDINATOR, NODE, STORE, STORE_COPY, STORE_REBUILD, UP } from '../config/options.js';
-import { addSettings, configure } from '../config/settings.js';
+import { addSettings } from '../config/settings.js';
 
 function epilogue(secrets: string): string {
   return `
