@@ -40,12 +40,14 @@ export const FAULTS = [
   { name: 'coordinators cut apart', ...OTHER, strike: (scene) => cut(scene, scene.writer, scene.rig.coordinators) },
   {
     name: 'writer cut from two nodes',
-    ...{ ...OTHER, hitsWriter: true },
+    ...OTHER,
+    hitsWriter: true,
     strike: (scene) => cut(scene, scene.writer, scene.nodes.slice(1)),
   },
   {
     name: 'writer cut from the store',
-    ...{ ...OTHER, hitsWriter: true },
+    ...OTHER,
+    hitsWriter: true,
     strike: (scene) => cut(scene, scene.writer, [scene.rig.postgres]),
   },
   { name: 'writer and node killed', ...OTHER, hitsWriter: true, strike: ({ writer, nodes }) => kill(writer, nodes[0]) },

@@ -25,7 +25,7 @@ function wholeNumber(text) {
 
 const names = FAULTS.map(({ name }) => name);
 const { seconds, seed, fault, keep } = new Command('npm run chaos --')
-  .option('--seconds <n>', 'begin faults for this long', wholeNumber, 60)
+  .option('--seconds <n>', 'strike every kind of fault once, and go on until this time is up', wholeNumber, 60)
   .option('--seed <n>', 'repeats the faults and their order, but not the timing', wholeNumber, randomInt(2 ** 32))
   .addOption(new Option('--fault <kinds...>', 'only these kinds of fault').choices(names).default(names, 'all'))
   .option('--keep', 'save the history and the logs also without a violation')
@@ -39,6 +39,8 @@ const episodes = [];
 const violations = [];
 
 async function awaitRecovery() {
+  const broken = rig.servers.flatMap(({ logs }) => logs).find(({ err }) => err?.type === 'InvariantViolation');
+  if (broken) throw new Error(broken.err.message);
   const dead = rig.servers.find((server) => !server.isRunning);
   if (dead) throw new Error(`${dead.name} has ended by itself: ${dead.logs.at(-1).msg}`);
   await rig.recovered();
@@ -67,9 +69,10 @@ async function run() {
   await awaitRecovery();
   const deadline = performance.now() + seconds * 1000;
   await endure({ name: 'none', lastsMs: [CALM_MS, CALM_MS], strike: () => () => {} }, random);
-  // Every kind has its turn before any has another. Those with a goal come first, so a short run measures them all.
+  // The first pass through the kinds is always finished, so a slow machine takes longer and leaves none out.
+  for (const kind of random.shuffled(kinds)) await endure(kind, random);
   for (let deck = []; performance.now() < deadline; ) {
-    if (deck.length === 0) deck = random.shuffled(kinds).sort((a, b) => !a.goalMs - !b.goalMs);
+    if (deck.length === 0) deck = random.shuffled(kinds);
     await endure(deck.shift(), random);
   }
   let hasStopped = false;
@@ -111,7 +114,7 @@ function saveEvidence() {
 }
 
 for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => rig.stop().finally(() => process.exit(130)));
-console.log(`Chaos for ${seconds} s with seed ${seed}`);
+console.log(`Chaos for at least ${seconds} s with seed ${seed}`);
 try {
   await rig.start();
   await workload.start(rig, seed);

@@ -29,6 +29,9 @@ export function printReport(history, episodes, violations) {
   console.log('A pause is the time between two acknowledged writes of one client, on a coordinator that was spared.');
 
   const struck = episodes.filter(({ kind }) => kind.name !== 'none');
-  console.log(`\n${history.length} operations, ${struck.length} faults, ${violations.length} violations`);
+  const kinds = new Set(struck.map(({ kind }) => kind)).size;
+  console.log(
+    `\n${history.length} operations, ${struck.length} faults of ${kinds} kinds, ${violations.length} violations`,
+  );
   for (const violation of violations) console.log(`\nVIOLATION: ${violation}`);
 }
