@@ -44,7 +44,7 @@ export function startBackgroundWork(deps: BackgroundDeps): void {
     for (const node of cluster.nodes) void node.probe();
   });
   every('reading the members', MEMBERS_MS, async () => {
-    forwarding.reclaim();
+    forwarding.releaseAbandoned();
     await nodeRegistry.refresh();
     await peers.heartbeat();
     reconciler.noteEra();
@@ -65,7 +65,10 @@ export function startBackgroundWork(deps: BackgroundDeps): void {
   mover.start();
 }
 
-/** Verifies the repositories that are due, one after another. It rests for as long as each has taken. */
+/**
+ * Verifies the repositories that are due, one after another. After each repository it pauses for as long as the
+ * verification took, so that it works at most half of the time.
+ */
 async function verifyDue(deps: BackgroundDeps): Promise<void> {
   const { store, routines, housekeeping, verifyMs } = deps;
   for (;;) {
@@ -90,7 +93,10 @@ async function prune(deps: BackgroundDeps): Promise<void> {
   }
 }
 
-/** A store or node that is away has been reported already, and the work is tried again. Any other error is a bug. */
+/**
+ * Ignores the failure of a store or a node, which is logged elsewhere; the task runs again later. Any error that is not
+ * a `ComitiaError` is a bug, and is rethrown.
+ */
 function ignoreOutage(error: unknown): void {
   if (!(error instanceof ComitiaError)) throw error;
 }

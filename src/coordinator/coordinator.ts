@@ -32,7 +32,7 @@ import { WriteRouter } from './write/router.js';
 import { Writer } from './write/writer.js';
 import { Writers } from './write/writers.js';
 
-/** All that a coordinator sees of the outside, beside the clock. */
+/** The coordinator's access to the store and the network. The simulator replaces it with models. */
 export interface World {
   store: Store;
   connect(node: Peer): Connection;
@@ -42,18 +42,18 @@ export interface World {
 export interface CoordinatorOptions {
   /** The path of an SQLite file, or a PostgreSQL URL. */
   store: string;
-  /** Registered in the store. For this coordinator, these addresses win over the store's. */
+  /** These nodes are registered in the store. On this coordinator, their addresses override the store's. */
   nodes: Peer[];
-  /** The first is sent to the nodes. */
+  /** The accepted cluster secrets. The coordinator sends the first secret in its own calls. */
   secrets: string[];
   tls: Tls;
-  /** Three by default, or as many as there are nodes. */
+  /** The default is three, or the number of active nodes if there are fewer. */
   replicationFactor: number | undefined;
   quorum: Quorum;
   retentionMs: number;
   verifyMs: number;
   nodeTimeoutMs: number;
-  /** Git's fsck message IDs to allow, beside those that real old histories need. */
+  /** Git's fsck message IDs to allow, in addition to `OLD_HISTORY_FAULTS`. */
   fsckIgnore: string[];
   limits: Limits;
   logger: Logger;
@@ -123,13 +123,13 @@ export class Coordinator {
     this.fetches = new FetchCache(limits.fetchCacheBytes);
   }
 
-  /** Meets the nodes, and starts the background work. */
+  /** Registers and checks the nodes, and then starts the background work. */
   async begin(): Promise<void> {
     await this.nodeRegistry.start();
     startBackgroundWork(this);
   }
 
-  /** From now on, other coordinators forward writes to this one. */
+  /** Publishes this coordinator's address in the store, so that other coordinators can forward writes to it. */
   async advertise(address: string): Promise<void> {
     if (!this.store.isShared) return;
     this.peers.address = address;
@@ -147,7 +147,7 @@ export class Coordinator {
     this.events.watch.wakeAll();
   }
 
-  /** Hangs up on the other coordinators, once their writes are answered. They then take over. */
+  /** Disconnects from the other coordinators once their forwarded writes are answered. They then take over. */
   async #leavePeers(): Promise<void> {
     const { peers, forwarding, store } = this;
     await forwarding.drained();
@@ -156,7 +156,7 @@ export class Coordinator {
     if (peers.address !== null) await atMost(TRAILING_GRACE_MS, store.members.leave(peers.address));
   }
 
-  /** Lets trailing replicas finish first, so that they need no repair. */
+  /** Stops the coordinator. Replicas that lag get time to finish their rounds first, so that they need no repair. */
   async stop(): Promise<void> {
     this.drain();
     await this.#leavePeers();

@@ -22,7 +22,7 @@ export interface PeerHandlerDeps {
   mover: Mover;
 }
 
-/** What a coordinator serves to the other coordinators. */
+/** The handlers for the calls that other coordinators make to this one. */
 export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel): Handlers<PeerCalls> {
   const { cluster, store, peers, forwarding, writers, reconciler, mover, traces, activity } = deps;
   return {
@@ -50,7 +50,7 @@ export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel):
     tookOver: async ({ repo, epoch }) => {
       const writer = writers.get(repo);
       writer?.leadership.observe(epoch);
-      writer?.news.notify();
+      writer?.changed.notify();
       return null;
     },
     pingStore: () => store.ping().then(() => null),

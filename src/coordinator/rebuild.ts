@@ -9,16 +9,16 @@ const COUNTED_AT_ONCE = 1000;
 
 export interface Rebuilt {
   clusterId: string;
-  /** In the store now. */
+  /** How many live repositories the store has after the rebuild. */
   repositories: number;
   deleted: number;
   failures: { id: string; message: string }[];
 }
 
-/** Gives the store every repository that the nodes hold. It can be repeated, and takes nothing from either side. */
+/** Adds to the store every repository that the nodes hold. It is safe to repeat, and loses nothing on either side. */
 export async function rebuildStore(options: CoordinatorOptions): Promise<Rebuilt> {
   const clusterId = await clusterOfNodes(options);
-  await claim(options.store, clusterId);
+  await assignStoreToCluster(options.store, clusterId);
   const coordinator = await startCoordinator(options, clusterId);
   try {
     const { store, cluster } = coordinator;
@@ -37,7 +37,10 @@ export async function rebuildStore(options: CoordinatorOptions): Promise<Rebuilt
   }
 }
 
-/** A node that is not heard may hold the newest writes, or the only copy. */
+/**
+ * Returns the ID of the nodes' cluster. Every node must answer, because a node that does not may hold the newest
+ * writes, or the only copy of a repository.
+ */
 async function clusterOfNodes(options: CoordinatorOptions): Promise<string> {
   const clusters = await identify(options.nodes, options);
   const silent = options.nodes.filter(({ name }) => !clusters.has(name));
@@ -57,8 +60,11 @@ async function clusterOfNodes(options: CoordinatorOptions): Promise<string> {
   return clusterId;
 }
 
-/** A coordinator that found its store gone has made a new one, under an ID of its own. */
-async function claim(location: string, clusterId: string): Promise<void> {
+/**
+ * Makes the store belong to the nodes' cluster. A coordinator that found its store missing may have created an empty
+ * store under a new cluster ID.
+ */
+async function assignStoreToCluster(location: string, clusterId: string): Promise<void> {
   const store = await openStore(location, clusterId);
   try {
     if (store.clusterId === clusterId || (await store.handOver(clusterId))) return;

@@ -20,7 +20,8 @@ export async function startCoordinator(options: CoordinatorOptions, clusterId?: 
     dial: (address, signal) => dialTunnel(address, membership, signal),
   });
   try {
-    // This comes first, so that an empty node never joins the cluster of a store that is then refused.
+    // The nodes' cluster IDs are checked before any other call. Otherwise an empty node could join the cluster of a
+    // store that then turns out to be the wrong store.
     const removed = (await store.members.nodes()).filter(({ state }) => state === 'removed').map(({ name }) => name);
     const nodes = options.nodes.filter(({ name }) => !removed.includes(name));
     for (const [name, cluster] of await identify(nodes, options)) {
@@ -40,7 +41,10 @@ export async function startCoordinator(options: CoordinatorOptions, clusterId?: 
   return coordinator;
 }
 
-/** The cluster of each node that answers: empty for one that has none yet. None joins a cluster by this. */
+/**
+ * Returns the cluster ID of each node that answers. The ID is empty for a node that has not joined a cluster, and
+ * asking does not make the node join.
+ */
 export async function identify(
   nodes: Peer[],
   { secrets, tls }: Omit<Membership, 'clusterId'>,

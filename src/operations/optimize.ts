@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import type { RepositoryView } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
-import { describeProblems, type Problems } from '../coordinator/cluster/cluster.js';
+import { describeProblems, type NodeProblems } from '../coordinator/cluster/cluster.js';
 import { type DropDeps, dropUnreachable } from '../coordinator/housekeeping/drops.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -20,7 +20,7 @@ export function optimizeRepository(
   drop: boolean,
   caller: Caller,
 ): Promise<RepositoryView> {
-  const pack = async (record: RepositoryRecord): Promise<Problems> => {
+  const pack = async (record: RepositoryRecord): Promise<NodeProblems> => {
     const problems = await deps.housekeeping.optimize(record, { force: true, keep: 'logged' });
     const now = await findRepository(deps, `id:${record.id}`);
     for (const node of now.replicas) if (!record.replicas.includes(node)) problems.set(node, 'its replica is new');

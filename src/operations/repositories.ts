@@ -71,7 +71,7 @@ export async function createPlanned(
   if (implicit) await refuseFormerName(deps, name);
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
-  rollbackGuard.trust(id);
+  rollbackGuard.markChecked(id);
   // A push or a mirror may have put its own choice in the plan.
   const provisionalHead = planned.provisionalHead && head === PROVISIONAL_HEAD;
   const creation = {

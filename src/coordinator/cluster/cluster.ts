@@ -4,20 +4,20 @@ import { formatAddress } from '../../common/network.js';
 import type { NodeRecord } from '../../store/members.js';
 import { type LinkOptions, NodeLink } from './node-link.js';
 
-/** A node that has just come back answers well within this. */
-const SECOND_LOOK_MS = 400;
+/** How long `probeAgain` waits. A node that has just come back answers well within this time. */
+const REPROBE_WAIT_MS = 400;
 
 export type Quorum = 'majority' | 'all';
 
-/** Why each of some nodes could not do its part. */
-export type Problems = Map<string, unknown>;
+/** The error that kept each node from doing its part of an operation, by node name. */
+export type NodeProblems = Map<string, unknown>;
 
-export function describeProblems(problems: Problems): string {
+export function describeProblems(problems: NodeProblems): string {
   const parts = Array.from(problems, ([node, problem]) => `${node} (${messageOf(problem)})`);
   return parts.sort().join(', ');
 }
 
-export function refusalAmong(problems: Problems): ComitiaError | undefined {
+export function refusalAmong(problems: NodeProblems): ComitiaError | undefined {
   const isRefusal = (problem: unknown): problem is ComitiaError =>
     problem instanceof ComitiaError && ['invalid', 'too_large', 'overloaded'].includes(problem.code);
   return [...problems.values()].find(isRefusal);
@@ -29,7 +29,7 @@ export function majorityOf(count: number): number {
 
 /** The nodes, and the rules for how many of them a write needs. */
 export class Cluster {
-  /** Those that are active or draining, by name. */
+  /** The nodes that are active or draining, sorted by name. */
   nodes: NodeLink[] = [];
   readonly #links = new Map<string, NodeLink>();
 
@@ -43,20 +43,20 @@ export class Cluster {
     return this.chosenFactor ?? Math.max(1, Math.min(3, this.nodes.filter((node) => node.state === 'active').length));
   }
 
-  /** A node that is not known counts as down, until the list of nodes has been read again. */
+  /** Returns the link to a node. An unknown node counts as down until the list of nodes has been read again. */
   node(name: string): NodeLink {
     const node = this.#links.get(name) ?? new NodeLink({ name, address: { host: '', port: 0 } }, this.linkOptions);
     this.#links.set(name, node);
     return node;
   }
 
-  /** A node that the store lists, even a removed one. */
+  /** Returns the link to a node that the store lists, even if the node has been removed. */
   find(name: string): NodeLink | undefined {
     const node = this.#links.get(name);
     return node?.state === 'unknown' ? undefined : node;
   }
 
-  /** Takes the store's list of nodes. */
+  /** Updates the links from the store's list of nodes, and disconnects the nodes that have moved or been removed. */
   update(records: NodeRecord[]): void {
     for (const { name, address, state } of records) {
       const node = this.node(name);
@@ -71,7 +71,7 @@ export class Cluster {
     this.nodes = [...this.#links.values()].filter((node) => node.isMember).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
-  /** Of the assigned replicas, healthy or not. */
+  /** How many votes a write needs. `replicas` counts all the assigned replicas, healthy or not. */
   threshold(replicas: number): number {
     return this.quorum === 'all' ? replicas : majorityOf(replicas);
   }
@@ -91,8 +91,8 @@ export class Cluster {
   }
 
   /**
-   * The node for one more replica beside those on `holders`: one that can write, then one in the zone that has the
-   * fewest, and among those at random, in proportion to free space.
+   * Chooses the node for one more replica of a repository that has replicas on `holders`. It prefers nodes that can
+   * write, then the zone with the fewest of the replicas. Ties are broken at random, weighted by free space.
    */
   nextPlace(holders: string[], except: string[] = []): NodeLink | undefined {
     const zones = holders.map((name) => this.node(name).status?.zone);
@@ -101,15 +101,15 @@ export class Cluster {
       .map((node) => ({
         node,
         down: Number(node.writeProblem !== undefined),
-        crowd: zones.filter((zone) => zone !== undefined && zone === node.status?.zone).length,
-        lot: -Math.log(1 - Math.random()) / ((node.status?.disk.freeBytes ?? 0) + 1),
+        sameZone: zones.filter((zone) => zone !== undefined && zone === node.status?.zone).length,
+        randomRank: -Math.log(1 - Math.random()) / ((node.status?.disk.freeBytes ?? 0) + 1),
       }));
-    return ranked.sort((a, b) => a.down - b.down || a.crowd - b.crowd || a.lot - b.lot)[0]?.node;
+    return ranked.sort((a, b) => a.down - b.down || a.sameZone - b.sameZone || a.randomRank - b.randomRank)[0]?.node;
   }
 
-  /** Checks these nodes again, without waiting for one that hangs. */
+  /** Checks the health of these nodes now, without waiting long for a node that hangs. */
   probeAgain(names: string[]): Promise<void> {
-    return atMost(SECOND_LOOK_MS, Promise.all(names.map((name) => this.node(name).probe())));
+    return atMost(REPROBE_WAIT_MS, Promise.all(names.map((name) => this.node(name).probe())));
   }
 
   /** Throws unless enough of these nodes are up for a write. */
@@ -120,12 +120,15 @@ export class Cluster {
     if (isShort()) throw this.noQuorum(replicas, new Map(down().map((name) => [name, this.node(name).writeProblem])));
   }
 
-  /** Why too few nodes did their part. A node's refusal of the request itself says more than the count does. */
-  failure(replicas: string[], problems: Problems): ComitiaError {
+  /**
+   * The error for an operation that too few nodes completed. If a node refused the request itself, that refusal is
+   * returned, because it tells the client more than "no quorum" does.
+   */
+  failure(replicas: string[], problems: NodeProblems): ComitiaError {
     return refusalAmong(problems) ?? this.noQuorum(replicas, problems);
   }
 
-  noQuorum(replicas: string[], problems: Problems): ComitiaError {
+  noQuorum(replicas: string[], problems: NodeProblems): ComitiaError {
     const needed = `a write needs ${this.threshold(replicas.length)} of ${replicas.length} replicas`;
     return new ComitiaError(
       'no_quorum',

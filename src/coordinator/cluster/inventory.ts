@@ -14,7 +14,10 @@ export interface InventoryDeps {
 /** Looks up what a node has reported for a repository. */
 export type Reports = (record: RepositoryRecord, node: string) => Report | undefined;
 
-/** What the nodes have on record for these repositories, with one call to each. A node that is down reports nothing. */
+/**
+ * Asks the nodes for their recorded state of these repositories, with one call to each node. A node that is down
+ * reports nothing.
+ */
 export async function inventory(nodes: NodeLink[], records: RepositoryRecord[]): Promise<Reports> {
   const reports = new Map<string, Report>();
   const ask = async (node: NodeLink): Promise<void> => {
@@ -26,7 +29,7 @@ export async function inventory(nodes: NodeLink[], records: RepositoryRecord[]):
   return (record, node) => reports.get(`${record.id} ${node}`);
 }
 
-/** Every repository with its replicas' reports, a page at a time. */
+/** Yields every repository with its replicas' reports, reading a page of repositories at a time. */
 export async function* listReplicas({ store, cluster }: InventoryDeps): AsyncGenerator<[RepositoryRecord, Reports]> {
   for (let after: string | undefined = ''; after !== undefined; ) {
     const records = await store.scan(after, SCAN_PAGE_SIZE);

@@ -10,8 +10,9 @@ const TICK_MS = 100;
 const SILENT_MS = 400;
 
 export interface NodeEvents {
-  /** The node has come back, has restarted, or can write again. */
+  /** Called when a node has come back, has restarted, or can write again. */
   returned(node: NodeLink): void;
+  /** Called when a node reports repositories with a precommitted round whose outcome it has not been told. */
   unresolved(node: NodeLink, repos: string[]): void;
 }
 
@@ -22,16 +23,19 @@ export interface LinkOptions {
   logger: Logger;
 }
 
-/** A coordinator's view of one node. When a health check fails, every call under way fails with it. */
+/**
+ * A coordinator's connection to one node, and the node's health. When a health check fails, every call that is under
+ * way fails with it.
+ */
 export class NodeLink {
   readonly name: string;
-  /** Why it is not healthy. */
+  /** Why the node is not healthy. Undefined while it is healthy. */
   problem: ComitiaError | undefined = new ComitiaError('unavailable', 'not heard from yet');
-  /** As last heard. */
+  /** The node's answer to the last health check that succeeded. */
   status?: NodeStatus;
-  /** A repository may name a node that this coordinator has not read of yet. */
+  /** The state is `unknown` if a repository names the node before this coordinator has read it from the store. */
   state: NodeState | 'unknown' = 'unknown';
-  /** A health check has had no answer for a while, although it has not failed yet. */
+  /** True while a health check has had no answer for `SILENT_MS`, but has not failed yet. */
   isSilent = false;
   readonly #onSilence = new Set<() => void>();
   readonly #onDisconnect = new Set<() => void>();
@@ -54,7 +58,7 @@ export class NodeLink {
     return this.state === 'active' || this.state === 'draining';
   }
 
-  /** Why it cannot take part in a write. */
+  /** Why the node cannot take part in a write, if it cannot. */
   get writeProblem(): ComitiaError | undefined {
     const why = this.status?.writeProblem;
     return this.problem ?? (why ? new ComitiaError('unavailable', why, { reason: 'unreachable' }) : undefined);
@@ -68,7 +72,7 @@ export class NodeLink {
     try {
       return await this.#connection(method).call(method, request, signal);
     } catch (error) {
-      throw this.#suspect(error);
+      throw this.#probeIfUnreachable(error);
     }
   }
 
@@ -81,16 +85,16 @@ export class NodeLink {
     try {
       yield* this.#connection(method).stream(method, request, input, signal);
     } catch (error) {
-      throw this.#suspect(error);
+      throw this.#probeIfUnreachable(error);
     }
   }
 
-  /** For a call that another node could answer as well. It is given up if this one falls silent. */
+  /** Runs a call that another node could answer as well, and aborts the call if this node stops responding. */
   abortIfUnresponsive<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
     return unlessGivenUp(this.#onSilence, this.isSilent, attempt, signal);
   }
 
-  /** For another node's work that depends on this one. It is given up if a health check fails. */
+  /** Runs work on another node that depends on this node, and aborts the work if this node fails a health check. */
   whileHealthy<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
     return unlessGivenUp(this.#onDisconnect, !this.healthy, attempt, signal);
   }
@@ -104,7 +108,7 @@ export class NodeLink {
     return this.#probing;
   }
 
-  /** Fails the calls under way. A member is connected again by the next health check. */
+  /** Fails the calls that are under way. If the node is still a member, the next health check reconnects it. */
   disconnect(why: ComitiaError): void {
     this.problem = why;
     this.#client?.close(why.message);
@@ -118,19 +122,20 @@ export class NodeLink {
   }
 
   #connection(method: string): Connection {
-    const isWelcome = this.healthy || (this.status?.stopping && WHILE_STOPPING.has(method));
-    if (!isWelcome || !this.#client) throw this.problem;
+    const isCallable = this.healthy || (this.status?.stopping && WHILE_STOPPING.has(method));
+    if (!isCallable || !this.#client) throw this.problem;
     return this.#client;
   }
 
-  #suspect(error: unknown): unknown {
+  #probeIfUnreachable(error: unknown): unknown {
     if (this.healthy && hasReason(error, 'unreachable')) void this.probe();
     return error;
   }
 
   async #ping(): Promise<void> {
     const { connect, timeoutMs, logger } = this.options;
-    // A new connection has no back-off to sit out, so a node that returns is used at once.
+    // A failed check discards the connection. A new connection has no reconnect back-off to wait out, so a node that
+    // returns is used at once.
     this.#client ??= connect(this.peer);
     const client = this.#client;
     // Counting ticks, not time, keeps a pause of this process from being blamed on the node.
@@ -144,7 +149,7 @@ export class NodeLink {
     }, TICK_MS);
     try {
       const status = await client.call('ping', {});
-      if (client === this.#client) this.#hear(status);
+      if (client === this.#client) this.#recordStatus(status);
     } catch (error) {
       if (this.healthy && !this.#closed) logger.warn({ node: this.name, why: messageOf(error) }, 'node is down');
       if (client === this.#client) this.disconnect(ComitiaError.from(error));
@@ -154,13 +159,13 @@ export class NodeLink {
     }
   }
 
-  #hear(status: NodeStatus): void {
+  #recordStatus(status: NodeStatus): void {
     const { events, logger } = this.options;
     const before = this.status;
     const returned =
       !this.healthy || status.incarnation !== before?.incarnation || (before.writeProblem && !status.writeProblem);
     this.status = status;
-    // The connection stays, for the rounds and transfers that the node is ending.
+    // A stopping node keeps its connection, because it still has rounds and transfers to finish.
     this.problem = status.stopping
       ? new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' })
       : undefined;
@@ -173,7 +178,7 @@ export class NodeLink {
   }
 }
 
-/** Runs `attempt` with a signal that aborts when the listeners are called, or at once if it is `tooLate`. */
+/** Runs `attempt` with a signal that aborts when `listeners` are called, or at once if `tooLate` is true. */
 async function unlessGivenUp<T>(
   listeners: Set<() => void>,
   tooLate: boolean,

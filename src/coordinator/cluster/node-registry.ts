@@ -16,7 +16,7 @@ export class NodeRegistry {
   #storeIsAway = false;
   readonly #reads = { begun: 0, applied: 0 };
 
-  /** `configured` are the nodes that `--node` names. For this coordinator, their addresses win over the store's. */
+  /** `configured` lists the nodes that `--node` names. On this coordinator, their addresses override the store's. */
   constructor(
     readonly deps: NodeRegistryDeps,
     readonly configured: Peer[],
@@ -51,7 +51,7 @@ export class NodeRegistry {
     // A store that was rolled back may have forgotten some nodes.
     const forgotten = cluster.nodes.filter((node) => !records.some(({ name }) => name === node.name));
     for (const { peer } of forgotten) await store.members.register(peer);
-    // Two reads of the store may be answered out of order.
+    // Concurrent reads of the store may be answered out of order, and an older list must not replace a newer one.
     if (read < this.#reads.applied) return;
     this.#reads.applied = read;
     const configured = new Map(this.configured.map((node) => [node.name, node]));

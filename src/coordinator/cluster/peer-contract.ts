@@ -14,23 +14,28 @@ export interface Addressed {
   epoch: number;
 }
 
-/** What coordinators ask of each other. */
+/** The calls that coordinators make to each other. */
 export interface PeerCalls {
-  /** Null if the write was not applied, and the receiver is not the writer. Objects stay with the sender. */
+  /**
+   * Forwards a write, without its objects: the sender keeps those in the nodes' quarantines. The answer is null if the
+   * receiver is not the writer and has not applied the write.
+   */
   submit: Call<
     Addressed & { id: string; write: Omit<Write, 'attachment'>; hasAttachment: boolean },
     { result: Omit<WriteResult, 'trace'> } | { error: ErrorBody } | null
   >;
-  /** These two go back to the sender of a write, for its attachment. */
+  /**
+   * The writer sends `ready` and `release` back to the sender of a forwarded write, to use the write's `Attachment`.
+   */
   ready: Call<{ id: string; node: string; state: State }, null>;
   release: Call<{ id: string }, null>;
-  /** False if the receiver is not the writer, or cannot do a writer's work. */
+  /** Asks the writer to check a replica. The answer is false if the receiver is not the writer or is stopping. */
   check: Call<Addressed & { node: string }, boolean>;
   describe: Call<object, CoordinatorView>;
-  /** Answered when the receiver has paused between two rounds. It then waits to be told the next epoch. */
+  /** Asks the writer to pause between two rounds, and is answered once it has. The writer then waits for `tookOver`. */
   handOver: Call<Addressed, null>;
   tookOver: Call<Addressed, null>;
-  /** Answered when the receiver's store has. */
+  /** Answered once the store has answered the receiver. */
   pingStore: Call<null, null>;
   moveProblems: Call<object, Record<string, string>>;
   trace: Call<{ id: string }, TransactionView>;

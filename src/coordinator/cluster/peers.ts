@@ -11,9 +11,9 @@ import type { PeerCalls, PeerChannel } from './peer-contract.js';
 
 const TICK_MS = 150;
 const TICKS_PER_PING = 2;
-/** A coordinator that has said nothing for this many ticks is taken for dead. */
+/** A coordinator that has sent nothing for this many ticks is considered dead. */
 const SILENT_TICKS = 10;
-/** So is one whose store has been silent while this one's has answered so many heartbeats. */
+/** A coordinator is also considered dead if it cannot reach the store for this many of our own heartbeats. */
 const STORELESS_HEARTBEATS = 2;
 
 export interface PeerDeps {
@@ -23,24 +23,27 @@ export interface PeerDeps {
 }
 
 export interface PeerEvents {
-  /** What this coordinator serves on a connection. */
+  /** Returns the handlers that this coordinator serves on a connection. */
   handlers(channel: () => PeerChannel): Handlers<PeerCalls>;
-  /** A coordinator has gone. It may have left replicas in the middle of a round, or of a move. */
+  /** Called when another coordinator has gone. It may have left replicas in the middle of a round or of a move. */
   lost(): void;
 }
 
 interface Link {
   channel?: PeerChannel;
   wire?: Wire;
-  /** While a question to its store has no answer: the heartbeats since it was asked. */
+  /** How many heartbeats ago the unanswered `pingStore` call was sent. Undefined if no such call is waiting. */
   storelessFor?: number;
   dialling?: Promise<void>;
   wasTried: boolean;
 }
 
-/** The other coordinators. Whether one is alive matters only for speed: taking over from it is always safe. */
+/**
+ * The connections to the other coordinators. Knowing whether a coordinator is alive matters only for speed, because
+ * taking over from it is always safe.
+ */
 export class Peers {
-  /** Where the others reach this one. Null until it listens, and if there can be no others. */
+  /** The address at which other coordinators reach this one. Null until it listens, or if the store is not shared. */
   address: string | null = null;
   readonly #links = new Map<string, Link>();
   readonly #hangUps = new Set<() => void>();
@@ -52,7 +55,7 @@ export class Peers {
     readonly events: PeerEvents,
   ) {}
 
-  /** The addresses of those that answer. */
+  /** The addresses of the other coordinators that answer. */
   get live(): string[] {
     return [...this.#links.keys()].filter((address) => this.channelTo(address));
   }
@@ -61,7 +64,7 @@ export class Peers {
     return { address: this.address, self: true, version: VERSION, protocol: PROTOCOL_VERSION };
   }
 
-  /** This one, and the others that answer. */
+  /** Describes this coordinator, and every other coordinator that answers. */
   async describeAll(): Promise<CoordinatorView[]> {
     const asked = this.live.sort().map((address) => this.channelTo(address)?.call('describe', {}).catch(ignore));
     return [this.describe(), ...(await Promise.all(asked)).flatMap((other) => other ?? [])];
@@ -72,7 +75,7 @@ export class Peers {
     return channel?.failure ? undefined : channel;
   }
 
-  /** Waits only for a coordinator that has never been tried. */
+  /** Whether another coordinator answers. It waits for a connection only on the first attempt to reach the address. */
   async isLive(address: string): Promise<boolean> {
     if (address === this.address) return false;
     const link = this.#connect(address);
@@ -80,7 +83,7 @@ export class Peers {
     return this.channelTo(address) !== undefined;
   }
 
-  /** Says in the store that this coordinator runs, and keeps a connection to each that says the same. */
+  /** Records in the store that this coordinator is running, and connects to the others that have done the same. */
   async heartbeat(): Promise<void> {
     if (this.address === null || this.deps.draining) return;
     const others = (await this.deps.store.members.heartbeat(this.address)).filter((at) => at !== this.address);
@@ -94,7 +97,7 @@ export class Peers {
   serve(wire: Wire, onClose: () => void = ignore): PeerChannel {
     const handlers: Handlers<PeerCalls> = this.events.handlers(() => channel);
     const channel: PeerChannel = new Channel((frames) => wire.send(frames), serving(handlers));
-    // Counting ticks, not time, keeps a pause of this process from being blamed on the other.
+    // Counting ticks, not time, keeps a pause of this process from being blamed on the other coordinator.
     let [ticks, heardAt] = [0, 0];
     const timer = setInterval(() => {
       if (++ticks - heardAt >= SILENT_TICKS) hangUp();
@@ -123,7 +126,10 @@ export class Peers {
     for (const hangUp of this.#hangUps) hangUp();
   }
 
-  /** A writer that is cut off from the store would hold the writes sent to it until its queries time out. */
+  /**
+   * Disconnects from a coordinator that cannot reach the store. Otherwise it would hold the writes that are forwarded
+   * to it until its queries time out.
+   */
   #checkStore(link: Link): void {
     if (link.storelessFor !== undefined) {
       if (++link.storelessFor >= STORELESS_HEARTBEATS) link.wire?.close();
@@ -145,10 +151,10 @@ export class Peers {
 
   async #dial(address: string, link: Link): Promise<void> {
     const { logger } = this.deps;
-    const patience = new AbortController();
-    const timer = setTimeout(() => patience.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
+    const timeout = new AbortController();
+    const timer = setTimeout(() => timeout.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
     try {
-      const wire = await abortable(this.dial(address, patience.signal), patience.signal);
+      const wire = await abortable(this.dial(address, timeout.signal), timeout.signal);
       link.wire = wire;
       link.channel = this.serve(wire, () => this.events.lost());
     } catch (error) {

@@ -1,11 +1,15 @@
-/** How any part of the coordinator asks for replicas to be looked at. The `Reconciler` does the work. */
+/** The interface through which the coordinator's parts ask for replicas to be checked. `Reconciler` implements it. */
 export interface ReplicaChecks {
-  /** Compares a node's copy with the store, and repairs or deletes it if it needs that. It never rejects. */
+  /** Compares a node's copy with the store, and repairs or deletes the copy if necessary. It never rejects. */
   check(repo: string, node: string, mayForward?: boolean): Promise<void>;
-  /** Has all replicas scanned soon, as after a failed repair. The pause before that grows while repairs keep failing. */
+  /**
+   * Schedules a scan of all replicas, for example after a failed repair. The delay grows while repairs keep failing.
+   */
   scanSoon(): void;
-  /** Has the list of repositories on every node compared with the store again. */
+  /** Schedules a comparison of every node's list of repositories with the store. */
   searchNodes(): void;
-  /** Waits a little for the search for repositories that the store has lost. Returns whether one was under way. */
+  /**
+   * Waits briefly for a running search for repositories that the store has lost. Returns whether a search was running.
+   */
   awaitDiscovery(): Promise<boolean>;
 }

@@ -3,22 +3,25 @@ import { isSameState, type Report, type State } from '../../rpc/contract.js';
 export type ReplicaStatus =
   /** The replica is at exactly this state. */
   | 'current'
-  /** It has a later generation. The repository has moved on since the state was read, or the store was rolled back. */
+  /**
+   * The replica has a later generation. Either the repository has moved on since the state was read, or the store was
+   * rolled back.
+   */
   | 'ahead'
-  /** It has precommitted the round that led to this state, and commits it as soon as it is told. */
+  /** The replica has precommitted the round that led to this state, and commits it as soon as it is told to. */
   | 'precommitted'
-  /** It has an earlier generation. */
+  /** The replica has an earlier generation. */
   | 'behind'
-  /** It belongs to another history. */
+  /** The replica belongs to another history. */
   | 'diverged'
   | 'damaged'
   | 'missing'
-  /** Its node has not answered. */
+  /** The replica's node has not answered. */
   | 'offline';
 
 /**
- * The one answer to "is this replica current?": how a node's report compares with a state that the store has decided.
- * A report names only the generation of a precommitted round, so pass `pending` as well if the node has sent it.
+ * Compares a node's report with a state that the store has decided. Use it for every question of whether a replica is
+ * current. A report names only the generation of a precommitted round, so pass `pending` too if the node has sent it.
  */
 export function replicaStatus(
   report: Report | undefined,

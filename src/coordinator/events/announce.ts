@@ -1,4 +1,7 @@
-/** Turns new log entries into deliveries. Any number of coordinators may do it at once: each entry is queued once. */
+/**
+ * Queues a webhook delivery for each new log entry. Several coordinators may do this at the same time, and each entry
+ * is still queued only once.
+ */
 
 import { covers } from '../../access/authorize.js';
 import { Semaphore } from '../../common/async.js';
@@ -7,47 +10,47 @@ import type { Store, StoredLogEntry } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
 
 const ENTRIES_AT_ONCE = 100;
-/** Leaves most of the store's connections to writes. */
+/** Kept low, so that most of the store's connections stay free for writes. */
 const REPOSITORIES_AT_ONCE = 3;
 
-/** Covers every write that was decided before it began. Returns whether there was any. */
+/** Queues the deliveries for every write that was decided before the call. Returns whether there was such a write. */
 export async function announceAll(store: Store, signal: AbortSignal): Promise<boolean> {
   const slots = new Semaphore(REPOSITORIES_AT_ONCE);
   for (let after = ''; ; ) {
     const repositories = await store.deliveries.unannounced(after);
     const last = repositories.at(-1);
     if (!last) return after !== '';
-    // Read second, so that it has every webhook that is older than one of these writes.
+    // The webhooks are read after the repositories, so the list has every webhook that is older than these writes.
     const webhooks = await store.webhooks.all();
-    await Promise.all(repositories.map((news) => slots.run(() => announce(store, news, webhooks), signal)));
+    await Promise.all(repositories.map((repository) => slots.run(() => announce(store, repository, webhooks), signal)));
     after = last.id;
   }
 }
 
 export async function announceOne(store: Store, id: string): Promise<void> {
-  const news = await store.deliveries.unannouncedOf(id);
-  if (news) await announce(store, news, await store.webhooks.all());
+  const repository = await store.deliveries.unannouncedOf(id);
+  if (repository) await announce(store, repository, await store.webhooks.all());
 }
 
-async function announce(store: Store, news: Unannounced, webhooks: Webhook[]): Promise<void> {
-  const { id: repo, generation: target } = news;
+async function announce(store: Store, repository: Unannounced, webhooks: Webhook[]): Promise<void> {
+  const { id: repo, generation: target } = repository;
   const isFor = (webhook: Webhook, name: string | null): boolean =>
     name !== null && covers(webhook, { id: repo, name });
-  let mark: Mark | undefined = news;
+  let mark: Mark | undefined = repository;
   while (mark && mark.announced < target) {
     const read: StoredLogEntry[] = webhooks.length > 0 ? await store.log(repo, mark.announced, ENTRIES_AT_ONCE) : [];
     const entries = read.filter((entry) => entry.generation <= target);
     const rows: Delivery[] = [];
     let before: string | null = mark.announced_name;
     for (const { generation, index: position, time, name: given } of entries) {
-      const name: string = given ?? before ?? news.name;
-      // A rename is news to those who watch either name.
+      const name: string = given ?? before ?? repository.name;
+      // A rename is delivered to the webhooks that watch either the old or the new name.
       for (const { id: webhook } of webhooks.filter((each) => isFor(each, name) || isFor(each, before)))
         rows.push({ webhook, repo, generation, position, name, time, due: 0, attempts: 0, failure: null });
       before = name;
     }
     const last = entries.at(-1);
-    const next: Mark = { announced: last?.generation ?? target, announced_name: last ? before : news.name };
+    const next: Mark = { announced: last?.generation ?? target, announced_name: last ? before : repository.name };
     const moved: boolean = await store.deliveries.announce(repo, mark.announced, next, rows);
     mark = moved ? next : await store.deliveries.unannouncedOf(repo);
   }

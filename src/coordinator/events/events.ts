@@ -6,9 +6,9 @@ import { announceAll } from './announce.js';
 import { LogWatch } from './log-watch.js';
 import { Sender, type SenderDeps } from './sender.js';
 
-/** Other coordinators' decisions are found by looking this often. */
+/** How often the store is polled, to find the decisions of other coordinators. */
 const POLL_MS = 250;
-const LEAST_REST_MS = 20;
+const MIN_PAUSE_MS = 20;
 const PRUNE_MS = 60_000;
 
 export interface EventDeps extends SenderDeps {
@@ -16,7 +16,7 @@ export interface EventDeps extends SenderDeps {
   retentionMs: number;
 }
 
-/** Tells the world of new log entries: wakes long polls, and queues and sends the webhooks' deliveries. */
+/** Publishes new log entries: it wakes long polls, and it queues and sends the webhooks' deliveries. */
 export class Events {
   readonly watch = new LogWatch();
   readonly #holder = randomUUID();
@@ -31,9 +31,9 @@ export class Events {
     const { routines, store, decisions, retentionMs } = this.deps;
     this.#loop(
       () => decisions,
-      () => this.watch.look(store),
+      () => this.watch.poll(store),
     );
-    // Without webhooks, a write causes no work here.
+    // While there are no webhooks this loop only polls, so that a write causes no work here.
     this.#loop(
       () => (this.#hasWebhooks ? decisions : this.#never),
       () => this.#announce(),
@@ -50,7 +50,10 @@ export class Events {
     );
   }
 
-  /** Runs the task after each notice and each poll. A notice that comes while it runs counts. */
+  /**
+   * Runs `task` whenever the condition is notified, and every `POLL_MS`. A notification that arrives while the task is
+   * running causes another run.
+   */
   #loop(wake: () => Condition, task: () => Promise<void>): void {
     const { routines } = this.deps;
     const run = async (): Promise<void> => {
@@ -58,15 +61,17 @@ export class Events {
         const woken = wake().wait(POLL_MS, routines.signal);
         const began = performance.now();
         await task().catch(this.#report);
-        // However many writes there are, this takes no more than half of the time.
-        const restMs = Math.min(POLL_MS, Math.max(LEAST_REST_MS, performance.now() - began));
-        await Promise.all([woken, sleep(restMs)]);
+        // Pausing for as long as the task took keeps a stream of writes from running it back to back.
+        const pauseMs = Math.min(POLL_MS, Math.max(MIN_PAUSE_MS, performance.now() - began));
+        await Promise.all([woken, sleep(pauseMs)]);
       }
     };
     routines.start('events', run());
   }
 
-  /** An outage of the store is reported by the requests that it fails. */
+  /**
+   * Logs a task's error. An outage of the store is logged at debug level, since the requests that it fails report it.
+   */
   readonly #report = (error: unknown): void => {
     const { logger, routines } = this.deps;
     const isExpected = routines.signal.aborted || (error instanceof ComitiaError && error.code === 'unavailable');
@@ -97,7 +102,7 @@ export class Events {
 
   async #prune(): Promise<void> {
     const { store, routines, retentionMs, logger } = this.deps;
-    // Also without webhooks, so that adding the first has little to catch up on.
+    // This runs even without webhooks, so that adding the first webhook has little of the log to catch up on.
     await announceAll(store, routines.signal);
     const count = await store.deliveries.prune(Date.now() - retentionMs);
     if (count > 0) logger.warn({ count }, 'log entries have expired before they were delivered');

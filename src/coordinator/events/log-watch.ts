@@ -6,26 +6,29 @@ const READ_AT_ONCE = 500;
 interface Waiter {
   repo: string;
   after: number;
-  news: Condition;
+  grew: Condition;
 }
 
-/** The readers that wait for a log to grow. They share their looks at the store, and only those with news wake. */
+/**
+ * The long polls that wait for a repository's log to grow. They share their queries of the store, and a poll is woken
+ * only when its own repository has a new generation.
+ */
 export class LogWatch {
   readonly #waiters = new Set<Waiter>();
 
   /** Resolves once the repository may be past the generation `after`, and at the latest after `ms`. */
   async wait(repo: string, after: number, ms: number, signal: AbortSignal): Promise<void> {
-    const waiter = { repo, after, news: new Condition() };
+    const waiter = { repo, after, grew: new Condition() };
     this.#waiters.add(waiter);
-    await waiter.news.wait(ms, signal);
+    await waiter.grew.wait(ms, signal);
     this.#waiters.delete(waiter);
   }
 
   wakeAll(): void {
-    for (const { news } of this.#waiters) news.notify();
+    for (const { grew } of this.#waiters) grew.notify();
   }
 
-  async look(store: Store): Promise<void> {
+  async poll(store: Store): Promise<void> {
     const repos = [...new Set(Array.from(this.#waiters, (waiter) => waiter.repo))];
     const generations = new Map<string, number>();
     try {
@@ -33,9 +36,9 @@ export class LogWatch {
         for (const { id, generation } of await store.byIds(repos.splice(-READ_AT_ONCE)))
           generations.set(id, generation);
     } catch {
-      // Each then reports the store's failure to its own client.
+      // Each reader then queries the store itself, and reports the failure to its own client.
       return this.wakeAll();
     }
-    for (const { repo, after, news } of this.#waiters) if ((generations.get(repo) ?? 0) > after) news.notify();
+    for (const { repo, after, grew } of this.#waiters) if ((generations.get(repo) ?? 0) > after) grew.notify();
   }
 }

@@ -1,4 +1,4 @@
-/** One attempt at a delivery, as the Standard Webhooks specification describes it. */
+/** Signs and sends one attempt at a webhook delivery, as the Standard Webhooks specification describes it. */
 
 import { createHmac } from 'node:crypto';
 import { request as httpRequest, type RequestOptions } from 'node:http';
@@ -17,12 +17,12 @@ export function keyOf(secret: string): Buffer {
     : Buffer.from(secret);
 }
 
-/** The same key in the one form that every library of the specification takes. */
+/** Formats a key as the prefixed base64 secret that every Standard Webhooks library accepts. */
 export function standardSecret(key: Buffer): string {
   return SECRET_PREFIX + key.toString('base64');
 }
 
-/** Returns why the receiver has not taken it, if it has not. */
+/** Sends a delivery. Returns why it failed, or undefined if the receiver accepted it. */
 export async function post(webhook: Webhook, id: string, body: string, stop: AbortSignal): Promise<string | undefined> {
   const timestamp = Math.floor(Date.now() / 1000);
   const signature = createHmac('sha256', keyOf(webhook.secret)).update(`${id}.${timestamp}.${body}`).digest('base64');
@@ -49,14 +49,15 @@ export async function post(webhook: Webhook, id: string, body: string, stop: Abo
   }
 }
 
-/** It does not use `fetch`, which refuses the ports that browsers block. */
+/** Sends the request and returns the HTTP status. It avoids `fetch`, which refuses the ports that browsers block. */
 function statusOf(url: URL, options: RequestOptions, body: string): Promise<number> {
   return new Promise((resolve, reject) => {
-    // Node would take it for the scheme's default port.
+    // Node would treat port 0 as the scheme's default port.
     if (url.port === '0') throw new Error('no receiver can listen on port 0');
     const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, (response) => {
       resolve(response.statusCode ?? 0);
-      // The connection is kept if the body came with the status. Nothing waits for one that may never end.
+      // The connection is reused if the body arrived with the status. Otherwise it is closed, since the body may never
+      // end.
       response.resume();
       setImmediate(() => response.complete || response.destroy());
     });

@@ -9,9 +9,9 @@ import { entryView } from './entry-view.js';
 import { post } from './post.js';
 
 const REPOSITORIES_AT_ONCE = 8;
-/** Then a repository makes way for others. */
+/** After this many deliveries, a repository gives up its slot to other repositories. */
 const ENTRIES_PER_TURN = 100;
-const HOLD_MS = 6000;
+const LEASE_MS = 6000;
 const RENEW_MS = 2000;
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 300_000;
@@ -22,10 +22,13 @@ export interface SenderDeps {
   routines: Routines;
 }
 
-/** Sends one webhook's deliveries. A repository's next entry goes only once the one before it has been taken. */
+/**
+ * Sends one webhook's deliveries, while this coordinator holds the webhook's lease in the store. A repository's next
+ * entry is sent only after the receiver has accepted the previous entry.
+ */
 export class Sender {
   readonly #busy = new Set<string>();
-  #heldAt = Number.NEGATIVE_INFINITY;
+  #leasedAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     readonly deps: SenderDeps,
@@ -36,24 +39,24 @@ export class Sender {
   ) {}
 
   get isIdle(): boolean {
-    return this.#busy.size === 0 && !this.#holds;
+    return this.#busy.size === 0 && !this.#hasLease;
   }
 
-  get #holds(): boolean {
-    return performance.now() - this.#heldAt < HOLD_MS;
+  get #hasLease(): boolean {
+    return performance.now() - this.#leasedAt < LEASE_MS;
   }
 
-  /** Starts on the repositories that are due, unless another coordinator sends for this webhook. */
+  /** Starts sending for the repositories that are due, unless another coordinator holds this webhook's lease. */
   async fill(): Promise<void> {
     const { webhooks, deliveries } = this.deps.store;
     const now = performance.now();
-    if (now - this.#heldAt > RENEW_MS) {
-      if (!(await webhooks.hold(this.webhook.id, this.holder, HOLD_MS))) return;
-      this.#heldAt = now;
+    if (now - this.#leasedAt > RENEW_MS) {
+      if (!(await webhooks.hold(this.webhook.id, this.holder, LEASE_MS))) return;
+      this.#leasedAt = now;
     }
     while (this.#busy.size < REPOSITORIES_AT_ONCE) {
       const repo = await deliveries.nextRepository(this.webhook.id, [...this.#busy]);
-      if (repo === undefined || !this.#holds) return;
+      if (repo === undefined || !this.#hasLease) return;
       this.#busy.add(repo);
       this.start(this.#turn(repo).finally(() => this.#busy.delete(repo)));
     }
@@ -61,7 +64,7 @@ export class Sender {
 
   async #turn(repo: string): Promise<void> {
     const { deliveries } = this.deps.store;
-    for (let count = 0; count < ENTRIES_PER_TURN && this.#holds; count++) {
+    for (let count = 0; count < ENTRIES_PER_TURN && this.#hasLease; count++) {
       const delivery = await deliveries.first(this.webhook.id, repo);
       if (!delivery) return;
       if (delivery.due > Date.now()) return deliveries.holdBack(delivery);
@@ -78,14 +81,15 @@ export class Sender {
       return store.deliveries.finish(delivery);
     }
     const event: WebhookEvent = { ...entryView(repo, entry), repo: delivery.name, clusterId: store.clusterId };
-    // With the time, since a repository that is restored from a backup counts its generations anew.
+    // The ID includes the time, because a repository that is restored from a backup counts its generations anew.
     const id = `msg_${webhook}_${repo}_${generation}_${position}_${entry.time}`;
     const why = await post(this.webhook, id, JSON.stringify(event), routines.signal);
     if (why === undefined) return store.deliveries.finish(delivery);
     logger[attempts === 0 ? 'warn' : 'debug']({ webhook, repo, generation, why }, 'a webhook delivery has failed');
     const pauseMs = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** attempts * (1 + Math.random() / 4));
     await store.deliveries.fail(delivery, why, Date.now() + Math.round(pauseMs));
-    // Keeping the slot bounds what a receiver that is down is sent, however many repositories wait for it.
+    // Holding the slot during this pause limits the rate of requests to a receiver that is down, however many
+    // repositories are waiting.
     await sleep(FIRST_RETRY_MS, undefined, { signal: routines.signal });
   }
 }

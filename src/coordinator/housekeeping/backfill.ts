@@ -1,4 +1,4 @@
-/** Making sure that every replica has the objects that undo needs. */
+/** Makes sure that every replica has the objects that the log refers to, so that any replica can undo a write. */
 
 import type { Logger } from 'pino';
 import { messageOf } from '../../common/errors.js';
@@ -20,7 +20,10 @@ export interface Gap {
   isFilled: boolean;
 }
 
-/** Has each of these replicas fetch from the others what the log names and it lacks. Returns the gaps, by node. */
+/**
+ * Has each of these replicas fetch from the others any objects that the log refers to and that the replica lacks.
+ * Returns what was missing, by node.
+ */
 export async function backfill(
   deps: BackfillDeps,
   record: RepositoryRecord,
@@ -43,7 +46,7 @@ export async function backfill(
     }
     return left;
   };
-  // The log's earlier entries name objects that were given up on purpose.
+  // Earlier log entries refer to objects that were given up on purpose, by a drop or by a recovery.
   const after = Math.max(dropMark, record.forkedAt);
   for (const node of nodes) {
     try {
@@ -63,7 +66,7 @@ export async function backfill(
       gaps.set(node, { fault, isFilled: false });
     }
   }
-  // What a drop has taken meanwhile is no fault.
+  // If objects were dropped during the check, their absence is not a fault.
   if (gaps.size > 0 && (await finishDrop(deps, record)) !== dropMark) gaps.clear();
   for (const [node, { fault, isFilled }] of gaps) {
     logger.warn({ repo: record.id, node, why: fault, isFilled }, 'a replica may have been unable to undo a write');

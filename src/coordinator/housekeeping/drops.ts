@@ -1,11 +1,12 @@
 /**
- * Dropping unreachable objects on request, so that no copy keeps them or gets them back. Each copy has a mark: the
- * generation through which it has dropped them. A copy that takes all of another's objects is left with the lower mark.
+ * Drops unreachable objects on an operator's request, so that no copy keeps them or gets them back. Each copy has a
+ * drop mark: the generation through which it has dropped them. A copy that takes all the objects of another copy is
+ * left with the lower of the two marks.
  */
 
 import { ComitiaError, messageOf } from '../../common/errors.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
-import type { Cluster, Problems } from '../cluster/cluster.js';
+import type { Cluster, NodeProblems } from '../cluster/cluster.js';
 import { noSuchRepository } from '../errors.js';
 import { fence } from '../write/term.js';
 import type { Housekeeping } from './housekeeping.js';
@@ -19,14 +20,17 @@ export interface DropDeps {
 }
 
 interface Marks {
-  /** Of the nodes that have an intact copy, and answer. */
+  /** The drop mark of each node that answered and has an intact copy. */
   marks: Map<string, number>;
   highest: number;
-  /** The nodes of a release that keeps no marks. */
+  /** The nodes that run an older release, which keeps no drop marks. */
   unmarked: Set<string>;
 }
 
-/** With an `epoch`, no copy that began in an earlier one can end on a node that has answered. */
+/**
+ * Reads the nodes' drop marks. Passing an `epoch` also fences the nodes: a copy that began in an earlier epoch can no
+ * longer complete on a node that has answered.
+ */
 async function readMarks({ cluster }: DropDeps, repo: string, nodes: string[], epoch?: number): Promise<Marks> {
   const marks = new Map<string, number>();
   const unmarked = new Set<string>();
@@ -44,17 +48,19 @@ async function readMarks({ cluster }: DropDeps, repo: string, nodes: string[], e
   return { marks, highest: Math.max(0, ...marks.values()), unmarked };
 }
 
-/** Returns why some of these nodes have not dropped what was unreachable at `dropMark`. */
+/**
+ * Has these nodes drop the objects that were unreachable at `dropMark`. Returns the errors of the nodes that failed.
+ */
 export function dropOn(
   { housekeeping }: DropDeps,
   record: RepositoryRecord,
   nodes: string[],
   dropMark: number,
-): Promise<Problems> {
+): Promise<NodeProblems> {
   return housekeeping.optimize({ ...record, replicas: nodes }, { force: true, keep: 'logged', dropMark });
 }
 
-/** Also ends the use of the answers that any coordinator has cached for fetches. */
+/** Raises the epoch. This also invalidates every coordinator's cached fetch responses, whose keys include the epoch. */
 async function fenceNow({ store }: DropDeps, id: string): Promise<RepositoryRecord> {
   const record = await store.byId(id);
   const fenced = record && (await fence(store, record));
@@ -64,9 +70,10 @@ async function fenceNow({ store }: DropDeps, id: string): Promise<RepositoryReco
 
 /**
  * Has every replica drop the objects that no ref reaches at the record's generation. Returns the replicas that may
- * still have them. A placement that was voted on before the fence is seen here, and a later one asks for the `owedDrop`.
+ * still have them. A replica that was added before the fence is found by the next pass here, and `addReplica` checks a
+ * later one with `missedDrop`.
  */
-export async function dropUnreachable(deps: DropDeps, record: RepositoryRecord): Promise<Problems> {
+export async function dropUnreachable(deps: DropDeps, record: RepositoryRecord): Promise<NodeProblems> {
   const dropMark = record.generation;
   const visited = new Set<string>();
   for (let pass = 1, due = record; ; pass++) {
@@ -85,8 +92,8 @@ export async function dropUnreachable(deps: DropDeps, record: RepositoryRecord):
 }
 
 /**
- * Has the replicas that missed a drop make up for it, as one must that was away or was restored from a snapshot.
- * Returns the highest mark, or nothing if a replica cannot say what it has dropped.
+ * Repeats the last drop on the replicas that missed it, for example because their node was down or was restored from a
+ * snapshot. Returns the highest drop mark, or undefined if a replica's release keeps no marks.
  */
 export async function finishDrop(deps: DropDeps, record: RepositoryRecord): Promise<number | undefined> {
   const { marks, highest, unmarked } = await readMarks(deps, record.id, record.replicas);
@@ -99,10 +106,10 @@ export async function finishDrop(deps: DropDeps, record: RepositoryRecord): Prom
 }
 
 /**
- * The mark of a drop that the replicas have made and the copy on `node` has not, if there is one. A node that keeps no
- * mark is taken to be at `lastDrop`.
+ * Returns the mark of a drop that the replicas have made and the copy on `node` has not, if there is such a drop. If
+ * `node` runs a release that keeps no marks, its mark is assumed to be `lastDrop`.
  */
-export async function owedDrop(
+export async function missedDrop(
   deps: DropDeps,
   record: RepositoryRecord,
   node: string,

@@ -4,10 +4,10 @@ import { messageOf } from '../../common/errors.js';
 import type { Routines } from '../../common/routines.js';
 import { stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
-import type { Cluster, Problems } from '../cluster/cluster.js';
+import type { Cluster, NodeProblems } from '../cluster/cluster.js';
 import { loggedValues } from './logged-values.js';
 
-/** A repository is looked at once its writes have paused, or have gone on for long. */
+/** A repository is considered for packing once its writes have paused for `QUIET_MS`, or have gone on for `BUSY_MS`. */
 const QUIET_MS = 2000;
 const BUSY_MS = 60_000;
 const MAX_NOTED = 100_000;
@@ -25,36 +25,36 @@ export interface HousekeepingDeps {
 export interface OptimizeOptions {
   /** Repack even if little has changed. */
   force: boolean;
-  /** Which of the objects that no ref reaches stay: all, or those that the log reaches. */
+  /** Which unreachable objects to keep: all of them, or only those that an entry in the log refers to. */
   keep: 'all' | 'logged';
-  /** The log's entries up to this generation keep nothing. */
+  /** Log entries up to this generation do not keep objects alive. */
   dropMark?: number;
 }
 
-/** Has the nodes pack their replicas, one replica of a repository at a time. */
+/** Has the nodes pack their replicas. A repository's replicas are packed one after another. */
 export class Housekeeping {
   readonly #written = new Map<string, { first: number; last: number }>();
   readonly #running = new Map<string, Promise<unknown>>();
-  #isTending = false;
+  #isPacking = false;
 
   constructor(readonly deps: HousekeepingDeps) {}
 
-  /** The repository's refs have changed. */
+  /** Notes that the repository's refs have changed, so that it is packed in the background later. */
   note(repo: string): void {
     const last = performance.now();
     if (this.#written.size < MAX_NOTED)
       this.#written.set(repo, { first: this.#written.get(repo)?.first ?? last, last });
-    if (this.#isTending) return;
-    this.#isTending = true;
-    this.deps.routines.start('housekeeping', this.#tend());
+    if (this.#isPacking) return;
+    this.#isPacking = true;
+    this.deps.routines.start('housekeeping', this.#packWrittenRepositories());
   }
 
-  /** Returns why some replicas were not packed. */
-  optimize(record: RepositoryRecord, chore: OptimizeOptions): Promise<Problems> {
-    const visit = async (): Promise<Problems> => {
-      const problems: Problems = new Map();
+  /** Packs each replica in turn. Returns the errors of the replicas that were not packed. */
+  optimize(record: RepositoryRecord, options: OptimizeOptions): Promise<NodeProblems> {
+    const visit = async (): Promise<NodeProblems> => {
+      const problems: NodeProblems = new Map();
       for (const name of record.replicas) {
-        await this.#optimizeOn(name, record, chore).catch((error: unknown) => problems.set(name, error));
+        await this.#optimizeOn(name, record, options).catch((error: unknown) => problems.set(name, error));
       }
       return problems;
     };
@@ -67,7 +67,8 @@ export class Housekeeping {
     const { cluster, store, routines, logger } = this.deps;
     const node = cluster.node(name);
     if (node.writeProblem) throw node.writeProblem;
-    // The node has read its refs when it asks, so the log then has every value that they had before.
+    // The log is read only when the node asks for the objects to keep. The node has read its refs by then, so the log
+    // contains every earlier value of those refs.
     const asked = deferred();
     const kept = async function* (): AsyncGenerator<string[]> {
       await asked.promise;
@@ -85,7 +86,7 @@ export class Housekeeping {
     }
   }
 
-  async #tend(): Promise<void> {
+  async #packWrittenRepositories(): Promise<void> {
     const { store, routines } = this.deps;
     const pause = (ms: number): Promise<void> => new Condition().wait(ms, routines.signal);
     while (this.#written.size > 0 && !routines.signal.aborted) {
@@ -99,6 +100,6 @@ export class Housekeeping {
         await pause((performance.now() - now) * REST_FACTOR);
       }
     }
-    this.#isTending = false;
+    this.#isPacking = false;
   }
 }

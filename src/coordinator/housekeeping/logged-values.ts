@@ -3,7 +3,10 @@ import type { Store } from '../../store/store.js';
 
 const PAGE = 200;
 
-/** The values that refs have had since a generation, a page of the log at a time. A force-push is undone with them. */
+/**
+ * Yields the object IDs that refs have had since a generation, one page of the log at a time. These are the objects
+ * that undoing a force-push needs.
+ */
 export async function* loggedValues(
   store: Store,
   repo: string,

@@ -7,11 +7,11 @@ import { openNameless, readChunk } from '../../common/unlinked-file.js';
 const IN_MEMORY_BYTES = 64 * 1024;
 
 /**
- * A pack on its way to the replicas. Each reads it at its own pace, even while it is still arriving, and can read it
- * again. All but the start is in a file that has no name, so a crash leaves nothing behind.
+ * Buffers a pack on its way to the replicas. Each replica reads the pack at its own pace, even while it is still
+ * arriving, and can read it again. All but the first bytes are in an unlinked file, so a crash leaves nothing behind.
  */
 export class Spool {
-  /** Settles when the source has ended. */
+  /** Resolves when the source has ended, and rejects if the source fails. */
   readonly filled: Promise<void>;
   readonly refCount = new RefCount(() => this.#dispose());
   readonly #grew = new Condition();
@@ -21,11 +21,11 @@ export class Spool {
   #ended = false;
   #disposed = false;
 
-  /** `patienceMs` is for a source that may stay open after the pack's last byte. */
+  /** `endWaitMs` limits how long `whole` waits, for a source that may stay open after the pack's last byte. */
   constructor(
     source: AsyncIterable<Buffer>,
     maxBytes: number,
-    readonly patienceMs = Number.POSITIVE_INFINITY,
+    readonly endWaitMs = Number.POSITIVE_INFINITY,
     tooLarge: Error = packTooLarge(maxBytes),
   ) {
     this.filled = this.#fill(limited(source, maxBytes, tooLarge)).finally(() => {
@@ -39,14 +39,14 @@ export class Spool {
     return this.#ended;
   }
 
-  /** All of it, if it ends in time and is small enough to be in memory. */
+  /** Returns the whole pack, if the source ends within `endWaitMs` and the pack is small enough to be in memory. */
   async whole(): Promise<Buffer | undefined> {
-    const isKnown = await this.#grew.until(() => this.#ended || this.#file !== undefined, this.patienceMs);
+    const isKnown = await this.#grew.until(() => this.#ended || this.#file !== undefined, this.endWaitMs);
     if (!isKnown || this.#file) return undefined;
     return this.filled.then(() => this.#start, ignore) as Promise<Buffer | undefined>;
   }
 
-  /** Throws what the source threw. */
+  /** Yields the pack from its first byte. If the source failed, this throws the source's error. */
   async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {
       const unread = (): number => this.#start.length + this.#fileBytes - position;

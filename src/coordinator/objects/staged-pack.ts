@@ -4,13 +4,13 @@ import { abortable, deferred, ignore, RefCount } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import { type Staged, type State, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import type { Cluster, Problems } from '../cluster/cluster.js';
+import type { Cluster, NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import type { Attachment } from '../write/write.js';
 import type { Spool } from './spool.js';
 
-/** How long a replica that trails may take to reach the state that the pack builds on. */
+/** How long a lagging replica may take to reach the state that the pack builds on. */
 const CATCH_UP_MS = 5000;
 
 export interface StagedPackDeps {
@@ -20,13 +20,16 @@ export interface StagedPackDeps {
 }
 
 export interface PackContents {
-  /** The values that the write gives to refs. */
+  /** The object IDs that the write sets refs to. */
   tips: string[];
   shallow: string[];
   requestId?: string;
 }
 
-/** A pack in the replicas' quarantines. A replica that missed it, or lost it, gets it again just before its vote. */
+/**
+ * Stages a pack in the replicas' quarantines, and keeps it there until the write has ended. A replica that missed the
+ * pack, or lost it, is sent it again just before its vote.
+ */
 export class StagedPack implements Attachment {
   readonly id = randomUUID();
   readonly #attempts = new Map<NodeLink, Promise<Staged>>();
@@ -35,7 +38,7 @@ export class StagedPack implements Attachment {
     this.#ended.abort(new ComitiaError('unavailable', 'the write has ended'));
     this.spool.refCount.release();
   });
-  /** One replica's progress stands for all. */
+  /** The one replica whose progress messages are passed on to the client. */
   #reporter?: NodeLink;
 
   constructor(
@@ -63,16 +66,16 @@ export class StagedPack implements Attachment {
     const { id, replicas } = this.record;
     const threshold = cluster.threshold(replicas.length);
     const result = deferred<Staged>();
-    const problems: Problems = new Map();
-    const recalled = new Set<string>();
+    const problems: NodeProblems = new Map();
+    const retried = new Set<string>();
     const isShort = (): boolean => replicas.length - problems.size < threshold;
-    // An upload can outlast a restart, so each node that was away gets one more turn before the write is refused.
-    const recall = async (): Promise<void> => {
-      const wasAway = (name: string): boolean => hasReason(problems.get(name), 'unreachable') && !recalled.has(name);
-      await cluster.probeAgain(replicas.filter(wasAway));
-      for (const node of replicas.filter(wasAway).map((name) => cluster.node(name))) {
+    // An upload can outlast a node's restart, so each unreachable node gets one more try before the write is refused.
+    const retryUnreachable = async (): Promise<void> => {
+      const mayRetry = (name: string): boolean => hasReason(problems.get(name), 'unreachable') && !retried.has(name);
+      await cluster.probeAgain(replicas.filter(mayRetry));
+      for (const node of replicas.filter(mayRetry).map((name) => cluster.node(name))) {
         if (node.writeProblem) continue;
-        recalled.add(node.name);
+        retried.add(node.name);
         problems.delete(node.name);
         void stageOn(node);
       }
@@ -88,7 +91,7 @@ export class StagedPack implements Attachment {
         if (++staged === threshold) result.resolve(answer);
       } catch (error) {
         problems.set(node.name, error);
-        if (isShort()) await recall();
+        if (isShort()) await retryUnreachable();
         if (isShort()) result.reject(cluster.failure(replicas, problems));
       }
     };
@@ -101,7 +104,7 @@ export class StagedPack implements Attachment {
     if (!(await this.#attempts.get(node)?.catch(ignore))) await this.#start(node, state, 0);
   }
 
-  /** The quarantine lasts as long as the stream. */
+  /** Starts staging the pack on one node. The node keeps the quarantine for as long as the stream stays open. */
   #start(node: NodeLink, state: State, waitMs: number): Promise<Staged> {
     const { signal } = this.#ended;
     const staged = deferred<Staged>();

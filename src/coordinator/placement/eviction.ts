@@ -1,4 +1,4 @@
-/** Deleting a node's copy of a repository once it is no longer assigned. */
+/** Deletes a node's copy of a repository once the copy is no longer assigned to the node. */
 
 import type { Logger } from 'pino';
 import type { RepositoryRecord } from '../../store/store.js';
@@ -7,7 +7,7 @@ import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
 import { baseOf } from '../write/term.js';
 import type { Writer } from '../write/writer.js';
 
-/** A copy that requests under way may depend on is kept for this long after it is no longer assigned. */
+/** How long an unassigned copy is kept, if requests that are under way may still depend on it. */
 export const GRACE_MS = 5000;
 
 export interface EvictionDeps extends ReadDeps {
@@ -15,7 +15,10 @@ export interface EvictionDeps extends ReadDeps {
   rollbackGuard: StoreRollbackGuard;
 }
 
-/** Deletes a node's copy if that is not assigned, and a majority of the assigned ones have all that it could hold. */
+/**
+ * Deletes a node's copy if the copy is not assigned, and a majority of the assigned replicas have committed everything
+ * that the copy could hold.
+ */
 export async function evict(deps: EvictionDeps, writer: Writer, name: string): Promise<void> {
   const { id: repo } = writer;
   const node = deps.cluster.node(name);
@@ -29,7 +32,7 @@ export async function evict(deps: EvictionDeps, writer: Writer, name: string): P
   await node.call('remove', { repo, base: term.base, expected });
 }
 
-/** Deletes a node's copy of a purged repository. One that has got further than the store ever did is kept. */
+/** Deletes a node's copy of a purged repository. A copy with a later generation than the store's is kept. */
 export async function evictPurged(
   { cluster, logger }: EvictionDeps,
   record: RepositoryRecord,

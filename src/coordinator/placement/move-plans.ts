@@ -1,10 +1,10 @@
-/** Which replicas should move, and where to. Nothing here does I/O. */
+/** Chooses which replicas should move, and where to. Nothing here does I/O. */
 
 import { ComitiaError } from '../../common/errors.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Cluster } from '../cluster/cluster.js';
 
-/** Rebalancing sends nothing to a disk with a smaller share of free space. */
+/** Rebalancing moves no replica to a disk whose share of free space is below this. */
 const LEAST_FREE_SHARE = 0.05;
 
 type Placement = Pick<RepositoryRecord, 'replicas' | 'copies'>;
@@ -14,7 +14,7 @@ export function isLeaving(cluster: Cluster, node: string): boolean {
   return state === 'draining' || state === 'removed';
 }
 
-/** It has a replica on a node that is leaving, or not the number that it is meant to have. */
+/** Whether the repository has a replica on a node that is leaving, or has the wrong number of replicas. */
 export function isMisplaced(cluster: Cluster, { replicas, copies }: Placement): boolean {
   return replicas.length !== copies || replicas.some((node) => isLeaving(cluster, node));
 }
@@ -34,29 +34,31 @@ export class Loads {
     this.#replicas.set(node, (this.#replicas.get(node) ?? 0) + count);
   }
 
-  /** Replicas for each byte of its disk, with `extra` more of them. */
+  /** The node's load: its number of replicas, plus `extra`, divided by the size of its disk. */
   of(node: string, extra = 0): number {
     return ((this.#replicas.get(node) ?? 0) + extra) / (this.cluster.node(node).status?.disk.totalBytes || 1);
   }
 }
 
-/** How many of the others are in the node's zone. */
-function crowdOf(cluster: Cluster, node: string, others: string[]): number {
+/** How many of `others` are in the same zone as `node`. */
+function countInSameZone(cluster: Cluster, node: string, others: string[]): number {
   const zone = cluster.node(node).status?.zone;
   return others.filter((other) => zone !== undefined && other !== node && cluster.node(other).status?.zone === zone)
     .length;
 }
 
-/** The next change that an unsettled repository needs. A copy is always added before the one that it replaces goes. */
+/** The next change that a misplaced repository needs. A new replica is always added before the old one is removed. */
 export function nextStep(loads: Loads, { replicas, copies }: Placement): { add: string } | { remove: string } {
   const { cluster } = loads;
   if (replicas.length > copies) {
-    const need = (node: string): number =>
+    const removalOrder = (node: string): number =>
       [cluster.node(node).state === 'removed', isLeaving(cluster, node), !cluster.node(node).healthy, true].indexOf(
         true,
       );
-    const crowd = (node: string): number => crowdOf(cluster, node, replicas);
-    const [remove] = replicas.toSorted((a, b) => need(a) - need(b) || crowd(b) - crowd(a) || loads.of(b) - loads.of(a));
+    const sameZone = (node: string): number => countInSameZone(cluster, node, replicas);
+    const [remove] = replicas.toSorted(
+      (a, b) => removalOrder(a) - removalOrder(b) || sameZone(b) - sameZone(a) || loads.of(b) - loads.of(a),
+    );
     return { remove: remove as string };
   }
   const target = cluster.nextPlace(replicas.filter((node) => !isLeaving(cluster, node)));
@@ -68,8 +70,9 @@ export function nextStep(loads: Loads, { replicas, copies }: Placement): { add: 
 }
 
 /**
- * The best move that spreads a repository over more zones, or else evens the load without crowding a zone. Each
- * lowers the crowding, or the higher of two loads, so that repeating them comes to an end.
+ * The best move that spreads a repository over more zones, or else evens out the load without putting more replicas in
+ * one zone. Each move lowers either the number of replicas that share a zone or the higher of two loads, so repeated
+ * moves come to an end.
  */
 export function balancingMove(loads: Loads, { replicas }: Placement): { from: string; to: string } | undefined {
   const { cluster } = loads;
@@ -80,8 +83,9 @@ export function balancingMove(loads: Loads, { replicas }: Placement): { from: st
   const moves = replicas.flatMap((from) => {
     const others = replicas.filter((node) => node !== from);
     return targets.map(({ name: to }) => ({
-      ...{ from, to },
-      spread: crowdOf(cluster, from, others) - crowdOf(cluster, to, others),
+      from,
+      to,
+      spread: countInSameZone(cluster, from, others) - countInSameZone(cluster, to, others),
       relief: loads.of(from) - loads.of(to, 1),
     }));
   });

@@ -12,9 +12,9 @@ import { addReplica, type PlacementDeps, removeReplica } from './placement.js';
 const MOVES_AT_ONCE = 4;
 const TICK_MS = 250;
 const FIRST_RETRY_MS = 500;
-/** Also the pause between two searches that nothing has called for. */
+/** The longest pause before a retry. It is also the pause between two passes while nothing changes. */
 const LAST_RETRY_MS = 60_000;
-/** A batch of a rebalancing begins no move after this time. */
+/** A call of `rebalance` begins no further move after this time. */
 const BATCH_MS = 3000;
 const LISTED_FAILURES = 10;
 
@@ -25,16 +25,17 @@ export interface MoverDeps extends PlacementDeps {
 }
 
 /**
- * Moves replicas. What is left to do follows from the store's placements and node states alone, so any coordinator
- * can go on where another has stopped. Only one does, to save work: two at once would be just as safe.
+ * Moves replicas between nodes. The remaining work follows from the placements and node states in the store alone, so
+ * any coordinator can continue where another has stopped. Only one coordinator moves replicas, to avoid duplicate work;
+ * two at once would be just as safe.
  */
 export class Mover {
   /** Why the last pass left replicas on each node that is leaving. */
   problems: Record<string, string> = {};
   readonly #batches = new Semaphore();
-  /** The repositories that a batch is moving. */
+  /** The repositories that `rebalance` is moving now. */
   readonly #rebalancing = new Set<string>();
-  #circumstances = '';
+  #topology = '';
   #dueAt = 0;
   #retryMs = FIRST_RETRY_MS;
 
@@ -48,23 +49,23 @@ export class Mover {
     );
   }
 
-  /** The problems of whichever coordinator does the moving. */
+  /** Returns the `problems` of whichever coordinator moves the replicas. */
   async currentProblems(): Promise<Record<string, string>> {
     const channel = this.deps.peers.channelTo(this.#leader() ?? '');
     return (await channel?.call('moveProblems', {}).catch(ignore)) ?? this.problems;
   }
 
-  /** Plans a rebalancing, and makes its first moves: up to `limit`, and for a few seconds. */
+  /** Plans a rebalancing and makes its first moves: at most `limit`, and only those that begin within `BATCH_MS`. */
   rebalance(limit: number): Promise<RebalanceAnswer> {
     return this.#batches.run(async () => {
       const { deps } = this;
       const { cluster } = deps;
       await deps.nodeRegistry.refresh();
       await cluster.probeAgain(cluster.nodes.map(({ name }) => name));
-      const ailing = cluster.nodes.filter((node) => node.state === 'active' && node.writeProblem);
-      if (ailing.length > 0) {
-        const why = describeProblems(new Map(ailing.map((node) => [node.name, node.writeProblem])));
-        const nodes = ailing.map(({ name }) => name);
+      const unwritable = cluster.nodes.filter((node) => node.state === 'active' && node.writeProblem);
+      if (unwritable.length > 0) {
+        const why = describeProblems(new Map(unwritable.map((node) => [node.name, node.writeProblem])));
+        const nodes = unwritable.map(({ name }) => name);
         throw new ComitiaError('unavailable', `rebalancing needs every node, and these cannot write: ${why}`, {
           nodes,
         });
@@ -96,9 +97,9 @@ export class Mover {
     const { deps } = this;
     const records = await allRecords(deps);
     const loads = new Loads(deps.cluster, records);
-    const unsettled = records.filter((record) => isMisplaced(deps.cluster, record));
-    // A half-finished move distorts the loads, so those go first.
-    const halfMoved = unsettled.filter(({ replicas, copies }) => replicas.length > copies);
+    const misplaced = records.filter((record) => isMisplaced(deps.cluster, record));
+    // A half-finished move distorts the loads, so such moves are finished first.
+    const halfMoved = misplaced.filter(({ replicas, copies }) => replicas.length > copies);
     if (halfMoved.length > 0)
       return halfMoved.map((record) => ({ record, run: () => this.#correctPlacement(record.id, loads) }));
     return records.flatMap((record) => {
@@ -114,7 +115,7 @@ export class Mover {
     });
   }
 
-  /** Absent if it is this coordinator. */
+  /** The address of the coordinator that moves replicas, which is the lowest. Undefined if it is this coordinator. */
   #leader(): string | undefined {
     const { address, live } = this.deps.peers;
     return live.filter((other) => address === null || other < address).sort()[0];
@@ -123,9 +124,9 @@ export class Mover {
   async #tick(): Promise<void> {
     const { cluster, peers, draining } = this.deps;
     const nodes = cluster.nodes.map(({ name, state, writeProblem }) => [name, state, !writeProblem]);
-    const circumstances = [...nodes, ...peers.live].join();
-    if (circumstances !== this.#circumstances) {
-      this.#circumstances = circumstances;
+    const topology = [...nodes, ...peers.live].join();
+    if (topology !== this.#topology) {
+      this.#topology = topology;
       this.#dueAt = 0;
       this.#retryMs = FIRST_RETRY_MS;
       this.problems = {};
@@ -133,7 +134,7 @@ export class Mover {
     if (draining || this.#leader() !== undefined || performance.now() < this.#dueAt) return;
     this.#dueAt = performance.now() + LAST_RETRY_MS;
     const found = await this.#pass().catch((error: unknown) => {
-      // A store that is away has been reported already.
+      // An outage of the store is logged elsewhere, and the pass is retried soon.
       if (!(error instanceof ComitiaError)) throw error;
       return true;
     });
@@ -141,7 +142,10 @@ export class Mover {
     this.#retryMs = found ? Math.min(this.#retryMs * 2, LAST_RETRY_MS) : FIRST_RETRY_MS;
   }
 
-  /** Settles every repository that needs it, those with fewest copies first. Returns whether there was one. */
+  /**
+   * Corrects the placement of every misplaced repository, starting with those that have the fewest healthy replicas.
+   * Returns whether any repository was misplaced.
+   */
   async #pass(): Promise<boolean> {
     const { deps } = this;
     const { cluster, logger, routines } = deps;
@@ -166,7 +170,10 @@ export class Mover {
     return due.length > 0;
   }
 
-  /** Each step is chosen from a new read of the store, so a drain that is called off stops at once. */
+  /**
+   * Adds and removes replicas until the placement is right. Each step is chosen from a new read of the store, so a
+   * drain that is cancelled stops at once.
+   */
   async #correctPlacement(id: string, loads: Loads): Promise<void> {
     const { deps } = this;
     while (!deps.draining) {

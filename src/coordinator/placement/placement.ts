@@ -1,4 +1,4 @@
-/** Adding and removing one replica. */
+/** Adds one replica to a repository, or removes one. */
 
 import { atMost, Condition } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
@@ -6,7 +6,7 @@ import type { RepositoryRecord } from '../../store/store.js';
 import { majorityOf } from '../cluster/cluster.js';
 import { inventory } from '../cluster/inventory.js';
 import { isCurrent } from '../cluster/replica-status.js';
-import { dropOn, owedDrop } from '../housekeeping/drops.js';
+import { dropOn, missedDrop } from '../housekeeping/drops.js';
 import { type RepairDeps, repair } from '../repair/repair.js';
 import { Batch, toQueued } from '../write/batch.js';
 import type { Term } from '../write/term.js';
@@ -15,38 +15,41 @@ import type { Writer } from '../write/writer.js';
 import type { Writers } from '../write/writers.js';
 import { type EvictionDeps, evict, GRACE_MS } from './eviction.js';
 
-/** For which a replica that trails may hold the writes up, before another is removed. */
+/** Before a replica is removed, writes are held up for at most this long while the other replicas catch up. */
 const TRAILING_MS = 1000;
 
 export interface PlacementDeps extends EvictionDeps, RepairDeps {
   writers: Writers;
 }
 
-/** Copies the repository to a node, and then assigns it. It fails if the placement is no longer that of `record`. */
+/** Copies the repository to a node, and then assigns the copy. It fails if the placement has changed since `record`. */
 export async function addReplica(deps: PlacementDeps, record: RepositoryRecord, node: string): Promise<void> {
   const writer = deps.writers.of(record);
   if (record.replicas.includes(node) || writer.learners.has(node)) throw changed();
   writer.learners.add(node);
   try {
-    // Without a majority the copy would be made in vain.
+    // Without a majority the new placement could not be decided, and the copy would be wasted.
     await deps.cluster.requireQuorum(record.replicas, majorityOf(record.replicas.length));
     await writer.betweenRounds((term) => checkUnchanged(term, record), true);
     await Promise.all(record.replicas.map((name) => writer.check(name)));
-    const owed = await copyAndPlace(deps, writer, record, node);
-    if (!owed) return;
+    const missed = await copyAndPlace(deps, writer, record, node);
+    if (!missed) return;
     await writer.laneTo(node).drained();
-    for (const problem of (await dropOn(deps, owed.record, [node], owed.mark)).values()) throw problem;
-    if (await copyAndPlace(deps, writer, record, node, owed.mark))
+    for (const problem of (await dropOn(deps, missed.record, [node], missed.mark)).values()) throw problem;
+    if (await copyAndPlace(deps, writer, record, node, missed.mark))
       throw new ComitiaError('unavailable', `objects have been dropped since the copy on ${node} was begun`);
   } finally {
     await writer.laneTo(node).drained();
     writer.learners.delete(node);
-    // This brings a new replica past a round that it had no vote in, and deletes a copy that was not assigned.
+    // The check takes a new replica past a round in which it had no vote, or deletes a copy that was not assigned.
     await deps.reconciler.check(record.id, node);
   }
 }
 
-/** A copy that may hold what the replicas have dropped is not assigned. In that case it returns the drop that is owed. */
+/**
+ * Makes the copy and assigns it. If the copy may hold objects that the replicas have dropped, it is not assigned, and
+ * the drop that it missed is returned.
+ */
 async function copyAndPlace(
   deps: PlacementDeps,
   writer: Writer,
@@ -56,16 +59,19 @@ async function copyAndPlace(
 ): Promise<{ mark: number; record: RepositoryRecord } | undefined> {
   const lane = writer.laneTo(node);
   lane.close(new ComitiaError('unavailable', 'it is being given a copy'));
-  let owed: { mark: number; record: RepositoryRecord } | undefined;
+  let missed: { mark: number; record: RepositoryRecord } | undefined;
   await repair(deps, writer, lane, async (term) => {
-    const mark = await owedDrop(deps, term.record, node, lastDrop);
+    const mark = await missedDrop(deps, term.record, node, lastDrop);
     if (mark === undefined) await place(writer, term, record, [...record.replicas, node].sort());
-    else owed = { mark, record: term.record };
+    else missed = { mark, record: term.record };
   });
-  return owed;
+  return missed;
 }
 
-/** Refuses to leave fewer current copies than the repository is meant to have, or than it has now. */
+/**
+ * Removes a node from the placement, and deletes its copy. It refuses to remove an intact copy if fewer current
+ * replicas would remain than the repository is meant to have.
+ */
 export async function removeReplica(deps: PlacementDeps, record: RepositoryRecord, node: string): Promise<void> {
   const { cluster, routines, reconciler } = deps;
   const writer = deps.writers.of(record);
@@ -101,8 +107,8 @@ export async function removeReplica(deps: PlacementDeps, record: RepositoryRecor
 }
 
 /**
- * The old and the new set differ by one replica, so one of them has an even size. A majority of that one is a
- * majority of both, and so that set votes.
+ * Runs the round that changes the placement. The old and the new set of replicas differ by one member, so one set has
+ * an even size. That set votes, because a majority of it is also a majority of the other set.
  */
 async function place(writer: Writer, term: Term, record: RepositoryRecord, replicas: string[]): Promise<void> {
   checkUnchanged(term, record);
@@ -116,7 +122,7 @@ async function place(writer: Writer, term: Term, record: RepositoryRecord, repli
 }
 
 function checkUnchanged(term: Term, { replicas, copies }: RepositoryRecord): void {
-  // A store that has lost a repository's row takes the number of copies from the replicas that it finds.
+  // `copies` can change too: a store that has lost a repository's row takes it from the replicas that it finds.
   if (term.record.replicas.join() !== replicas.join() || term.record.copies !== copies) throw changed();
 }
 

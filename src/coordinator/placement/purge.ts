@@ -12,20 +12,23 @@ export interface PurgeDeps {
   rollbackGuard: StoreRollbackGuard;
 }
 
-/** Forgets a deleted repository, and deletes its copies. A node that is down deletes its own when it returns. */
+/**
+ * Purges a deleted repository from the store, and deletes its copies. The copy on a node that is down is deleted when
+ * the node returns.
+ */
 export async function purge(deps: PurgeDeps, record: RepositoryRecord): Promise<void> {
   const { store, cluster, rollbackGuard, reconciler } = deps;
   const { id, replicas } = record;
-  // The store may have lost the write that brought it back.
+  // The replicas are asked first, because the store may have lost a write that restored the repository.
   const reports = await inventory(cluster.nodes, [record]);
-  const heard = replicas.filter((name) => reports(record, name));
-  for (const name of heard) await rollbackGuard.detectRollback(record, name, reports(record, name)?.generation ?? 0);
+  const answered = replicas.filter((name) => reports(record, name));
+  for (const name of answered) await rollbackGuard.detectRollback(record, name, reports(record, name)?.generation ?? 0);
   await rollbackGuard.recover(id);
-  if (heard.length < majorityOf(replicas.length)) {
-    const unheard = replicas.filter((name) => !heard.includes(name));
-    throw cluster.noQuorum(replicas, new Map(unheard.map((name) => [name, cluster.node(name).problem])));
+  if (answered.length < majorityOf(replicas.length)) {
+    const unanswered = replicas.filter((name) => !answered.includes(name));
+    throw cluster.noQuorum(replicas, new Map(unanswered.map((name) => [name, cluster.node(name).problem])));
   }
   if (!(await store.maintenance.purge(record)))
     throw new ComitiaError('conflict', 'the repository has changed meanwhile');
-  await Promise.all(heard.map((name) => reconciler.check(id, name)));
+  await Promise.all(answered.map((name) => reconciler.check(id, name)));
 }

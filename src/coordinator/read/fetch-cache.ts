@@ -3,29 +3,33 @@ import type { FileHandle } from 'node:fs/promises';
 import { Condition, deferred, ignore, onAbort, RefCount } from '../../common/async.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
 
-const MAX_ANSWERS = 64;
+const MAX_RESPONSES = 64;
 const KEPT_MS = 120_000;
-/** A client that waits for another's answer is sent nothing meanwhile, so this is well under any idle limit. */
+/**
+ * How long a client waits for an identical fetch to finish. The client is sent nothing meanwhile, so this time is well
+ * under any idle limit.
+ */
 const WAIT_MS = 20_000;
 const RECENT_CHUNKS = 32;
 
 type Fetch = (signal: AbortSignal) => AsyncGenerator<Buffer>;
 
 /**
- * Lets identical fetches share one run of Git. The first is served while its answer is written to a file, and the
- * others once that is whole. Whatever fails, or does not fit, is fetched by each for itself.
+ * Lets identical fetches share one run of Git. The first client is served while the response is written to a file, and
+ * the other clients are served once the file is complete. If the response fails or does not fit in the cache, each of
+ * the other clients runs its own fetch.
  */
 export class FetchCache {
-  /** The oldest comes first. */
-  readonly #answers = new Map<string, Answer>();
+  /** The cached responses by key, oldest first. */
+  readonly #responses = new Map<string, CachedResponse>();
   readonly #recent = new RecentChunks();
   #bytes = 0;
 
   constructor(readonly maxBytes: number) {}
 
-  /** `key` must cover the request, and the state of the repository. */
+  /** Yields the response to a fetch. `key` must identify both the request and the state of the repository. */
   async *serve(key: string, fetch: Fetch, signal: AbortSignal): AsyncGenerator<Buffer> {
-    const known = this.#answers.get(key);
+    const known = this.#responses.get(key);
     if (!known) return yield* this.#lead(key, fetch, signal);
     known.users.retain();
     known.listeners.retain();
@@ -40,24 +44,24 @@ export class FetchCache {
   }
 
   async *#lead(key: string, fetch: Fetch, signal: AbortSignal): AsyncGenerator<Buffer> {
-    const answer = new Answer((bytes) => {
+    const response = new CachedResponse((bytes) => {
       this.#bytes -= bytes;
     });
     const forget = (): void => {
-      if (this.#answers.get(key) === answer) this.#evict(key);
+      if (this.#responses.get(key) === response) this.#evict(key);
     };
-    const [oldest] = this.#answers.keys();
-    if (oldest && this.#answers.size >= MAX_ANSWERS) this.#evict(oldest);
-    answer.users.retain();
-    this.#answers.set(key, answer);
-    const source = fetch(answer.abandoned);
-    const filling = answer.fill(source, (bytes) => this.#reserve(bytes));
-    filling.then((rest) => (rest ? forget() : answer.expire(forget)), forget);
+    const [oldest] = this.#responses.keys();
+    if (oldest && this.#responses.size >= MAX_RESPONSES) this.#evict(oldest);
+    response.users.retain();
+    this.#responses.set(key, response);
+    const source = fetch(response.abandoned);
+    const filling = response.fill(source, (bytes) => this.#reserve(bytes));
+    filling.then((rest) => (rest ? forget() : response.expire(forget)), forget);
     const left = deferred();
     const stopListening = onAbort(signal, left.resolve);
-    void left.promise.then(() => answer.listeners.release());
+    void left.promise.then(() => response.listeners.release());
     try {
-      yield* answer.read(signal);
+      yield* response.read(signal);
       const rest = await filling;
       if (!rest) return;
       yield rest;
@@ -65,13 +69,13 @@ export class FetchCache {
     } finally {
       stopListening();
       left.resolve();
-      answer.users.release();
+      response.users.release();
       void filling.finally(() => source.return(undefined)).catch(ignore);
     }
   }
 
   #reserve(bytes: number): boolean {
-    for (const [key, { state }] of this.#answers) {
+    for (const [key, { state }] of this.#responses) {
       if (this.#bytes + bytes <= this.maxBytes) break;
       if (state === 'whole') this.#evict(key);
     }
@@ -81,12 +85,12 @@ export class FetchCache {
   }
 
   #evict(key: string): void {
-    this.#answers.get(key)?.users.release();
-    this.#answers.delete(key);
+    this.#responses.get(key)?.users.release();
+    this.#responses.delete(key);
   }
 }
 
-/** Lets clients that come together share one read of each chunk. */
+/** Lets clients that read a cached response at the same time share one disk read of each chunk. */
 class RecentChunks {
   readonly #chunks = new Map<string, Promise<Buffer>>();
 
@@ -102,13 +106,13 @@ class RecentChunks {
   }
 }
 
-/** Git's answer to one fetch, or its beginning. */
-class Answer {
+/** Git's response to one fetch, in a temporary file. The file has only the beginning if the rest did not fit. */
+class CachedResponse {
   state: 'filling' | 'whole' | 'partial' = 'filling';
   readonly changed = new Condition();
-  /** The clients. Git is stopped when the last has left. */
+  /** Counts the clients that want the response. Git is stopped when the last client has left. */
   readonly listeners = new RefCount(() => this.#stop.abort());
-  /** Whatever needs the file. */
+  /** Counts everything that needs the file, including the cache itself. The file is closed when the count is zero. */
   readonly users = new RefCount(() => this.#dispose());
   readonly #id = randomUUID();
   readonly #stop = new AbortController();
@@ -123,7 +127,7 @@ class Answer {
     return this.#stop.signal;
   }
 
-  /** Returns the first chunk for which there was no room, if there is one. */
+  /** Writes the source to the file. If a chunk cannot be stored, it stops there and returns that chunk. */
   async fill(source: AsyncIterator<Buffer>, reserve: (bytes: number) => boolean): Promise<Buffer | undefined> {
     this.users.retain();
     try {
@@ -145,8 +149,8 @@ class Answer {
 
   async *read(signal: AbortSignal, recent?: RecentChunks): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {
-      const hasNews = (): boolean => position < this.#length || this.state !== 'filling';
-      await this.changed.until(hasNews, Number.POSITIVE_INFINITY, signal);
+      const canContinue = (): boolean => position < this.#length || this.state !== 'filling';
+      await this.changed.until(canContinue, Number.POSITIVE_INFINITY, signal);
       if (!this.#file || position === this.#length) return;
       const file = this.#file;
       const fromFile = (): Promise<Buffer> => readChunk(file, position, this.#length - position);

@@ -3,14 +3,14 @@ import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { RequestSignal } from '../../common/request-id.js';
 import { type Read, type Streams, stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import { type Cluster, describeProblems, majorityOf, type Problems, refusalAmong } from '../cluster/cluster.js';
+import { type Cluster, describeProblems, majorityOf, type NodeProblems, refusalAmong } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import { type DamageDeps, suspectDamage } from './damage.js';
 
-/** How long a replica may take to catch up, once none was current at the first try. */
+/** How long a replica may take to catch up, if no replica was current at the first try. */
 const CATCH_UP_MS = 2000;
-/** For a node that passes its health checks and yet does not begin to answer. */
+/** The time limit for a node that passes its health checks but does not begin to answer. */
 const FIRST_BYTE_MS = 30_000;
 
 export interface ReadDeps extends DamageDeps {
@@ -19,8 +19,8 @@ export interface ReadDeps extends DamageDeps {
 }
 
 /**
- * Sends a read to any replica, and to another if that one fails before its first byte. `record` must have come from
- * the store after the read began: the node itself checks that it has reached that state.
+ * Sends a read to a random replica, and to the next replica if the read fails before its first byte. `record` must have
+ * been read from the store after the request arrived. The node checks that its replica has reached that state.
  */
 export async function readFrom<T>(
   deps: ReadDeps,
@@ -31,7 +31,7 @@ export async function readFrom<T>(
   const { cluster, reconciler } = deps;
   const start = Math.floor(Math.random() * record.replicas.length);
   let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
-  const problems: Problems = new Map();
+  const problems: NodeProblems = new Map();
   for (const waitMs of [0, CATCH_UP_MS]) {
     for (const node of names.map((name) => cluster.node(name))) {
       const stop = new AbortController();
@@ -65,12 +65,15 @@ export async function readFrom<T>(
   });
 }
 
-/** Resolves to a majority of the replicas that have committed the record's state. A node that is asked does so. */
+/**
+ * Resolves to the names of a majority of the replicas, once they have committed the record's state. A node that has
+ * only precommitted the state commits it when it is asked.
+ */
 export function confirmCommitted({ cluster }: ReadDeps, record: RepositoryRecord): Promise<string[]> {
   const request = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS, prefixes: [] };
   const result = deferred<string[]>();
   const confirmed: string[] = [];
-  const problems: Problems = new Map();
+  const problems: NodeProblems = new Map();
   const ask = async (name: string): Promise<void> => {
     try {
       await cluster.node(name).call('listRefs', request);
@@ -85,7 +88,7 @@ export function confirmCommitted({ cluster }: ReadDeps, record: RepositoryRecord
   return result.promise;
 }
 
-/** Git's `upload-pack` on some replica. `input` is one whole request, or the client's side of a session. */
+/** Runs Git's `upload-pack` on any replica. `input` is one whole request, or the client's side of a session. */
 export async function* uploadPackFrom(
   deps: ReadDeps,
   record: RepositoryRecord,
@@ -95,7 +98,7 @@ export async function* uploadPackFrom(
 ): AsyncGenerator<Buffer> {
   const session = !Buffer.isBuffer(input);
   const { first, rest } = await readFrom(deps, record, signal, async (node, read, stop) => {
-    // A session's input can be read only once, so it waits until this replica has answered.
+    // A session's input can be read only once, so it is held back until this replica has begun to answer.
     const chosen = deferred();
     const request = async function* (): AsyncGenerator<Buffer> {
       if (Buffer.isBuffer(input)) return yield input;

@@ -26,42 +26,49 @@ export interface AdoptionDeps {
   router: { submit(record: RepositoryRecord, write: Write): Promise<WriteResult> };
 }
 
-/** What every node that answers knows of the repository, whether or not it is assigned a replica. */
+/**
+ * Asks every node about the repository, whether or not the node is assigned a replica. Returns the answers, by node.
+ */
 async function queryNodes({ cluster }: AdoptionDeps, repo: string): Promise<Map<string, ReplicaDetails>> {
-  const heard = new Map<string, ReplicaDetails>();
+  const replies = new Map<string, ReplicaDetails>();
   await Promise.allSettled(
-    cluster.nodes.map(async (node) => heard.set(node.name, await node.call('testify', { repo }))),
+    cluster.nodes.map(async (node) => replies.set(node.name, await node.call('testify', { repo }))),
   );
-  return heard;
+  return replies;
 }
 
-/** Brings the store up to the highest state that a replica has committed. It needs word from every replica. */
+/**
+ * Brings a store that has lost writes up to the highest state that any replica has committed. It throws unless every
+ * replica answers. `ahead` is the node that was found to be ahead of the store.
+ */
 export async function adopt(
   deps: AdoptionDeps,
   id: string,
-  witness: { node: string; generation: number },
+  ahead: { node: string; generation: number },
 ): Promise<void> {
   const { store, cluster, logger } = deps;
   for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-    const heard = await queryNodes(deps, id);
-    const [best] = [...heard.values()].flatMap(({ facts }) => facts ?? []).sort((a, b) => b.generation - a.generation);
+    const replies = await queryNodes(deps, id);
+    const [best] = [...replies.values()]
+      .flatMap(({ facts }) => facts ?? [])
+      .sort((a, b) => b.generation - a.generation);
     const record = await store.byId(id);
     const stored = record?.generation ?? 0;
-    if (record?.purged || stored >= Math.max(witness.generation, best?.generation ?? 0)) return;
-    const needed = new Set([witness.node, ...(best?.replicas ?? [])]);
-    const unheard = [...needed].filter((name) => !heard.has(name) && cluster.node(name).state !== 'removed');
-    if (unheard.length > 0) throw halted(unheard.sort());
+    if (record?.purged || stored >= Math.max(ahead.generation, best?.generation ?? 0)) return;
+    const needed = new Set([ahead.node, ...(best?.replicas ?? [])]);
+    const unanswered = [...needed].filter((name) => !replies.has(name) && cluster.node(name).state !== 'removed');
+    if (unanswered.length > 0) throw storeBehindError(unanswered.sort());
     if (!best || best.generation <= stored) return;
     if (!record) {
       await reserveFor(store, id, best);
       continue;
     }
 
-    const epoch = epochAbove(record.epoch, ...[...heard.values()].map((details) => details.epoch));
+    const epoch = epochAbove(record.epoch, ...[...replies.values()].map((details) => details.epoch));
     const previous = await store.raiseEpoch(id, record.epoch, epoch, null);
     if (previous?.generation !== stored) continue;
-    // A node of an older release has not kept them, so the best replica alone may not have them all.
-    const formerNames = newestNames([...heard.values()].flatMap(({ facts }) => facts?.formerNames ?? []));
+    // A node of an older release does not keep former names, so they are collected from all the replicas.
+    const formerNames = newestNames([...replies.values()].flatMap(({ facts }) => facts?.formerNames ?? []));
     const decide = (name: string): ReturnType<typeof store.decide> => {
       const entry: LogEntry = { type: 'recover', actor: SYSTEM, updates: [], name };
       const next = { ...recordOf(previous, best), name };
@@ -69,9 +76,10 @@ export async function adopt(
     };
     let result = await decide(best.name);
     if (result.kind === 'name_taken') {
-      const parked = `recovered/${id}`;
-      result = await decide(parked);
-      if (result.kind === 'decided') deps.routines.start('reclaiming a name', reclaim(deps, id, parked, best.name));
+      const temporaryName = `recovered/${id}`;
+      result = await decide(temporaryName);
+      if (result.kind === 'decided')
+        deps.routines.start('reclaiming a name', restoreName(deps, id, temporaryName, best.name));
     }
     if (result.kind === 'failed') throw result.error;
     if (result.kind !== 'decided') continue;
@@ -87,7 +95,7 @@ export async function adopt(
   throw contested();
 }
 
-/** Gives the store a row for a repository that it has never heard of. */
+/** Creates the store's row for a repository that the store does not know. */
 export function reserveFor(
   store: Store,
   id: string,
@@ -96,29 +104,43 @@ export function reserveFor(
   return store.reserve(reservation({ id, name, objectFormat, head, replicas }));
 }
 
-function recordOf(previous: RepositoryRecord, facts: ReplicaMetadata): RepositoryRecord {
-  const { generation, checksum, round, head, replicas, protections, deleted } = facts;
+function recordOf(previous: RepositoryRecord, metadata: ReplicaMetadata): RepositoryRecord {
+  const { generation, checksum, round, head, replicas, protections, deleted } = metadata;
   return {
-    ...{ ...previous, generation, checksum, round, head, replicas, protections },
-    provisionalHead: hasProvisionalHead(facts),
+    ...previous,
+    generation,
+    checksum,
+    round,
+    head,
+    replicas,
+    protections,
+    provisionalHead: hasProvisionalHead(metadata),
     deletedAt: deleted ? (previous.deletedAt ?? Date.now()) : null,
     logFloor: previous.generation === 0 ? generation - 1 : previous.logFloor,
-    // The store may have decided rounds since it went back, unheard by this replica. A copy with those is set aside.
+    // The store may have decided rounds since it went back that the adopted replica never saw. A copy that has such
+    // rounds counts as diverged, and is set aside.
     forkedAt: previous.generation === 0 ? 0 : previous.generation + 1,
   };
 }
 
-/** The name's holder may have given it up in the writes that the store lost, and is then adopted without it. */
-async function reclaim(deps: AdoptionDeps, id: string, parked: string, wanted: string): Promise<void> {
+/**
+ * Renames an adopted repository from its temporary name to the name that it had. The repository that holds the name may
+ * have given it up in writes that the store lost, so the holder is checked against its replicas first.
+ */
+async function restoreName(deps: AdoptionDeps, id: string, temporaryName: string, wanted: string): Promise<void> {
   const { store, rollbackGuard, logger } = deps;
   const holder = await store.byName(wanted);
   if (holder) await rollbackGuard.check(holder);
-  // The replicas still have the wanted name, and a round that changes nothing for them decides nothing.
-  for (const name of [parked, wanted]) {
+  // The replicas still have the wanted name, so renaming to it would change nothing for them, and the store would
+  // decide nothing. The repository is therefore renamed to its temporary name first.
+  for (const name of [temporaryName, wanted]) {
     const record = await store.byId(id);
-    if (record?.name !== parked) return;
+    if (record?.name !== temporaryName) return;
     if (name === wanted && (await store.byName(wanted))) {
-      return logger.error({ repo: id }, `another repository is named ${wanted} by now, so this one is ${parked}`);
+      return logger.error(
+        { repo: id },
+        `another repository is named ${wanted} by now, so this one is ${temporaryName}`,
+      );
     }
     await deps.router.submit(record, {
       type: 'rename',
@@ -128,7 +150,7 @@ async function reclaim(deps: AdoptionDeps, id: string, parked: string, wanted: s
   }
 }
 
-function halted(nodes: string[]): ComitiaError {
+function storeBehindError(nodes: string[]): ComitiaError {
   const message =
     `the store has lost writes to this repository, and recovers them once it has heard from ${nodes.join(', ')}. ` +
     'If that cannot be, see comitia repo accept-data-loss';

@@ -3,64 +3,78 @@ import type { RepositoryRecord } from '../../store/store.js';
 import { majorityOf } from '../cluster/cluster.js';
 import { type AdoptionDeps, adopt } from './adoption.js';
 
-const REMEMBERED = 100_000;
+const MAX_REMEMBERED = 100_000;
 
 /**
- * Guards against a store that has lost decisions, as one restored from a backup has. Such a repository is not served
- * until the store has adopted what the replicas committed, so none is rolled back and no reader sees an old state.
+ * Guards against a store that has lost decisions, for example because it was restored from a backup. An affected
+ * repository is not served until the store has adopted what the replicas committed, so no replica is rolled back and no
+ * reader sees an old state.
  */
 export class StoreRollbackGuard {
-  /** For each repository that a majority has vouched for: the highest generation that the store has shown. */
-  readonly #floors = new Map<string, number>();
-  /** For each repository that the store is behind on: the node that has shown it, and its generation. */
+  /**
+   * For each repository that has been compared with a majority of its replicas: the store's highest generation so far.
+   */
+  readonly #highestSeen = new Map<string, number>();
+  /** For each repository of which the store has lost writes: the node that is furthest ahead, and its generation. */
   readonly #ahead = new Map<string, { node: string; generation: number }>();
-  readonly #asking = new Map<string, Promise<void>>();
+  readonly #comparing = new Map<string, Promise<void>>();
   readonly #adopting = new Map<string, Promise<void>>();
   #era = 0;
 
   constructor(readonly deps: AdoptionDeps) {}
 
-  /** Returns the record, or a newer one. It asks the replicas until it has once heard from a majority. */
+  /**
+   * Returns the record, or a newer record, after making sure that the store is not behind the replicas. Each call asks
+   * the replicas, until a majority of them has answered once in the store's current era.
+   */
   async check(record: RepositoryRecord): Promise<RepositoryRecord> {
     const { store } = this.deps;
     const { id, generation } = record;
-    if (this.#era !== store.era) this.#floors.clear();
+    if (this.#era !== store.era) this.#highestSeen.clear();
     this.#era = store.era;
-    const floor = this.#floors.get(id);
-    if (floor !== undefined && !this.suspects(id)) {
-      const newest = generation >= floor ? record : await store.byId(id);
-      if (newest && newest.generation >= floor) {
-        if (this.#floors.has(id)) this.#floors.set(id, newest.generation);
+    const highest = this.#highestSeen.get(id);
+    if (highest !== undefined && !this.isStoreBehind(id)) {
+      const newest = generation >= highest ? record : await store.byId(id);
+      if (newest && newest.generation >= highest) {
+        if (this.#highestSeen.has(id)) this.#highestSeen.set(id, newest.generation);
         return newest;
       }
-      this.#floors.delete(id);
+      this.#highestSeen.delete(id);
     }
-    await once(this.#asking, `${id} ${store.era}`, () => this.#ask(record));
+    await singleFlight(this.#comparing, `${id} ${store.era}`, () => this.#compareWithReplicas(record));
     return (await this.recover(id)) ?? record;
   }
 
-  /** Has the store adopt the replicas' state, if it is behind. Returns the record as it is then. */
+  /**
+   * Has the store adopt the replicas' state, if the store is known to be behind. Returns the record as it is
+   * afterwards.
+   */
   async recover(id: string): Promise<RepositoryRecord | undefined> {
-    for (let witness = this.#ahead.get(id); witness; witness = this.#ahead.get(id)) {
-      await once(this.#adopting, id, async () => {
-        await adopt(this.deps, id, witness);
-        if (this.#ahead.get(id) === witness) this.#ahead.delete(id);
+    for (let ahead = this.#ahead.get(id); ahead; ahead = this.#ahead.get(id)) {
+      await singleFlight(this.#adopting, id, async () => {
+        await adopt(this.deps, id, ahead);
+        if (this.#ahead.get(id) === ahead) this.#ahead.delete(id);
       });
     }
     return this.deps.store.byId(id);
   }
 
-  suspects(id: string): boolean {
+  isStoreBehind(id: string): boolean {
     return this.#ahead.has(id);
   }
 
-  /** For a repository that this coordinator is creating. */
-  trust(id: string, generation = 0): void {
-    if (this.#floors.size >= REMEMBERED) this.#floors.clear();
-    this.#floors.set(id, generation);
+  /**
+   * Notes that the store is not behind on this repository. Call it from outside only for a repository being created.
+   */
+  markChecked(id: string, generation = 0): void {
+    if (this.#highestSeen.size >= MAX_REMEMBERED) this.#highestSeen.clear();
+    this.#highestSeen.set(id, generation);
   }
 
-  /** Whether a node has got further than the store. Only a read of the store made after its report can tell. */
+  /**
+   * Whether the generation that a node reported is ahead of the store. `record` may be older than the report, so the
+   * store is read again before the answer is yes.
+   */
   async detectRollback(
     record: Pick<RepositoryRecord, 'id' | 'generation'>,
     node: string,
@@ -80,13 +94,16 @@ export class StoreRollbackGuard {
     return true;
   }
 
-  /** An acknowledged write is committed on a majority, so any majority of replicas that exist has a witness. */
-  async #ask(record: RepositoryRecord): Promise<void> {
+  /**
+   * Compares the replicas' generations with the store's. An acknowledged write is committed on a majority, so any
+   * majority of existing replicas includes a replica that has the write.
+   */
+  async #compareWithReplicas(record: RepositoryRecord): Promise<void> {
     const { cluster, store } = this.deps;
     const { id, replicas, generation } = record;
     const { era } = store;
     const enough = deferred();
-    let witnesses = 0;
+    let replies = 0;
     const ask = async (name: string): Promise<void> => {
       const [report] =
         (await cluster
@@ -95,8 +112,8 @@ export class StoreRollbackGuard {
           .catch(ignore)) ?? [];
       if (!report || report.condition === 'missing') return;
       await this.detectRollback({ id, generation: 0 }, name, report.generation);
-      if (++witnesses !== majorityOf(replicas.length)) return;
-      if (era === store.era) this.trust(id, generation);
+      if (++replies !== majorityOf(replicas.length)) return;
+      if (era === store.era) this.markChecked(id, generation);
       enough.resolve();
     };
     await Promise.race([enough.promise, Promise.all(replicas.map(ask))]);
@@ -104,7 +121,7 @@ export class StoreRollbackGuard {
 }
 
 /** Joins the run that is under way for this key, or starts one. */
-function once(running: Map<string, Promise<void>>, key: string, task: () => Promise<void>): Promise<void> {
+function singleFlight(running: Map<string, Promise<void>>, key: string, task: () => Promise<void>): Promise<void> {
   const run = running.get(key) ?? task().finally(() => running.delete(key));
   running.set(key, run);
   return run;

@@ -10,8 +10,8 @@ export interface ClassifyDeps {
 }
 
 /**
- * A replica's status as operators see it, after a check against the store. A report alone cannot show whether a replica
- * that is behind or ahead is on the store's history, so this looks its generation up in the log.
+ * Returns a replica's state as operators see it. A report alone cannot show whether a replica that is behind or ahead
+ * belongs to the store's history, so the replica's generation is looked up in the log.
  */
 export async function classify(
   { store, rollbackGuard }: ClassifyDeps,

@@ -19,10 +19,16 @@ export interface ReconcilerDeps extends EvictionDeps, ScanDeps {
   writers: Writers;
 }
 
-/** Brings the copies on the nodes in line with the store: it finds those that differ, and has them repaired or deleted. */
+/**
+ * Brings the copies on the nodes in line with the store. It finds the copies that differ, and has them repaired or
+ * deleted.
+ */
 export class Reconciler implements NodeEvents, ReplicaChecks {
   readonly #checks = new Map<string, Promise<void>>();
-  /** The nodes whose holdings have not been compared with the store since either was last away. */
+  /**
+   * The nodes whose list of repositories must be compared with the store, for example because the node or the store has
+   * been down.
+   */
   readonly #undiscovered = new Set<NodeLink>();
   readonly #scanDue = new Condition();
   readonly #discovered = new Condition();
@@ -95,7 +101,8 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     const record = await store.byId(repo);
     if (record?.purged) return evictPurged(deps, record, node);
     if (!record) {
-      // The store has lost even the row of a creation. With a new one, there is an epoch to fence its round.
+      // The store has lost even the row that was reserved for the repository's creation. A new row provides an epoch
+      // with which the precommitted round can be fenced.
       const { facts, pending } = await cluster.node(node).call('testify', { repo });
       return pending && !facts ? reserveFor(store, repo, pending) : undefined;
     }
@@ -146,9 +153,9 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     await Promise.all(deps.cluster.nodes.map(search));
     this.#discovering = false;
     this.#discovered.notify();
-    const suspects = await fullScan(deps).catch(ignore);
-    const isUnfinished = suspects === undefined || [...this.#undiscovered].some((node) => node.healthy);
+    const staleCount = await fullScan(deps).catch(ignore);
+    const isUnfinished = staleCount === undefined || [...this.#undiscovered].some((node) => node.healthy);
     if (isUnfinished) this.scanSoon();
-    this.#retryMs = isUnfinished || suspects > 0 ? Math.min(this.#retryMs * 2, LAST_RETRY_MS) : FIRST_RETRY_MS;
+    this.#retryMs = isUnfinished || staleCount > 0 ? Math.min(this.#retryMs * 2, LAST_RETRY_MS) : FIRST_RETRY_MS;
   }
 }

@@ -11,7 +11,9 @@ export interface RepairSchedulerDeps extends RepairDeps {
   reconciler: ReplicaChecks;
 }
 
-/** A writer's repairs: one at a time for each replica, and a pause after one that failed. */
+/**
+ * Schedules one writer's repairs. Each replica has one repair at a time, and a failed repair is followed by a pause.
+ */
 export class RepairScheduler implements LaneRepairs {
   /** Why the last repair of each replica failed, and when. */
   readonly #failures = new Map<Lane, { at: number; error: unknown }>();
@@ -54,7 +56,7 @@ export class RepairScheduler implements LaneRepairs {
       await repair(this.deps, writer, lane);
       this.#failures.delete(lane);
     } catch (error) {
-      // The other writer finds out by itself.
+      // Another coordinator is the writer now, and it will find by itself that the replica needs repair.
       if (error instanceof Redirect) return;
       this.#failures.set(lane, { at: performance.now(), error });
       if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch);
@@ -62,9 +64,9 @@ export class RepairScheduler implements LaneRepairs {
       logger[level]({ repo: writer.id, node: lane.node.name, why: messageOf(error) }, 'could not repair a replica');
     } finally {
       this.#running.delete(lane);
-      writer.news.notify();
+      writer.changed.notify();
     }
-    // It may also have closed again while this repair was ending.
+    // The lane is closed if the repair failed, and it may also have closed again while the repair was ending.
     if (!lane.isOpen) reconciler.scanSoon();
   }
 }

@@ -4,7 +4,7 @@ import { ComitiaError, hasReason } from '../../common/errors.js';
 import type { Routines } from '../../common/routines.js';
 import type { Report } from '../../rpc/contract.js';
 import type { Store } from '../../store/store.js';
-import { describeProblems, type Problems } from '../cluster/cluster.js';
+import { describeProblems, type NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import { type DropDeps, finishDrop } from '../housekeeping/drops.js';
 import { loggedValues } from '../housekeeping/logged-values.js';
@@ -13,10 +13,13 @@ import type { Term } from '../write/term.js';
 import type { Writer } from '../write/writer.js';
 import { type ClassifyDeps, classify } from './classify.js';
 
-/** Copies are repeated outside the lane until one is this quick, so that few rounds pile up behind the last. */
+/**
+ * Copying is repeated outside the lane until a pass takes less than this, so that few rounds pile up behind the last
+ * copy, which runs in the lane.
+ */
 const QUICK_COPY_MS = 1000;
 const MAX_PASSES = 5;
-/** Past this many, it is simpler to copy every object. */
+/** If the log refers to more objects than this, a repair copies every object instead of listing them. */
 const MAX_KEPT_OBJECTS = 200_000;
 const COPIES_AT_ONCE = 4;
 
@@ -26,7 +29,7 @@ export interface RepairDeps extends ClassifyDeps, DropDeps {
   repairs: RepairLoad;
 }
 
-/** The repairs of all repositories on this coordinator. */
+/** Counts the repairs of all repositories on this coordinator, and limits how many copy at the same time. */
 export class RepairLoad {
   running = 0;
   completed = 0;
@@ -35,8 +38,8 @@ export class RepairLoad {
 }
 
 /**
- * Brings the replica of a closed lane up to date, and opens the lane. The last copy is the lane's first step, so the
- * rounds that go on meanwhile wait behind it. `andThen` runs before any of them.
+ * Brings the replica of a closed lane up to date, and reopens the lane. The last copy is the reopened lane's first
+ * step, so new rounds wait behind it. `andThen` runs before the writer starts any of those rounds.
  */
 export async function repair(
   deps: RepairDeps,
@@ -53,7 +56,7 @@ export async function repair(
     const state = await classify(deps, term.record, node.name, report);
     if (state === 'current') return report.generation;
     // A replica that is ahead of the store must never be rolled back.
-    if (rollbackGuard.suspects(writer.id)) {
+    if (rollbackGuard.isStoreBehind(writer.id)) {
       writer.leadership.observe((await rollbackGuard.check(term.record)).epoch);
       throw new ComitiaError('unavailable', 'the store was behind the replicas');
     }
@@ -78,12 +81,12 @@ export async function repair(
       await andThen?.(term);
       return { last, record: term.record };
     }, force);
-    writer.news.notify();
+    writer.changed.notify();
     await last;
     if (!copied) return;
     repairs.completed++;
     deps.housekeeping.note(writer.id);
-    // A verification makes up for a failure.
+    // If this fails, the next verification repeats the drop.
     deps.routines.start('finishing a drop', finishDrop(deps, record).catch(ignore));
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
   } catch (error) {
@@ -103,16 +106,16 @@ async function copyFromPeer(
   signal: AbortSignal | undefined,
 ): Promise<Report> {
   const repo = record.id;
-  const problems: Problems = new Map();
+  const problems: NodeProblems = new Map();
   let expected = report;
   for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
     try {
-      // A copy is set aside only when there is a good one to replace it with.
+      // The peer is checked first, because a copy is set aside only when there is a good copy to replace it with.
       await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
       if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
       const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
       const request = { repo, base, expected, peer: peer.peer, keep };
-      // The node itself would wait a minute for a peer that has frozen, and a quorum may depend on this copy.
+      // The node itself would wait a minute for a frozen peer, which is too long when a quorum depends on this copy.
       return await peer.whileHealthy((stop) => node.call('copy', request, stop), signal);
     } catch (error) {
       if (!node.healthy || signal?.aborted || hasReason(error, 'fenced')) throw error;
@@ -122,7 +125,10 @@ async function copyFromPeer(
   throw new ComitiaError('unavailable', `there is no current replica to copy from: ${describeProblems(problems)}`);
 }
 
-/** With these, a force-push can be undone on every replica. */
+/**
+ * The objects that the log refers to after a generation, or undefined if there are too many. A repair copies them too,
+ * so that a force-push can be undone on every replica.
+ */
 async function loggedObjects(store: Store, repo: string, generation: number): Promise<string[] | undefined> {
   const oids = new Set<string>();
   for await (const page of loggedValues(store, repo, generation)) {

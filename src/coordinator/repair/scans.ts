@@ -1,4 +1,7 @@
-/** The searches for replicas that need attention, from the store's side and from the nodes'. */
+/**
+ * The scans for replicas that need repair or deletion. Some go through the store's list of repositories, and others
+ * through a node's.
+ */
 
 import { Condition, forEachAtOnce } from '../../common/async.js';
 import type { Routines } from '../../common/routines.js';
@@ -11,9 +14,9 @@ import { GRACE_MS } from '../placement/eviction.js';
 import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
 
 const CHECKED_AT_ONCE = 8;
-/** For each number of current copies. The next scan finds the rest. */
-const MAX_SUSPECTS = 10_000;
-const PATROLLED_AT_ONCE = 100;
+/** The most replicas that a full scan collects for each number of current copies. The next scan finds the rest. */
+const MAX_STALE_REPLICAS = 10_000;
+const INCREMENTAL_PAGE_SIZE = 100;
 const HOLDINGS_AT_ONCE = 500;
 
 export interface ScanDeps extends InventoryDeps {
@@ -22,10 +25,10 @@ export interface ScanDeps extends InventoryDeps {
   rollbackGuard: StoreRollbackGuard;
 }
 
-type Suspect = [repo: string, node: string];
+type ReplicaId = [repo: string, node: string];
 
-/** The replicas that differ from the record, on nodes that could be repaired now. */
-function suspectsOf({ cluster }: ScanDeps, record: RepositoryRecord, reports: Reports): Suspect[] {
+/** The replicas that differ from the record, and whose nodes are able to be repaired now. */
+function staleReplicasOf({ cluster }: ScanDeps, record: RepositoryRecord, reports: Reports): ReplicaId[] {
   const differs = (name: string): boolean => {
     const report = reports(record, name);
     return report !== undefined && !isCurrent(report, record) && !cluster.node(name).writeProblem;
@@ -33,40 +36,46 @@ function suspectsOf({ cluster }: ScanDeps, record: RepositoryRecord, reports: Re
   return record.replicas.filter(differs).map((name) => [record.id, name]);
 }
 
-function checkAll({ reconciler, routines }: ScanDeps, suspects: Suspect[]): Promise<void> {
-  return forEachAtOnce(suspects, CHECKED_AT_ONCE, (suspect) => reconciler.check(...suspect), routines.signal);
+function checkAll({ reconciler, routines }: ScanDeps, replicas: ReplicaId[]): Promise<void> {
+  return forEachAtOnce(replicas, CHECKED_AT_ONCE, (replica) => reconciler.check(...replica), routines.signal);
 }
 
-/** Repairs every replica that needs it, those of the repositories with fewest copies first. Returns how many it tried. */
+/**
+ * Repairs every replica that needs it, starting with the repositories that have the fewest current copies. Returns how
+ * many replicas it tried to repair.
+ */
 export async function fullScan(deps: ScanDeps): Promise<number> {
-  const byCopies: Suspect[][] = [];
+  const byCopies: ReplicaId[][] = [];
   for await (const [record, reports] of listReplicas(deps)) {
     deps.routines.signal.throwIfAborted();
     const copies = record.replicas.filter((name) => isCurrent(reports(record, name), record)).length;
-    const suspects = byCopies[copies] ?? [];
-    byCopies[copies] = suspects;
-    if (suspects.length < MAX_SUSPECTS) suspects.push(...suspectsOf(deps, record, reports));
+    const replicas = byCopies[copies] ?? [];
+    byCopies[copies] = replicas;
+    if (replicas.length < MAX_STALE_REPLICAS) replicas.push(...staleReplicasOf(deps, record, reports));
   }
-  if (byCopies.some((suspects) => suspects.length >= MAX_SUSPECTS)) deps.reconciler.scanSoon();
+  if (byCopies.some((replicas) => replicas.length >= MAX_STALE_REPLICAS)) deps.reconciler.scanSoon();
   const all = byCopies.flat();
   await checkAll(deps, all);
   return all.length;
 }
 
-/** Looks at the next few repositories, at a cost that does not grow with their number. Returns where to go on. */
+/**
+ * Checks the next page of repositories, so its cost does not grow with the cluster. Returns the cursor for the next
+ * call.
+ */
 export async function incrementalScan(deps: ScanDeps, after: string): Promise<string> {
-  const records = await deps.store.scan(after, PATROLLED_AT_ONCE);
+  const records = await deps.store.scan(after, INCREMENTAL_PAGE_SIZE);
   const reports = await inventory(deps.cluster.nodes, records);
   await checkAll(
     deps,
-    records.flatMap((record) => suspectsOf(deps, record, reports)),
+    records.flatMap((record) => staleReplicasOf(deps, record, reports)),
   );
-  return records[PATROLLED_AT_ONCE - 1]?.id ?? '';
+  return records[INCREMENTAL_PAGE_SIZE - 1]?.id ?? '';
 }
 
 /**
- * Looks at the next few copies on a node, and deletes those that are not assigned: a coordinator that dies in the
- * middle of a move leaves one behind. Returns where to go on.
+ * Checks the next page of copies on a node, and deletes those that are not assigned. A coordinator that dies in the
+ * middle of a move leaves such a copy behind. Returns the cursor for the next call.
  */
 export async function scanNode(deps: ScanDeps, node: NodeLink, after: string): Promise<string> {
   const { store, routines } = deps;
@@ -82,13 +91,13 @@ export async function scanNode(deps: ScanDeps, node: NodeLink, after: string): P
 }
 
 /**
- * Goes through what a node holds. The store adopts what it has lost, and copies that are no longer assigned are
- * deleted. Returns why some could not be adopted, by repository.
+ * Compares every copy on a node with the store. The store adopts the writes that it has lost, and copies that are no
+ * longer assigned are deleted. Returns the errors of the adoptions that failed, by repository.
  */
 export async function discover(deps: ScanDeps, node: NodeLink): Promise<Map<string, unknown>> {
   const { store, rollbackGuard, routines } = deps;
   const failures = new Map<string, unknown>();
-  const strays: Suspect[] = [];
+  const strays: ReplicaId[] = [];
   for (let after: string | undefined = ''; after !== undefined; ) {
     const held: { repo: string; generation: number }[] = await node.call('holdings', {
       after,

@@ -14,13 +14,13 @@ export interface VerificationDeps extends BackfillDeps {
 export interface Verification {
   /** By node: what is wrong with its replica, or why that could not be checked. */
   faults: Map<string, string>;
-  /** Those of these nodes that were left as they are. */
+  /** The nodes in `faults` whose replicas were left as they are. */
   unrepaired: string[];
 }
 
 /**
- * Has each replica in turn read its refs and check its objects. A damaged one is replaced, but only if another is
- * sound: most of a damaged copy is better than none.
+ * Has each replica in turn read its refs and check its objects. A damaged replica is replaced only if another replica
+ * is sound, because a damaged copy is better than no copy.
  */
 export async function verifyRepository(deps: VerificationDeps, record: RepositoryRecord): Promise<Verification> {
   const { cluster, store, reconciler, routines } = deps;

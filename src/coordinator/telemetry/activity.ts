@@ -1,17 +1,21 @@
 import type { ActivityView } from '../../api/types.js';
 
 const KEPT_SECONDS = 300;
-/** So a percentile is within 5% of the true one. */
+/** Latencies are counted in logarithmic steps. With this many, a reported percentile is within 5% of the true value. */
 const STEPS_PER_DOUBLING = 8;
 
-/** One second's writes. `latencies` counts them by step, so that those of several coordinators can be added up. */
+/**
+ * The writes of one second. `latencies` is a histogram by step, so the seconds of several coordinators can be added.
+ */
 export interface Second {
   time: number;
   failed: number;
   latencies: Record<number, number>;
 }
 
-/** The last minutes' writes. A second without any has no entry, so nothing is done at idle. */
+/**
+ * Counts the writes of the last few minutes. A second without writes has no entry, so an idle coordinator does no work.
+ */
 export class Activity {
   readonly seconds: Second[] = [];
 
@@ -28,7 +32,7 @@ export class Activity {
   }
 }
 
-/** Adds up the seconds that are over. */
+/** Adds up the entries of each completed second, which may come from several coordinators. */
 export function viewActivity(seconds: Second[], now = Date.now()): ActivityView {
   const to = Math.floor(now / 1000);
   const from = to - KEPT_SECONDS;
@@ -46,7 +50,7 @@ export function viewActivity(seconds: Second[], now = Date.now()): ActivityView 
   return { from, to, seconds: views.sort((a, b) => a.time - b.time) };
 }
 
-/** An object lists its whole-number keys in rising order. */
+/** The latency of the write at `rank`. It relies on JavaScript listing an object's integer keys in ascending order. */
 function msAt(latencies: Second['latencies'], rank: number): number {
   let seen = 0;
   for (const [step, count] of Object.entries(latencies)) {

@@ -10,9 +10,12 @@ import type { Writers } from '../write/writers.js';
 
 const LISTED = 100;
 const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
-/** The pauses before each further look at a replica that may only be trailing. */
-const SECOND_LOOKS_MS = [10, 40, 150, 300, 500, 1000];
-/** A count is kept for longer the more it has cost, so that polling takes the same share of time at any size. */
+/** The pauses before each further check of a replica that is behind, but may only be lagging by a few rounds. */
+const RECHECK_PAUSES_MS = [10, 40, 150, 300, 500, 1000];
+/**
+ * A summary is cached for longer the more repositories it covers, so that polling takes the same share of the time in a
+ * cluster of any size.
+ */
 const KEPT_MS_PER_REPOSITORY = 2;
 
 export interface HealthSummaryDeps extends InventoryDeps {
@@ -20,16 +23,16 @@ export interface HealthSummaryDeps extends InventoryDeps {
   writers: Writers;
 }
 
-/** What the replicas of all repositories have said. */
+/** The health of all repositories, added up from their replicas' reports. */
 export class HealthSummary {
   readonly at = Date.now();
   total = 0;
   deleted = 0;
   readonly health = { healthy: 0, underReplicated: 0, damaged: 0, unavailable: 0 };
   readonly troubled: TroubledRepository[] = [];
-  /** By node. */
+  /** The number of replicas that are assigned to each node. */
   readonly replicas = new Map<string, number>();
-  /** By node: the replicas that it reports as not current, and the most generations that one of them lacks. */
+  /** For each node: how many of its replicas are not current, and the most generations that any of them lacks. */
   readonly stale = new Map<string, { replicas: number; generations: number }>();
   /** The nodes without which some repository has no quorum. */
   readonly needed = new Set<string>();
@@ -58,10 +61,10 @@ export class HealthSummary {
     if (fault !== null || replicas.some((node) => reports(record, node)?.condition === 'damaged')) trouble = 'damaged';
     if (fault !== null) why.push(`no replica is sound: ${fault}`);
     if (replicas.length < copies) why.push(`it is assigned only ${replicas.length} of ${copies} replicas`);
-    if (rollbackGuard.suspects(id)) why.unshift('the store is behind its replicas');
+    if (rollbackGuard.isStoreBehind(id)) why.unshift('the store is behind its replicas');
     else if (current.length === 0) why.unshift('no current replica can be read');
     else if (voters.length < threshold) why.unshift(`it can be read, but a write needs ${threshold} replicas`);
-    if (voters.length < threshold || rollbackGuard.suspects(id)) trouble = 'unavailable';
+    if (voters.length < threshold || rollbackGuard.isStoreBehind(id)) trouble = 'unavailable';
 
     this.health[trouble ?? 'healthy']++;
     if (trouble) this.troubled.push({ id, name, trouble, current: current.length, copies, why: why.join('; ') });
@@ -107,21 +110,22 @@ function isUpToDate(report: Report | undefined, record: RepositoryRecord): boole
   return hasCommitted(replicaStatus(report, record));
 }
 
-/** Counts the repositories by health, for callers that poll. */
+/** Computes the `HealthSummary`, and caches it for callers that poll. */
 export class HealthSummaries {
-  readonly #counts = new FreshReads(() => this.#count());
-  #kept?: { count: HealthSummary; until: number; nodes: string };
+  readonly #summaries = new FreshReads(() => this.#summarize());
+  #cached?: { summary: HealthSummary; until: number; nodes: string };
 
   constructor(readonly deps: HealthSummaryDeps) {}
 
-  /** A large cluster's count is used again for a while, unless it must be `fresh` or a node has come or gone. */
+  /** Returns a summary. In a large cluster it may be cached, unless `fresh` is set or a node's status has changed. */
   async take(fresh = false): Promise<HealthSummary> {
-    const kept = this.#kept;
-    if (!fresh && kept?.nodes === this.#nodes() && performance.now() < kept.until) return kept.count;
+    const cached = this.#cached;
+    if (!fresh && cached?.nodes === this.#nodes() && performance.now() < cached.until) return cached.summary;
     const nodes = this.#nodes();
-    const count = await this.#counts.get('');
-    // A node that came back during the count was not heard, and would pass for one without a stale replica.
-    return nodes === this.#nodes() ? count : this.#counts.get('');
+    const summary = await this.#summaries.get('');
+    // A node that came back during the scan was not asked about every repository, and could seem to have no stale
+    // replica. The scan is then repeated.
+    return nodes === this.#nodes() ? summary : this.#summaries.get('');
   }
 
   #nodes(): string {
@@ -130,33 +134,33 @@ export class HealthSummaries {
       .join();
   }
 
-  async #count(): Promise<HealthSummary> {
+  async #summarize(): Promise<HealthSummary> {
     const { deps } = this;
     const nodes = this.#nodes();
-    const count = new HealthSummary(deps);
-    let doubtful: RepositoryRecord[] = [];
-    const look = (record: RepositoryRecord, reports: Reports, isLast = false): void => {
-      if (!isLast && record.replicas.some((node) => this.#mayTrail(record, node, reports))) doubtful.push(record);
-      else count.add(record, reports);
+    const summary = new HealthSummary(deps);
+    let lagging: RepositoryRecord[] = [];
+    const addOrDefer = (record: RepositoryRecord, reports: Reports, isLast = false): void => {
+      if (!isLast && record.replicas.some((node) => this.#mayTrail(record, node, reports))) lagging.push(record);
+      else summary.add(record, reports);
     };
-    for await (const [record, reports] of listReplicas(deps)) look(record, reports);
-    // The records stay as they were read, so a replica that keeps up reaches them however busy the repository is.
-    for (const pauseMs of SECOND_LOOKS_MS) {
-      if (doubtful.length === 0) break;
+    for await (const [record, reports] of listReplicas(deps)) addOrDefer(record, reports);
+    // The records are not read again, so a replica that keeps up reaches them however busy the repository is.
+    for (const pauseMs of RECHECK_PAUSES_MS) {
+      if (lagging.length === 0) break;
       await sleep(pauseMs);
-      const again = doubtful;
-      doubtful = [];
+      const again = lagging;
+      lagging = [];
       while (again.length > 0) {
         const records = again.splice(-SCAN_PAGE_SIZE);
         const reports = await inventory(deps.cluster.nodes, records);
-        const isLast = pauseMs === SECOND_LOOKS_MS.at(-1) || doubtful.length >= SCAN_PAGE_SIZE;
-        for (const record of records) look(record, reports, isLast);
+        const isLast = pauseMs === RECHECK_PAUSES_MS.at(-1) || lagging.length >= SCAN_PAGE_SIZE;
+        for (const record of records) addOrDefer(record, reports, isLast);
       }
     }
-    count.keepWorst();
-    const keptMs = count.total > SCAN_PAGE_SIZE ? count.total * KEPT_MS_PER_REPOSITORY : 0;
-    this.#kept = { count, nodes, until: performance.now() + keptMs };
-    return count;
+    summary.keepWorst();
+    const keptMs = summary.total > SCAN_PAGE_SIZE ? summary.total * KEPT_MS_PER_REPOSITORY : 0;
+    this.#cached = { summary, nodes, until: performance.now() + keptMs };
+    return summary;
   }
 
   #mayTrail(record: RepositoryRecord, node: string, reports: Reports): boolean {

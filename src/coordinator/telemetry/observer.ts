@@ -1,16 +1,21 @@
 import type { PhaseName, TransactionView, WriteType } from '../../api/types.js';
 import type { ErrorCode } from '../../common/errors.js';
 
-/** `refused` is the replicas' verdict, such as on a stale `old`. With an error's code, there was no verdict. */
+/**
+ * How a write ended. `refused` is a verdict of the replicas, for example on a stale old value. An error code means that
+ * the client got no verdict.
+ */
 export type WriteOutcome = 'committed' | 'unchanged' | 'refused' | ErrorCode;
 
-/** A round's subtransactions are the writes' own. A command's are the votes of its hook. */
+/** In a `round`, the subtransactions are those of the writes. In a `command`, they are the votes of Git's hook. */
 export type TransactionKind = 'round' | 'command';
 
-/** An outvoted replica has judged otherwise than the quorum. One that is withdrawn could not take part. */
+/** An `outvoted` replica reached a different verdict than the quorum. A `withdrawn` replica could not take part. */
 export type VoteResult = 'agreed' | 'outvoted' | 'no_quorum' | 'withdrawn';
 
-/** Hears what a coordinator does. It is called on the path of every write, so it only counts. */
+/**
+ * Receives a coordinator's events, for the metrics. It is called during every write, so it must do no more than count.
+ */
 export interface Observer {
   writeEnded(type: WriteType, outcome: WriteOutcome, ms: number): void;
   phaseEnded(phase: PhaseName, ms: number): void;
@@ -18,7 +23,7 @@ export interface Observer {
   transactionEnded(kind: TransactionKind, outcome: TransactionView['outcome'], subtransactions: number): void;
 }
 
-/** These are the cluster's fault, not the request's. */
+/** The outcomes that are the cluster's fault rather than the request's. */
 export const FAILURES: readonly WriteOutcome[] = [
   'no_quorum',
   'unavailable',

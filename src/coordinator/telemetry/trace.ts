@@ -20,7 +20,7 @@ export interface TraceSubject {
   writes: TransactionView['writes'];
   voters: string[];
   transaction: Watched;
-  /** How many subtransactions to show. A round leaves out the votes on its later phases this way. */
+  /** How many subtransactions to show. A round sets this to hide its "precommitted" and "committed" votes. */
   rows?: number;
 }
 
@@ -74,7 +74,7 @@ export class Trace {
     this.#observer?.transactionEnded(kind, this.#outcome, subtransactions);
   }
 
-  /** Says in words what a vote is for. */
+  /** Records a readable summary of the vote `value` on the subtransaction at `index`. */
   explain(index: number, value: string, summary: () => string): void {
     if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, summary().slice(0, 200));
   }
@@ -91,12 +91,12 @@ export class Trace {
     this.#observer?.phaseEnded(phase, view.ms);
   }
 
-  /** Lets go of the transaction, which may be large. */
+  /** Keeps only the table of votes, so that the transaction, which may be large, can be garbage collected. */
   finish(): void {
     this.#votes = this.#table();
   }
 
-  /** Times count from `since`. */
+  /** Returns the trace as the API shows it, with times that count from `since`. */
   view(since = this.#began): TransactionView {
     const round = this.round?.view(since);
     const shift = <T extends { startMs: number }>(part: T): T => ({
@@ -160,7 +160,7 @@ export function noSuchTransaction(): ComitiaError {
 
 /** The latest traces of this coordinator. */
 export class Traces {
-  /** Counts what the traces see. */
+  /** Receives the traces' events, for the metrics. */
   observer?: Observer;
   readonly #recent = new Map<string, Trace>();
 
@@ -172,7 +172,7 @@ export class Traces {
     return trace;
   }
 
-  /** The newest first, each with only its first subtransaction. */
+  /** Lists the traces, newest first. Each has only its first subtransaction. */
   list({ repoId, limit }: { repoId?: string; limit: number }): TransactionView[] {
     const traces = [...this.#recent.values()].filter((trace) => repoId === undefined || trace.repoId === repoId);
     const views = traces

@@ -1,7 +1,7 @@
 import { refToText } from '../../git/ref-name.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
 
-/** Says in a few words what a vote is for. */
+/** Describes a verdict in a few words, for a trace. */
 export function summarizeVerdict(verdict: Verdict | undefined): string {
   if (!verdict?.effect) return `refused: ${verdict?.refusal.message}`;
   const { updates, head, name, deleted, protections, replicas } = verdict.effect;

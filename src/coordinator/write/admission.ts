@@ -21,7 +21,7 @@ export class Admission {
     this.#router = router;
   }
 
-  /** Each subtransaction has a verdict of its own in the result. */
+  /** Submits a write. Each subtransaction gets its own verdict in the result, and a refusal does not throw. */
   async submit(
     record: RepositoryRecord,
     subtransactions: Subtransaction[],
@@ -31,7 +31,7 @@ export class Admission {
     return this.#router.submit(record, { ...write, subtransactions });
   }
 
-  /** For a write of one subtransaction. It throws if the replicas refuse that. */
+  /** Submits a write that has one subtransaction, and throws if the replicas refuse it. */
   async submitAtomic(
     record: RepositoryRecord,
     subtransaction: Subtransaction,
@@ -43,7 +43,10 @@ export class Admission {
     return result;
   }
 
-  /** As `submitAtomic`, for a subtransaction that depends on the repository's settings. See `WriteRouter`. */
+  /**
+   * Like `submitAtomic`, for a subtransaction that depends on the repository's settings. See
+   * `WriteRouter.submitDerived`.
+   */
   async submitDerived(
     record: RepositoryRecord,
     derive: Derive,

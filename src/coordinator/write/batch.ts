@@ -11,12 +11,12 @@ const MAX_FAILED_ROUNDS = 8;
 export interface QueuedWrite {
   write: Write;
   result: Deferred<WriteResult>;
-  /** Subtransactions that have been taken out of the rounds, by their index in the write. */
+  /** The subtransactions that have failed and are left out of further rounds, by their index in the write. */
   failed: Map<number, ComitiaError>;
   failedRounds: number;
-  /** Those that a vote refused in a round that was then given up. */
+  /** The subtransactions that the replicas refused in a round that was then aborted. */
   refused?: Subtransaction[];
-  /** Since when it has been waiting for replicas to catch up. */
+  /** When the write began to wait for replicas to catch up. */
   blockedSince?: number;
 }
 
@@ -43,7 +43,10 @@ export class Batch {
     }
   }
 
-  /** What the decision records: an entry for each write that changes something, and its answer if it has a key. */
+  /**
+   * What the store records with the decision. Each write that changes something gets a log entry, and also an
+   * idempotency record if it has a key.
+   */
   records(verdicts: Verdict[], outcome: Outcome): { entries: LogEntry[]; answers: IdempotencyRecord[] } {
     const entries: LogEntry[] = [];
     const answers: IdempotencyRecord[] = [];
@@ -78,7 +81,10 @@ export class Batch {
     }
   }
 
-  /** The next round asks for these again, but does not rest the choice of a default branch on them. */
+  /**
+   * Remembers the refused subtransactions. The next round votes on them again, but does not choose the default branch
+   * from them.
+   */
   noteRefusals(verdicts: Verdict[]): void {
     for (const [waiting, own] of this.#split(verdicts)) {
       waiting.refused = waiting.write.subtransactions.filter((_, index) => own[index]?.refusal);
@@ -93,7 +99,7 @@ export class Batch {
     for (const { result } of this.writes) result.reject(error);
   }
 
-  /** Fails one subtransaction. Returns the writes that go into another round. */
+  /** Fails the subtransaction at `position` in the batch. Returns the writes that go into another round. */
   retryWithout(position: number, error: ComitiaError): QueuedWrite[] {
     const origin = this.#origins[position];
     if (!origin) return this.retryAll(error);

@@ -5,7 +5,7 @@ import { ComitiaError } from '../../common/errors.js';
 import type { CommandRequest, CommandResult, CommandVote, State } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
-import type { Cluster, Problems } from '../cluster/cluster.js';
+import type { Cluster, NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import type { Trace, Traces } from '../telemetry/trace.js';
@@ -13,7 +13,9 @@ import { type Electorate, openTransaction, votersOf } from './electorate.js';
 import type { Lane } from './lane.js';
 import type { Attachment } from './write.js';
 
-/** Once a quorum is done, a slow replica gets at least this long to finish. After that it is repaired instead. */
+/**
+ * Once a quorum has finished, a slow replica gets at least this long to finish too. After that it is repaired instead.
+ */
 const STRAGGLER_MS = 60_000;
 
 export interface CommandRunDeps {
@@ -23,20 +25,20 @@ export interface CommandRunDeps {
 }
 
 export interface Agreed extends CommandResult {
-  /** The votes on changes. */
+  /** How many of the command's votes were on changes to refs. */
   subtransactions: number;
 }
 
 /**
- * One Git command on every replica, with each vote of its hook cast in one transaction. It is the attachment of the
- * write that follows: only a replica for which the transaction succeeded has the command's objects.
+ * Runs one Git command on every replica, and casts each vote of Git's hook in one transaction. The run is also the
+ * `Attachment` of the write that follows, because only a replica that agreed with the quorum has the command's objects.
  */
 export class CommandRun implements Attachment {
   readonly agreed: Promise<Agreed>;
   readonly trace: Trace;
   readonly #transaction: Transaction;
   readonly #runs = new Map<NodeLink, Promise<Agreed>>();
-  /** Aborting one ends the command on that node, and drops its objects there. */
+  /** Aborting a node's controller ends the command on that node, and drops the command's objects there. */
   readonly #stops = new Map<NodeLink, AbortController>();
   readonly #finished = new Set<NodeLink>();
   readonly #refCount = new RefCount(() => {
@@ -44,7 +46,7 @@ export class CommandRun implements Attachment {
     this.input?.release();
   });
 
-  /** Create it between rounds, so that every lane takes its snapshot at `request.state`. */
+  /** Create the run between rounds, so that every replica takes its snapshot at `request.state`. */
   constructor(
     { cluster, reconciler, traces }: CommandRunDeps,
     record: RepositoryRecord,
@@ -69,7 +71,7 @@ export class CommandRun implements Attachment {
     this.trace = trace;
     const started = performance.now();
     const agreed = deferred<Agreed>();
-    const problems: Problems = new Map();
+    const problems: NodeProblems = new Map();
     for (const lane of lanes) {
       const { node } = lane;
       const run = this.#runOn(lane);
@@ -88,9 +90,10 @@ export class CommandRun implements Attachment {
     this.retain();
     const allEnded = Promise.allSettled(this.#runs.values());
     const waitForStragglers = async (): Promise<void> => {
-      // The write may still be waiting for its round, so the replicas that are done keep their objects.
-      const patience = Math.max(STRAGGLER_MS, 3 * (performance.now() - started));
-      const timer = setTimeout(() => this.#stop((node) => !this.#finished.has(node)), patience);
+      // Only unfinished replicas are stopped. The write may still be waiting for its round, so the replicas that have
+      // finished must keep their objects.
+      const timeoutMs = Math.max(STRAGGLER_MS, 3 * (performance.now() - started));
+      const timer = setTimeout(() => this.#stop((node) => !this.#finished.has(node)), timeoutMs);
       await allEnded;
       clearTimeout(timer);
     };
@@ -125,7 +128,7 @@ export class CommandRun implements Attachment {
     for (const [node, stop] of this.#stops) if (picks(node)) stop.abort(why);
   }
 
-  /** Ending the stream ends the node's Git, and removes its scratch repository. */
+  /** Runs the command on one replica. Closing the stream ends Git on the node, and removes its scratch repository. */
   async #runOn(lane: Lane): Promise<Agreed> {
     const { node } = lane;
     const stop = new AbortController();

@@ -8,7 +8,7 @@ const LOOK_UPS = 5;
 const LOOK_UP_PAUSE_MS = 200;
 
 export type DecisionOutcome =
-  /** The round is part of the history. Without `keptEpoch`, finding that out has ended the writer's epoch. */
+  /** The round is part of the history. `keptEpoch` is false if the writer had to be fenced to find that out. */
   | { kind: 'decided'; keptEpoch: boolean }
   /** The round is not part of the history and never will be. Only this outcome allows an abort. */
   | { kind: 'refused'; why: DecisionRefusal }
@@ -28,7 +28,10 @@ export async function decide(store: Store, decision: Decision): Promise<Decision
   }
 }
 
-/** For a decision whose answer was lost. The fence comes first, so that it cannot be made after the log is read. */
+/**
+ * Finds out what became of a decision whose answer was lost. The writer is fenced first, so that the decision cannot
+ * still be made after the log has been read.
+ */
 async function readOutcome(store: Store, { previous, next }: Decision): Promise<DecisionOutcome> {
   const fenced = { kind: 'refused', why: { kind: 'fenced' } } as const;
   if (((await fence(store, previous))?.generation ?? 0) < next.generation) return fenced;
@@ -37,7 +40,10 @@ async function readOutcome(store: Store, { previous, next }: Decision): Promise<
   return decided.round === next.round ? { kind: 'decided', keptEpoch: false } : fenced;
 }
 
-/** Tries a few times to learn what became of a write, and then throws `outcome_unknown`, starting with `what`. */
+/**
+ * Tries a few times to learn what became of a write. It then throws `outcome_unknown`, with a message that starts with
+ * `what`.
+ */
 export async function lookUpOutcome<T>(what: string, attempt: () => Promise<T>): Promise<T> {
   for (let attempts = 1; ; attempts++) {
     try {

@@ -1,6 +1,6 @@
 import { ComitiaError } from '../../common/errors.js';
 import { Transaction } from '../../voting/index.js';
-import { describeProblems, majorityOf, type Problems } from '../cluster/cluster.js';
+import { describeProblems, majorityOf, type NodeProblems } from '../cluster/cluster.js';
 import type { Lane } from './lane.js';
 
 /** The replicas that vote in a round, and how many of them each phase needs. */
@@ -9,7 +9,7 @@ export interface Electorate {
   threshold: number;
 }
 
-/** A subtransaction that a round cannot get through, by its index in the round. */
+/** The subtransaction that made a round fail, by its index in the round. */
 export interface Culprit {
   index: number;
   error: ComitiaError;
@@ -19,7 +19,7 @@ export function votersOf({ lanes }: Electorate): string[] {
   return lanes.map(({ node }) => node.name);
 }
 
-/** Every replica has one vote. */
+/** Opens a transaction in which every replica has one vote. */
 export function openTransaction(electorate: Electorate): Transaction {
   const voters = votersOf(electorate).map((name) => ({ name, weight: 1 }));
   return new Transaction({ voters, threshold: electorate.threshold });
@@ -30,7 +30,7 @@ export function isMajority(nodes: string[], replicas: string[]): boolean {
 }
 
 /** The subtransaction, among the first `count`, that failed because the replicas voted differently on it. */
-export function splitVote(transaction: Transaction, count: number, problems: Problems): Culprit | undefined {
+export function splitVote(transaction: Transaction, count: number, problems: NodeProblems): Culprit | undefined {
   const index = transaction.length - 1;
   const [last] = index < count ? transaction.subtransactions(index) : [];
   if (last?.state !== 'failed' || new Set(last.votes.map((vote) => vote.value)).size < 2) return undefined;

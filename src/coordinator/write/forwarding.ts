@@ -12,8 +12,8 @@ import type { Attachment, Write, WriteResult } from './write.js';
 import type { Writer } from './writer.js';
 import type { Writers } from './writers.js';
 
-/** A writer that fails like this may be the one that is cut off. */
-const TRY_HERE = new Set(['no_quorum', 'unavailable']);
+/** After these errors the write is tried again on this coordinator, since the writer may be cut off from the nodes. */
+const RETRY_LOCALLY = new Set(['no_quorum', 'unavailable']);
 const LAST_ANSWERS_MS = 5000;
 
 export interface ForwardingDeps extends ReadDeps {
@@ -22,14 +22,17 @@ export interface ForwardingDeps extends ReadDeps {
   writers: Writers;
 }
 
-/** Sends writes to the coordinator that is a repository's writer, and takes those of others. */
+/** Forwards writes to the coordinator that is a repository's writer, and runs the writes that others forward here. */
 export class Forwarding {
   readonly #lent = new Map<string, { attachment: Attachment; channel: PeerChannel }>();
   readonly #received = new Set<Promise<unknown>>();
 
   constructor(readonly deps: ForwardingDeps) {}
 
-  /** Returns nothing if the write was not applied and never will be, so that it may run again. */
+  /**
+   * Forwards a write to the record's writer. Returns undefined if the write was not applied and never will be, in which
+   * case it is safe to run again.
+   */
   async send(record: RepositoryRecord, write: Write): Promise<WriteResult | undefined> {
     const { peers, store } = this.deps;
     const channel = peers.channelTo(record.writer ?? '');
@@ -48,16 +51,19 @@ export class Forwarding {
     if (!answer || answer.error.code === 'outcome_unknown' || answer.error.code === 'internal') {
       return resolveForwarded(this.deps, record, era, id, write);
     }
-    if (TRY_HERE.has(answer.error.code)) return undefined;
+    if (RETRY_LOCALLY.has(answer.error.code)) return undefined;
     throw ComitiaError.fromBody(answer.error);
   }
 
-  /** Lets go of the attachments of writers that will never say so themselves. */
-  reclaim(): void {
+  /**
+   * Releases the attachments of writes that were forwarded over a connection that has since failed. Their writer can no
+   * longer send `release`.
+   */
+  releaseAbandoned(): void {
     for (const [id, { channel }] of this.#lent) if (channel.failure) this.release(id);
   }
 
-  /** Resolves when the writes that others have sent are answered. */
+  /** Resolves when the writes that were forwarded here have been answered, or after `LAST_ANSWERS_MS`. */
   drained(): Promise<void> {
     return atMost(LAST_ANSWERS_MS, Promise.allSettled(this.#received));
   }
@@ -103,7 +109,7 @@ export class Forwarding {
     return !this.deps.draining && writer?.leadership.term?.base.epoch === epoch ? writer : undefined;
   }
 
-  /** Lets go of the objects of a forwarded write. */
+  /** Releases the objects of a write that this coordinator has forwarded. */
   release(id: string): void {
     this.#lent.get(id)?.attachment.release();
     this.#lent.delete(id);

@@ -11,7 +11,7 @@ export interface Caller extends Principal {
   claim?: IdempotencyKey;
 }
 
-/** `request` is whatever makes two requests the same. It must hold no secret. */
+/** Builds the key for a request. Requests count as the same if their `request` is equal. It must hold no secret. */
 export function idempotencyKeyFor(actor: Actor, key: string, request: unknown): IdempotencyKey {
   return {
     id: hash('sha256', JSON.stringify([actor.tokenId, key])),
@@ -19,11 +19,14 @@ export function idempotencyKeyFor(actor: Actor, key: string, request: unknown): 
   };
 }
 
-/** These say nothing final about a write, so a retry runs it again. */
-const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
+/** These errors are not a final answer, so they are not recorded, and a retry runs the write again. */
+const TRANSIENT_ERRORS = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
 
-/** A failure to describe a write that has ended must not read as "not applied". */
-function showing<Outcome, Body>(
+/**
+ * Wraps `present` so that its errors become `outcome_unknown`. The write has ended by then, and the client must not
+ * conclude that it was not applied.
+ */
+function withUnknownOnError<Outcome, Body>(
   present: (outcome: Outcome) => Body | Promise<Body>,
 ): (outcome: Outcome) => Promise<Body> {
   return async (outcome) => {
@@ -39,8 +42,9 @@ function showing<Outcome, Body>(
 }
 
 /**
- * Applies a write once for its key, and repeats its first answer. The decision records the outcome of a write that
- * it applies. Anything else is recorded here, under the same unique key, so only one of the two can happen.
+ * Applies a write at most once for its idempotency key, and replays the first answer to every retry. The outcome of an
+ * applied write is recorded by the round's decision. Any other answer is recorded here, under the same unique key, so
+ * only one of the two records can exist.
  */
 export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
@@ -52,18 +56,21 @@ export class Idempotency {
     readonly confirm: (outcome: Outcome) => Promise<unknown>,
   ) {}
 
-  /** The claim's write has changed nothing, so no decision has taken its key. */
+  /** Notes that the write with this key changed nothing, so that no decision has recorded the key. */
   noteUndecided(claim: IdempotencyKey): void {
     this.#undecided.add(claim);
   }
 
-  /** `run` must hand the claim to its write. `present` makes the answer from the outcome. */
+  /**
+   * Runs a write, unless the caller's key already has an answer. `run` must pass the caller's `claim` on to the write.
+   * `present` turns the write's outcome into the answer.
+   */
   once<Outcome, Body>(
     { claim }: Caller,
     run: () => Promise<Outcome>,
     present: (outcome: Outcome) => Body | Promise<Body>,
   ): Promise<Body> {
-    const show = showing(present);
+    const show = withUnknownOnError(present);
     if (!claim) return run().then(show);
     const before = this.#underWay.get(claim.id)?.catch(ignore);
     const result = Promise.resolve(before).then(() => this.#answer(claim, run, show));
@@ -73,14 +80,14 @@ export class Idempotency {
     });
   }
 
-  /** Repeats the answer that the key has, and returns nothing if it has none. It never runs a write. */
+  /** Replays the answer that is recorded for the key, or returns undefined if there is none. It never runs a write. */
   async repeat<Outcome, Body>(
     claim: IdempotencyKey,
     present: (outcome: Outcome) => Body | Promise<Body>,
   ): Promise<Body | undefined> {
     await this.#underWay.get(claim.id)?.catch(ignore);
     const answer = await this.#earlier(claim);
-    return answer && this.#reply(claim, answer, showing(present));
+    return answer && this.#reply(claim, answer, withUnknownOnError(present));
   }
 
   async #answer<Outcome, Body>(
@@ -105,9 +112,9 @@ export class Idempotency {
       if (reply) return reply.body as Body;
       const replied = { ...answer, reply: { body: await show(outcome as Outcome) } };
       answer = await this.store.remember(replied).catch((error: unknown) => {
-        // The write has ended well, and a store that fails now does not change that.
+        // The write has succeeded, and a failure of the store now does not change that.
         if (!this.#undecided.has(claim)) return replied;
-        // Another attempt with this key may have been applied, or may still be.
+        // Nothing is recorded for the key, so another attempt with it may have been applied, or may still be.
         throw new ComitiaError('outcome_unknown', `the key's answer could not be recorded: ${messageOf(error)}`);
       });
     }
@@ -118,7 +125,7 @@ export class Idempotency {
     return answer && this.#confirmed(answer);
   }
 
-  /** A write that was decided and never answered may not have been committed on a majority yet. */
+  /** Waits until a majority has committed the write, if the write was decided but has never been answered. */
   async #confirmed(answer: IdempotencyRecord): Promise<IdempotencyRecord> {
     if (answer.reply) return answer;
     await this.confirm(answer.outcome as Outcome).catch((error: unknown) => {
@@ -132,7 +139,7 @@ export class Idempotency {
       return { ...claim, outcome: await run() };
     } catch (caught) {
       const error = ComitiaError.from(caught);
-      if (!PASSING.has(error.code)) {
+      if (!TRANSIENT_ERRORS.has(error.code)) {
         return this.#confirmed(await this.store.remember({ ...claim, reply: { error: error.toBody() } }));
       }
       // An earlier attempt, through a coordinator that is fenced by now, may have been decided meanwhile.

@@ -2,15 +2,15 @@ import { ignore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { NodeLink } from '../cluster/node-link.js';
 
-/** How many rounds a replica may trail by. Past that, a copy is the quicker way to catch up. */
+/** How many rounds a replica may lag behind. Beyond that, a repair is the quicker way to catch up. */
 const MAX_TRAILING = 1000;
 
 /**
- * The ordered way to one replica, so that nobody waits for the slowest. A step that fails closes the lane, since
- * the later ones build on it. Repair opens it again.
+ * The ordered queue of steps, mostly rounds, for one replica. Each replica has its own lane, so that no write waits for
+ * the slowest replica. A step that fails closes the lane, since the later steps build on it. A repair reopens the lane.
  */
 export class Lane {
-  /** A copy has taken the replica to this generation, so it passes over the rounds that led there. */
+  /** The generation to which a repair has copied the replica. The replica skips the rounds up to this generation. */
   reached = 0;
   #closer = new AbortController();
   #tail: Promise<void> = Promise.resolve();
@@ -25,7 +25,7 @@ export class Lane {
     return !this.#closer.signal.aborted;
   }
 
-  /** The steps that have not ended. */
+  /** The number of steps that are waiting or running. */
   get depth(): number {
     return this.#depth;
   }
@@ -43,12 +43,12 @@ export class Lane {
     return this.#closer.signal.reason;
   }
 
-  /** Resolves when the steps that it has now have ended. */
+  /** Resolves when the steps that are in the lane now have ended. */
   drained(): Promise<void> {
     return this.#tail;
   }
 
-  /** `step` must end soon after its signal aborts. */
+  /** Runs `step` after the earlier steps. Its signal aborts when the lane closes, and the step must then end soon. */
   run<T>(step: (signal: AbortSignal) => Promise<T>): Promise<T> {
     if (this.#depth >= MAX_TRAILING) this.close(new ComitiaError('unavailable', `it trails by ${MAX_TRAILING} rounds`));
     const { signal } = this.#closer;
@@ -74,7 +74,7 @@ export class Lane {
     this.onClose(this, why);
   }
 
-  /** Only between rounds. The node itself checks that its replica is where the next round needs it. */
+  /** Call it only between rounds. The node itself checks that its replica has the state that the next round needs. */
   reopen(): void {
     this.reached = 0;
     if (!this.isOpen) this.#closer = new AbortController();

@@ -8,10 +8,13 @@ import { contested, noSuchRepository } from '../errors.js';
 import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
 import { baseOf, epochAbove, Redirect, type Term } from './term.js';
 
-/** Two coordinators that cannot reach each other take turns, instead of fencing each other for ever. */
+/**
+ * The longest random pause before retaking a repository that was just lost. It lets two coordinators that cannot reach
+ * each other take turns, instead of fencing each other for ever.
+ */
 const MAX_YIELD_MS = 50;
 const MAX_ATTEMPTS = 20;
-/** How long a writer that is alive may take to end its rounds, before it is fenced in the middle of one. */
+/** How long a live writer may take to finish its rounds before it is fenced anyway. */
 const HAND_OVER_MS = 5000;
 
 export interface LeadershipDeps {
@@ -21,12 +24,15 @@ export interface LeadershipDeps {
   peers: Peers;
 }
 
-/** Whether this coordinator is a repository's writer. Taking over is always safe: the rest is about not duelling. */
+/**
+ * Tracks whether this coordinator is a repository's writer, and takes over when needed. Taking over is always safe. The
+ * rest of this class only keeps coordinators from fencing each other again and again.
+ */
 export class Leadership {
   #term?: Term;
-  /** The highest that the store or a node has shown. */
+  /** The highest epoch that the store or a node has shown. */
   #epoch = 0;
-  /** The epoch of a writer that is not to be deferred to. */
+  /** The epoch whose writer is taken over from even if it is alive. See `overrule`. */
   #overruled = -1;
   #lostAt = Number.NEGATIVE_INFINITY;
 
@@ -35,7 +41,10 @@ export class Leadership {
     readonly id: string,
   ) {}
 
-  /** As far as this coordinator knows. Only the store's answer to a decision is certain. */
+  /**
+   * The current term, if this coordinator believes that it is the writer. Only the store's answer to a decision is
+   * certain.
+   */
   get term(): Term | undefined {
     return this.#term?.era === this.deps.store.era ? this.#term : undefined;
   }
@@ -49,12 +58,15 @@ export class Leadership {
     this.#term = undefined;
   }
 
-  /** From now on, the writer of this epoch is taken over from even if it is alive. */
+  /** Stops deferring to the writer of this epoch: this coordinator will take over even if that writer is alive. */
   overrule(epoch: number): void {
     this.#overruled = epoch;
   }
 
-  /** After a round. Without a record the term is over. */
+  /**
+   * Moves the term on to the record that a round has left, with the next sequence number. Without a record, the term
+   * ends.
+   */
   advance(term: Term, record: RepositoryRecord | undefined): void {
     if (this.#term !== term) return;
     invariant(!record || record.epoch === term.base.epoch, 'a term has one epoch');
@@ -67,7 +79,10 @@ export class Leadership {
     return this.deps.peers.isLive(writer);
   }
 
-  /** Becomes the writer, unless it still is. Without `force` it throws a `Redirect` to a writer that is alive. */
+  /**
+   * Makes this coordinator the writer, if it is not already. If another writer is alive, it throws a `Redirect` unless
+   * `force` is set.
+   */
   async lead(force: boolean): Promise<Term> {
     const { store, rollbackGuard, peers, routines } = this.deps;
     routines.signal.throwIfAborted();

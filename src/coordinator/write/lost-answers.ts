@@ -1,4 +1,4 @@
-/** Finding out what became of a write that another coordinator, or an earlier request, has run. */
+/** Finds out what became of a write that another coordinator, or an earlier request, has run. */
 
 import { ComitiaError } from '../../common/errors.js';
 import type { RepositoryRecord, Store, StoredLogEntry } from '../../store/store.js';
@@ -10,8 +10,9 @@ import type { Outcome, Write, WriteResult } from './write.js';
 const PAGE = 500;
 
 /**
- * For a write that the store has just shown as decided. Resolves to a majority of the replicas that have committed it.
- * If the store has gone back since, its record lacks the write, and replicas that match the record prove nothing.
+ * Confirms a write that the store has just shown as decided, and resolves to a majority of the replicas that have
+ * committed it. It throws if the store may have gone back since: the record would then lack the write, and replicas
+ * that match the record would prove nothing.
  */
 export async function confirmDecided(deps: ReadDeps, { repoId, generation }: Outcome): Promise<string[]> {
   const { store } = deps;
@@ -24,7 +25,10 @@ export async function confirmDecided(deps: ReadDeps, { repoId, generation }: Out
   return confirmCommitted(deps, record);
 }
 
-/** For a write that was sent to the writer of `record`, in the store's `era`. Returns nothing if it was not applied. */
+/**
+ * Finds out what became of a forwarded write whose answer was lost, by fencing the writer and searching the log.
+ * `record` and `era` are those at the time of sending. Returns undefined if the write was not applied.
+ */
 export function resolveForwarded(
   deps: ReadDeps,
   record: RepositoryRecord,

@@ -1,4 +1,7 @@
-/** What a repository's writer adds to a batch before the vote. Only it knows the state that the batch builds on. */
+/**
+ * A batch with the writer's additions: former names, or a choice of HEAD. They are added just before the vote, because
+ * only the writer knows the state that the batch builds on.
+ */
 
 import { type FormerName, newestNames } from '../../protocol/former-names.js';
 import { withChosenHead } from '../../protocol/provisional-head.js';
@@ -7,9 +10,9 @@ import type { RepositoryRecord, Store } from '../../store/store.js';
 import type { Batch } from './batch.js';
 
 export interface Proposed {
-  /** One for each of the batch's. */
+  /** The batch's subtransactions, in the same order. */
   subtransactions: Subtransaction[];
-  /** Those that the decision adds to the store. */
+  /** The former names that the decision adds to the store. */
   formerNames?: FormerName[];
 }
 
@@ -30,7 +33,7 @@ export async function propose(store: Store, record: RepositoryRecord, batch: Bat
   };
 }
 
-/** A deleted repository gave its name up when it was deleted. */
+/** Whether the subtransaction frees the repository's name. A deleted repository freed its name when it was deleted. */
 function givesUpName(record: RepositoryRecord, { name = record.name, deleted }: Subtransaction): boolean {
   return record.deletedAt === null && (deleted === true || name !== record.name);
 }

@@ -14,7 +14,7 @@ import type { ReplicaMetadata, Subtransaction } from '../../protocol/subtransact
 import type { Ballot, Proposal } from '../../rpc/contract.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
-import { type Cluster, describeProblems, type Problems } from '../cluster/cluster.js';
+import { type Cluster, describeProblems, type NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import { contested, nameTaken } from '../errors.js';
 import type { Trace, Traces } from '../telemetry/trace.js';
@@ -82,7 +82,8 @@ export async function runRound(
     const accepted = subtransactions.filter((_, index) => verdicts[index]?.effect);
     const provisionalHead = accepted.reduce(isProvisionalAfter, record.provisionalHead);
 
-    // A round that changes nothing ends here. Its verdicts are a read, so the store must confirm their base.
+    // A round that changes nothing ends here. Its verdicts tell the clients about the refs, as a read does, so the
+    // store must confirm that the base is still the newest state.
     if (!metadata) {
       const confirmed = await confirmBase(store, term, provisionalHead).catch(ComitiaError.from);
       if (confirmed instanceof ComitiaError) return failAll('aborted', confirmed);
@@ -92,7 +93,7 @@ export async function runRound(
       return { record: { ...record, provisionalHead }, retry: [] };
     }
 
-    // The branch that was picked for HEAD is refused and another is accepted, so the next round picks again.
+    // The branch that was chosen for HEAD was refused, but another branch was accepted. The next round chooses again.
     if (record.provisionalHead && leavesHeadUnchosen(accepted)) {
       batch.noteRefusals(verdicts);
       const error = new ComitiaError('unavailable', 'the replicas keep refusing the choice of a default branch');
@@ -151,8 +152,10 @@ export async function runRound(
   }
 }
 
-/** What the replicas are told to do with a round. With `unknown`, they keep it until someone has read the store. */
-type Fate = 'commit' | 'abort' | 'unknown';
+/**
+ * What the replicas are told to do with a round. With `unknown`, they keep it until a coordinator has read the store.
+ */
+type Resolution = 'commit' | 'abort' | 'unknown';
 
 /** Where a replica is in the round, and since when. */
 interface Progress {
@@ -169,7 +172,7 @@ export class Round {
   readonly id = randomUUID();
   readonly trace: Trace;
   /** Why each replica that has withdrawn could not go on. */
-  readonly problems: Problems = new Map();
+  readonly problems: NodeProblems = new Map();
   readonly precommittedOn: string[] = [];
   readonly committedOn: string[] = [];
   readonly #electorate: Electorate;
@@ -181,7 +184,7 @@ export class Round {
   readonly #committed = deferred<true>();
   /** Resolves when no further phase can reach a quorum. */
   readonly #stalled = deferred<undefined>();
-  readonly #fate = deferred<Fate>();
+  readonly #resolution = deferred<Resolution>();
   readonly #ended = new AbortController();
   #isDecided = false;
   /** The first subtransaction that Git objected to at this round's precommit. */
@@ -211,7 +214,7 @@ export class Round {
     });
   }
 
-  /** Starts every replica on its way. Returns the ballot that a quorum agrees on, if there is one. */
+  /** Starts the round on every replica. Returns the ballot that a quorum agrees on, if there is one. */
   vote(): Promise<Ballot | undefined> {
     void Promise.all(this.#electorate.lanes.map((lane) => this.#enqueue(lane))).then(() => {
       this.#stalled.resolve(undefined);
@@ -230,7 +233,7 @@ export class Round {
     invariant(!this.#ended.signal.aborted, 'a round that has been given up is not committed');
     this.#isDecided = true;
     this.trace.noteOutcome('committed', this.#proposal.base.generation + 1);
-    this.#fate.resolve('commit');
+    this.#resolution.resolve('commit');
     return (await this.#awaitQuorum('commit', this.#committed.promise)) ?? false;
   }
 
@@ -238,13 +241,13 @@ export class Round {
   end(outcome: 'unchanged' | 'aborted' | 'unknown'): void {
     invariant(!this.#isDecided || outcome === 'unknown', 'a round that has been decided is not aborted');
     this.trace.noteOutcome(outcome, outcome === 'unchanged' ? this.#proposal.base.generation : undefined);
-    this.#fate.resolve(outcome === 'unknown' ? 'unknown' : 'abort');
+    this.#resolution.resolve(outcome === 'unknown' ? 'unknown' : 'abort');
     this.#ended.abort();
     // The votes of slower replicas on an unchanged round still count, since they may show that a replica disagrees.
     if (outcome !== 'unchanged') this.#transaction.cancel();
   }
 
-  /** One replica's way through the round. It throws if the replica can no longer be taken for current. */
+  /** Takes one replica through the phases. It throws if the replica can no longer be assumed to be current. */
   async #participate(node: NodeLink, progress: Progress, signal: AbortSignal): Promise<void> {
     const { repo, round, base, subtransactions } = this.#proposal;
     const begin = (phase: PhaseName): void => void Object.assign(progress, { phase, since: performance.now() });
@@ -259,9 +262,10 @@ export class Round {
     } catch (error) {
       if (ended.aborted) return note('skipped');
       if (!this.#attachments.some((attachment) => attachment.lost)) throw error;
-      // The write is at fault, so the replica is still current unless the others get the round through.
+      // The write's objects are gone, which is not the replica's fault. The replica is still current unless the other
+      // replicas commit the round.
       this.#withdraw(node, progress, error);
-      if ((await abortable(this.#fate.promise, signal)) === 'abort') return;
+      if ((await abortable(this.#resolution.promise, signal)) === 'abort') return;
       throw error;
     }
 
@@ -284,17 +288,17 @@ export class Round {
       if (await this.#cast(node, ['precommitted'])) this.#precommitted.resolve(true);
     }
 
-    const fate = await abortable(this.#fate.promise, signal);
-    if (fate === 'unknown') return;
+    const resolution = await abortable(this.#resolution.promise, signal);
+    if (resolution === 'unknown') return;
     begin('commit');
-    await node.call(fate, { repo, round }, signal);
-    note(fate === 'commit' ? 'committed' : 'aborted');
-    if (fate === 'abort') return;
+    await node.call(resolution, { repo, round }, signal);
+    note(resolution === 'commit' ? 'committed' : 'aborted');
+    if (resolution === 'abort') return;
     this.committedOn.push(node.name);
     if (await this.#cast(node, ['committed'])) this.#committed.resolve(true);
   }
 
-  /** Has a replica take part once it has ended its earlier rounds. Until then its objects are kept. */
+  /** Queues the round in a replica's lane, behind its earlier rounds. The writes' objects are kept until it has run. */
   async #enqueue(lane: Lane): Promise<void> {
     const progress: Progress = { phase: 'vote', since: performance.now() };
     for (const attachment of this.#attachments) attachment.retain();
@@ -311,7 +315,7 @@ export class Round {
     }
   }
 
-  /** Whether a quorum has cast the same votes as the node. It throws if a quorum has chosen otherwise. */
+  /** Casts the node's votes, and returns whether a quorum has cast the same. It throws if the node is outvoted. */
   async #cast(node: NodeLink, votes: string[]): Promise<boolean> {
     try {
       for (const vote of votes) await this.#transaction.vote(node.name, vote);
@@ -335,7 +339,8 @@ export class Round {
     const result = why instanceof VotingError ? 'outvoted' : 'withdrawn';
     this.trace.noteNode(progress, name, result, messageOf(why));
     if (progress.phase === 'vote') this.trace.noteVote(name, result);
-    // An objection at the vote is an earlier round's, which closed the lane, and its index means nothing in this round.
+    // An objection during the vote phase comes from an earlier round that closed the lane, so its index means nothing
+    // in this round.
     if (progress.phase === 'precommit' && hasReason(why, 'objection')) {
       const error = new ComitiaError('unavailable', `on ${name}, ${why.message}`);
       this.#objection ??= { index: why.details.subtransaction, error };
@@ -351,14 +356,20 @@ export class Round {
   }
 }
 
-/** Whether the term's base is still the newest state. A choice of HEAD that changes no replica is stored here too. */
+/**
+ * Whether the term's base is still the newest state. If the round confirmed the provisional HEAD as the default branch,
+ * which changes no replica, that is stored here too.
+ */
 async function confirmBase(store: Store, { record, base }: Term, provisionalHead: boolean): Promise<boolean> {
   const newest = await store.byId(record.id);
   if (newest?.round !== base.round || newest.purged) return false;
   return provisionalHead === record.provisionalHead || store.confirmHead(record);
 }
 
-/** After a recovery the replicas may know another name than the store does, so only a write with a name sets it. */
+/**
+ * The record that the round leads to. After a recovery the replicas may know a different name than the store does, so
+ * the name is taken from the replicas only if a write sets it.
+ */
 function recordAfter(record: RepositoryRecord, metadata: ReplicaMetadata, batch: Batch): RepositoryRecord {
   const { generation, checksum, round, head, protections, replicas } = metadata;
   const name = batch.subtransactions.some(({ name }) => name !== undefined) ? metadata.name : record.name;

@@ -42,14 +42,15 @@ export class WriteRouter {
     const { writers } = this.deps;
     const write: Write = { ...template, subtransactions: [] };
     const queued = toQueued(write);
-    /** Returns whether the write has its answer. After a few failed rounds, that answer is an error. */
+    /** Returns whether the write has been answered. After a few failed rounds, the answer is an error. */
     const attempt = (): Promise<boolean> => {
       const writer = writers.of(record);
       return writer.betweenRounds(async (term) => {
         if (term.record.deletedAt !== null) throw noSuchRepository(record.name);
         const { subtransaction, known } = derive(term.record);
         Object.assign(write, { subtransactions: [subtransaction], known });
-        // If the round throws, the write has its answer already, and that says whether it may have been applied.
+        // If the round throws, the write has already been rejected, with an error that says whether it may have been
+        // applied.
         return (await writer.runRound(term, new Batch([queued])).catch(() => [])).length === 0;
       }, true);
     };

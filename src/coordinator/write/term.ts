@@ -28,7 +28,10 @@ export function baseOf({ epoch, generation, checksum, round }: RepositoryRecord,
   return { epoch, sequence, generation, checksum, round };
 }
 
-/** Ends the record's epoch, so that the store decides none of its rounds any more. Returns the record as it is then. */
+/**
+ * Ends the record's epoch, so that the store decides no more rounds of that epoch. Returns the record as it is
+ * afterwards.
+ */
 export async function fence(store: Store, { id, epoch }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
   return (await store.raiseEpoch(id, epoch, epoch + 1, null)) ?? (await store.byId(id));
 }

@@ -4,12 +4,17 @@ import { Batch, type QueuedWrite, toQueued } from './batch.js';
 import type { Write, WriteResult } from './write.js';
 
 const WRITES_PER_ROUND = 1000;
-/** A write joins a round only while the round stays under this. A larger write goes alone. */
+/** The most ref updates in one round. A write that is larger by itself gets a round of its own. */
 const UPDATES_PER_ROUND = 20_000;
-/** Of inline packs, in base64. */
+/** The most base64 characters of inline packs in one round. */
 const PACK_CHARACTERS_PER_ROUND = 4 * 2 ** 20;
 
-/** These need no other write's verdict to rest on, or need particular replicas. */
+/**
+ * The write types that get a round to themselves:
+ * - `create`, `rename`, `head`, `delete`, `restore` and `protect` change the repository's settings, so they must not
+ *   depend on the verdict of another write in the same round.
+ * - `git` and `mirror` have their objects only on the replicas that agreed on the command.
+ */
 const EXCLUSIVE = new Set<Write['type']>(['create', 'rename', 'head', 'delete', 'restore', 'protect', 'git', 'mirror']);
 
 /** A repository's waiting writes, in order of arrival. */
@@ -35,14 +40,15 @@ export class WriteQueue {
     return waiting.result.promise;
   }
 
-  /** The writes that go together in the next round. */
+  /** Removes the writes for the next round from the front of the queue. */
   take(): Batch {
     let count = 0;
     let updates = 0;
     let packed = 0;
     const keys = new Set<string>();
     for (const { write } of this.#waiting) {
-      // A retry through another coordinator can meet its first attempt here, and the store takes each key once.
+      // A retry through another coordinator can meet its first attempt here. The store accepts each key only once, so
+      // the two must not share a round.
       if (write.claim && keys.has(write.claim.id)) break;
       if (write.claim) keys.add(write.claim.id);
       for (const subtransaction of write.subtransactions) updates += subtransaction.updates.length;
@@ -54,12 +60,12 @@ export class WriteQueue {
     return new Batch(this.#waiting.splice(0, count));
   }
 
-  /** For another round, ahead of the writes that came later. */
+  /** Queues writes for another round, ahead of the writes that arrived later. */
   putBack(writes: QueuedWrite[]): void {
     this.#waiting.unshift(...writes);
   }
 
-  /** Fails each write for which `objection` has an error. */
+  /** Fails each write for which `objection` returns an error. */
   rejectWhere(objection: (write: Write) => Error | undefined): void {
     for (const waiting of this.#waiting.splice(0)) {
       const error = objection(waiting.write);
@@ -68,12 +74,12 @@ export class WriteQueue {
     }
   }
 
-  /** Fails the writes that have been blocked for `patienceMs`. */
-  fail(error: unknown, patienceMs = 0): void {
+  /** Marks the waiting writes as blocked, and fails those that have been blocked for `timeoutMs`. */
+  fail(error: unknown, timeoutMs = 0): void {
     const now = performance.now();
     for (const waiting of this.#waiting.splice(0)) {
       waiting.blockedSince ??= now;
-      if (now - waiting.blockedSince >= patienceMs) waiting.result.reject(error);
+      if (now - waiting.blockedSince >= timeoutMs) waiting.result.reject(error);
       else this.#waiting.push(waiting);
     }
   }

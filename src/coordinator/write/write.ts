@@ -6,17 +6,19 @@ import type { IdempotencyKey, RepositoryRecord } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Trace } from '../telemetry/trace.js';
 
-/** New objects that wait in the nodes' quarantines. They stay there until every holder has let go. */
+/**
+ * A write's new objects, which wait in the nodes' quarantines. They stay there until every holder has called `release`.
+ */
 export interface Attachment {
-  /** Resolves once the node, which is at `state`, has them. */
+  /** Resolves once the node has the objects. `state` is the state that the node's replica is at. */
   ready(node: NodeLink, state: State): Promise<unknown>;
-  /** Why no node will get them any more. */
+  /** Set once the objects can no longer be given to any node, and says why. */
   readonly lost?: ComitiaError;
   retain(): void;
   release(): void;
 }
 
-/** The actor of what the cluster does by itself. */
+/** The actor of the writes that the cluster makes by itself. */
 export const SYSTEM: Actor = { tokenId: 'system', name: 'comitia' };
 
 /** One request's changes. */
@@ -28,7 +30,7 @@ export interface Write {
   attachment?: Attachment;
   /** A small pack, in base64, that travels with the round. Its subtransactions name the quarantine `INLINE`. */
   pack?: string;
-  /** From another coordinator. It may be applied in this epoch only. */
+  /** Set if another coordinator has forwarded the write. The write may be applied only in this epoch. */
   forwarded?: { id: string; epoch: number };
   pushOptions?: string[];
   claim?: IdempotencyKey;
@@ -45,12 +47,12 @@ export interface Outcome {
 
 export interface WriteResult {
   outcome: Outcome;
-  /** One for each subtransaction. */
+  /** One verdict for each subtransaction. */
   verdicts: Verdict[];
-  /** The nodes that had committed when it was acknowledged. None if it changed nothing. */
+  /** The nodes that had committed the write when it was acknowledged. Empty if the write changed nothing. */
   committedOn: string[];
   trace?: Trace;
 }
 
-/** Gives a write's subtransaction from the repository's current record, with the fields to add to its outcome. */
+/** Computes a write's subtransaction from the repository's current record, with the fields to add to its outcome. */
 export type Derive = (current: RepositoryRecord) => { subtransaction: Subtransaction; known: object };

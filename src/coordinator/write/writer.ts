@@ -16,10 +16,11 @@ import { Redirect, type Term } from './term.js';
 import type { Write, WriteResult } from './write.js';
 import { WriteQueue } from './write-queue.js';
 
-/** How long a write waits for replicas that are up to catch up, when it has no quorum without them. */
-const CATCH_UP_PATIENCE_MS = 10_000;
-/** Before a hand-over: the rounds for writes that are waiting, and the time for each of its two waits. */
+/** How long a write waits for running replicas to catch up, when there is no quorum without them. */
+const CATCH_UP_TIMEOUT_MS = 10_000;
+/** Before a hand-over, the writer runs at most this many more rounds for the writes that are waiting. */
 const LAST_ROUNDS = 8;
+/** How long a hand-over waits for the lanes to drain, and then for the new writer to take over. */
 const HAND_OVER_WAIT_MS = 1000;
 
 export interface WriterDeps extends LeadershipDeps, RoundDeps {
@@ -44,14 +45,17 @@ export interface LaneRepairs {
   failureOf(lane: Lane): unknown;
 }
 
-/** The one place where this coordinator changes a repository: a queue of writes, carried one round at a time. */
+/** The only place where this coordinator changes a repository. It queues the writes, and runs one round at a time. */
 export class Writer {
   readonly id: string;
   readonly leadership: Leadership;
   readonly repairs: LaneRepairs;
-  /** Notified when there is new work, and when a repair has ended. */
-  readonly news = new Condition();
-  /** The nodes to which a copy is being made, before they are assigned a replica. */
+  /**
+   * Notified when there is new work, when a repair has reopened a lane or ended, and when another writer has taken
+   * over.
+   */
+  readonly changed = new Condition();
+  /** The nodes that are being given a copy, and are not yet assigned a replica. */
   readonly learners = new Set<string>();
   lastUsed = performance.now();
   #replicas: string[];
@@ -75,7 +79,7 @@ export class Writer {
     this.#queue = new WriteQueue(deps.limits);
   }
 
-  /** One for each assigned replica. */
+  /** The lanes of the assigned replicas. */
   get lanes(): Lane[] {
     return this.#replicas.map((name) => this.laneTo(name));
   }
@@ -106,14 +110,17 @@ export class Writer {
     return lane;
   }
 
-  /** Throws a `Redirect` if the write was not applied, and another coordinator should take it. */
+  /** Queues a write. It throws a `Redirect` if the write was not applied and another coordinator should run it. */
   async submit(write: Write): Promise<WriteResult> {
     const result = this.#queue.add(write);
     this.#wake();
     return result;
   }
 
-  /** Runs `task` as the writer, while no round does. Without `force` it throws a `Redirect` rather than take over. */
+  /**
+   * Runs `task` as the writer, while no round is running. If another writer is alive, it throws a `Redirect` unless
+   * `force` is set.
+   */
   betweenRounds<T>(task: (term: Term) => T | Promise<T>, force = false): Promise<T> {
     const result = deferred<T>();
     const run = (term: Term): Promise<void> => Promise.resolve(term).then(task).then(result.resolve, result.reject);
@@ -122,17 +129,17 @@ export class Writer {
     return result.promise;
   }
 
-  /** Takes over, and waits for replicas that are up to catch up if there is no quorum without them. */
+  /** Becomes the writer, and waits for running replicas to catch up if there is no quorum without them. */
   async gatherQuorum(): Promise<void> {
     await this.deps.cluster.requireQuorum(this.#replicas);
     await this.betweenRounds(ignore, true);
     for (const lane of this.lanes) void this.repairs.schedule(lane);
-    await this.news.until(() => this.#hasQuorum(), CATCH_UP_PATIENCE_MS);
+    await this.changed.until(() => this.#hasQuorum(), CATCH_UP_TIMEOUT_MS);
   }
 
   /**
    * Resolves once another coordinator can take over without failing a round or leaving a replica behind. No round
-   * begins until it has, or has had its time.
+   * begins until that coordinator has taken over, or `HAND_OVER_WAIT_MS` has passed.
    */
   async pauseForHandOver(): Promise<void> {
     for (let rounds = Math.min(this.waiting, LAST_ROUNDS); rounds > 0 && this.waiting > 0; rounds--) {
@@ -143,13 +150,16 @@ export class Writer {
       const lanes = this.lanes.filter(({ node }) => !node.isSilent);
       await atMost(HAND_OVER_WAIT_MS, Promise.all(lanes.map((lane) => lane.drained())));
       paused.resolve();
-      await this.news.until(() => this.leadership.term !== term, HAND_OVER_WAIT_MS);
+      await this.changed.until(() => this.leadership.term !== term, HAND_OVER_WAIT_MS);
     };
     this.betweenRounds(pause).catch(paused.reject);
     return paused.promise;
   }
 
-  /** Finds out whether a replica is current, and repairs it if not. A busy lane finds out by itself. */
+  /**
+   * Finds out whether a replica is current, and repairs it if not. A busy lane is skipped, because its next round makes
+   * the same check.
+   */
   async check(node: string): Promise<void> {
     const { checked } = await this.betweenRounds(({ base, record }) => {
       const lane = this.laneTo(node);
@@ -165,7 +175,9 @@ export class Writer {
     await this.repairs.schedule(this.laneTo(node));
   }
 
-  /** Runs one round, and returns the writes that have no answer yet. Others call it only inside `betweenRounds`. */
+  /**
+   * Runs one round, and returns the writes that have no answer yet. Other classes may call it only in `betweenRounds`.
+   */
   async runRound(term: Term, batch: Batch, electorate = this.electorate): Promise<QueuedWrite[]> {
     const { decisions, housekeeping } = this.deps;
     try {
@@ -187,8 +199,8 @@ export class Writer {
   }
 
   /**
-   * After a broken invariant this coordinator changes the repository no more, until it restarts. Its term ends, so that
-   * another coordinator can take over. Returns the error to pass on.
+   * Halts the writer if `error` is a broken invariant: this coordinator then refuses to change the repository until it
+   * restarts. The term ends, so that another coordinator can take over. Returns the error to pass on.
    */
   #haltIfBroken(error: unknown): unknown {
     if (!(error instanceof InvariantViolation)) return error;
@@ -212,7 +224,7 @@ export class Writer {
 
   #wake(): void {
     this.lastUsed = performance.now();
-    this.news.notify();
+    this.changed.notify();
     if (this.#working) return;
     this.#working = true;
     this.deps.routines.start('writing', this.#work());
@@ -220,7 +232,7 @@ export class Writer {
 
   async #work(): Promise<void> {
     while (this.#tasks.length > 0 || this.#queue.length > 0) {
-      // A round follows the tasks that are waiting, so neither kind can starve the other.
+      // Waiting tasks and rounds take turns, so neither can starve the other.
       for (const task of this.#tasks.splice(0)) await this.#lead(task.force).then(task.run, task.fail);
       try {
         if (this.#queue.length > 0) await this.#nextRound(await this.#lead(false));
@@ -244,7 +256,7 @@ export class Writer {
   async #nextRound(term: Term): Promise<void> {
     const { record } = term;
     this.#queue.rejectWhere(({ type, forwarded, attachment }) => {
-      // Its sender relies on the end of that epoch being the end of the write.
+      // The sender of a forwarded write relies on the write never being applied after its epoch has ended.
       if (forwarded && forwarded.epoch !== record.epoch) return new Redirect(record);
       if (type === 'restore') return record.deletedAt === null ? notDeleted(record) : undefined;
       return record.deletedAt === null ? attachment?.lost : noSuchRepository(record.name);
@@ -260,13 +272,15 @@ export class Writer {
     return usable.length >= this.deps.cluster.threshold(this.#replicas.length);
   }
 
-  /** Refuses the waiting writes at once if too many nodes are down, and after a while if they do not catch up. */
+  /**
+   * Refuses the waiting writes at once if too many nodes are down, and after a while if the replicas do not catch up.
+   */
   async #awaitQuorum(): Promise<void> {
     const { cluster } = this.deps;
     await cluster.requireQuorum(this.#replicas);
     if (this.#hasQuorum()) return;
     const problems = new Map(this.lanes.flatMap(({ node, problem }) => (problem ? [[node.name, problem]] : [])));
-    this.#queue.fail(cluster.noQuorum(this.#replicas, problems), CATCH_UP_PATIENCE_MS);
-    if (this.#tasks.length === 0) await this.news.wait(100);
+    this.#queue.fail(cluster.noQuorum(this.#replicas, problems), CATCH_UP_TIMEOUT_MS);
+    if (this.#tasks.length === 0) await this.changed.wait(100);
   }
 }

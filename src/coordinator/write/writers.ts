@@ -9,7 +9,9 @@ export class Writers {
 
   constructor(readonly create: (record: RepositoryRecord) => Writer) {}
 
-  /** The repository's writer, which is made if there is none. Do not keep it across a wait: an idle one is dropped. */
+  /**
+   * Returns the repository's writer, and creates it if needed. Do not keep it across a wait: idle writers are dropped.
+   */
   of(record: RepositoryRecord): Writer {
     const writer = this.#byRepo.get(record.id) ?? this.create(record);
     this.#byRepo.set(record.id, writer);
@@ -26,7 +28,9 @@ export class Writers {
     return this.#byRepo.values();
   }
 
-  /** A halted writer stays, since a new one would take writes again. */
+  /**
+   * Drops the writers that have been idle for a while. A halted writer is kept, since a new writer would accept writes.
+   */
   dropIdle(): void {
     for (const [repo, writer] of this.#byRepo) {
       if (writer.isIdle && !writer.isHalted && performance.now() - writer.lastUsed > IDLE_MS) this.#byRepo.delete(repo);
