@@ -2,7 +2,15 @@ import { dirname, resolve } from 'node:path';
 import { Option } from 'commander';
 import { UsageError } from '../exit.js';
 import { findSecret } from './secrets.js';
-import { type Configuration, type Given, parseGiven, type Setting, type Values, variableOf } from './settings.js';
+import {
+  type Configuration,
+  type Given,
+  parseGiven,
+  type Setting,
+  type Settings,
+  type Values,
+  variableOf,
+} from './settings.js';
 import { isUrl } from './values.js';
 
 type Flags = Record<string, string | string[] | boolean | undefined>;
