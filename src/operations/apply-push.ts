@@ -24,19 +24,19 @@ export interface Push extends Principal {
   repo: Repo;
   /** Whether a push to a free name creates the repository. */
   mayCreate: boolean;
-  /** A line for the person at the client, where the transport has no way of its own to show one. */
+  /** A message for the user of the Git client, for transports that have no other way to show it. */
   notice?: string;
   /** Hidden refs are neither listed nor writable. */
   hideRefs?: string[];
-  /** Git's `receive.maxInputSize`, which lowers the coordinator's own limit. */
+  /** Git's `receive.maxInputSize`. It can only lower the coordinator's own limit. */
   maxPackBytes?: number;
   signal: AbortSignal;
 }
 
-/** For each command: why it was not applied, or nothing if it was. */
+/** For each command of a push: why it was not applied, or undefined if it was applied. */
 type Refusals = (string | undefined)[];
 
-/** What the person at the client is told. Progress may go unseen, and a notice may not. */
+/** Sends messages to the user of the Git client. Progress may be dropped, but a notice must be delivered. */
 interface PushMessages {
   progress(text: string): void;
   notice(line: string): void;
@@ -78,7 +78,7 @@ export async function applyPush(
     subtransactions: Subtransaction[],
     objects: Pick<Write, 'attachment' | 'pack'>,
   ): Promise<Verdict[]> => {
-    // A push that has created its repository goes on without its client, so as not to leave that empty.
+    // A push that has created its repository goes on even if its client has left, so that the repository is not empty.
     if (found) push.signal.throwIfAborted();
     const pushOptions = request.options.length > 0 ? request.options : undefined;
     const write = { type: 'push' as const, actor, grant, requestId, pushOptions, ...objects };
@@ -116,7 +116,8 @@ export async function applyPush(
         await createPlanned(deps, { ...record, head }, { actor, grant, requestId }, { implicit: !planned });
         if (!planned) notice(`Created the repository ${record.name}.`);
       } catch (error) {
-        // A push that has said what it creates never joins another's repository.
+        // If the name was taken meanwhile, the push goes to that repository, unless the client asked to create a new
+        // one.
         if (!(error instanceof ComitiaError) || error.code !== 'exists' || planned) throw error;
         return await applyPush(deps, push, await findRepository(deps, record.name), request, spool, messages);
       }
@@ -128,7 +129,7 @@ export async function applyPush(
   }
 }
 
-/** What is wrong with a command whatever the repository holds. */
+/** Why a command is refused, for the reasons that do not depend on the repository's contents. */
 function faultOf(command: PushCommand, { hideRefs, grant }: Push, limits: Limits): string | undefined {
   const { ref } = command;
   const error = refNameError(ref, limits) ?? refRefusal(grant, ref);

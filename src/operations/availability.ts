@@ -7,11 +7,11 @@ export interface AvailabilityDeps {
 }
 
 export interface Availability {
-  /** The store answers, and so does a node. */
+  /** True if the store and at least one node answer. */
   readable: boolean;
-  /** The store answers, and enough nodes do for a new repository. */
+  /** True if the store answers, and enough nodes answer to create a repository. */
   writable: boolean;
-  /** The oldest among the nodes that have ever answered. */
+  /** The oldest Git version among the nodes that have ever answered. */
   gitVersion: string | undefined;
 }
 

@@ -1,4 +1,4 @@
-/** The cluster's side of backups. The folder is the client's. */
+/** The cluster's side of backup and restore. The client reads and writes the backup folder. */
 
 import { excessOver } from '../access/containment.js';
 import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
@@ -25,7 +25,9 @@ const SECTIONS = ['repos', 'tokens', 'keys'] as const;
 
 export interface BackupDeps extends ReadDeps, RepositoryDeps, WebhookDeps {}
 
-/** Pages go by ID, so that a rename meanwhile cannot hide a repository. */
+/**
+ * Returns one page of the backup's records. Pages are ordered by ID, so a concurrent rename cannot hide a repository.
+ */
 export async function readBackupPage({ store }: BackupDeps, { cursor, limit: asked }: PageQuery): Promise<BackupPage> {
   const { clusterId } = store;
   const cursorAt = (section: number, id = ''): string | undefined =>
@@ -52,13 +54,13 @@ export async function readBackupPage({ store }: BackupDeps, { cursor, limit: ask
   return { clusterId, repos, next: nextAfter(records) };
 }
 
-/** `facts` are those of a replica, which may be ahead of the record. */
+/** A repository's entry in a backup. `metadata` may come from a replica, which may be ahead of the record. */
 function stateOf(
   record: RepositoryRecord,
   formerNames: Map<string, FormerName[]>,
-  facts: Omit<ReplicaMetadata, 'deleted'> = record,
+  metadata: Omit<ReplicaMetadata, 'deleted'> = record,
 ): RepositoryState {
-  const { name, objectFormat, head, generation, checksum, protections, replicas } = facts;
+  const { name, objectFormat, head, generation, checksum, protections, replicas } = metadata;
   return {
     id: record.id,
     name,
@@ -73,7 +75,9 @@ function stateOf(
   };
 }
 
-/** A repository's state, and a bundle of that very generation without the objects that `have` reaches. */
+/**
+ * Returns a repository's state, and a bundle of the same generation that leaves out the objects that `have` reaches.
+ */
 export async function readBundle(
   deps: BackupDeps,
   repo: Repo,
@@ -90,7 +94,7 @@ export async function readBundle(
   return { ...opened, header: stateOf(record, formerNames, opened.header) };
 }
 
-/** Creates a repository under its old ID, which tokens and webhooks may name. */
+/** Creates a repository under the ID that it has in a backup, because tokens and webhooks may refer to that ID. */
 export function recreateRepository(
   deps: BackupDeps,
   { name, ...wanted }: RestoredRepository,

@@ -25,25 +25,25 @@ export async function describeCluster(deps: ClusterViewDeps, fresh = false): Pro
   // A node may just have been added, drained or removed through another coordinator.
   await deps.nodeRegistry.refresh();
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
-  const [count, coordinators, problems] = await Promise.all([
+  const [summary, coordinators, problems] = await Promise.all([
     healthSummaries.take(fresh),
     peers.describeAll(),
     mover.currentProblems(),
   ]);
   const moveProblems = new Map(Object.entries(problems));
-  const names = new Set([...cluster.nodes.map((node) => node.name), ...count.replicas.keys()]);
+  const names = new Set([...cluster.nodes.map((node) => node.name), ...summary.replicas.keys()]);
   return {
     id: store.clusterId,
     version: VERSION,
     quorum: cluster.quorum,
     replicationFactor: cluster.replicationFactor,
-    repositories: count.total - count.deleted,
-    deletedRepositories: count.deleted,
-    health: count.health,
-    troubled: count.troubled,
-    surveyedAt: new Date(count.at).toISOString(),
+    repositories: summary.total - summary.deleted,
+    deletedRepositories: summary.deleted,
+    health: summary.health,
+    troubled: summary.troubled,
+    surveyedAt: new Date(summary.at).toISOString(),
     repairs: { running: repairs.running, completed: repairs.completed },
-    nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), count, moveProblems.get(name))),
+    nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), summary, moveProblems.get(name))),
     coordinators,
   };
 }
@@ -56,7 +56,7 @@ export async function describeNode({ cluster, healthSummaries }: ClusterViewDeps
 function viewOf(
   cluster: Cluster,
   { name, peer, state, healthy, problem, status }: NodeLink,
-  count: HealthSummary,
+  summary: HealthSummary,
   moveProblem?: string,
 ): NodeView {
   const others = cluster.nodes.filter((node) => node.name !== name && node.state === 'active' && !node.writeProblem);
@@ -73,9 +73,9 @@ function viewOf(
     version: status?.version ?? null,
     protocol: status?.protocol ?? null,
     gitVersion: status?.gitVersion ?? null,
-    replicas: count.replicas.get(name) ?? 0,
-    staleReplicas: count.stale.get(name)?.replicas ?? 0,
-    moveProblem: state === 'active' || !count.replicas.has(name) ? undefined : moveProblem,
-    safeToStop: canCreate && count.health.unavailable === 0 && !count.needed.has(name),
+    replicas: summary.replicas.get(name) ?? 0,
+    staleReplicas: summary.stale.get(name)?.replicas ?? 0,
+    moveProblem: state === 'active' || !summary.replicas.has(name) ? undefined : moveProblem,
+    safeToStop: canCreate && summary.health.unavailable === 0 && !summary.needed.has(name),
   };
 }

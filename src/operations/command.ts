@@ -36,14 +36,19 @@ export function runGitCommand(
     caller,
     run,
     ({ exitCode, stdout, stderr, transaction, subtransactions, generation }) => ({
-      ...{ exitCode, stdout, stderr, transaction, subtransactions, generation },
+      exitCode,
+      stdout,
+      stderr,
+      transaction,
+      subtransactions,
+      generation,
     }),
   );
 }
 
 /**
- * The replicas vote on each step of the program, and its net change then goes through the three phases.
- * `approve` sees that change first, and throws to refuse it.
+ * Runs a Git program on every replica. The replicas vote on each step, and the program's net change then goes through a
+ * round. `approve` sees that change first, and can refuse it by throwing.
  */
 export async function runProgram(
   deps: CommandDeps,

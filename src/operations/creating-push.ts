@@ -1,6 +1,6 @@
 /**
- * A push that says which repository it creates, as those of an import or a restore do. The repository appears only
- * once the pack has been accepted, so a push that fails leaves the name free.
+ * A push that describes the repository that it creates, as the pushes of an import or a restore do. The repository
+ * appears only once the pack has been accepted, so a push that fails leaves the name free.
  */
 
 import { authorize } from '../access/authorize.js';
@@ -11,7 +11,10 @@ import { nameTaken } from '../coordinator/errors.js';
 import { type PlannedRepository, parseName, reachRepository, type Target } from './names.js';
 import { planRepository, type RepositoryDeps } from './repositories.js';
 
-/** Where such a push starts. `header` is its `CREATION_HEADER`. It follows no rename, and refuses a name that is taken. */
+/**
+ * Authorizes a creating push, and plans its repository. `header` is the value of `CREATION_HEADER`. Unlike an ordinary
+ * push, it does not follow a rename, and it refuses a name that is taken.
+ */
 export async function reachToCreate(
   deps: RepositoryDeps,
   grant: Grant,
@@ -21,7 +24,8 @@ export async function reachToCreate(
   const name = parseName(asked);
   const wanted = parseCreation(header);
   authorize(grant, 'create', { name, asked: name });
-  // Only a restore needs these. Tokens may name an ID, and a former name can be taken from another repository.
+  // Only a restore sets an ID or former names, and both need a cluster admin: tokens may refer to an ID, and a former
+  // name could be taken from another repository.
   if (wanted.id !== undefined || wanted.formerNames) authorize(grant, 'cluster');
   const target = await reachRepository(deps, grant, 'write', asked);
   if (target.record) throw nameTaken(name);
@@ -36,14 +40,14 @@ function parseCreation(header: string): Creation {
   }
 }
 
-/** Plans the repository under its old ID, unless this cluster has used that ID. Nothing is stored. */
+/** Plans the repository under its old ID, unless this cluster has already used that ID. Nothing is stored. */
 export async function planAsSaved(
   deps: RepositoryDeps,
   name: string,
   { id, replicationFactor: saved = 1, ...wanted }: Creation,
 ): Promise<PlannedRepository> {
   const { store, cluster } = deps;
-  // Never fewer copies than this cluster gives a new repository.
+  // The repository never gets fewer replicas than this cluster gives to a new repository.
   const replicationFactor = Math.max(cluster.replicationFactor, Math.min(saved, cluster.nodes.length));
   const planned = planRepository(deps, { ...wanted, name, replicationFactor });
   const used = id === undefined ? undefined : await store.byId(id);

@@ -1,4 +1,4 @@
-/** Tokens and SSH keys. Every caller here has the admin role. */
+/** Creates, lists and revokes tokens and SSH keys. The caller must already have been checked for the admin role. */
 
 import { randomBytes } from 'node:crypto';
 import { digestOf, hasExpired, newToken } from '../access/authenticate.js';
@@ -40,7 +40,7 @@ export async function createToken(
 ): Promise<CreatedToken> {
   const token = newToken();
   const grant = await delegate(store, caller.grant, wanted);
-  const credential = { ...birth(caller), digest: digestOf(token), name: wanted.name, grant, publicKey: null };
+  const credential = { ...creationFields(caller), digest: digestOf(token), name: wanted.name, grant, publicKey: null };
   await addMinted(store, store.tokens, credential);
   return { ...tokenView(credential), token };
 }
@@ -48,11 +48,11 @@ export async function createToken(
 export function addKey({ store, idempotency }: CredentialDeps, wanted: NewKey, caller: Caller): Promise<AddedKey> {
   const run = async (): Promise<AddedKey> => {
     const { key, fingerprint, comment, options } = parsePublicKey(wanted.key);
-    // The name becomes that of the author in the log.
+    // The key's comment becomes its default name, which the log shows as the actor of its writes.
     const label = [...comment.replace(/\p{Cc}/gu, ' ')].slice(0, MAX_NAME_LENGTH).join('');
     const grant = await delegate(store, caller.grant, wanted);
     const name = wanted.name ?? (label || fingerprint);
-    const credential = { ...birth(caller), digest: fingerprint, name, grant, publicKey: key };
+    const credential = { ...creationFields(caller), digest: fingerprint, name, grant, publicKey: key };
     const earlier = await store.keys.byDigest(fingerprint);
     if (earlier && hasExpired(earlier)) await store.keys.revoke(earlier.id);
     if (!(await addMinted(store, store.keys, credential)))
@@ -63,8 +63,9 @@ export function addKey({ store, idempotency }: CredentialDeps, wanted: NewKey, c
 }
 
 /**
- * As `table.add`, unless the minter has been revoked since its request was authenticated. The look after the insert
- * means that a cascade either finds the new credential or is noticed here.
+ * Like `table.add`, but throws if the token that mints the credential has been revoked since the request was
+ * authenticated. The minter is checked again after the insert, so a concurrent cascading revocation either finds the
+ * new credential or is noticed here.
  */
 async function addMinted(store: Store, table: Credentials, credential: Credential): Promise<boolean> {
   const { id, createdBy } = credential;
@@ -86,13 +87,13 @@ function isLive(credential: Credential): boolean {
   return !isRevoked(credential) && !hasExpired(credential);
 }
 
-function birth({ actor }: Principal): Pick<Credential, 'id' | 'createdAt' | 'createdBy'> {
+function creationFields({ actor }: Principal): Pick<Credential, 'id' | 'createdAt' | 'createdBy'> {
   const createdAt = Date.now();
   const id = createdAt.toString(16).padStart(12, '0') + randomBytes(6).toString('hex');
   return { id, createdAt, createdBy: actor.tokenId };
 }
 
-/** The grant that was asked for. It throws if that is wider or longer-lived than the minter's own. */
+/** Builds the grant that was asked for. It throws if that grant is wider or longer-lived than the minter's own. */
 async function delegate(store: Store, minter: Grant, wanted: Scope & { expiresIn?: number | null }): Promise<Grant> {
   const { role, repos, refs, create = false, expiresIn } = wanted;
   const expiresAt = expiresIn === undefined ? minter.expiresAt : expiresIn && Date.now() + expiresIn * 1000;
@@ -100,7 +101,7 @@ async function delegate(store: Store, minter: Grant, wanted: Scope & { expiresIn
   for (const entry of isClusterAdmin(minter) ? [] : repos.filter(isId)) {
     if (minter.repos.includes(entry) && !minter.bounds?.[entry]) continue;
     const record = await store.byId(entry.slice('id:'.length));
-    // Left without a bound, it is refused below in the same words whether or not it exists.
+    // An ID that gets no bound is refused below, with the same message whether or not the repository exists.
     if (!record || !covers(minter, record)) continue;
     const globs = [...(minter.bounds?.[entry] ?? []), ...minter.repos];
     bounds[entry] = [...new Set(globs)].filter((glob) => matchesGlob(glob, record.name));
@@ -111,13 +112,16 @@ async function delegate(store: Store, minter: Grant, wanted: Scope & { expiresIn
   return grant;
 }
 
-/** One that names no repository, such as a token for metrics, is not every admin's to see. */
+/**
+ * Whether the caller may see and revoke a credential. A credential that names no repository, such as a token for
+ * metrics, is managed only by its creator and by cluster admins.
+ */
 function isManagedBy({ actor, grant }: Principal, credential: Credential): boolean {
   if (isClusterAdmin(grant) || credential.createdBy === actor.tokenId) return true;
   return credential.grant.repos.length > 0 && widerRepo(grant, credential.grant) === undefined;
 }
 
-/** Those that the caller manages and that have not expired, oldest first. */
+/** Lists the credentials that the caller manages and that are neither revoked nor expired, oldest first. */
 export async function listCredentials(
   table: Credentials,
   { limit: asked = DEFAULT_LIMIT, cursor }: PageQuery,
@@ -135,7 +139,10 @@ export async function listCredentials(
   return { page: found.slice(0, limit), next: last && toCursor(last.id) };
 }
 
-/** A cascade also starts from a token that is revoked already, so it can follow a plain revocation or be repeated. */
+/**
+ * Revokes a token. With `cascade`, the token may be revoked already, so a cascade can follow a plain revocation or be
+ * repeated.
+ */
 export function revokeToken(
   { store, idempotency }: CredentialDeps,
   id: string,
@@ -157,10 +164,10 @@ export function removeKey({ store, idempotency }: CredentialDeps, id: string, ca
   );
 }
 
-/** Returns the credential as it was. */
+/** Revokes a credential, and returns it as it was before. */
 async function revoke(table: Credentials, id: string, caller: Principal, mayBeRevoked = false): Promise<Credential> {
   const credential = ID.test(id) ? await table.byId(id) : undefined;
-  // The message does not repeat the ID, in whose place someone may have put the token itself.
+  // The message does not repeat the ID, because the user may have given the secret token by mistake.
   if (!credential || !isManagedBy(caller, credential) || (isRevoked(credential) && !mayBeRevoked))
     throw new ComitiaError(
       'not_found',
@@ -173,7 +180,13 @@ async function revoke(table: Credentials, id: string, caller: Principal, mayBeRe
 export function tokenView({ id, name, grant, createdAt, createdBy }: Credential): TokenView {
   const { role, repos, refs, create, expiresAt } = grant;
   return {
-    ...{ id, name, role, repos, refs, create, createdBy },
+    id,
+    name,
+    role,
+    repos,
+    refs,
+    create,
+    createdBy,
     createdAt: new Date(createdAt).toISOString(),
     expiresAt: expiresAt === null ? null : new Date(expiresAt).toISOString(),
   };

@@ -1,4 +1,4 @@
-/** What can still be done with a repository that has been deleted. */
+/** Restores and purges deleted repositories. */
 
 import type { Logger } from 'pino';
 import { authorizeName, isId } from '../access/authorize.js';
@@ -31,7 +31,7 @@ async function findDeleted(deps: DeletedRepositoryDeps, repo: Repo): Promise<Rep
   return record;
 }
 
-/** Brings it back as it was, under its old name unless another is given. */
+/** Restores a deleted repository as it was, under its old name unless `newName` is given. */
 export function restoreRepository(
   deps: DeletedRepositoryDeps,
   repo: Repo,
@@ -53,7 +53,7 @@ export function purgeRepository(deps: DeletedRepositoryDeps, repo: Repo, caller:
     const record = await findDeleted(deps, repo);
     const { id, name } = record;
     await purge(deps, record);
-    // Its own log is gone, so only this line says who did it.
+    // The repository's log is gone, so this line is the only record of who purged it.
     deps.logger.info({ repo: id, repoName: name, actor: caller.actor }, 'purged a repository');
     return { id, name };
   };

@@ -31,9 +31,9 @@ export interface Fetch {
   repo: Repo;
   options: FetchOptions;
   signal: AbortSignal;
-  /** Authorizes each further request of a session, given the repository's `id:ID`. */
+  /** Authorizes each further request of a session again, given the repository's `id:ID`. */
   readmit?(id: string): Promise<Repo>;
-  /** Waits for a client that works by itself between two requests, as when it indexes a pack. */
+  /** Waits while the client does local work between two requests, such as indexing a pack. */
   awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
@@ -55,7 +55,7 @@ export async function* serveFetchRequest(deps: FetchDeps, fetch: Fetch, body: Bu
     if (request) yield* serveV2(deps, record, fetch, request);
     return;
   }
-  // Broken framing is refused here, before three replicas have each tried it.
+  // Broken framing is refused here, so that it is not sent to each replica in turn.
   while ((await reader.next()).kind !== 'end');
   yield* sharedPack(deps, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
 }
@@ -102,7 +102,10 @@ async function* serveV2(
   }
 }
 
-/** Dropping objects raises the epoch, and a verification may replace a damaged copy. So both end the sharing too. */
+/**
+ * Serves a pack through the fetch cache. The cache key includes the epoch, which rises when objects are dropped, and
+ * the time of the last verification, which may have replaced a damaged copy.
+ */
 function sharedPack(
   deps: FetchDeps,
   record: RepositoryRecord,

@@ -14,7 +14,9 @@ export interface LogDeps extends LookupDeps {
   events: Events;
 }
 
-/** With `wait`, an empty page is held back until there is an entry or the seconds have passed. */
+/**
+ * Reads a page of the log. With `wait`, an empty page is held back until there is an entry or that many seconds pass.
+ */
 export async function readLog(
   deps: LogDeps,
   repo: Repo,
@@ -30,7 +32,7 @@ export async function readLog(
   const deadline = performance.now() + Math.min(query.wait ?? 0, MAX_WAIT_SECONDS) * 1000;
   for (;;) {
     const entries = await store.log(id, after, Math.min(query.limit ?? DEFAULT_LIMIT, MAX_LIMIT));
-    // Read second, so that it tells of any pruning that the entries have missed.
+    // The record is read after the entries, so `logFloor` shows any pruning that has removed some of them.
     const { logFloor, generation, deletedAt } = (await store.byId(id)) ?? found;
     if (after < logFloor) {
       throw new ComitiaError(

@@ -1,4 +1,4 @@
-/** Adding, draining and removing nodes. These only change a node's state: the mover does the rest. */
+/** Adds, drains and removes nodes. These operations only change a node's state, and `Mover` then moves the replicas. */
 
 import type { Logger } from 'pino';
 import type { NodeView, RebalanceAnswer } from '../api/cluster.js';
@@ -14,7 +14,7 @@ import type { Peer } from '../rpc/contract.js';
 import type { NodeState } from '../store/members.js';
 import { type ClusterViewDeps, describeNode } from './cluster-view.js';
 
-const NAMED_IN_REFUSAL = 5;
+const MAX_NAMES_IN_ERROR = 5;
 
 export interface MembershipDeps extends ClusterViewDeps, InventoryDeps {
   logger: Logger;
@@ -22,8 +22,9 @@ export interface MembershipDeps extends ClusterViewDeps, InventoryDeps {
 }
 
 /**
- * The node must answer. Adding one again at the same address changes nothing. A removed node is taken back, to be
- * drained, only while it is assigned replicas: their repositories may have no majority without it.
+ * Adds a node, which must be running. Adding a node again at the same address changes nothing. A removed node is taken
+ * back, as draining, only while it is still assigned replicas, because their repositories may have no majority without
+ * it.
  */
 export function addNode(deps: MembershipDeps, peer: Peer, caller: Caller): Promise<NodeView> {
   const { cluster, store } = deps;
@@ -31,7 +32,7 @@ export function addNode(deps: MembershipDeps, peer: Peer, caller: Caller): Promi
     const known = (await store.members.nodes()).find(({ name }) => name === peer.name);
     const wasRemoved = known?.state === 'removed';
     if (wasRemoved && (await describeNode(deps, peer.name)).replicas === 0) throw staysRemoved(peer.name);
-    // An address from --node goes before the store's.
+    // An address from --node overrides the address in the store.
     const fixed = wasRemoved ? deps.nodeRegistry.configured.find(({ name }) => name === peer.name) : known;
     if (fixed && formatAddress(fixed.address) !== formatAddress(peer.address)) {
       const message = `the node ${peer.name} is at ${formatAddress(fixed.address)}. To move it, change --node on the coordinators`;
@@ -51,7 +52,7 @@ export function addNode(deps: MembershipDeps, peer: Peer, caller: Caller): Promi
   });
 }
 
-/** Begins a drain, or calls it off. */
+/** Begins or cancels a drain. */
 export function setNodeState(
   deps: MembershipDeps,
   name: string,
@@ -66,7 +67,10 @@ export function setNodeState(
   });
 }
 
-/** For a node that is drained, or gone for good. `force` removes one whose replicas cannot all be rebuilt. */
+/**
+ * Removes a node that is drained, or gone for good. With `force`, it is removed even if some of its replicas cannot be
+ * rebuilt.
+ */
 export function removeNode(deps: MembershipDeps, name: string, force: boolean, caller: Caller): Promise<NodeView> {
   const { cluster, store } = deps;
   return change(deps, name, caller, async () => {
@@ -112,7 +116,7 @@ function knownNode({ cluster }: MembershipDeps, name: string): NodeLink {
   return node;
 }
 
-/** Throws unless each of the node's replicas has somewhere to go, and a majority to vote for that. */
+/** Throws unless each of the node's replicas has another node to move to, and a majority to vote for the move. */
 async function checkCanLeave(deps: MembershipDeps, { name }: NodeLink): Promise<void> {
   const { cluster } = deps;
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
@@ -136,10 +140,10 @@ async function checkCanLeave(deps: MembershipDeps, { name }: NodeLink): Promise<
     if (!hasSource || voters.length < majorityOf(record.replicas.length)) stuck.push(record.name);
   }
   if (stuck.length === 0) return;
-  const more = stuck.length > NAMED_IN_REFUSAL ? ` and ${stuck.length - NAMED_IN_REFUSAL} more` : '';
+  const more = stuck.length > MAX_NAMES_IN_ERROR ? ` and ${stuck.length - MAX_NAMES_IN_ERROR} more` : '';
   throw new ComitiaError(
     'no_quorum',
-    `no majority is left to move the replicas of ${stuck.sort().slice(0, NAMED_IN_REFUSAL).join(', ')}${more}. ` +
+    `no majority is left to move the replicas of ${stuck.sort().slice(0, MAX_NAMES_IN_ERROR).join(', ')}${more}. ` +
       'Bring their nodes back first: one that starts on an empty folder under its old name is refilled',
   );
 }

@@ -1,4 +1,4 @@
-/** What a mirror is about to do with a download, and the checks that a dry run shares with it. */
+/** What a mirror is about to do with its download. A dry run makes the same plan, and so passes the same checks. */
 
 import type { MirrorAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
@@ -18,7 +18,10 @@ export interface MirrorPlan {
   refs: Download['refs'];
   /** Absent if the upstream's HEAD names no branch. */
   head: RefName | undefined;
-  /** Throws unless the mirror may change these refs. It is asked last, so that it sees those that came meanwhile. */
+  /**
+   * Throws unless the mirror may make these updates. It is called with the final updates, which include the deletion of
+   * any refs that were created during the download.
+   */
   approve(updates: readonly unknown[]): void;
 }
 
@@ -36,7 +39,8 @@ export async function planMirror(
   );
   const head = download.head?.startsWith(BRANCH_PREFIX) ? checkBranch(download.head, limits) : undefined;
   const isNew = target.generation === 0;
-  // The pack leaves out what the downloading replica had, which may be more than there was when the mirror began.
+  // The record is read again, because the pack leaves out what the downloading replica had, and that replica may have
+  // moved on since the mirror began.
   const record = isNew
     ? { ...target, objectFormat, head: head ?? target.head }
     : await findRepository(deps, `id:${target.id}`);

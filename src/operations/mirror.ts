@@ -21,7 +21,7 @@ export interface MirrorRequest {
   url: string;
   username?: string;
   password?: string;
-  /** Lets an upstream that has no refs delete all of the repository's. */
+  /** Lets an upstream that has no refs delete all of the repository's refs. */
   allowEmpty?: boolean;
   dryRun?: boolean;
 }
@@ -29,10 +29,10 @@ export interface MirrorRequest {
 type Progress = (text: string) => void;
 type DownloadStream = AsyncGenerator<Streams['download']['output']>;
 
-/** Moves credentials out of the URL, which may then be shown, logged and passed to Git. */
+/** Checks the URL and moves any credentials out of it, so that the URL can be shown, logged and passed to Git. */
 export function parseSource(given: MirrorRequest): MirrorRequest {
   const url = URL.parse(given.url);
-  // No message repeats the URL, since one that cannot be parsed may hold a password anywhere.
+  // No message repeats the URL, because a URL that cannot be parsed may hold a password anywhere.
   if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
     throw new ComitiaError('invalid', 'the URL must be an HTTP or HTTPS one');
   // The origin becomes part of a setting's key, which Git ends at the first `=`.
@@ -45,7 +45,10 @@ export function parseSource(given: MirrorRequest): MirrorRequest {
   return { ...given, url: url.origin + url.pathname, username, password };
 }
 
-/** Makes the repository's refs and HEAD those of the upstream, or creates it. The request comes from `parseSource`. */
+/**
+ * Sets the repository's refs and HEAD to those of the upstream, and creates the repository if needed. The request must
+ * come from `parseSource`.
+ */
 export function mirrorRepository(
   deps: MirrorDeps,
   repo: Repo,
@@ -63,7 +66,7 @@ export function mirrorRepository(
       idleMs: limits.idleMs,
       maxBytes: limits.packBytes,
     };
-    // One node downloads: a busy upstream would show each of them different refs.
+    // Only one node downloads, because a busy upstream would show each node different refs.
     const { stream, first } = await readFrom(deps, record, undefined, async (node, read, stop) => {
       const stream = node.stream('download', { ...read, ...request, requestId: caller.requestId }, [], stop);
       return { stream, first: await stream.next() };
@@ -78,11 +81,11 @@ export function mirrorRepository(
       stream.return({ progress: '' }).catch(ignore);
     }
   };
-  // It writes nothing, so it leaves its idempotency key to the mirror that follows.
+  // A dry run writes nothing, so it does not use up the idempotency key of the real mirror that follows.
   if (dryRun) return attempt(repo);
   const run = (): Promise<MirrorAnswer> =>
     attempt(repo).catch((error: unknown) => {
-      // The name was taken during the download, so the import becomes a refresh.
+      // Someone took the name during the download, so the mirror now updates that repository instead of creating it.
       if (ComitiaError.from(error).code === 'exists') return attempt(askedAs(repo));
       throw error;
     });
@@ -124,7 +127,7 @@ async function fetchFrom(
       transaction: answer.transaction,
     });
   } catch (error) {
-    // If this fails too, as it does without a quorum, the next mirror fills the empty repository.
+    // If the deletion fails too, as it does without a quorum, the next mirror fills the empty repository.
     if (hasCreated && ComitiaError.from(error).code !== 'outcome_unknown')
       await undoCreation(deps, record, caller).catch(ignore);
     throw error;
@@ -133,7 +136,7 @@ async function fetchFrom(
   }
 }
 
-/** Frees the name again. It throws if somebody else has written to the repository. */
+/** Deletes the repository that a failed mirror has created. It throws if anyone else has written to the repository. */
 function undoCreation(
   deps: MirrorDeps,
   record: RepositoryRecord,

@@ -9,6 +9,8 @@ import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/r
 import type { FormerName } from '../protocol/former-names.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 
+/** Parses repository names, and looks repositories up by name or ID. */
+
 const MAX_NAME_BYTES = 255;
 
 export interface LookupDeps {
@@ -31,7 +33,7 @@ export function parseName(text: string): string {
   return name;
 }
 
-/** Takes a short name, or a full one. */
+/** Parses a branch's short or full name, and returns the full name. */
 export function parseBranch(text: string, limits: Limits): RefName {
   return checkBranch(refFromText(text.startsWith(BRANCH_PREFIX) ? text : BRANCH_PREFIX + text), limits);
 }
@@ -50,22 +52,25 @@ export interface PlannedRepository extends RepositoryRecord {
   formerNames?: FormerName[];
 }
 
-/** A name or `id:ID` that has been looked up. A request keeps to it, so that no rename can redirect the request. */
+/**
+ * A name or `id:ID` together with the record that it led to. A request keeps using this record, so that a concurrent
+ * rename cannot redirect the request to another repository.
+ */
 export interface Target {
   asked: string;
   record: RepositoryRecord | undefined;
-  /** What a push creates under a free name, where the client has said so. */
+  /** The repository that a push creates under a free name, if the client has described it. */
   planned?: PlannedRepository;
-  /** The answer for a former name, where the caller may know more than that there is no such repository. */
+  /** The error for a former name, set if the caller may learn that the repository was renamed. */
   renameError?: ComitiaError;
 }
 
 export interface GitTarget extends Target {
-  /** Tells the person at the client that a rename was followed. */
+  /** Tells the user of the Git client that a rename was followed. */
   notice?: string;
 }
 
-/** A name or `id:ID`, or what `reachRepository` made of one. Only an ID finds a deleted repository. */
+/** A name, an `id:ID`, or the `Target` that `reachRepository` returned. Only an ID finds a deleted repository. */
 export type Repo = string | Target;
 
 export function askedAs(repo: Repo): string {
@@ -76,20 +81,22 @@ export function plannedFor(repo: Repo): PlannedRepository | undefined {
   return typeof repo === 'string' ? undefined : repo.planned;
 }
 
-/** Where a front door starts: the request's one read of the repository, and the decision on its access. */
+/**
+ * Looks a repository up and authorizes the request. A front door calls it once, and passes the result to the operation.
+ */
 export async function reachRepository(deps: LookupDeps, grant: Grant, need: Need, asked: string): Promise<Target> {
   const target = admit(grant, need, { asked, record: await readRecord(deps, asked) });
   if (target.record || isId(asked)) return target;
   const name = parseName(asked);
   const renamed = await renamedFrom(deps, name);
   if (renamed && isInReach(grant, renamed)) return { ...target, renameError: renamedAway(name, renamed.name) };
-  // Whoever may create under the name would learn as much by pushing to it.
+  // A caller who may create a repository under this name would learn of the rename anyway, by pushing to the name.
   return renamed && grant.create ? { ...target, renameError: renamedAway(name) } : target;
 }
 
 /**
- * As `reachRepository`, for Git's own protocols, which follow a rename.
- * To a grant that does not cover the renamed repository, its former name is one that does not exist.
+ * Like `reachRepository`, but follows a rename, as Git's own protocols do. If the grant does not cover the renamed
+ * repository, the former name is treated as a name that does not exist.
  */
 export async function reachForGit(
   deps: LookupDeps,
@@ -117,14 +124,17 @@ function isInReach(grant: Grant, record: RepositoryRecord): boolean {
   return record.deletedAt === null && covers(grant, record);
 }
 
-/** The repository, live or deleted, that had this free name last and goes by another since. */
+/** The repository, live or deleted, that last had this free name and now has another name. */
 async function renamedFrom({ store }: LookupDeps, name: string): Promise<RepositoryRecord | undefined> {
   const last = await store.formerNames.lastHolder(name);
   const record = last && (await store.byId(last.repo));
   return record && !record.purged && record.name !== name ? record : undefined;
 }
 
-/** Throws if a free name is a renamed repository's. Whoever still uses it means that one, and not a new one. */
+/**
+ * Throws if a free name is the former name of a renamed repository. A client that still uses the name means that
+ * repository, and does not want to create a new one.
+ */
 export async function refuseFormerName(deps: LookupDeps, name: string): Promise<void> {
   if (await renamedFrom(deps, name)) throw renamedAway(name);
 }
@@ -163,14 +173,14 @@ export async function lookUpRepository(deps: LookupDeps, repo: Repo): Promise<Re
   return record && deps.rollbackGuard.check(record);
 }
 
-/** Throws unless there is such a live repository. */
+/** Returns the repository's record, and throws if the repository does not exist or is deleted. */
 export async function findRepository(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord> {
   const record = await lookUpRepository(deps, repo);
   if (!record || record.deletedAt !== null) throw notFound(repo);
   return record;
 }
 
-/** Returns nothing for a name that is free, which a push or a mirror may then take. */
+/** Like `findRepository`, but returns undefined for a free name, which a push or a mirror may then take. */
 export async function findOrFree(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord | undefined> {
   const asked = askedAs(repo);
   if (isId(asked)) return findRepository(deps, repo);

@@ -13,7 +13,7 @@ export interface OptimizeDeps extends DropDeps, RepositoryViewDeps {
   idempotency: Idempotency;
 }
 
-/** Packs every replica now. With `drop`, not even the log keeps an object that no ref reaches. */
+/** Packs every replica now. With `drop`, it removes every unreachable object, even if the log refers to it. */
 export function optimizeRepository(
   deps: OptimizeDeps,
   repo: Repo,

@@ -5,7 +5,7 @@ import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Derive, Outcome } from '../coordinator/write/write.js';
 import { findRepository, type LookupDeps, type Repo } from './names.js';
 
-/** Every update of every write is matched against all of them. */
+/** The number of rules is limited, because every update of every write is matched against all of them. */
 export const MAX_RULES = 100;
 
 export interface ProtectionDeps extends LookupDeps {
@@ -15,7 +15,7 @@ export interface ProtectionDeps extends LookupDeps {
 
 export interface ProtectionChange {
   add: Protection[];
-  /** Patterns. */
+  /** The patterns of the rules to remove. */
   remove: string[];
 }
 
@@ -24,7 +24,9 @@ export async function readProtections(deps: ProtectionDeps, repo: Repo): Promise
   return { rules: protections, generation };
 }
 
-/** Replaces all the rules. It is a voted write, so every later write is judged by them, and no earlier one. */
+/**
+ * Replaces all the rules. This is a write like any other, so the new rules apply to exactly the writes that follow it.
+ */
 export function setProtections(
   deps: ProtectionDeps,
   repo: Repo,
@@ -39,7 +41,7 @@ export function setProtections(
   return deps.idempotency.once(caller, run, ({ generation }) => ({ rules, generation }));
 }
 
-/** Changes some rules and keeps the others, whatever other changes are under way. */
+/** Adds and removes some rules and keeps the others, without losing a concurrent change. */
 export function changeProtections(
   deps: ProtectionDeps,
   repo: Repo,
@@ -58,7 +60,7 @@ export function changeProtections(
   return deps.idempotency.once(caller, run, ({ rules, generation }) => ({ rules, generation }));
 }
 
-/** A rule that is replaced keeps its place. */
+/** Applies a change to the rules. A rule that is replaced keeps its position in the list. */
 function changed(rules: Protection[], { add, remove }: ProtectionChange): Protection[] {
   const unknown = remove.find((pattern) => !rules.some((rule) => rule.pattern === pattern));
   if (unknown !== undefined) throw new ComitiaError('not_found', `there is no rule ${unknown}`);

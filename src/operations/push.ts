@@ -1,4 +1,4 @@
-/** A push's conversation with its client, for any transport. */
+/** Speaks Git's push protocol with a client, over any transport. */
 
 import { authorize } from '../access/authorize.js';
 import { ignore } from '../common/async.js';
@@ -18,17 +18,23 @@ export interface PushDeps extends ApplyPushDeps, RefsDeps {}
 export interface PushClient {
   input: AsyncIterable<Buffer>;
   send(bytes: Buffer): void;
-  /** Whether the client listens while it sends, as over SSH. One that does not is sent nothing until it is done. */
+  /**
+   * Whether the client reads while it sends, as over SSH. Any other client is sent nothing until it has finished
+   * sending.
+   */
   duplex: boolean;
-  /** Waits for a client that works by itself, in its `pre-push` hook or on its pack. That is not idleness. */
+  /** Waits while the client runs its `pre-push` hook or builds its pack. This time does not count as idle. */
   awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
 const KEEP_ALIVE_MS = 5000;
-/** Not every duplex client ends its input after the pack. After this wait, only Git can tell where the pack ends. */
+/**
+ * How long to wait for a duplex client to end its input, since not every client does so after the pack. After this wait
+ * the pack is staged, and Git finds where it ends.
+ */
 const END_OF_INPUT_MS = 50;
 
-/** Without a quorum this refuses, so that the client learns it before it uploads anything. */
+/** Returns the ref advertisement for a push. It throws without a quorum, so that the client fails before it uploads. */
 export async function advertiseForPush(deps: PushDeps, push: Push): Promise<Buffer> {
   const { cluster } = deps;
   const record = await findTarget(deps, push);
@@ -39,9 +45,9 @@ export async function advertiseForPush(deps: PushDeps, push: Push): Promise<Buff
 }
 
 /**
- * Reads the commands and the pack, and sends the report. It throws if the push ends without a report; where the
- * client has a side band and the request was well-formed, it has been sent the reason by then.
- * If the report refuses every ref because the cluster could not take the write, it returns that error.
+ * Reads the commands and the pack, and sends the report. It throws if the push ends without a report; by then the
+ * client has been sent the reason, if it has a side band and its request was well-formed. If the report refuses every
+ * ref because the cluster could not take the write, that error is returned.
  */
 export async function receivePush(deps: PushDeps, push: Push, client: PushClient): Promise<ComitiaError | undefined> {
   const { limits } = deps;
@@ -54,12 +60,12 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
     if (packets !== '' && !ended) client.send(toBytes(packets));
   };
   const isListening = (): boolean => client.duplex || !spool || spool.hasEnded;
-  const chat = (packets: string): void => send(isListening() ? packets : '');
-  // They go out with the last word, which is when every client listens.
+  const sendIfListening = (packets: string): void => send(isListening() ? packets : '');
+  // Notices go out with the final report, because that is when every client is reading.
   const notices = push.notice ? [push.notice] : [];
   const conclude = (packets: string): void => send(notices.map((line) => request.notice(line)).join('') + packets);
   const messages = {
-    progress: (text: string): void => chat(request.progress(text)),
+    progress: (text: string): void => sendIfListening(request.progress(text)),
     notice: (line: string): void => void notices.push(line),
   };
 
@@ -74,7 +80,7 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
       await client.awaitClient?.(reader.hasMore());
       spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined, tooLarge);
     }
-    // A client that has stalled in the middle of its pack must still time out.
+    // Keep-alives begin only after the pack, so that a client that stalls in the middle of its pack still times out.
     const isWaitingForUs = (): boolean => !spool || spool.hasEnded;
     keepAlive = setInterval(
       () => send(isWaitingForUs() ? request.keepAlive() : ''),
@@ -87,7 +93,7 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
       const record = found && client.awaitClient ? await findAgain(deps, push, found) : found;
       report = request.report(await applyPush(deps, push, record, request, spool, messages));
     } catch (error) {
-      // A report says of each ref that it was not applied, so it is only for errors that mean that.
+      // A report says that each ref was not applied, so it is sent only for errors that guarantee this.
       if (!(error instanceof ComitiaError) || error.code === 'outcome_unknown' || error.code === 'too_large')
         throw error;
       const badPack = error.details.reason === 'bad_pack';
@@ -114,14 +120,16 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
   }
 }
 
-/** Serves a whole connection, as over SSH. It throws if the command should fail; a refused ref is no such case. */
+/**
+ * Serves a whole connection, as over SSH. It throws if the SSH command should fail, which a refused ref does not cause.
+ */
 export async function servePushSession(deps: PushDeps, push: Push, client: Omit<PushClient, 'duplex'>): Promise<void> {
   client.send(await advertiseForPush(deps, push));
   const failure = await receivePush(deps, push, { ...client, duplex: true });
   if (failure) throw failure;
 }
 
-/** Git reports this as a pack that it could not take, and callers look for its words. */
+/** Git reports this limit as an unpack error, and Gitaly's clients look for Git's wording in the message. */
 function overMaxInputSize(maxBytes: number): ComitiaError {
   const message = `pack exceeds maximum allowed size of ${maxBytes} bytes (receive.maxInputSize)`;
   return new ComitiaError('invalid', message, { reason: 'bad_pack' });
@@ -131,7 +139,10 @@ function findTarget(deps: PushDeps, { repo, mayCreate }: Push): Promise<Reposito
   return (mayCreate ? findOrFree : findRepository)(deps, repo);
 }
 
-/** While the client worked, the repository may have moved to other nodes, or been renamed out of the grant. */
+/**
+ * Reads and authorizes the repository again. While the client was working, the repository may have moved to other
+ * nodes, or been renamed to a name outside the grant.
+ */
 async function findAgain(deps: PushDeps, push: Push, { id }: RepositoryRecord): Promise<RepositoryRecord> {
   const asked = askedAs(push.repo);
   const record = await findRepository(deps, { asked, record: await deps.store.byId(id) });

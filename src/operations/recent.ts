@@ -1,4 +1,7 @@
-/** What the cluster has done lately. Each coordinator remembers its own part, and a silent one is left out. */
+/**
+ * The cluster's recent writes and transactions. Each coordinator remembers its own, and a coordinator that does not
+ * answer in time is left out.
+ */
 
 import type { ActivityView, TransactionList, TransactionView } from '../api/types.js';
 import { atMost } from '../common/async.js';

@@ -1,4 +1,6 @@
-/** What an operator can ask for when replicas are in doubt. Each goes on if the client leaves. */
+/**
+ * The operator's commands to repair and verify replicas, and to accept data loss. Each goes on if the client leaves.
+ */
 
 import type { CheckedRepository, ReplicaView, RepositoryView } from '../api/types.js';
 import { messageOf } from '../common/errors.js';
@@ -27,7 +29,7 @@ async function repairAll(deps: RecoveryDeps, repo: Repo): Promise<{ id: string; 
   return { id, faults: new Map(faulty.map((replica) => [replica.node, describe(replica)])) };
 }
 
-/** `unrepaired` are the nodes whose replica looks current, and is not sound. */
+/** Describes the repository and its faults. `unrepaired` lists the nodes whose replica looks current but is damaged. */
 async function report(
   deps: RecoveryDeps,
   id: string,
@@ -55,7 +57,7 @@ export function repairReplicas(deps: RecoveryDeps, repo: Repo, caller: Caller): 
   return deps.idempotency.once(caller, run, (answer) => answer);
 }
 
-/** Repairs, and then has every replica check its objects too. */
+/** Repairs the replicas, and then has every replica check its objects too. */
 export function verifyReplicas(deps: RecoveryDeps, repo: Repo, caller: Caller): Promise<CheckedRepository> {
   const run = async (): Promise<CheckedRepository> => {
     const { id, faults } = await repairAll(deps, repo);
@@ -67,7 +69,10 @@ export function verifyReplicas(deps: RecoveryDeps, repo: Repo, caller: Caller): 
   return deps.idempotency.once(caller, run, (answer) => answer);
 }
 
-/** It skips the rollback guard, because a recovery of the store that cannot finish is one of the reasons to be here. */
+/**
+ * Accepts data loss in favour of the copy on `node`. The lookup skips the rollback guard, because a recovery of the
+ * store that cannot finish is one of the reasons to run this command.
+ */
 export function adoptCopy(
   deps: RecoveryDeps,
   { asked, record }: Target,

@@ -1,4 +1,4 @@
-/** Ways to say which refs to change, beside the list of updates that `writeRefs` takes. Each is one atomic write. */
+/** Further ways to change refs, which Gitaly's methods need in addition to `writeRefs`. Each is one atomic write. */
 
 import { ComitiaError, hasReason } from '../common/errors.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
@@ -11,8 +11,9 @@ import { findRepository } from './names.js';
 import { checkNames, type RefsDeps, resolveRevisions, snapshotRefs } from './refs.js';
 
 /**
- * Both values are any revisions, as bytes, and are resolved before the write is queued. One that names no object is
- * refused with the reason `unresolved`, and `which` says whether it was `new` or `old`.
+ * Writes one ref. The old and new values may be any revisions, as bytes, and are resolved before the write is queued. A
+ * revision that names no object is refused with the reason `unresolved`, and `which` says whether it was `new` or
+ * `old`.
  */
 export async function writeRefByRevision(
   deps: RefsDeps,
@@ -33,7 +34,7 @@ export async function writeRefByRevision(
     if (!oid) throw unresolved(which, revision);
     return oid;
   };
-  // A full ID costs no Git process here: the replicas check it when they vote.
+  // A full object ID is not looked up here, which saves a Git process. The replicas check it when they vote.
   const resolve = async (which: 'new' | 'old', revision: string): Promise<string> => {
     if (isZeroOid(revision)) return zeroOid(record.objectFormat);
     return isOid(revision, record.objectFormat) ? revision : lookUp(which, revision);
@@ -71,7 +72,10 @@ export async function writeRefsById(deps: RefsDeps, repo: string, updates: RefUp
   await submit(deps, record, exact, caller);
 }
 
-/** A ref that is absent is no error. With `exceptPrefixes`, it deletes the other refs that exist when it begins. */
+/**
+ * Deletes refs, and ignores those that do not exist. With `exceptPrefixes`, it deletes every ref that exists when it
+ * begins and has none of the prefixes.
+ */
 export async function deleteRefs(
   deps: RefsDeps,
   repo: string,

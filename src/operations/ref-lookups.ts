@@ -7,7 +7,7 @@ import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
 import { type RefsDeps, searchRefs, snapshotRefs } from './refs.js';
 
-/** Search terms become arguments of Git, and the system bounds those. */
+/** Search terms become arguments of Git, and the operating system limits the size of a command line. */
 const MAX_TERMS = 4096;
 const MAX_PATTERN_BYTES = 256 * 1024;
 
@@ -17,12 +17,12 @@ export async function hasRef(
   ref: RefName,
   signal?: AbortSignal,
 ): Promise<boolean> {
-  // A name sorts before every longer one that starts with it.
+  // A name sorts before every longer name that starts with it, so only the first match matters.
   const { refs } = await snapshotRefs(deps, record, { prefixes: [ref], limit: 1 }, signal);
   return refs[0]?.[0] === ref;
 }
 
-/** The first that exists of HEAD's target, `main` and `master`, or else the first branch of all. */
+/** Returns HEAD's branch if it exists, or else `main`, `master` or the first branch by name, in that order. */
 export async function findDefaultBranch(
   deps: RefsDeps,
   record: RepositoryRecord,
@@ -39,7 +39,7 @@ export async function findDefaultBranch(
   return first;
 }
 
-/** Checks a search that comes from a client, and runs it on one generation. */
+/** Validates a client's search for refs, and runs it on the refs of one generation. */
 export async function findRefs(
   deps: RefsDeps,
   repo: string,

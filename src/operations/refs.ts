@@ -39,7 +39,9 @@ export function searchRefs(
   return readFrom(deps, record, signal, (node, read, stop) => node.call('searchRefs', { ...read, ...search }, stop));
 }
 
-/** Takes any revision that Git understands, as bytes. Gives null for one that names no object. */
+/**
+ * Resolves any revisions that Git understands, given as bytes. The result is null for a revision that names no object.
+ */
 export async function resolveRevisions(
   deps: RefsDeps,
   record: RepositoryRecord,
@@ -51,7 +53,7 @@ export async function resolveRevisions(
   return readFrom(deps, record, signal, (node, read, stop) => node.call('resolve', { ...read, revisions }, stop));
 }
 
-/** Without a limit the page has every ref, and so shows one generation. */
+/** Lists a page of refs. Without a limit the page has every ref, and so is a snapshot of one generation. */
 export async function listRefs(
   deps: RefsDeps,
   repo: Repo,

@@ -19,7 +19,7 @@ export async function* serveArchiveSession(
   const { header, body, close } = await openStream<Buffer>(deps, record, signal, (node, read, stop) =>
     node.stream('uploadArchive', { ...read, args }, [], stop),
   ).catch((error: unknown) => {
-    // These are gRPC's words. Every other replica has been tried by now.
+    // This message comes from gRPC, when a node's release lacks the method. Every replica has been tried by now.
     if (!messageOf(error).includes('does not implement the method')) throw error;
     throw new ComitiaError('unavailable', "this repository's nodes must be upgraded to serve git archive --remote");
   });

@@ -33,12 +33,12 @@ export interface NewRepository {
   head?: RefName;
   objectFormat?: ObjectFormat;
   replicationFactor?: number;
-  /** These two come from a backup. Without `head`, HEAD is provisional anyway. */
+  /** `provisionalHead` and `formerNames` come from a backup. Without `head`, HEAD is provisional by default. */
   provisionalHead?: boolean;
   formerNames?: FormerName[];
 }
 
-/** A repository that is yet to be created, with its ID and placement. Nothing is stored. */
+/** Chooses the ID and the placement of a repository that is yet to be created. Nothing is stored. */
 export function planRepository({ cluster, limits }: RepositoryDeps, wanted: NewRepository): PlannedRepository {
   const record = reservation({
     id: randomBytes(16).toString('hex'),
@@ -53,8 +53,9 @@ export function planRepository({ cluster, limits }: RepositoryDeps, wanted: NewR
 }
 
 /**
- * The decision claims the name. Until then the repository's row is invisible.
- * An `implicit` creation is one that a push or a mirror makes on its way, and may not take a former name.
+ * Creates a planned repository. Its row in the store is invisible until the round is decided, and the decision claims
+ * the name. An `implicit` creation is a side effect of a push or a mirror, and may not take another repository's former
+ * name.
  */
 export async function createPlanned(
   deps: RepositoryDeps,
@@ -72,7 +73,7 @@ export async function createPlanned(
   await cluster.requireQuorum(replicas);
   await store.reserve(planned);
   rollbackGuard.markChecked(id);
-  // A push or a mirror may have put its own choice in the plan.
+  // HEAD is no longer provisional if a push or a mirror has put its own choice of branch in the plan.
   const provisionalHead = planned.provisionalHead && head === PROVISIONAL_HEAD;
   const creation = {
     updates: [],
@@ -107,7 +108,7 @@ export function updateRepository(
   }));
 }
 
-/** Frees the name at once. The replicas stay on disk, marked as deleted. */
+/** Deletes a repository, which frees its name at once. The replicas stay on disk, marked as deleted. */
 export function deleteRepository(deps: RepositoryDeps, repo: Repo, caller: Caller): Promise<RepositoryView> {
   return change(deps, repo, 'delete', caller, () => ({ deleted: true }));
 }

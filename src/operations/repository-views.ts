@@ -14,7 +14,7 @@ import type { RepositoryRecord } from '../store/store.js';
 import { type LookupDeps, lookUpRepository, notFound, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
-/** Right after a write, the last replica is usually a few milliseconds from current. */
+/** How long a view waits for lagging replicas. After a write, the last replica is usually a few milliseconds behind. */
 const TRAILING_WAIT_MS = 1000;
 const DEFAULT_LIMIT = 100;
 const MAX_LIMIT = 1000;
@@ -24,11 +24,11 @@ export interface RepositoryViewDeps extends ClassifyDeps, LookupDeps {
   writers: Writers;
 }
 
-/** Has every replica read its refs from disk again. */
+/** Describes a repository, after every replica has read its refs from disk again. */
 export async function showRepository(deps: RepositoryViewDeps, repo: Repo): Promise<RepositoryView> {
   const record = await lookUpRepository(deps, repo);
   if (!record) throw notFound(repo);
-  await trailingReplicas(deps, record.id);
+  await waitForLaggingReplicas(deps, record.id);
   const request = { repo: record.id, state: stateOf(record) };
   return viewOf(deps, record, (node) =>
     deps.cluster
@@ -38,11 +38,13 @@ export async function showRepository(deps: RepositoryViewDeps, repo: Repo): Prom
   );
 }
 
-/** Does not wait long for a replica that is slow, which then shows as offline. */
+/**
+ * Describes a repository in the answer to a write. It does not wait long for a slow replica, which shows as offline.
+ */
 export async function describeAfterWrite(deps: RepositoryViewDeps, id: string): Promise<RepositoryView> {
   const record = await deps.store.byId(id);
   if (!record) throw noSuchRepository(`id:${id}`);
-  await trailingReplicas(deps, id);
+  await waitForLaggingReplicas(deps, id);
   return viewOf(deps, record, async (name) => {
     const node = deps.cluster.node(name);
     const asking = node.abortIfUnresponsive((signal) => node.call('inventory', { repos: [id] }, signal));
@@ -72,7 +74,7 @@ export async function listRepositories(
   return { repos, next: last && found.length > limit ? toCursor(`${last.name} ${last.id}`) : undefined };
 }
 
-function trailingReplicas({ writers }: RepositoryViewDeps, id: string): Promise<void> {
+function waitForLaggingReplicas({ writers }: RepositoryViewDeps, id: string): Promise<void> {
   const drained = (lane: Lane): Promise<void> =>
     lane.node.abortIfUnresponsive((signal) => abortable(lane.drained(), signal));
   return atMost(TRAILING_WAIT_MS, Promise.allSettled(writers.get(id)?.lanes.map(drained) ?? []));
@@ -98,7 +100,12 @@ async function viewOf(
     };
   };
   return {
-    ...{ id, name, defaultBranch: shortBranchName(record.head), objectFormat, generation, checksum },
+    id,
+    name,
+    defaultBranch: shortBranchName(record.head),
+    objectFormat,
+    generation,
+    checksum,
     createdAt: new Date(createdAt).toISOString(),
     deletedAt: deletedAt === null ? undefined : new Date(deletedAt).toISOString(),
     replicas: await Promise.all(record.replicas.map(replicaOn)),

@@ -20,10 +20,10 @@ export interface WebhookDeps {
 
 export function addWebhook(deps: WebhookDeps, wanted: NewWebhook, caller: Caller): Promise<CreatedWebhook> {
   const run = async (): Promise<CreatedWebhook> => {
-    // A backup may have such a webhook, and must still restore, so `parseUrl` lets it pass.
+    // Port 0 is refused here and not in `parseUrl`, because a backup that has such a webhook must still restore.
     if (URL.parse(wanted.url)?.port === '0') throw new ComitiaError('invalid', 'no receiver can listen on port 0');
     const { secret = standardSecret(randomBytes(32)) } = wanted;
-    // With a key, an attempt that is repeated after a crash finds the webhook that the first one made.
+    // The ID is derived from the idempotency key, so a retry after a crash finds the webhook of the first attempt.
     const id = hash('sha256', caller.claim ? JSON.stringify(caller.claim) : randomBytes(16)).slice(0, 24);
     const webhook = { id, url: wanted.url, repos: wanted.repos, secret, createdAt: Date.now() };
     const stored = await storeWebhook(deps, webhook);
@@ -33,7 +33,9 @@ export function addWebhook(deps: WebhookDeps, wanted: NewWebhook, caller: Caller
   return deps.idempotency.once(caller, run, (view) => view);
 }
 
-/** It is sent the writes that follow. Returns what the store has under its ID. */
+/**
+ * Stores a webhook, which receives only the writes that follow. Returns the webhook that the store has under its ID.
+ */
 export async function storeWebhook({ store, routines }: WebhookDeps, webhook: Webhook): Promise<Webhook> {
   checkSecret(webhook.secret);
   const url = parseUrl(webhook.url);
@@ -87,7 +89,10 @@ export function removeWebhook({ store, idempotency }: WebhookDeps, id: string, c
 
 function viewOf({ id, url, repos, createdAt }: Webhook, backlog?: Backlog): WebhookView {
   return {
-    ...{ id, url, repos, createdAt: new Date(createdAt).toISOString() },
+    id,
+    url,
+    repos,
+    createdAt: new Date(createdAt).toISOString(),
     pending: backlog?.pending ?? 0,
     pendingSince: backlog && new Date(backlog.oldest).toISOString(),
     failure: backlog?.failure ?? undefined,

@@ -1,12 +1,14 @@
-/** A branch's commits and merges wait here, so that they follow one another instead of racing for its tip. */
+/**
+ * Queues the API's commits and merges for each branch, so that they follow one another instead of racing for its tip.
+ */
 
 import { deferred } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { RefName } from '../../git/ref-name.js';
-import { isMerge, type Job, type LandDeps, type Landed, land } from './land.js';
+import { applyBatch, type CommitBatchDeps, type CommitResult, isMerge, type Job } from './commit-batch.js';
 
 const COMMITS_PER_PACK = 200;
-/** A commit joins others only while together they stay under this. A larger one goes alone. */
+/** The most bytes in one batch of commits. A commit that is larger by itself gets a batch of its own. */
 const BYTES_PER_PACK = 16 * 2 ** 20;
 const WAITING_BYTES = 2 ** 30;
 
@@ -14,22 +16,22 @@ type Waiting = Job & { bytes: number };
 
 interface Queues {
   byBranch: Map<string, Waiting[]>;
-  /** How many are waiting or under way, for each repository that has any. */
+  /** How many jobs are waiting or running, for each repository that has any. */
   counts: Map<string, number>;
   bytes: number;
 }
 
-const queuesOf = new WeakMap<LandDeps, Queues>();
+const queuesOf = new WeakMap<CommitBatchDeps, Queues>();
 
 export async function enqueue(
-  deps: LandDeps,
+  deps: CommitBatchDeps,
   repo: string,
   branch: RefName,
   request: Omit<Job, 'result'>,
-): Promise<Landed> {
+): Promise<CommitResult> {
   const queues = queuesOf.get(deps) ?? { byBranch: new Map(), counts: new Map(), bytes: 0 };
   queuesOf.set(deps, queues);
-  const job = { ...request, bytes: sizeOf(request), result: deferred<Landed>() };
+  const job = { ...request, bytes: sizeOf(request), result: deferred<CommitResult>() };
   const limit = deps.limits.waitingWrites;
   if ((queues.counts.get(repo) ?? 0) >= limit) {
     const message = `the repository has reached the limit of ${limit} waiting writes (--max-waiting-writes)`;
@@ -47,7 +49,7 @@ export async function enqueue(
   const key = `${repo} ${branch}`;
   const work = async (queue: Waiting[]): Promise<void> => {
     queues.byBranch.set(key, queue);
-    while (queue.length > 0) await land(deps, repo, branch, takeBatch(queue));
+    while (queue.length > 0) await applyBatch(deps, repo, branch, takeBatch(queue));
     queues.byBranch.delete(key);
   };
   const queue = queues.byBranch.get(key);
@@ -62,7 +64,9 @@ function sizeOf({ plan, contents }: Omit<Job, 'result'>): number {
   return [plan.message, ...paths, ...contents].reduce((sum, part) => sum + part.length, 0);
 }
 
-/** A merge goes alone, since Git must find its parents in the replica. */
+/**
+ * Removes the next batch from the queue. A merge is a batch by itself, since Git must find its parents in the replica.
+ */
 function takeBatch(queue: Waiting[]): Job[] {
   let count = 0;
   let bytes = 0;

@@ -1,4 +1,6 @@
-/** Files, trees, history, diffs and archives. Revisions and paths are bytes. */
+/**
+ * Reads files, trees, history, diffs and archives. Revisions and paths are strings with one character for each byte.
+ */
 
 import type { CommitPage, DiffPage, TreePage } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
@@ -22,7 +24,9 @@ const PAGE_SIZES = {
   history: { usual: 100, most: 1000 },
   diff: { usual: 300, most: 3000 },
 };
-/** A cursor names the commits of the first page, so that the later ones fit it however the refs have moved. */
+/**
+ * A cursor holds the commit IDs that the first page resolved to, so later pages match it even if the refs have moved.
+ */
 const CURSOR = /^\d{1,9}( [0-9a-f]{40,64}){1,2}$/;
 
 export async function readTree(
@@ -56,7 +60,7 @@ export async function readDiff(
   return { commit, from, to, files, next: next(files, from) };
 }
 
-/** A file, a patch or an archive, as a stream. */
+/** Opens a stream of a file, a patch or an archive. */
 export async function readBytes(
   deps: ContentReadDeps,
   repo: Repo,
@@ -78,7 +82,7 @@ export function checkRevision(revision: string, limits: Limits): string {
   throw new ComitiaError('invalid', 'a revision is a full object ID, HEAD, a full ref name or a branch name');
 }
 
-/** A slash before or after a path is harmless in a read, and `/` is the root. */
+/** Checks a read's revisions and path. A leading or trailing slash in the path is ignored, so `/` is the root. */
 function spanOf({ rev = 'HEAD', from, path: given = '' }: Partial<Span>, limits: Limits): Span {
   const path = given.replace(/^\/|\/$/g, '');
   if (path !== '') checkPath(path);

@@ -8,11 +8,11 @@ import type { RepositoryRecord } from '../../store/store.js';
 export interface Opened<Header> {
   header: Header;
   body: AsyncIterable<Buffer>;
-  /** Ends the call. It must be called, unless `signal` aborts. */
+  /** Ends the call to the node. The caller must call it, unless the stream's signal has aborted. */
   close(): void;
 }
 
-/** Opens a stream of one header and then bytes, on the first replica that sends the header. */
+/** Opens a stream that consists of a header and then bytes, on the first replica that sends the header. */
 export function openStream<Header>(
   deps: ReadDeps,
   record: RepositoryRecord,

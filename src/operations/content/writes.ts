@@ -1,4 +1,4 @@
-/** Commits and merges: what is checked before a node sees them. */
+/** Commits and merges through the API. This file validates a request, and then queues it for its branch. */
 
 import { authorizeRefs } from '../../access/authorize.js';
 import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
@@ -9,7 +9,7 @@ import { checkNewPath, checkPath, pathError } from '../../git/path.js';
 import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
 import { findRepository, type Repo } from '../names.js';
 import { enqueue } from './branch-queue.js';
-import type { LandDeps, Landed } from './land.js';
+import type { CommitBatchDeps, CommitResult } from './commit-batch.js';
 import { checkRevision } from './reads.js';
 
 export const MAX_FILES = 100_000;
@@ -17,11 +17,11 @@ const MAX_MESSAGE_BYTES = 2 ** 20;
 const MAX_PERSON_BYTES = 1024;
 const MAX_TARGET_BYTES = 4095;
 
-export interface ContentWriteDeps extends LandDeps {
+export interface ContentWriteDeps extends CommitBatchDeps {
   idempotency: Idempotency;
 }
 
-/** Without `content` it deletes. */
+/** A change to one path. An edit without `content` deletes the path. */
 export interface FileEdit {
   path: string;
   content?: Buffer;
@@ -47,7 +47,7 @@ export function commitFiles(
   request: CommitRequest,
   caller: Caller,
 ): Promise<CommitAnswer> {
-  const run = async (): Promise<Landed> => {
+  const run = async (): Promise<CommitResult> => {
     const { branch, from, files, message } = request;
     authorizeRefs(caller.grant, [{ ref: branch }]);
     if (from !== undefined) checkRevision(from, deps.limits);
@@ -70,7 +70,7 @@ export function mergeBranch(
   request: MergeRequest,
   caller: Caller,
 ): Promise<MergeAnswer> {
-  const run = async (): Promise<Landed> => {
+  const run = async (): Promise<CommitResult> => {
     const { branch, from, message = `Merge ${refToText(from)} into ${shortBranchName(branch)}` } = request;
     authorizeRefs(caller.grant, [{ ref: branch }]);
     checkRevision(from, deps.limits);
@@ -104,7 +104,7 @@ function checkText(what: string, text: string, maxBytes: number, forbidden: RegE
   if (forbidden.test(text)) throw new ComitiaError('invalid', `${what} may not hold ${named}`);
 }
 
-/** The order of the files makes no difference to a commit that passes. */
+/** Throws if the edits are invalid or conflict with each other. Edits that pass give the same commit in any order. */
 function checkFiles(files: FileEdit[]): void {
   if (files.length > MAX_FILES) throw tooManyFiles();
   const [written, deleted] = [new Set<string>(), new Set<string>()];

@@ -1,4 +1,7 @@
-/** One node builds a batch's objects. They are then staged and voted on as a push's are, one write for each commit. */
+/**
+ * Applies a batch of the API's commits, or one merge, to a branch. One node builds the objects, which are then staged
+ * and voted on like those of a push. Each commit is a write of its own.
+ */
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { MergeResult } from '../../api/content.js';
@@ -18,17 +21,17 @@ import type { RepositoryRecord } from '../../store/store.js';
 import { findRepository, type LookupDeps } from '../names.js';
 import { openStream } from './stream.js';
 
-/** How often in a row the branch may be moved by a write that came another way. */
+/** How many times in a row another write, such as a push, may move the branch before the batch fails. */
 const MAX_RACES = 30;
 const MAX_PAUSE_MS = 200;
 const CHUNK_BYTES = 256 * 1024;
 
-export interface LandDeps extends LookupDeps, ReadDeps, StagedPackDeps {
+export interface CommitBatchDeps extends LookupDeps, ReadDeps, StagedPackDeps {
   limits: Limits;
   admission: Admission;
 }
 
-export interface Landed {
+export interface CommitResult {
   commit: string;
   generation: number;
   transaction?: string;
@@ -39,7 +42,7 @@ export interface Job {
   caller: Caller;
   plan: CommitPlan | MergePlan;
   contents: Buffer[];
-  result: Deferred<Landed>;
+  result: Deferred<CommitResult>;
 }
 
 export function isMerge(job: Job): job is Job & { plan: MergePlan } {
@@ -47,7 +50,7 @@ export function isMerge(job: Job): job is Job & { plan: MergePlan } {
 }
 
 /** Answers every job, and never rejects. The jobs are one merge, or any number of commits. */
-export async function land(deps: LandDeps, repo: string, branch: RefName, batch: Job[]): Promise<void> {
+export async function applyBatch(deps: CommitBatchDeps, repo: string, branch: RefName, batch: Job[]): Promise<void> {
   let jobs = batch;
   try {
     for (let races = 0; jobs.length > 0; ) {
@@ -62,9 +65,9 @@ export async function land(deps: LandDeps, repo: string, branch: RefName, batch:
   } catch (error) {
     const blamesContent = hasReason(error, 'bad_pack') || (error instanceof ComitiaError && error.code === 'too_large');
     if (blamesContent && jobs.length > 1) {
-      // A pack is refused as a whole, such as for one commit's .gitmodules. Halving finds that commit.
+      // A pack is refused as a whole, even if only one commit has, say, a bad .gitmodules. Bisecting finds that commit.
       const half = Math.ceil(jobs.length / 2);
-      for (const part of [jobs.slice(0, half), jobs.slice(half)]) await land(deps, repo, branch, part);
+      for (const part of [jobs.slice(0, half), jobs.slice(half)]) await applyBatch(deps, repo, branch, part);
     } else {
       for (const job of jobs) job.result.reject(error);
     }
@@ -72,9 +75,9 @@ export async function land(deps: LandDeps, repo: string, branch: RefName, batch:
 }
 
 /** Returns the jobs that must be built again. It throws only before anything has been submitted. */
-async function attempt(deps: LandDeps, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
+async function attempt(deps: CommitBatchDeps, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
   const { record, built, pack } = await build(deps, repo, branch, jobs);
-  const submit = async (job: Job, { old, new: commit, result }: Step): Promise<Landed> => {
+  const submit = async (job: Job, { old, new: commit, result }: Step): Promise<CommitResult> => {
     if (old === commit) return { commit, result, generation: built.generation };
     const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
     const type = isMerge(job) ? 'merge' : 'commit';
@@ -84,7 +87,8 @@ async function attempt(deps: LandDeps, repo: string, branch: RefName, jobs: Job[
   };
   try {
     await pack?.stage();
-    // Submitted together, so that they share a round. Each one's `old` holds only if the one before has landed.
+    // The writes are submitted together, so that they share a round. Each write's `old` value matches only if the write
+    // before it has been applied.
     const writes = built.steps.map((step, index) => ('refusal' in step ? undefined : submit(jobs[index] as Job, step)));
     await Promise.allSettled(writes);
     const again: Job[] = [];
@@ -92,7 +96,7 @@ async function attempt(deps: LandDeps, repo: string, branch: RefName, jobs: Job[
     for (const [index, job] of jobs.entries()) {
       const step = built.steps[index];
       if (step && 'refusal' in step && chainHolds) job.result.reject(ComitiaError.fromBody(step.refusal));
-      // It was left out of the pack, or refused on account of commits that have not landed.
+      // The job was left out of the pack, or was refused because of earlier commits that were not applied.
       else if (!writes[index]) again.push(job);
       await writes[index]?.then(job.result.resolve, (error: unknown) => {
         chainHolds = false;
@@ -107,7 +111,7 @@ async function attempt(deps: LandDeps, repo: string, branch: RefName, jobs: Job[
 }
 
 async function build(
-  deps: LandDeps,
+  deps: CommitBatchDeps,
   repo: string,
   branch: RefName,
   jobs: Job[],
@@ -122,7 +126,7 @@ async function build(
   );
   const spool = header.hasPack ? new Spool(body, deps.limits.packBytes) : undefined;
   try {
-    // The pack leaves out what the building replica had, which may be more than the record knows of.
+    // The pack leaves out the objects that the building replica had, and that replica may be ahead of the record.
     if (header.generation > record.generation) record = await current();
     await spool?.filled;
     const tips = header.steps.flatMap((step) => ('refusal' in step ? [] : step.new));
@@ -134,7 +138,10 @@ async function build(
   }
 }
 
-/** Many writes of one round ask for this pack at once, and a node that lacks it must be sent it only once. */
+/**
+ * A pack that many writes share. They all call `ready` at once, and a node that lacks the pack must be sent it only
+ * once.
+ */
 class SharedPack extends StagedPack {
   readonly #sending = new Map<NodeLink, Promise<void>>();
 
@@ -145,7 +152,7 @@ class SharedPack extends StagedPack {
   }
 }
 
-/** Joins small contents and splits large ones. */
+/** Yields the contents in chunks of about `CHUNK_BYTES`, joining small contents and splitting large ones. */
 function* inChunks(contents: Buffer[]): Generator<Buffer> {
   const parts: Buffer[] = [];
   let held = 0;
