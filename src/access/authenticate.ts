@@ -7,14 +7,14 @@ import { FULL_GRANT, type Principal } from './grant.js';
 
 const ADMIN: Principal = { actor: { tokenId: 'admin', name: 'admin' }, grant: FULL_GRANT };
 
-/** The prefix lets secret scanners know a token. */
+/** The prefix lets secret scanners recognize a token. */
 const TOKEN_SHAPE = /^comitia_[0-9a-f]{48}$/;
 
 export function newToken(): string {
   return `comitia_${randomBytes(24).toString('hex')}`;
 }
 
-/** A token is random throughout, so a fast hash without salt gives nothing away. */
+/** A token is entirely random, so a fast hash without salt is enough to protect it. */
 export function digestOf(token: string): string {
   return hash('sha256', token);
 }
@@ -32,7 +32,7 @@ export async function authenticateToken(
   return principalOf('token', TOKEN_SHAPE.test(token) ? await store.tokens.byDigest(digestOf(token)) : undefined);
 }
 
-/** The caller must have seen proof that the client holds the key. */
+/** The caller must already have verified that the client holds the private key. */
 export async function authenticateKey(store: Store, fingerprint: string): Promise<Principal> {
   return principalOf('key', await store.keys.byDigest(fingerprint));
 }

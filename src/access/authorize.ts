@@ -4,15 +4,15 @@ import { matchesGlob } from '../common/glob.js';
 import { type RefName, refField, refFromText, refToText } from '../git/ref-name.js';
 import type { Grant } from './grant.js';
 
-/** A role, the right to create a repository, or the rights of a cluster admin. */
+/** What a request requires: a role, the right to create a repository, or the rights of a cluster admin. */
 export type Need = Role | 'create' | 'cluster';
 
-/** A name that is free has no ID, and an ID that is unknown has no name. */
+/** The repository that a request is about. A free name has no `id`, and an unknown ID has no `name`. */
 export interface Subject {
   name?: string;
   id?: string;
   deletedAt?: number | null;
-  /** What the client called it. A refusal repeats only this. */
+  /** The name or ID as the client gave it. A refusal repeats only this, so that it reveals nothing else. */
   asked: string;
 }
 
@@ -27,8 +27,8 @@ export function isId(repo: string): boolean {
 }
 
 /**
- * Whether the repository is within the grant's `repos`. A name may have a new owner once its repository is deleted, so
- * from then on a glob covers that repository only for a grant that was there before, or for a cluster admin.
+ * Whether the repository is within the grant's `repos`. Once a repository is deleted, its name may get a new owner. A
+ * glob therefore covers a deleted repository only if the grant is older than the deletion, or is a cluster admin's.
  */
 export function covers(
   { role, repos, bounds, since = Number.POSITIVE_INFINITY }: Pick<Grant, 'repos'> & Partial<Grant>,
@@ -44,8 +44,8 @@ export function covers(
 }
 
 /**
- * The one decision on access, for every front door. It throws unless the grant meets the need. A repository that is
- * out of scope is refused exactly as one that does not exist.
+ * Throws unless the grant meets the need. Every front door decides access through this function. A repository that is
+ * out of scope is refused exactly like a repository that does not exist.
  */
 export function authorize(grant: Grant, need: Need, subject?: Subject): void {
   const forbid = (why: string): never => {
@@ -64,7 +64,10 @@ export function authorize(grant: Grant, need: Need, subject?: Subject): void {
   }
 }
 
-/** A new name must match a glob. An `id:ID` is not enough, or its holder could take a name among anyone's. */
+/**
+ * Throws unless a new name matches one of the grant's globs. An `id:ID` entry is not enough, or its holder could rename
+ * the repository into anyone's namespace.
+ */
 export function authorizeName(grant: Grant, name: string): void {
   if (!covers(grant, { name }))
     throw new ComitiaError('forbidden', `the name ${name} is outside the repositories of this token`);
@@ -76,7 +79,10 @@ export function refRefusal({ refs }: Grant, ref: RefName): ComitiaError | undefi
   return new ComitiaError('forbidden', `${refToText(ref)} is outside the refs of this token or key`, refField(ref));
 }
 
-/** Throws unless the grant may change all these refs. Admission calls it for every write; call it sooner to save costly work. */
+/**
+ * Throws unless the grant may change all these refs. `Admission` calls it for every write, and an operation may call it
+ * sooner to avoid costly work.
+ */
 export function authorizeRefs(grant: Grant, updates: readonly { ref: RefName }[]): void {
   for (const { ref } of updates) {
     const refusal = refRefusal(grant, ref);

@@ -4,8 +4,9 @@ import type { Grant } from './grant.js';
 const PARTS = /\*+|[^*]/g;
 
 /**
- * Whether `outer` matches all that `inner` does. It matches `outer` against the parts of `inner`, where a wildcard is
- * taken only by one that is as wide. A few exotic pairs are missed, which refuses a token and never widens one.
+ * Whether the glob `outer` matches everything that `inner` matches. It runs `outer` against the parts of `inner`, and a
+ * wildcard in `inner` is matched only by a wildcard that is at least as wide. It wrongly says no for a few exotic
+ * pairs, which can refuse a token but never widens one.
  */
 export function containsGlob(outer: string, inner: string): boolean {
   const parts = inner.match(PARTS) ?? [];
@@ -27,7 +28,7 @@ function isAmong(globs: string[], inner: string): boolean {
   return globs.some((glob) => containsGlob(glob, inner));
 }
 
-/** The first of the inner grant's `repos` that reaches beyond the outer one's. */
+/** The first entry in the inner grant's `repos` that reaches beyond the outer grant. */
 export function widerRepo(outer: Grant, inner: Grant): string | undefined {
   if (outer.repos.includes('**')) return undefined;
   const globs = outer.repos.filter((entry) => !isId(entry));
@@ -38,7 +39,7 @@ export function widerRepo(outer: Grant, inner: Grant): string | undefined {
   });
 }
 
-/** How `inner` is wider or longer-lived than `outer`, which is an admin's. */
+/** Says how `inner` is wider or longer-lived than `outer`, if it is. `outer` must have the admin role. */
 export function excessOver(outer: Grant, inner: Grant): string | undefined {
   const repo = widerRepo(outer, inner);
   if (repo !== undefined) return `${repo} is outside its repositories`;

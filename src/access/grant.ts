@@ -3,11 +3,11 @@ import type { Grant } from '../store/credentials.js';
 
 export type { Grant };
 
-/** Whoever has authenticated, at any front door. */
+/** The authenticated client of a request, at any front door. */
 export interface Principal {
   actor: Actor;
   grant: Grant;
-  /** Names the request in the logs of every process that works on it. */
+  /** Identifies the request in the logs of every process that works on it. */
   requestId?: string;
 }
 

@@ -1,4 +1,4 @@
-/** The private keys that every coordinator presents to SSH clients. Each is made when it is first needed. */
+/** The private host keys that every coordinator presents to SSH clients. Each is generated when it is first needed. */
 
 import { promisify } from 'node:util';
 import ssh2, { type ParsedKey } from 'ssh2';
@@ -12,7 +12,7 @@ const generateKeyPair = promisify(ssh2.utils.generateKeyPair) as (
   options: { bits?: number },
 ) => Promise<{ private: string }>;
 
-/** Keys are made off the event loop, since one for RSA takes about a second. */
+/** Keys are generated off the event loop, since an RSA key takes about a second. */
 const GENERATORS = {
   'ssh-ed25519': () => generateKeyPair('ed25519', {}),
   'ecdsa-sha2-nistp256': () => generateKeyPair('ecdsa', { bits: 256 }),
@@ -37,7 +37,7 @@ export function hostKeysOf(store: Store): Promise<string[]> {
   return Promise.all(TYPES.map((type) => obtain(store, type)));
 }
 
-/** As `hostKeysOf`, but it makes no key, and returns nothing if one has yet to be made. */
+/** Like `hostKeysOf`, but generates no key, and returns undefined if any key is missing. */
 export async function storedHostKeys(store: Store): Promise<string[] | undefined> {
   const keys = await Promise.all(TYPES.map((type) => store.hostKeys.find(type)));
   return keys.every((key) => key !== undefined) ? keys : undefined;
@@ -45,7 +45,7 @@ export async function storedHostKeys(store: Store): Promise<string[] | undefined
 
 /** Replaces the key of the same type. */
 export async function restoreHostKey(store: Store, privateKey: string): Promise<void> {
-  // An OpenSSH file that holds no key parses to nothing.
+  // `parseKey` returns undefined for an OpenSSH file that holds no key.
   const key: ParsedKey | Error | undefined = ssh2.utils.parseKey(privateKey);
   if (!key || key instanceof Error || !Object.hasOwn(GENERATORS, key.type) || !key.isPrivateKey())
     throw new ComitiaError('invalid', 'the host key is not a private Ed25519, ECDSA P-256 or RSA key');

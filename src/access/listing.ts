@@ -11,7 +11,10 @@ function compare(a: Position, b: Position): number {
   return left < right ? -1 : Number(left > right);
 }
 
-/** As `store.list`, of the repositories in scope. It reads only the ranges of names that the globs can match. */
+/**
+ * Like `store.list`, but only for the repositories that the grant covers. It reads only the ranges of names that the
+ * grant's globs can match.
+ */
 export async function listInScope(store: Store, grant: Grant, query: RepositoryQuery): Promise<RepositoryRecord[]> {
   if (query.deleted ? isClusterAdmin(grant) : grant.repos.includes('**')) return store.list(query);
   const { prefix, search = '', deleted, after = { name: '', id: '' }, limit } = query;

@@ -7,7 +7,7 @@ export interface PublicKey {
   key: string;
   fingerprint: string;
   comment: string;
-  /** The names of the `authorized_keys` options before it. */
+  /** The names of the `authorized_keys` options that precede the key. */
   options: string[];
 }
 
@@ -18,7 +18,7 @@ const LEAST_RSA_BITS = 2048;
 const LINE =
   /^(?:(?<options>(?:[^\s"]|"(?:[^"\\]|\\.)*")+)\s+)??(?<type>(?:ssh|ecdsa|sk)-[\w@.-]+)\s+(?<data>[\w+/=]+)(?:\s+(?<comment>.*))?$/s;
 
-/** No message quotes the text, which may be a private key. */
+/** No message quotes the input, which may be a private key. */
 function refuse(why: string): ComitiaError {
   return new ComitiaError('invalid', `the key ${why}`);
 }
@@ -31,7 +31,7 @@ export function describeKey(parsed: ParsedKey): Pick<PublicKey, 'key' | 'fingerp
   };
 }
 
-/** Takes the text of a `.pub` file, or of an `authorized_keys` file that has one key. */
+/** Parses the text of a `.pub` file, or of an `authorized_keys` file that has one key. */
 export function parsePublicKey(text: string): PublicKey {
   if (/PRIVATE KEY-----|^PuTTY-User-Key-File/m.test(text)) throw refuse('is a private one: give the .pub file');
   if (/BEGIN (SSH2 |RSA )?PUBLIC KEY/.test(text))
@@ -56,7 +56,7 @@ export function parsePublicKey(text: string): PublicKey {
   return { ...describeKey(parsed), comment, options: names };
 }
 
-/** Nothing if the numbers make no key. */
+/** The size of an RSA key, or infinity for other types. Undefined if the key is not valid. */
 function bitsOf(parsed: ParsedKey): number | undefined {
   try {
     return createPublicKey(parsed.getPublicPEM()).asymmetricKeyDetails?.modulusLength ?? Number.POSITIVE_INFINITY;

@@ -26,9 +26,9 @@ export interface EndedRequest {
   door: 'http' | 'ssh' | 'gitaly';
   /** One of a fixed set of names, never a path. */
   route: string;
-  /** `ok`, `client_left`, or an error's code. */
+  /** `ok`, `client_left`, or the code of the error. */
   code: string;
-  /** HTTP's or gRPC's. */
+  /** The HTTP or gRPC status. */
   status?: number;
   ms: number;
   repo?: string;
@@ -69,7 +69,7 @@ export class Monitor implements Observer {
     expose(this.#registry, 'comitia_repairs_total', 'Replicas that have been repaired', () => repairs.completed);
     expose(this.#registry, 'comitia_repair_failures_total', 'Repairs that began and failed', () => repairs.failed);
     expose(this.#registry, 'comitia_repairs_running', 'Replicas that are being repaired', () => repairs.running);
-    // Prometheus sees no increase in a counter's first value, so those that raise alerts begin at zero.
+    // Prometheus does not see a counter's first value as an increase, so the counters that raise alerts start at zero.
     for (const outcome of ['committed', ...FAILURES]) this.#writes.inc({ outcome }, 0);
     deps.traces.observer = this;
   }
@@ -81,7 +81,9 @@ export class Monitor implements Observer {
     return `${await this.#registry.metrics()}\n${readings}`;
   }
 
-  /** `isRoutine` is for probes and polls, which would drown the rest of the log. */
+  /**
+   * Counts and logs a request. `isRoutine` is for probes and polls, which are logged at debug level if they succeed.
+   */
   requestEnded(request: EndedRequest, isRoutine = false): void {
     const { door, route, code, ms, repo, why } = request;
     this.#requests.inc({ door, route, code });

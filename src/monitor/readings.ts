@@ -8,8 +8,8 @@ import type { Writers } from '../coordinator/write/writers.js';
 import type { Backlog } from '../store/deliveries.js';
 import type { Store } from '../store/store.js';
 
-/** Well within Prometheus's default timeout of 10 s. */
-const PATIENCE_MS = 3000;
+/** How long a scrape waits for the store and the nodes. It is well within Prometheus's default timeout of 10 s. */
+const TIMEOUT_MS = 3000;
 
 export interface ReadingDeps {
   store: Store;
@@ -18,10 +18,10 @@ export interface ReadingDeps {
   healthSummaries: HealthSummaries;
 }
 
-/** The metrics that are looked up for each scrape. What cannot be had in time is left out, and the rest is served. */
+/** The metrics that are looked up for each scrape. Whatever does not arrive in time is left out of the answer. */
 export class Readings {
-  /** The last one. Counting a large cluster may take longer than a scrape can wait. */
-  #count?: HealthSummary;
+  /** The latest summary. It is kept because summarizing a large cluster may take longer than a scrape can wait. */
+  #summary?: HealthSummary;
 
   constructor(readonly deps: ReadingDeps) {}
 
@@ -34,17 +34,17 @@ export class Readings {
     };
     const askStore = async (): Promise<void> => {
       backlogs = [...(await store.deliveries.backlogs()).values()];
-      this.#count = await healthSummaries.take();
+      this.#summary = await healthSummaries.take();
     };
-    await atMost(PATIENCE_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
+    await atMost(TIMEOUT_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
 
     const registry = AggregatorRegistry.aggregate<PrometheusContentType>(ofNodes);
-    gauge(registry, 'comitia_build_info', "The deps's version", 'version', [[VERSION, 1]]);
+    gauge(registry, 'comitia_build_info', "The coordinator's version", 'version', [[VERSION, 1]]);
     single(registry, 'comitia_store_up', 'Whether the store answers', Number(backlogs !== undefined));
     this.#addQueues(registry);
     this.#addNodes(registry);
     if (backlogs) addBacklogs(registry, backlogs);
-    if (backlogs && this.#count) this.#addCount(registry, this.#count);
+    if (backlogs && this.#summary) this.#addHealthSummary(registry, this.#summary);
     return registry.metrics();
   }
 
@@ -75,7 +75,7 @@ export class Readings {
     add('comitia_node_disk_size_bytes', 'Size of its disk, as last heard', (node) => node.status?.disk.totalBytes);
   }
 
-  #addCount(registry: Registry, { health, replicas, stale }: HealthSummary): void {
+  #addHealthSummary(registry: Registry, { health, replicas, stale }: HealthSummary): void {
     const { underReplicated, ...rest } = health;
     const byHealth = Object.entries({ ...rest, under_replicated: underReplicated });
     gauge(registry, 'comitia_repositories', 'Repositories that are not deleted', 'health', byHealth);
