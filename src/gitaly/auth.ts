@@ -18,7 +18,7 @@ function refusalOf(header: string, tokens: readonly string[]): ComitiaError | un
   return undefined;
 }
 
-/** Refuses a stranger before any of its messages is read. Health and reflection are open, for probes and tools. */
+/** Refuses an unauthenticated call before any of its messages is read. Health checks and reflection need no token. */
 export function authenticate(tokens: readonly string[]): ServerInterceptor {
   return ({ path }, call) =>
     new ServerInterceptingCall(call, {

@@ -19,30 +19,37 @@ export interface Call<Request = unknown> {
   /** Aborts when the client leaves, when a stream has been idle for too long, and when the call ends. */
   signal: AbortSignal;
   requestId: string;
-  /** The requests after the first. It ends only if the client has finished sending, and throws if it broke off. */
+  /**
+   * The requests after the first. The iterator ends only if the client has finished sending, and throws if the stream
+   * broke.
+   */
   rest: AsyncIterable<Request>;
-  /** Waits while the client is not keeping up. */
+  /** Sends a response, and waits while the client is not keeping up. */
   send(response: object): Promise<void>;
-  /** Does not wait, so it is only for output of bounded size. */
+  /** Sends a response without waiting, so use it only for output of bounded size. */
   post(response: object): void;
-  /** Waits for an SSH client that works by itself, as in its `pre-push` hook. That is not idleness. */
+  /** Waits while an SSH client does local work, such as its `pre-push` hook. This time does not count as idle. */
   awaitClient(arrival: Promise<unknown>): Promise<void>;
   /** Opens the call's sidechannel for the time that `use` takes. */
   withSidechannel(use: (channel: Sidechannel) => Promise<void>): Promise<void>;
 }
 
-/** Gets the first request. It returns the response, unless the method has a stream of them. */
+/**
+ * Receives the first request, and returns the response. A method with a stream of responses sends them through `call`.
+ */
 // biome-ignore lint/suspicious/noExplicitAny: the .proto files decide the type, and each handler declares it
 export type Handler = (request: any, call: Call<any>) => Promise<unknown>;
 
 export type Service = Record<string, Handler>;
 
-/** Each kind of gRPC call has the part of this that its kind needs. */
+/** The type of any gRPC call. Each kind of call really has only the members that it needs. */
 type Stream = ServerDuplexStream<object, object> & { request?: object };
 
 export const HEALTH_SERVICE = 'grpc.health.v1.Health';
 
-/** It goes back in the trailers: once a header has been sent, a client's retry policy no longer applies. */
+/**
+ * The ID is returned in the trailers, because a client's retry policy no longer applies once headers have been sent.
+ */
 const REQUEST_ID = 'x-request-id';
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
@@ -52,7 +59,7 @@ export interface CallDeps {
   limits: Limits;
 }
 
-/** Without `idleMs`, a stream may be silent for any time. */
+/** Serves a service's methods, and reports each call to the monitor. Without `idleMs`, streams have no idle limit. */
 export function addService(
   server: Server,
   name: string,
@@ -109,7 +116,7 @@ export function addService(
         outcome = { code: codeOf(error, stop.signal), status: failure.code, why: failure.details };
         if (failure.code === status.INTERNAL && !(error instanceof GitalyError) && !stop.signal.aborted)
           logger.error({ err: error, method: path, requestId }, 'call failed');
-        // This is how a stream is given its status. It goes out after the messages that are still waiting.
+        // Emitting an error is how grpc-js sets a stream's status. The status is sent after the queued messages.
         if (responseStream) stream.emit('error', failure);
         else reply?.(failure);
       } finally {
@@ -124,7 +131,7 @@ export function addService(
   }
 }
 
-/** GitLab names its requests in a header of its own. */
+/** Returns the request's ID. GitLab sends the ID in a header of its own. */
 function identify({ metadata }: Stream): string {
   return requestIdFrom(metadata.get(REQUEST_ID)[0] ?? metadata.get('x-gitlab-correlation-id')[0]);
 }
@@ -150,7 +157,7 @@ function callOn(
   };
   let requests: AsyncIterator<object> | undefined;
   const next = async (): Promise<IteratorResult<object>> => {
-    // An iterator on the stream itself would destroy it when it is given an error status, before that has gone out.
+    // An iterator directly on the stream would destroy the stream on an error status, before that status had been sent.
     requests ??= stream.pipe(new PassThrough({ objectMode: true, highWaterMark: 1 }))[Symbol.asyncIterator]();
     const result = await abortable(requests.next(), signal).catch(withReason);
     moved();

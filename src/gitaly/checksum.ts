@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import type { ListedRef } from '../git/advertisement.js';
 import { zeroOid } from '../git/object-id.js';
 
-/** Anywhere in the name, as in Gitaly. */
+/** The refs that the checksum covers. As in Gitaly, the pattern may match anywhere in the name. */
 const COUNTED = /HEAD|refs\/(heads|tags|keep-around|merge-requests|environments|notes)\//;
 
 /** Gitaly's checksum of a listing that includes HEAD. It is SHA-1 whatever the repository's object format. */

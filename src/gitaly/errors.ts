@@ -33,7 +33,7 @@ const STATUS_BY_REASON: Partial<Record<ReasonName, status>> = {
 const MAX_MESSAGE_BYTES = 1024;
 const MAX_DETAIL_BYTES = 2048;
 
-/** An error for which a method of Gitaly has its own status, or a message from errors.proto. */
+/** An error for which Gitaly's method has a specific status, or a detail message from errors.proto. */
 export class GitalyError extends Error {
   constructor(
     readonly code: status,
@@ -60,7 +60,7 @@ function translate({ code, message, details }: ComitiaError): GitalyError {
   return new GitalyError((details.reason && STATUS_BY_REASON[details.reason]) ?? STATUS[code], message);
 }
 
-/** Throws if any name is bad. The detail, of this `type`, lists as many of the bad ones as fit. */
+/** Throws if any ref name is invalid. The error's detail has this `type`, and lists as many invalid names as fit. */
 export function refuseBadNames(type: string, names: RefName[], limits: Limits): void {
   const bad = names.filter((name) => refNameError(name, limits));
   const error = bad[0] === undefined ? undefined : refNameError(bad[0], limits);

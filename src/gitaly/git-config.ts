@@ -13,11 +13,14 @@ export interface GitConfig {
 const HIDDEN_REFS = ['refs/keep-around/', 'refs/remotes/', 'refs/tmp/'];
 const READ_ONLY_REFS = ['refs/environments/', 'refs/merge-requests/', 'refs/pipelines/'];
 
-/** The rules become arguments of Git, and the system bounds those. */
+/** The rules become arguments of Git, and the operating system limits the size of a command line. */
 const MAX_RULES = 256;
 const MAX_RULE_BYTES = 1024;
 
-/** Reads the settings that are honoured, written as for `git -c`. Any other is dropped, and never reaches Git. */
+/**
+ * Parses the supported settings, which are written as for `git -c`. Any other setting is ignored, and never reaches
+ * Git.
+ */
 export function parseGitConfig(options: string[]): GitConfig {
   const config: GitConfig = { hideFromFetch: [], hideFromPush: [] };
   for (const option of options) {

@@ -1,4 +1,4 @@
-/** One port for both kinds of client: those that speak HTTP/2 at once, and those that wrap it in yamux. */
+/** Serves two kinds of client on one port: those that speak HTTP/2 directly, and those that wrap it in yamux. */
 
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
@@ -13,20 +13,23 @@ import { readBytes } from './read-bytes.js';
 import { credentialsFor } from './sidechannel.js';
 import { YamuxSession } from './yamux.js';
 
-/** HTTP/2's preface is longer, so every client sends this many bytes before it waits for an answer. */
+/**
+ * The first bytes of a yamux client. HTTP/2's preface is longer, so every client sends at least this many bytes before
+ * it waits for an answer.
+ */
 const MULTIPLEXED = Buffer.from('backchannel');
 
 export interface ListenerOptions {
   listen: Address;
   tls: Tls;
-  /** Also how long a client may take over its TLS handshake, and then to begin its gRPC connection. */
+  /** The idle limit. It also limits the TLS handshake, and then the wait for the gRPC connection to begin. */
   idleMs: number;
   logger: Logger;
 }
 
 export async function listenForGrpc(grpc: Server, { listen, tls, idleMs, logger }: ListenerOptions): Promise<Listener> {
   const plain = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  /** The connections that gRPC does not have yet, so that no call is under way on them. */
+  /** The connections that have not been handed to gRPC yet, and so have no call under way. */
   const arriving = new Set<Socket>();
   const connections = new Set<Socket>();
   let isClosing = false;

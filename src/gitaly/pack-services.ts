@@ -109,7 +109,9 @@ function fetchOf(storage: Storage, request: PackRequest, { signal, awaitClient }
   return { repo: repoOf(storage, request), options, signal, awaitClient };
 }
 
-/** Fails before the sidechannel is used up, while the client can still retry the call. */
+/**
+ * Looks the repository up first, so that a failure comes before the sidechannel is used up and the client can retry.
+ */
 async function checkedFetchOf(storage: Storage, request: PackRequest, call: Call): Promise<Fetch> {
   const fetch = fetchOf(storage, request, call);
   await findRepository(storage.deps, fetch.repo);
@@ -151,7 +153,10 @@ function* chunksOf(bytes: Buffer): Generator<Buffer> {
     yield bytes.subarray(start, start + MAX_CHUNK_BYTES);
 }
 
-/** A push never waits for its client to read. What it says is in memory already: a listing, progress, a report. */
+/**
+ * Sends a push's output without waiting for the client. The output is in memory already: a listing, progress or a
+ * report.
+ */
 function poster(call: Call, field: 'data' | 'stdout'): PushClient['send'] {
   return (bytes) => {
     for (const chunk of chunksOf(bytes)) call.post({ [field]: chunk });
@@ -162,7 +167,7 @@ function fatalLine(error: unknown): string {
   return messageLine(`fatal: ${messageOf(error)}`);
 }
 
-/** A failure reaches the person behind the client as a command's would, and the client itself as a status. */
+/** Runs a command. A failure reaches the user as standard error and an exit status, and the gRPC client as a status. */
 async function asCommand(call: Call, command: () => Promise<void>): Promise<void> {
   try {
     await command();

@@ -4,7 +4,7 @@ import { protoPath as healthProto } from 'grpc-health-check';
 
 const OPTIONS: Options = {
   includeDirs: [fileURLToPath(new URL('../../proto', import.meta.url))],
-  // Reflection shows these names to clients.
+  // Field names keep their spelling from the .proto files, because reflection shows them to clients.
   keepCase: true,
   enums: String,
   defaults: true,
@@ -12,7 +12,7 @@ const OPTIONS: Options = {
 
 const FILES = ['errors', 'ref', 'repository', 'server', 'smarthttp', 'ssh'].map((name) => `gitaly/${name}.proto`);
 
-/** All that is served, and so all that reflection describes. */
+/** The definitions of all the services. Reflection describes exactly these. */
 export const SERVED = loadSync([...FILES, healthProto], OPTIONS);
 
 const MESSAGES = { ...SERVED, ...loadSync('google/rpc/status.proto', OPTIONS) };

@@ -45,7 +45,7 @@ const SORT_KEYS: Record<string, RefSearch['sort']> = {
   COMMITTERDATE: 'committerdate',
 };
 
-/** Even with the longest names, far below the 4 MiB that clients accept in a message. */
+/** Even with the longest names, such a message is far below the 4 MiB that clients accept. */
 const REFS_PER_MESSAGE = 500;
 
 export function refService(storage: Storage): Service {

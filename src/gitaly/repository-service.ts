@@ -37,7 +37,7 @@ export function repositoryService(storage: Storage): Service {
     if (value === '') throw invalid(`${field} is empty`);
     if (value.length > limits.refNameBytes)
       throw invalid(`${field} is over the limit of ${limits.refNameBytes} bytes (--max-ref-name)`);
-    // Not \s, which also matches a byte that is part of UTF-8 characters.
+    // The pattern avoids \s, which also matches the byte 0xA0 inside a UTF-8 character.
     if (/^-|[ \t-\r\0:\\]/.test(value))
       throw invalid(`${field} may not start with -, or hold white space, NUL, a colon or a backslash`);
     return value;
@@ -65,7 +65,8 @@ export function repositoryService(storage: Storage): Service {
 
     async CreateRepository(request: CreateRepositoryRequest, { requestId }: Call) {
       const name = repoOf(storage, request);
-      // Gitaly's callers set HEAD themselves, so the first branch does not choose it.
+      // HEAD is always given, so the first pushed branch does not become the default. Gitaly's clients set HEAD
+      // themselves.
       const head = BRANCH_PREFIX + (fromBytes(request.default_branch) || 'main');
       const objectFormat = fromEnum('object_format', OBJECT_FORMATS, request.object_format);
       await createRepository(deps, { name, head, objectFormat }, { ...CALLER, requestId });

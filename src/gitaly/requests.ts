@@ -7,7 +7,7 @@ import type { Caller } from '../coordinator/write/idempotency.js';
 import { parseName } from '../operations/names.js';
 import type { GitalyDeps } from './deps.js';
 
-/** The cluster, as Gitaly's clients know it. */
+/** The cluster in the role of a Gitaly storage. */
 export interface Storage {
   name: string;
   deps: GitalyDeps;
@@ -22,14 +22,14 @@ export interface RepositoryRequest {
   } | null;
 }
 
-/** For the methods that do not say on whose behalf they write. */
+/** The caller for Gitaly's methods. A method that has a `gl_id` replaces the actor with `actorOf`. */
 export const CALLER: Caller = { actor: { tokenId: 'gitaly', name: 'gitaly' }, grant: FULL_GRANT };
 
 export function invalid(message: string): ComitiaError {
   return new ComitiaError('invalid', message);
 }
 
-/** Bytes in the form that ref names have: one code point for each. */
+/** Converts bytes to the form that ref names have: a string with one character for each byte. */
 export function fromBytes(bytes: Buffer): string {
   return bytes.toString('latin1');
 }
@@ -43,7 +43,7 @@ export function repoOf(storage: Storage, { repository }: RepositoryRequest): str
   return parseName(repository.relative_path);
 }
 
-/** A later message of a stream may repeat the repository, but what is meant for another must not land in this one. */
+/** Throws if a later message of a stream names a different repository than the first message did. */
 export function checkSameRepo(storage: Storage, repo: string, later: RepositoryRequest): void {
   if (later.repository && repoOf(storage, later) !== repo)
     throw invalid('only the first message of a stream names the repository');

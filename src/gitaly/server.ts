@@ -16,7 +16,7 @@ export interface GitalyOptions {
   deps: GitalyDeps;
   listen: Address;
   tls: Tls;
-  /** A request may be signed with any of them. */
+  /** A request may be signed with any of these tokens. */
   tokens: string[];
   /** The `storage_name` that requests must give. */
   storageName: string;

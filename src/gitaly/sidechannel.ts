@@ -13,9 +13,9 @@ const GREETING = Buffer.from('sidechannel');
 const MAX_HANDSHAKES = 128;
 
 export interface Sidechannel {
-  /** The client's bytes, without the packets that they came in. */
+  /** The client's bytes, with the packet framing removed. */
   input: AsyncIterable<Buffer>;
-  /** Waits while the client is not keeping up. */
+  /** Sends bytes, and waits while the client is not keeping up. */
   send(bytes: Buffer): Promise<void>;
 }
 
@@ -24,7 +24,10 @@ type AuthContext = ReturnType<GrpcCall['getAuthContext']> & {
   multiplexed?: { session: YamuxSession; handshakes: Semaphore };
 };
 
-/** Tells the calls of one multiplexed connection their session and their client, which gRPC cannot see. */
+/**
+ * Credentials that give the calls on a multiplexed connection their yamux session and the client's address, which gRPC
+ * cannot see by itself.
+ */
 export function credentialsFor(session: YamuxSession, peer: string): ServerCredentials {
   const context: AuthContext = { multiplexed: { session, handshakes: new Semaphore(MAX_HANDSHAKES) } };
   const overrides = { getPeer: () => peer, getAuthContext: () => context };
@@ -35,7 +38,7 @@ export function credentialsFor(session: YamuxSession, peer: string): ServerCrede
 
 /**
  * Opens the sidechannel that the call names, and closes it after `use`. Aborting `stop` resets the sidechannel, and a
- * reset by the client aborts `stop`. `moved` hears of every byte that moves.
+ * reset by the client aborts `stop`. `moved` is called whenever bytes are sent or received.
  */
 export async function withSidechannel(
   call: GrpcCall,
@@ -60,7 +63,8 @@ export async function withSidechannel(
       if (answer.toString() !== 'ok') throw invalid(`the client has no sidechannel with this ${ID_HEADER}`);
       return stream;
     }, signal);
-    // A client accepts each ID once. With headers sent, it does not retry, which could only hide the first error.
+    // A client accepts each sidechannel ID only once, so a retry could only hide the first error. Sending the headers
+    // keeps the client from retrying.
     call.sendMetadata(new Metadata());
     await use({
       input: payloadsOf(opened, signal, moved),
@@ -86,7 +90,10 @@ function idOf(metadata: Metadata): Buffer {
   return bytes;
 }
 
-/** Only a flush packet ends the input. A client that closes the stream before it has broken off. */
+/**
+ * Yields the payloads of the client's packets. Only a flush packet ends the input; a stream that closes earlier is an
+ * error.
+ */
 async function* payloadsOf(stream: YamuxStream, signal: AbortSignal, moved: () => void): AsyncGenerator<Buffer> {
   const read = async (size: number): Promise<Buffer> => {
     const bytes = await readBytes(stream, size);

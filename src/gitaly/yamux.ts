@@ -17,7 +17,10 @@ const WINDOW_BYTES = 256 * 1024;
 /** Streams take turns on the connection, a frame at a time. */
 const MAX_FRAME_BYTES = 64 * 1024;
 const MAX_OPENED_STREAMS = 1024;
-/** Frames without data have no window. With this many unsent, the session stops reading whatever asks for more. */
+/**
+ * Control frames are not limited by a window. With this many unsent, the session stops reading from the client, whose
+ * frames would cause more.
+ */
 const MAX_UNSENT_CONTROL_FRAMES = 1024;
 
 const NO_BYTES = Buffer.alloc(0);
@@ -82,7 +85,10 @@ export class YamuxSession {
     });
   }
 
-  /** The first stream that the client opens. Any other is reset, so a stranger can fill only one window. */
+  /**
+   * Resolves to the first stream that the client opens. Any further stream is reset, so an unauthenticated client can
+   * fill only one window.
+   */
   accept(): Promise<YamuxStream> {
     return this.#first.promise;
   }
@@ -172,7 +178,7 @@ export class YamuxSession {
       else this.#first.resolve(this.#add(id, Flag.ack));
       this.#hasAccepted = true;
     }
-    // Frames that were under way when their stream ended are no fault.
+    // The stream may be gone: frames that were in flight when it ended are not an error.
     const stream = this.#streams.get(id);
     if (type === Type.data && length > 0) {
       if (length > (stream?.receiveWindow ?? WINDOW_BYTES)) return `it sent more than the window of stream ${id}`;
@@ -198,7 +204,9 @@ export class YamuxSession {
   }
 }
 
-/** Destroying it resets the stream, and a client may then drop what it has received and not yet read. */
+/**
+ * One stream of a session. Destroying it resets the stream, and the client may then drop data that it has not read yet.
+ */
 export class YamuxStream extends Duplex {
   receiveWindow = WINDOW_BYTES;
   sendWindow = WINDOW_BYTES;
@@ -219,7 +227,7 @@ export class YamuxStream extends Duplex {
     super({ readableHighWaterMark: 1, autoDestroy: false });
     this.#id = id;
     this.#link = link;
-    // A stream may break before or after its time with a reader, who finds the error in `errored`.
+    // The stream may fail while it has no reader. A later reader finds the error in `errored`.
     this.on('error', ignore);
   }
 
@@ -302,7 +310,7 @@ export class YamuxStream extends Duplex {
     if (this.#isDiscarding && this.writableFinished && this.#hasReceivedFin) this.destroy();
   }
 
-  /** The client may send as much again as the reader has taken. It is told so in large steps. */
+  /** Extends the client's window by what the reader has consumed, once that is at least half of the window. */
   #grantWindow(): void {
     const taken = WINDOW_BYTES - this.receiveWindow - this.#backlogBytes;
     if (taken < WINDOW_BYTES / 2 || this.#hasReceivedFin || this.destroyed) return;

@@ -51,7 +51,7 @@ async function serve(
   request: ApiRequest,
   reply: FastifyReply,
 ): Promise<unknown> {
-  // The request has arrived whole, and the idle limit is for transfers alone.
+  // The whole request has arrived, so the idle limit, which is meant for transfers, no longer applies.
   request.raw.setTimeout(0);
   const { principal, params, headers } = request;
   request.notes.repo = params.repo;
@@ -64,14 +64,15 @@ async function serve(
   try {
     repo = await admit(deps, route, request);
   } catch (refusal) {
-    // A rename or a deletion may be what took the name out of reach. No way leads from here to the handler.
+    // This may be a retry of a rename or a deletion that itself took the name out of reach. Its recorded answer is then
+    // replayed. The route's handler never runs on this path.
     if (key === undefined || !hasReason(refusal, 'repository')) throw refusal;
     let parsed: Parsed;
     try {
       authorize(principal.grant, route.access as Need);
       parsed = parse();
     } catch {
-      // The token lacks the role, or the request is malformed, so it has never been answered under a key.
+      // The token lacks the role, or the request is malformed, so no answer can have been recorded for it.
       throw refusal;
     }
     const { claim, body } = parsed;
@@ -84,7 +85,15 @@ async function serve(
   const { query, body, claim } = parse();
   let signal: AbortSignal | undefined;
   const answer = await route.handle({
-    ...{ deps, monitor, repo, id: params.id ?? '', query, body, request, reply, baseUrl },
+    deps,
+    monitor,
+    repo,
+    id: params.id ?? '',
+    query,
+    body,
+    request,
+    reply,
+    baseUrl,
     caller: { ...principal, claim },
     get signal() {
       signal ??= signalOf(reply);
@@ -96,17 +105,17 @@ async function serve(
 }
 
 function parseRequest(deps: ApiDeps, route: Route, request: ApiRequest, key: string | undefined): Parsed {
-  // Probes and scrapers add parameters of their own.
+  // The routes at the root ignore unknown parameters, because probes and scrapers add their own.
   const query = route.atRoot && !route.query ? {} : (route.query ?? noQuery).parse(request.query);
   route.screen?.(request.body, deps.limits);
   const body = route.body?.parse(request.body);
   if (key === undefined) return { query, body };
-  // The parsed body counts, so that spacing and the order of fields do not make another request.
+  // Requests are compared by their parsed body, so that spacing and the order of fields make no difference.
   const meaning = [route.name, request.params, query, route.meaning ? route.meaning(body) : body];
   return { query, body, claim: idempotencyKeyFor(request.principal.actor, key, meaning) };
 }
 
-/** Throws unless the token may make the request. */
+/** Throws unless the token may make the request. Returns the path's repository, if the route has one. */
 async function admit(deps: ApiDeps, { access }: Route, { principal, params }: ApiRequest): Promise<Target> {
   if (access !== 'none' && access !== 'token') {
     if (params.repo !== undefined) return reachRepository(deps, principal.grant, access, params.repo);

@@ -11,7 +11,7 @@ declare module 'fastify' {
   }
 }
 
-/** The passwords with which tools send a token as the user name. */
+/** The placeholder passwords that tools use when they send the token as the user name. */
 const NO_PASSWORD = ['', 'x-oauth-basic'];
 
 /** The token follows `Bearer` or `token`, or is the Basic password, or the Basic user name if there is no password. */

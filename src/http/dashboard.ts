@@ -11,7 +11,9 @@ const TYPES: Record<string, string> = {
   '.svg': 'image/svg+xml',
 };
 
-/** Only its own files, and no way to turn a string into markup or code. */
+/**
+ * The Content Security Policy allows only the dashboard's own files, and no way to turn a string into markup or code.
+ */
 const POLICY = [
   "default-src 'none'",
   ...['script', 'style', 'img', 'connect'].map((kind) => `${kind}-src 'self'`),
@@ -19,7 +21,10 @@ const POLICY = [
   "require-trusted-types-for 'script'",
 ].join('; ');
 
-/** The page is at `/`, and its files are under `/-/`, where no repository's name can begin. They hold no data. */
+/**
+ * Serves the dashboard's page at `/` and its files under `/-/`, where no repository's name can begin. The files hold no
+ * data, so they need no token.
+ */
 export async function dashboardRoutes(app: FastifyInstance): Promise<void> {
   for (const file of await readdir(FOLDER, { recursive: true })) {
     const type = TYPES[extname(file)];

@@ -23,7 +23,7 @@ export const STATUS: Record<ErrorCode, number> = {
   outcome_unknown: 504,
 };
 
-/** Also takes the errors of the validator and of the framework. */
+/** Converts any error, including those of Zod and Fastify. */
 export function toComitiaError(error: unknown, limits: Limits): ComitiaError {
   if (error instanceof ZodError) {
     const faults = error.issues

@@ -18,7 +18,10 @@ export function signalOf({ raw, request }: FastifyReply): AbortSignal {
   return forRequest(client.signal, request.id);
 }
 
-/** Takes the response over from the framework, unless that has been done. Until then an error can still set the status. */
+/**
+ * Takes the response over from Fastify and sends its headers, unless that has been done. Call it as late as possible:
+ * afterwards an error can no longer set the status.
+ */
 export function beginStream(reply: FastifyReply, type: string): FastifyReply['raw'] {
   if (!reply.raw.headersSent) {
     reply.hijack();

@@ -18,10 +18,12 @@ import { advertiseForPush, type PushDeps, receivePush } from '../operations/push
 import type { RepositoryDeps } from '../operations/repositories.js';
 import { beginStream, signalOf } from './exchange.js';
 
-/** How long a client that is still sending may go on after its answer, so that it gets to read that. */
+/**
+ * How long a client may keep sending after it has been answered. Closing at once could keep it from reading the answer.
+ */
 const LINGER_MS = 2000;
 
-const TOLD_IN_A_PACKET: ErrorCode[] = ['unavailable', 'overloaded', 'too_large'];
+const SENT_AS_ERR_PACKET: ErrorCode[] = ['unavailable', 'overloaded', 'too_large'];
 
 const ROUTE = /^(?<repo>.+)\/(?<action>info\/refs|git-upload-pack|git-receive-pack)$/s;
 
@@ -103,11 +105,12 @@ async function uploadPack(
   } catch (caught) {
     const error = ComitiaError.from(caught);
     if (!fetch.signal.aborted) reply.request.notes.error = error;
-    // Of a failed POST, Git shows only the status. So whatever a stock client can cause is told in a packet.
-    if ((!reply.raw.headersSent && TOLD_IN_A_PACKET.includes(error.code)) || hasReason(error, 'git')) {
+    // When a POST fails, Git shows only the status. So the errors that a stock client can run into are sent in an ERR
+    // packet, which Git prints.
+    if ((!reply.raw.headersSent && SENT_AS_ERR_PACKET.includes(error.code)) || hasReason(error, 'git')) {
       response().end(toBytes(packet(`ERR ${messageLine(error.message)}`)));
     } else if (reply.raw.headersSent) {
-      // It may have broken off inside a packet, and the client must not take it for complete.
+      // The response may have stopped inside a packet, and the client must not take it for complete.
       reply.raw.destroy();
     } else {
       throw caught;
@@ -134,7 +137,9 @@ async function receivePack(
   response().end();
 }
 
-/** It reads `raw` without ever closing it, since that would close the connection before the answer is out. */
+/**
+ * Yields the decompressed body. It never closes `raw`, since that would close the connection before the answer is sent.
+ */
 async function* decodedBody(
   { headers }: FastifyRequest,
   service: Service,
@@ -146,7 +151,7 @@ async function* decodedBody(
   if (!['identity', 'gzip', 'x-gzip'].includes(encoding)) throw malformed('its Content-Encoding must be gzip, or none');
   const bytes = { [Symbol.asyncIterator]: (): AsyncIterator<Buffer> => ({ next: () => raw.next() }) };
   try {
-    // A failure anywhere in the pipeline is thrown by reading its end.
+    // The callback can ignore errors, because reading the end of the pipeline throws a failure of any stage.
     yield* encoding === 'identity' ? bytes : pipeline(Readable.from(bytes), createGunzip(), ignore);
   } catch (error) {
     throw malformed(`its body breaks off (${messageOf(error)})`);

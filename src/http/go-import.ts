@@ -13,8 +13,9 @@ import { API_PREFIX } from './route.js';
 export const GO_IMPORT_PREFIX = '/-/go-import';
 
 /**
- * Ends the clone URL of a guess that is likely to be a package's folder. Go 1.26 gives up at the first prefix on which
- * Git fails, so under this spelling a repository that is not there lists no refs. Otherwise it is an ordinary URL.
+ * The suffix of a guessed clone URL that is likely to be a package's folder rather than a repository. Go 1.26 gives up
+ * at the first prefix on which Git fails, so with this suffix a missing repository lists no refs instead of failing.
+ * Otherwise the URL works like any other.
  */
 const GUESS_SUFFIX = '.git/.git';
 const LISTING = '/info/refs?service=git-upload-pack';
@@ -46,15 +47,19 @@ export function goImportRoutes(
 }
 
 /**
- * `go` tries every prefix of an import path as a repository. When Git fails on one, `go` fetches the clone URL itself,
- * and goes on to the next prefix only if that is not found. So nobody finds anything there, with or without a token.
+ * Answers a plain GET of a clone URL with 404, with or without a token. `go` tries every prefix of an import path as a
+ * repository. When Git fails on a prefix, `go` fetches the clone URL itself, and goes on to the next prefix only if
+ * that URL is not found.
  */
 export function refuseCloneUrl({ method, url }: FastifyRequest): void {
   if (method !== 'GET' || url.startsWith(`${API_PREFIX}/`) || !/^[^?]*\.git$/.test(url)) return;
   throw new ComitiaError('not_found', 'only Git is served at this URL');
 }
 
-/** The empty listing for a wrong guess. Returns nothing for any other request. */
+/**
+ * Returns an empty ref listing for a URL with `GUESS_SUFFIX` that names no readable repository, and otherwise
+ * undefined.
+ */
 export async function listWrongGuess(
   deps: LookupDeps,
   { originalUrl, principal }: FastifyRequest,
@@ -91,7 +96,10 @@ async function isReadable(deps: LookupDeps, grant: Grant, name: string): Promise
   }
 }
 
-/** The guess for a stranger, made without looking at any repository. The module `lib/v2` usually lives in `lib`. */
+/**
+ * Guesses the repository from the path alone, when no readable repository matches it. The module `lib/v2` usually lives
+ * in `lib`.
+ */
 function withoutMajorVersion(path: string): string {
   return path.replace(/(\/v([2-9]|[1-9]\d+))+$/, '');
 }

@@ -4,16 +4,16 @@ import type { Monitor } from '../monitor/monitor.js';
 
 declare module 'fastify' {
   interface FastifyRequest {
-    /** What the handler has learnt, for the request's line in the log. */
+    /** Details that the handler adds to the request's line in the log. */
     notes: { route?: string; repo?: string; error?: ComitiaError };
   }
   interface FastifyContextConfig {
-    /** For logs and metrics. */
+    /** The route's name in logs and metrics. */
     name?: string;
   }
 }
 
-/** What probes, scrapers and an open dashboard keep asking for. */
+/** The routes that probes, scrapers and an open dashboard poll. */
 const ROUTINE = new Set([
   'health',
   'ready',
@@ -26,12 +26,12 @@ const ROUTINE = new Set([
   'repositories',
 ]);
 
-/** Returns the request's ID to its client, and reports the request when it has ended, however it does. */
+/** Sends the request's ID to its client, and reports the request to the monitor when it has ended in any way. */
 export function observe(monitor: Monitor, request: FastifyRequest, { raw }: FastifyReply): void {
   const began = performance.now();
   const client = request.socket.remoteAddress;
   request.notes = {};
-  // On the raw response, so that a handler that takes it over sends it too.
+  // The header is set on the raw response, so that it is also sent by a handler that bypasses Fastify.
   raw.setHeader('x-request-id', request.id);
   raw.once('close', () => {
     const { route = request.routeOptions.config?.name ?? 'other', repo, error } = request.notes;

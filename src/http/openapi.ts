@@ -16,7 +16,7 @@ const NEEDS: Record<Access, string> = {
 
 const error = z.object({ error: z.looseObject({ code: z.enum(Object.keys(STATUS)), message: z.string() }) });
 
-/** Read as input, an answer's objects stay open to the fields of later releases. */
+/** Converts a schema as an input, which leaves objects open, so that later releases can add fields to an answer. */
 function schemaOf(schema: z.ZodType): z.core.JSONSchema.JSONSchema {
   const { $schema, ...rest } = z.toJSONSchema(schema, { io: 'input' });
   return rest;
@@ -30,7 +30,10 @@ function parametersOf(route: Route): object[] {
   const { properties = {}, required = [] } = route.query ? schemaOf(route.query) : {};
   return [
     ...[...route.path.matchAll(/:(\w+)/g)].map(([, name]) => ({
-      ...{ name, in: 'path', required: true, schema: { type: 'string' } },
+      name,
+      in: 'path',
+      required: true,
+      schema: { type: 'string' },
       description: name === 'repo' ? 'A name, percent-encoded as one segment, or `id:ID`.' : undefined,
     })),
     ...Object.entries(properties).map(([name, schema]) => ({

@@ -1,6 +1,7 @@
 /**
- * Answers a keyed request whose repository is out of the token's reach, as it may be after the request's own rename or
- * deletion. Such a request has not been admitted, so this module is given no handler: it only reads what is on record.
+ * Replays the answer to a request with an idempotency key whose repository is out of the token's reach, as it may be
+ * after the request's own rename or deletion. Such a request has not been authorized, so this module never runs a
+ * handler. It only reads the recorded answer.
  */
 
 import { covers } from '../access/authorize.js';
@@ -24,7 +25,7 @@ interface Repeated {
   baseUrl: string;
 }
 
-/** Returns nothing if the key has no answer. `schema` is that of the route's answer. */
+/** Returns the recorded answer, or undefined if the key has none. `schema` is the schema of the route's answer. */
 export async function replay(
   deps: ReplayDeps,
   schema: Route['answer'],
@@ -36,11 +37,14 @@ export async function replay(
     const view = await idempotency.repeat(claim, ({ repoId }: Outcome) => describeAfterWrite(deps, repoId));
     return view && withUrl({ baseUrl }, view);
   }
-  // Any other answer is made of fields of the request and of the outcome, and its schema picks them.
+  // Every other answer consists of fields of the request and of the outcome, and its schema picks them.
   return idempotency.repeat(claim, (outcome: Outcome) => schema.parse({ ...Object(body), ...outcome }));
 }
 
-/** A write that was decided and never answered is described as its repository is today, which may be out of reach. */
+/**
+ * Throws if a replayed answer describes a repository that the grant does not cover. A write that was decided but never
+ * answered is described with the repository's present state, which may be out of the token's reach.
+ */
 export function checkInReach(schema: Route['answer'], answer: unknown, grant: Grant): void {
   if (schema !== repositoryView) return;
   const { name, id } = answer as RepositoryView;

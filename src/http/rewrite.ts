@@ -20,11 +20,10 @@ export function rewriteUrl({ method, url = '' }: IncomingMessage): string {
 }
 
 /**
- * Makes one segment of the name in what follows `/repos/`. The result depends on the path alone, never on which
- * repositories exist: a last segment that is an action is always taken for that action.
- *
- * An empty segment may be a script's empty variable, so it stays in the name and has it refused. Otherwise
- * `DELETE /repos/team/$name` would delete `team`.
+ * Encodes the repository's name in the path after `/repos/` as a single segment. The result depends only on the path,
+ * never on which repositories exist: a last segment that is an action is always taken as that action. An empty segment
+ * may come from an empty variable in a script, so it stays in the name, which is then refused. Otherwise `DELETE
+ * /repos/team/$name` would delete `team`.
  */
 function repositoryPath(method: string | undefined, given: string): string {
   const trimmed = given.replace(/\/$/, '');
@@ -34,7 +33,7 @@ function repositoryPath(method: string | undefined, given: string): string {
   return encoded(trimmed.slice(0, slash)) + trimmed.slice(slash);
 }
 
-/** For a request that no route takes. */
+/** A hint to append to the error for a request that matches no route. */
 export function adviceFor(path: string): string {
   const isAmbiguous = path.startsWith(REPOS) && endsInAction(path.slice(REPOS.length));
   return isAmbiguous ? ": if the last segment is part of the repository's name, add .git to it" : '';

@@ -1,4 +1,4 @@
-/** What a route of the JSON API states. Validation, authorization and the OpenAPI document all come from it. */
+/** The definition of a route of the JSON API. Validation, authorization and the OpenAPI document all come from it. */
 
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { z } from 'zod';
@@ -12,8 +12,8 @@ import type { ApiDeps } from './api-deps.js';
 export const API_PREFIX = '/api/v1';
 
 /**
- * `none` takes no token, and `token` any valid one. A role is needed on the path's `:repo` if it has one, and is
- * otherwise the token's own. `cluster` is for cluster admins.
+ * Who may call a route. `none` needs no token, and `token` needs any valid token. A role is needed on the path's
+ * `:repo`, or on the token itself if the path has no repository. `cluster` is for cluster admins.
  */
 export type Access = 'none' | 'token' | Need;
 
@@ -49,14 +49,17 @@ export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType
   atRoot?: boolean;
   summary: string;
   access: Access;
-  /** Without it, any query is refused. */
+  /** Without this schema, any query parameter is refused. */
   query?: z.ZodType<Query>;
   body?: z.ZodType<Body>;
-  /** Sees the body before the schema does, so that one that is over a limit is refused quickly. */
+  /** Checks the body before the schema does, so that a body that is over a limit is refused quickly. */
   screen?(body: unknown, limits: Limits): void;
-  /** What makes two requests under one idempotency key the same: by default the parsed body. It must hold no secret. */
+  /**
+   * The part of the body that must be equal in two requests with the same idempotency key. The default is the whole
+   * parsed body. It must hold no secret.
+   */
   meaning?(body: Body): unknown;
-  /** For a write that ignores `Idempotency-Key`. */
+  /** Set for a route that ignores `Idempotency-Key` although it is not a GET. */
   unkeyed?: boolean;
   status?: 201;
   answer: Answer;
@@ -65,7 +68,7 @@ export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType
   ): Answer extends z.ZodType ? Promise<z.output<Answer> | FastifyReply> : Promise<unknown>;
 }
 
-/** Types the handler from the schemas. */
+/** Defines a route, and infers the types of its handler from its schemas. */
 export function route<Answer extends z.ZodType | Media, Query = undefined, Body = undefined>(
   definition: Route<Query, Body, Answer>,
 ): Route {

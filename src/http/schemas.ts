@@ -23,7 +23,7 @@ export const next = z.string().optional().describe('The `cursor` of the followin
 export const time = z.iso.datetime();
 export const objectFormat = z.enum(['sha1', 'sha256']);
 
-/** These fields, and a ref's name. */
+/** The schema of an object with these fields and a ref's name. */
 export function withRef<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<RefField & z.output<z.ZodObject<Shape>>> {
   const refBase64 = z.base64().describe('The name, when it is not UTF-8.');
   return z.union([z.object({ ref: z.string(), ...shape }), z.object({ refBase64, ...shape })]) as never;

@@ -36,7 +36,7 @@ export interface HttpOptions {
   listen: Address;
   tls: Tls;
   adminTokens: string[];
-  /** The start of the Git URLs in answers. By default, whatever the client called. */
+  /** The base of the Git URLs in answers. The default is the URL that the client called. */
   publicUrl: string | undefined;
   /** How long a connection may wait for its next request. */
   keepAliveMs?: number;
@@ -112,7 +112,7 @@ export async function startHttp({
   app.server.on('connect', (request, socket: Socket, head) => {
     const wire = acceptTunnel(request, socket, head, {
       id: deps.store.clusterId,
-      secrets: secrets,
+      secrets,
     });
     if (!wire) return;
     tunnels.add(socket.on('close', () => tunnels.delete(socket)));

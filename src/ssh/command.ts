@@ -3,14 +3,14 @@ import type { Service } from '../git/advertisement.js';
 
 export interface SshCommand {
   service: Service | 'git-upload-archive';
-  /** A name or `id:ID`, not yet checked. */
+  /** A name or `id:ID`, which has not been validated yet. */
   repo: string;
 }
 
-/** No name has a character that Git would escape, so a path is one word, bare or in one pair of quotes. */
+/** No repository name has a character that Git would escape, so the path is one word, bare or in one pair of quotes. */
 const COMMAND = /^git[- ](upload-pack|receive-pack|upload-archive) +(?:'([^']*)'|"([^"]*)"|([^\s'"]+)) *$/;
 
-/** The text is only ever matched. No shell sees it. */
+/** Parses the command of an SSH session. The text is only matched against a pattern, and never reaches a shell. */
 export function parseCommand(text: string): SshCommand {
   const [, program, single, double, bare] = COMMAND.exec(text) ?? [];
   if (!program) {
@@ -22,7 +22,7 @@ export function parseCommand(text: string): SshCommand {
   return { service: `git-${program}` as SshCommand['service'], repo: repoAt(single ?? double ?? bare ?? '') };
 }
 
-/** Reads a path as a file system would whose root, home and working folder all hold the repositories. */
+/** Turns a path into a repository's name. Absolute, relative and `~/` paths all name the same repository. */
 function repoAt(path: string): string {
   const segments = path.split('/').filter((segment) => segment !== '' && segment !== '.');
   if (segments[0] === '~') segments.shift();

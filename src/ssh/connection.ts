@@ -9,16 +9,16 @@ import { type Request, type SshCommandDeps, serveCommand } from './serve.js';
 import { SessionTimer } from './session-timer.js';
 import { Terminal } from './terminal.js';
 
-/** An agent offers each of its keys in turn. */
+/** The limit on login attempts is generous, because an SSH agent offers each of its keys in turn. */
 const MAX_ATTEMPTS = 64;
 const MAX_SESSIONS = 32;
-/** How long a client that has been told to leave may take to. */
+/** How long a client may take to close a session or a connection after the server has ended it. */
 const LINGER_MS = 2000;
 
 const VARIABLES = new Set(['GIT_PROTOCOL', 'COMITIA_REQUEST_ID']);
 
-/** These libraries, of which libgit2 uses one, read nothing from the connection while their caller works. */
-const DEAF_WHILE_BUSY = /^libssh/;
+/** libssh and libssh2, which libgit2 uses, do not answer keep-alives while their caller is busy. */
+const IGNORES_KEEP_ALIVES = /^libssh/;
 
 const CLIENT_LEFT = new ComitiaError('unavailable', 'the client has left');
 
@@ -26,13 +26,16 @@ export interface SshConnectionDeps extends SshCommandDeps {
   logger: Logger;
 }
 
-/** One client. It may log in and run Git's commands; the library refuses whatever has no listener here. */
+/**
+ * One client's connection. The client may log in and run Git's commands. ssh2 refuses every kind of request that has no
+ * listener here.
+ */
 export class SshConnection {
   readonly #deps: SshConnectionDeps;
   readonly #monitor: Monitor;
   readonly #socket: Socket;
   readonly #sessions = new Map<AbortController, SessionTimer>();
-  /** Ends a connection that has had no session for that long, whether or not it has logged in. */
+  /** Ends a connection that has had no session for the idle limit, whether or not the client has logged in. */
   readonly #unused: NodeJS.Timeout;
   #client?: Connection;
   #answersWhileBusy = true;
@@ -50,10 +53,10 @@ export class SshConnection {
     });
   }
 
-  /** For when the client has shown that it speaks SSH. */
+  /** Call it once the client has identified itself as an SSH client. */
   greet(client: Connection, { header }: ClientInfo): void {
     this.#client = client;
-    this.#answersWhileBusy = !DEAF_WHILE_BUSY.test(header.versions.software);
+    this.#answersWhileBusy = !IGNORES_KEEP_ALIVES.test(header.versions.software);
     this.#socket.on('data', () => {
       for (const timer of this.#sessions.values()) timer.heard();
     });
@@ -73,7 +76,8 @@ export class SshConnection {
     if (++this.#attempts > MAX_ATTEMPTS) return this.#end();
     const fingerprint = await checkLogin(this.#deps.store, attempt);
     if (fingerprint === undefined) return attempt.reject(['publickey']);
-    // The library drops a decision that another attempt has overtaken, so the key counts only if this one logs in.
+    // ssh2 ignores `accept` if another attempt has overtaken this one, so the key is used only if this very call logs
+    // the client in.
     const admit = (): void => {
       client.on('session', (accept, reject) => {
         if (this.#draining || this.#sessions.size >= MAX_SESSIONS) reject();
@@ -93,7 +97,8 @@ export class SshConnection {
       stop.abort(why);
       setTimeout(leave, LINGER_MS);
     });
-    // Only the client's own close shows that it has read everything.
+    // The session counts as open until the client closes it, because only that shows that the client has read
+    // everything.
     const leave = (): void => {
       if (!this.#sessions.delete(stop)) return;
       stop.abort(CLIENT_LEFT);
@@ -113,7 +118,7 @@ export class SshConnection {
     session.on('close', leave);
     session.on('env', (accept, reject, { key, val }) => {
       if (VARIABLES.has(key)) env[key] = val;
-      // Neither is given unless the client wants an answer.
+      // `accept` and `reject` are undefined unless the client wants an answer.
       (VARIABLES.has(key) ? accept : reject)?.();
     });
     session.on('exec', (accept, _reject, { command }) => start(accept, command));

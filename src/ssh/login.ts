@@ -5,13 +5,13 @@ import { ComitiaError } from '../common/errors.js';
 import type { Store } from '../store/store.js';
 
 /**
- * The fingerprint of the key, if the attempt may go on. An attempt without a signature only asks whether the key
- * would do. The user's name plays no part.
+ * Returns the key's fingerprint if the login attempt may go on. An attempt without a signature only asks whether the
+ * key would be accepted. The user name is ignored.
  */
 export async function checkLogin(store: Store, attempt: AuthContext): Promise<string | undefined> {
   if (attempt.method !== 'publickey') return undefined;
   const { key, signature, blob, hashAlgo } = attempt;
-  // RSA without a named hash is RSA with SHA-1.
+  // RSA without a named hash means RSA with SHA-1, which is refused.
   if (key.algo === 'ssh-rsa' && !hashAlgo) return undefined;
   const parsed = ssh2.utils.parseKey(`${key.algo} ${key.data.toString('base64')}`);
   if (parsed instanceof Error || parsed.type !== key.algo) return undefined;
@@ -19,7 +19,8 @@ export async function checkLogin(store: Store, attempt: AuthContext): Promise<st
   try {
     await authenticateKey(store, fingerprint);
   } catch (error) {
-    // Each command looks the key up again. It can say that the store is down, whereas a login can only say "denied".
+    // The login goes on while the store is down. Each command looks the key up again and can report the outage, whereas
+    // a login could only say "denied".
     if (ComitiaError.from(error).code !== 'unavailable') return undefined;
   }
   // For a signature that it cannot read, `verify` returns an Error.

@@ -19,10 +19,16 @@ export interface Request {
   requestId: string;
 }
 
-/** The greeting is no error, but a script that was piped to the shell must not seem to have run. */
+/**
+ * The exit status after the greeting. It is not 0, so that a script that was piped to the shell does not seem to have
+ * run.
+ */
 const NO_SHELL = 1;
 
-/** Runs one command, and returns its exit status. The key is looked up for each, since a connection may outlive it. */
+/**
+ * Runs one command, and returns its exit status. The key is looked up for each command, since it may have been removed
+ * while the connection was open.
+ */
 export async function serveCommand(
   deps: SshCommandDeps,
   request: Request,

@@ -12,13 +12,16 @@ import { SshConnection, type SshConnectionDeps } from './connection.js';
 const MAX_CONNECTIONS = 4096;
 /** Keep-alives show that a busy client is alive, and keep a load balancer from dropping its connection. */
 const KEEP_ALIVE_MS = 15_000;
-/** Nearly every client names itself at once. The rest wait for the server to. */
+/**
+ * How long to wait for the client's identification line. Nearly every client sends it at once, but some wait for the
+ * server's.
+ */
 const FIRST_LINE_MS = 2000;
 
-/** Only what is sound and that Node does natively and cheaply. Packs are compressed already. */
+/** Only algorithms that are secure, and that Node runs natively and cheaply. Packs are compressed already. */
 const ALGORITHMS: Algorithms = {
-  // What remains is Curve25519 and P-256, and before them the post-quantum ML-KEM if this Node has it.
-  // The library takes patterns here, although its types do not say so.
+  // This leaves Curve25519 and P-256, preceded by the post-quantum ML-KEM if this version of Node has it. ssh2 accepts
+  // patterns here, although its types do not say so.
   kex: { remove: [/^diffie-hellman-/, /-nistp(384|521)$/] } as unknown as Algorithms['kex'],
   cipher: ['aes128-gcm@openssh.com', 'aes256-gcm@openssh.com', 'aes128-ctr', 'aes256-ctr'],
   hmac: ['hmac-sha2-256-etm@openssh.com', 'hmac-sha2-512-etm@openssh.com', 'hmac-sha2-256', 'hmac-sha2-512'],
@@ -26,8 +29,8 @@ const ALGORITHMS: Algorithms = {
 };
 
 /**
- * Returns what gives a connection its host keys. In a new cluster the first connection has the ECDSA and RSA keys made,
- * so that start-up does not wait for them.
+ * Returns a function that provides the host keys for a connection. In a new cluster, the ECDSA and RSA keys are
+ * generated at the first connection, so that start-up does not wait for them.
  */
 async function loadHostKeys({ store, logger }: SshConnectionDeps): Promise<() => Promise<string[]>> {
   const ed25519 = await hostKeyOf(store);
@@ -45,8 +48,9 @@ async function loadHostKeys({ store, logger }: SshConnectionDeps): Promise<() =>
 }
 
 /**
- * Go's library picks ECDSA or RSA over Ed25519 without a look at `known_hosts`, and then takes a server that is listed
- * with its Ed25519 key alone for an impostor. So it is shown only that key. This look consumes nothing.
+ * Whether the client is Go's SSH library, found without consuming any input. That library prefers ECDSA and RSA to
+ * Ed25519 regardless of `known_hosts`, and then rejects a server that is listed there with only its Ed25519 key. It is
+ * therefore offered only that key.
  */
 async function isGoClient(socket: Socket): Promise<boolean> {
   await once(socket, 'readable', { signal: AbortSignal.timeout(FIRST_LINE_MS) }).catch(ignore);
@@ -61,7 +65,7 @@ export async function startSsh(deps: SshConnectionDeps, monitor: Monitor, listen
     ident: `Comitia_${VERSION.replaceAll('-', '_')}`,
     algorithms: ALGORITHMS,
     keepaliveInterval: Math.min(KEEP_ALIVE_MS, deps.limits.idleMs / 4),
-    // Whether a missing answer matters is for `SessionTimer` to say.
+    // `SessionTimer` decides whether a missing answer matters, so ssh2 must never disconnect for it.
     keepaliveCountMax: Number.MAX_SAFE_INTEGER,
   };
   const connections = new Set<SshConnection>();
@@ -72,7 +76,7 @@ export async function startSsh(deps: SshConnectionDeps, monitor: Monitor, listen
     const connection = new SshConnection(deps, monitor, socket);
     connections.add(connection);
     socket.once('close', () => connections.delete(connection));
-    // A server for each socket, since the library does not tell which socket a client came on.
+    // Each socket gets its own ssh2 server, since ssh2 does not say which socket a client came on.
     const ssh = new ssh2.Server({ ...config, hostKeys: keys }, (client, info) => connection.greet(client, info));
     ssh.injectSocket(socket);
   };

@@ -2,15 +2,15 @@ import { ComitiaError, idleFor } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 
 /**
- * Ends a command that has stalled. Usually that is one that moves no bytes. But Git opens its session first, and only
- * then runs its `pre-push` hook and compresses its pack. During such a wait it is enough that the client is alive.
+ * Ends a command that has stalled, which usually means that it moves no bytes. But Git opens its session first, and
+ * only then runs its `pre-push` hook and compresses its pack. During such a wait it is enough that the client is alive.
  */
 export class SessionTimer {
   readonly #idle: NodeJS.Timeout;
   #deadline?: NodeJS.Timeout;
   #stopped = false;
 
-  /** `answersWhileBusy` says whether the client can be expected to answer keep-alives during such a wait. */
+  /** `answersWhileBusy` says whether the client can be expected to answer keep-alives during `awaitClient`. */
   constructor(
     readonly limits: Pick<Limits, 'idleMs' | 'clientWaitMs'>,
     answersWhileBusy: boolean,
@@ -21,17 +21,17 @@ export class SessionTimer {
     }, limits.idleMs);
   }
 
-  /** Bytes of the command have moved. */
+  /** Call it when the command has sent or received bytes. */
   moved(): void {
     if (!this.#stopped) this.#idle.refresh();
   }
 
-  /** Something has come over the connection, if only the answer to a keep-alive. */
+  /** Call it when anything arrives on the connection, even the answer to a keep-alive. */
   heard(): void {
     if (this.#deadline) this.moved();
   }
 
-  /** Waits for a client that works by itself. */
+  /** Waits while the client does local work, for at most `--client-wait`. */
   async awaitClient(arrival: Promise<unknown>): Promise<void> {
     const waitMs = this.limits.clientWaitMs;
     this.#deadline = setTimeout(() => {

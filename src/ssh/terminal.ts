@@ -5,14 +5,14 @@ import { abortable, ignore } from '../common/async.js';
 import { messageLine, toBytes } from '../git/pkt-line.js';
 import type { SessionTimer } from './session-timer.js';
 
-/** A write reports progress only once all of it has left. */
+/** Output is written in parts, because a write counts as activity only once all of it has been sent. */
 const MAX_WRITE_BYTES = 128 * 1024;
 /** What Git exits with when it dies. */
 const FAILED = 128;
 
 /** The standard streams of one command. It tells the timer whenever bytes have moved. */
 export class Terminal {
-  /** Everything that has been written so far is on its way. */
+  /** Resolves when everything that has been written so far has been handed to the connection. */
   #flushed: Promise<unknown> = Promise.resolve();
   readonly #chunks: AsyncIterator<Buffer>;
 
@@ -29,7 +29,7 @@ export class Terminal {
   async *input(): AsyncGenerator<Buffer> {
     for (;;) {
       const { done, value } = await abortable(this.#chunks.next(), this.signal);
-      // A channel that breaks off ends in the same way as one whose client has finished.
+      // A broken channel ends in the same way as a finished channel, so only the signal tells them apart.
       this.signal.throwIfAborted();
       if (done) return;
       this.timer.moved();
@@ -41,7 +41,7 @@ export class Terminal {
     return this.timer.awaitClient(arrival);
   }
 
-  /** Does not wait, so it is only for output of bounded size. */
+  /** Writes without waiting for the client, so use it only for output of bounded size. */
   post(bytes: Buffer): void {
     for (let start = 0; start < bytes.length; start += MAX_WRITE_BYTES) {
       const part = bytes.subarray(start, start + MAX_WRITE_BYTES);
@@ -49,14 +49,16 @@ export class Terminal {
     }
   }
 
-  /** The library heeds the window that the client names, which may be gigabytes, but not the socket. */
+  /**
+   * Writes, and waits for the socket to drain. ssh2 itself respects only the client's window, which may be gigabytes.
+   */
   async send(bytes: Buffer): Promise<void> {
     this.post(bytes);
     await abortable(this.#flushed, this.signal);
     if (this.socket.writableNeedDrain) await once(this.socket, 'drain', { signal: this.signal });
   }
 
-  /** Writes one line for the person at the client, on standard error. */
+  /** Writes one line to the client's standard error. */
   async say(message: string): Promise<void> {
     const { channel, signal } = this;
     await abortable(this.#flushed, signal).catch(ignore);
@@ -64,7 +66,10 @@ export class Terminal {
     await abortable(written, signal).catch(ignore);
   }
 
-  /** A push may be answered before its pack is in. Git reads that answer only if it could send the rest. */
+  /**
+   * Exits with status 0, and discards the remaining input before it closes the channel. A push may be answered before
+   * its whole pack has arrived, and Git reads the answer only after it has sent the rest.
+   */
   async succeed(): Promise<void> {
     const { channel, signal } = this;
     await abortable(this.#flushed, signal).catch(ignore);

@@ -13,7 +13,7 @@ import {
 import { route } from '../route.js';
 import { next, page, text, time } from '../schemas.js';
 
-/** Matching takes time in proportion to this. */
+/** Limits the total length of a scope's globs, because matching takes time in proportion to that length. */
 const MAX_SCOPE_CHARACTERS = 4096;
 const CENTURY_SECONDS = 100 * 365 * 86_400;
 

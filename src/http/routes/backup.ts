@@ -8,7 +8,7 @@ import { repositoryView, withUrl } from './repositories.js';
 
 const { id, name, objectFormat, head, replicationFactor, formerNames, provisionalHead } = repositoryState.shape;
 
-/** What `comitia backup` is built on. */
+/** The routes that `comitia backup` uses. */
 export const backupRoutes = [
   route({
     name: 'backupRecords',

@@ -50,12 +50,12 @@ export const commandRoutes = [
   }),
 ];
 
-/** It goes on if the client leaves. */
+/** Runs a mirror, and streams its progress if the client accepts that. The mirror goes on if the client leaves. */
 async function mirror(context: Context<unknown, MirrorRequest>): Promise<MirrorAnswer | FastifyReply> {
   const { deps, repo, body, caller, request, reply } = context;
   const streams = request.headers.accept?.includes(NDJSON) ?? false;
   const send = (line: MirrorLine): void => {
-    // Progress is worth no memory when the client does not keep up.
+    // Progress lines are dropped rather than buffered when the client does not keep up.
     if (streams && !('progress' in line && reply.raw.writableNeedDrain))
       beginStream(reply, NDJSON).write(`${JSON.stringify(line)}\n`);
   };

@@ -10,7 +10,7 @@ function isOne(...values: unknown[]): boolean {
   return values.filter((value) => value !== undefined).length === 1;
 }
 
-/** A regular expression that counts in fours overflows the stack on a large file. */
+/** Checked by a round trip, because a regular expression for base64 overflows the stack on a large file. */
 const base64 = z
   .string()
   .refine((value) => Buffer.from(value, 'base64').toString('base64') === value, 'must be base64, with its padding');

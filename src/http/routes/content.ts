@@ -54,23 +54,32 @@ const entry = withPath({
 });
 const signature = z.object({ name: z.string(), email: z.string(), date: z.string().optional() });
 const commit = z.object({
-  ...{ oid: z.string(), tree: z.string(), parents: z.array(z.string()) },
-  ...{ author: signature, committer: signature, message: z.string(), truncated: z.literal(true).optional() },
+  oid: z.string(),
+  tree: z.string(),
+  parents: z.array(z.string()),
+  author: signature,
+  committer: signature,
+  message: z.string(),
+  truncated: z.literal(true).optional(),
 });
 const fileDiff = withPath({
   status: z.enum(['added', 'deleted', 'modified', 'renamed', 'type_changed']),
-  ...{ old: withPath(object).optional(), new: withPath(object).optional() },
-  ...{ binary: z.boolean(), additions: z.int(), deletions: z.int(), patch: z.string().optional() },
+  old: withPath(object).optional(),
+  new: withPath(object).optional(),
+  binary: z.boolean(),
+  additions: z.int(),
+  deletions: z.int(),
+  patch: z.string().optional(),
 });
 
-/** Sends what a node streams, and ends that call however the answer ends. */
+/** Sends a node's stream as the response, and closes the call to the node however the response ends. */
 export function download(
   { deps, request, reply }: Context,
   type: string,
   source: Omit<Opened<never>, 'header'>,
 ): Readable {
   reply.type(type);
-  // A client that has stopped reading holds one of the node's Git processes.
+  // A client that has stopped reading must time out, because it holds one of the node's Git processes.
   request.raw.setTimeout(deps.limits.idleMs);
   return Readable.from(source.body, { objectMode: false }).once('close', source.close);
 }

@@ -2,7 +2,9 @@ import { z } from 'zod';
 import { openApiDocument } from '../openapi.js';
 import { type Route, route } from '../route.js';
 
-/** The table is passed as a function, since this route is part of it. */
+/**
+ * The route that serves the OpenAPI document. The route table is passed as a function, since this route is part of it.
+ */
 export function descriptionRoutes(topics: () => Record<string, Route[]>): Route[] {
   let document: object | undefined;
   return [

@@ -6,7 +6,7 @@ import { text } from '../schemas.js';
 const pattern = text
   .max(255)
   .regex(/^(refs\/|\*\*)/, 'must be a glob of full ref names, such as refs/heads/*')
-  // A rule that can match nothing would only seem to protect.
+  // A rule that can match no ref is refused, because it would only seem to protect something.
   .refine((glob) => !/[\0- ~^:?[\\\x7f]|\*\*\*|\/\/|\/$/.test(glob), 'must be a ref name in which * and ** may stand');
 
 const rules = z
