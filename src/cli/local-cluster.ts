@@ -4,9 +4,9 @@ import { messageOf } from '../common/errors.js';
 import { DEFAULT_DIR } from './config/options.js';
 import { UsageError } from './exit.js';
 
-/** What `up` leaves in its folder, from when the cluster is ready until it stops. */
+/** The file in which `up` describes its cluster. It exists from when the cluster is ready until it stops. */
 export const CLUSTER_FILE = 'cluster.json';
-/** A copy of that, in the default folder, while `up --dir` runs a cluster somewhere else. */
+/** A copy of `CLUSTER_FILE` in the default folder, written while `up --dir` runs a cluster somewhere else. */
 export const ELSEWHERE_FILE = 'elsewhere.json';
 
 export interface LocalCluster {
@@ -14,7 +14,7 @@ export interface LocalCluster {
   grpcAddress?: string;
   sshAddress?: string;
   dir: string;
-  /** Of `up` itself. */
+  /** The process ID of `up` itself. */
   pid: number;
   /** Absent when the admin token came from a variable. */
   tokenFile?: string;
@@ -28,7 +28,9 @@ function isRunning(pid: number): boolean {
   }
 }
 
-/** The cluster that `file` describes, if it still runs: the port of a dead one may be someone else's by now. */
+/**
+ * Returns the cluster that `file` describes, if it still runs. A dead cluster's port may belong to another program now.
+ */
 export function readLocalCluster(file: string): LocalCluster | undefined {
   let cluster: LocalCluster;
   try {
@@ -44,7 +46,7 @@ export function readLocalCluster(file: string): LocalCluster | undefined {
   return isRunning(cluster.pid) ? cluster : undefined;
 }
 
-/** Looks in the working folder and those above it, and gives up at the first one that `up` was ever run in. */
+/** Searches the working folder and its parents, and stops at the first folder in which `up` has ever been run. */
 export function findLocalCluster(): { home: string; cluster: LocalCluster | undefined } | undefined {
   for (let folder = realpathSync('.'); ; folder = dirname(folder)) {
     const home = join(folder, DEFAULT_DIR);

@@ -33,7 +33,7 @@ addWebhookCommands(program);
 addBackupCommands(program);
 addStoreCommands(program);
 
-// Read from the raw arguments, because a usage error must honour it too.
+// `--json` is read from the raw arguments, because a usage error must honour it too.
 const args = process.argv.slice(2);
 const json = (args.includes('--') ? args.slice(0, args.indexOf('--')) : args).includes('--json');
 

@@ -27,7 +27,7 @@ export function printError(error: ComitiaError): void {
   }
 }
 
-/** One line, so that a command that prints several bodies can be read line by line. */
+/** Prints a body on one line, so that the output of a command with several bodies can be read line by line. */
 export function printJson(body: unknown): void {
   process.stdout.write(`${JSON.stringify(body)}\n`);
 }

@@ -63,7 +63,7 @@ export function addTokenCommands(program: Command): void {
       const expiresIn = flags.expiresIn === 'never' ? null : flags.expiresIn;
       show(flags, await client.createToken({ name, ...scopeOf(flags), expiresIn }), ({ id, token, expiresAt }) => {
         printNotice(`Created the token ${id}, which ${expiresAt ? `expires at ${expiresAt}` : 'never expires'}.`);
-        // Alone on standard output, for $(comitia token create ...).
+        // The token is alone on standard output, so that $(comitia token create ...) works.
         printLine(token);
       });
     });
@@ -88,7 +88,7 @@ export function addTokenCommands(program: Command): void {
     });
 }
 
-/** What OpenSSH calls a host in `known_hosts`. */
+/** The host's name in the form that `known_hosts` uses. */
 function knownHostsName(address: string): string {
   const [, name, ipv6, port = '22'] = /^(?:ssh:\/\/)?(?:([\w.-]+)|\[([\w:.]+)\])(?::(\d{1,5}))?$/.exec(address) ?? [];
   const host = (name ?? ipv6)?.toLowerCase();

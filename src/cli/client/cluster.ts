@@ -13,12 +13,15 @@ import { connect } from './connect.js';
 const POLL_MS = 500;
 /** How long moves may keep failing before a command stops waiting for them. */
 const STUCK_MS = 15_000;
-const FRUITLESS_BATCHES = 3;
+const MAX_EMPTY_BATCHES = 3;
 const NO_WAIT = 'return at once, while the replicas move in the background';
 
 type NodeFlags = WriteFlags & { wait: boolean; cancel?: boolean; force?: boolean };
 
-/** The coordinators do the work, so it goes on if this is interrupted. */
+/**
+ * Waits until a node has no replicas left. The coordinators do the moving, so it goes on if this command is
+ * interrupted.
+ */
 async function untilEmpty(client: Client, first: NodeView): Promise<NodeView> {
   const { name } = first;
   let said = '';
@@ -65,17 +68,17 @@ async function rebalance(flags: ReadFlags & { dryRun?: boolean; limit?: number }
   const client = await connect(flags);
   const most = flags.dryRun ? 0 : flags.limit;
   let total: RebalanceAnswer = { moved: 0, remaining: 0, failures: [] };
-  for (let fruitless = 0; ; ) {
+  for (let emptyBatches = 0; ; ) {
     const batch = await client.rebalance({ limit: most === undefined ? undefined : most - total.moved });
     total = { ...batch, moved: total.moved + batch.moved };
     if (total.remaining === 0 || total.moved === most) break;
     printNotice(`${total.moved} moved, about ${total.remaining} to go`);
     const failures = batch.failures.map(({ repo, why }) => `${repo} cannot be moved: ${why}`);
-    fruitless = batch.moved === 0 ? fruitless + 1 : 0;
-    if (fruitless === FRUITLESS_BATCHES) {
+    emptyBatches = batch.moved === 0 ? emptyBatches + 1 : 0;
+    if (emptyBatches === MAX_EMPTY_BATCHES) {
       throw new ComitiaError('unavailable', failures.join('\n') || 'the coordinator is stopping', { ...total });
     }
-    if (fruitless > 0) await sleep(fruitless * POLL_MS);
+    if (emptyBatches > 0) await sleep(emptyBatches * POLL_MS);
   }
   show(flags, total, ({ moved, remaining }) => {
     const rest = remaining === 0 ? 'The cluster is balanced.' : `About ${remaining} should move.`;

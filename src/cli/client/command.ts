@@ -22,7 +22,7 @@ export function checkedOption(flags: string, help: string, parse: Parser<unknown
 
 export function repoArgument(): Argument {
   return new Argument('<repo>', "the repository's name, or id:ID").argParser((text) => {
-    // It would drop out of the URL, which would then name another route.
+    // An empty name would vanish from the URL, which would then name another route.
     if (text === '') throw new UsageError("the repository's name is empty");
     return text;
   });
@@ -31,7 +31,7 @@ export function repoArgument(): Argument {
 function endQuietlyOnClosedPipe(): void {
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {
     if (error.code !== 'EPIPE') throw error;
-    // A reader such as `head` has seen enough. The turn's delay lets a failure set its exit status first.
+    // A reader such as `head` has closed the pipe. Exiting on the next turn lets a failure set its exit status first.
     setImmediate(() => process.exit());
   });
 }

@@ -34,7 +34,10 @@ function urlsOf(text: string, origin: string): string[] {
   return text.split(',').map((url) => parseGiven(baseUrl, url, origin));
 }
 
-/** A local cluster's token goes to that cluster only, never to a URL that was named some other way. */
+/**
+ * Finds the coordinators' URLs and the token. A local cluster's token is sent only to that cluster, never to a URL from
+ * a flag or a variable.
+ */
 function locate(flags: ConnectionFlags): { url: string[]; secret: Secret | undefined } {
   const { env } = process;
   const secret = findTokens('COMITIA_TOKEN');
@@ -53,9 +56,9 @@ export async function reach(flags: ConnectionFlags, signal?: AbortSignal): Promi
   if (!secret) throw new UsageError(`set COMITIA_TOKEN or COMITIA_TOKEN_FILE to a token for ${url}`);
   const caFile = flags.tlsCa ?? process.env.COMITIA_TLS_CA;
   const tls = caFile ? { ca: (await import('../config/tls.js')).readCa(caFile) } : undefined;
-  // Each coordinator is tried once. With only one, there is nothing to gain by giving up on it.
-  const patience = { retries: url.length - 1, timeoutMs: url.length > 1 ? undefined : 0 };
+  // Each coordinator is tried once. A single coordinator gets no timeout, since there is no other to try.
+  const retryOptions = { retries: url.length - 1, timeoutMs: url.length > 1 ? undefined : 0 };
   const [token] = secret.lines;
-  const client = new Client({ url, token, ...patience, signal, fetch: nodeFetch(tls) });
+  const client = new Client({ url, token, ...retryOptions, signal, fetch: nodeFetch(tls) });
   return { client, urls: url, token, caFile: caFile ? resolve(caFile) : undefined };
 }

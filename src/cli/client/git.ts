@@ -20,7 +20,7 @@ export function addGitCommand(program: Command): void {
     .argument('<git-arguments...>', 'branch, tag, update-ref, symbolic-ref or notes, and its arguments')
     .action(async (repo: string, args: string[], flags: TraceFlags) => {
       const client = await connect(flags);
-      // Reading it in any other case would hang on a terminal, or swallow the input of a shell loop.
+      // Without --stdin, reading standard input would hang on a terminal, or swallow the input of a shell loop.
       const stdin = args.includes('--stdin') ? decodeText(await buffer(process.stdin), 'standard input') : undefined;
       const write = client.git(repo, { args, stdin }, flags);
       const { exitCode } = await traced(client, flags, write, relay, { subtransactions: true });

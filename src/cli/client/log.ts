@@ -9,10 +9,10 @@ import { refName } from './ref-name.js';
 /** Below the idle timeout of common proxies. */
 const WAIT_SECONDS = 25;
 const HEADER = ['GENERATION', 'TIME', 'TYPE', 'ACTOR', 'CHANGE'];
-/** So that the rows that follow line up with those before. */
+/** Minimum column widths, so that the rows that --follow prints later line up with the first rows. */
 const WIDTHS = [10, 24, 6, 5];
 
-/** Object IDs are given in full, since undoing a write takes the old one. */
+/** Describes an entry's changes. Object IDs are given in full, since undoing a write needs the old ID. */
 function changesOf({ type, updates, name, defaultBranch, protections, replicas }: LogEntryView): string[] {
   const shown = (oid: string): string => (/^0+$/.test(oid) ? '(none)' : oid);
   const changes = updates.map((update) => `${refName(update)} ${shown(update.old)} -> ${shown(update.new)}`);
@@ -36,7 +36,7 @@ export function addLogCommand(group: Command): void {
     .option('-f, --follow', 'go on printing writes as they happen')
     .action(async (repo: string, flags: ReadFlags & { after?: number; follow?: boolean }) => {
       const client = await connect(flags);
-      // Followed by ID, so that a rename neither ends it nor switches it to the name's next owner.
+      // The repository is followed by ID, so that a rename neither ends the log nor switches to the name's next owner.
       const followed = flags.follow ? await client.repository(repo) : undefined;
       const target = followed ? `id:${followed.id}` : repo;
       let page = await client.log(target, { after: flags.after });

@@ -9,7 +9,7 @@ import { type TraceFlags, traced, tracedCommand } from './trace.js';
 
 type MirrorFlags = TraceFlags & { username?: string; allowEmpty?: boolean; dryRun?: boolean; quiet?: boolean };
 
-/** The text is partly the upstream server's. */
+/** The text comes partly from the upstream server, so its control characters are escaped. */
 function printProgress(text: string): void {
   process.stderr.write(printable(text, '\r\n\t'));
 }

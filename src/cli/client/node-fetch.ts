@@ -5,14 +5,15 @@ import { type Fetch, unreachable } from '../../client/exchange.js';
 /** Lets the kernel notice a peer that vanished while a long answer was awaited. */
 const KEEPALIVE_MS = 30_000;
 
-/** Node's own `fetch` takes no certificates to trust, and gives up on an answer after five minutes. */
+/** A `fetch` on Node's HTTP client. The built-in `fetch` takes no CA certificates, and times out after five minutes. */
 export function nodeFetch(tls?: ConnectionOptions): Fetch {
   return async (url, { method, headers, body, signal }) => {
     const secure = /^https:/i.test(url);
     const request = secure ? (await import('node:https')).request : httpRequest;
     const length = body === undefined ? {} : { 'content-length': Buffer.byteLength(body) };
     return new Promise((resolve, reject) => {
-      // A connection of its own: on a reused one, "closed while idle" and "broke after the write" look the same.
+      // Each request gets its own connection. On a reused connection, "closed while idle" and "broke after the write
+      // was sent" would look the same.
       const outgoing = request(url, { ...tls, method, headers: { ...headers, ...length }, signal, agent: false });
       let connected = false;
       outgoing.on('socket', (socket) => {

@@ -1,6 +1,9 @@
 import type { RefField } from '../../api/types.js';
 
-/** Git allows no backslash in a ref name, so the escapes of one that is not UTF-8 cannot be mistaken for text. */
+/**
+ * Formats a ref's name, with `\xNN` escapes if it is not UTF-8. Git allows no backslash in a ref name, so the escapes
+ * are unambiguous.
+ */
 export function refName(field: RefField): string {
   if ('ref' in field) return field.ref;
   return Buffer.from(field.refBase64, 'base64')
@@ -8,7 +11,7 @@ export function refName(field: RefField): string {
     .replace(/[\x80-\xff]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16)}`);
 }
 
-/** The reverse, so that every name that is listed can also be written and deleted. */
+/** The reverse of `refName`, so that every name that is listed can also be written and deleted. */
 export function refField(name: string): RefField {
   const parts = name.split(/\\x([89a-f][0-9a-f])/i);
   if (parts.length === 1) return { ref: name };

@@ -27,8 +27,16 @@ function printNodes(nodes: NodeView[]): void {
   printTable([
     ['NODE', 'ADDRESS', 'STATE', 'ZONE', 'REPLICAS', 'FREE', 'VERSION', 'PROTOCOL', 'GIT', 'SAFE TO STOP'],
     ...nodes.map((node) => [
-      ...[node.name, node.address, stateOf(node), node.zone, node.replicas, diskOf(node)],
-      ...[node.version, node.protocol, node.gitVersion, node.safeToStop ? 'yes' : 'no'],
+      node.name,
+      node.address,
+      stateOf(node),
+      node.zone,
+      node.replicas,
+      diskOf(node),
+      node.version,
+      node.protocol,
+      node.gitVersion,
+      node.safeToStop ? 'yes' : 'no',
     ]),
   ]);
   const notes = nodes.flatMap(({ name, problem, writeProblem, moveProblem }) =>

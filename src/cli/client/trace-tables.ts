@@ -1,7 +1,7 @@
 import type { PhaseView, SubtransactionRow, TransactionView } from '../../api/types.js';
 import { printLine, printTable, type Row } from '../output.js';
 
-/** A digest is only there to be compared with its neighbours. */
+/** Shortens a digest, which the reader only needs to compare with the digests next to it. */
 function abbreviated(text: string): string {
   return /^[0-9a-f]{13,}$/.test(text) ? text.slice(0, 12) : text;
 }

@@ -19,7 +19,7 @@ export function tracedCommand(parent: Command, name: string, description: string
   return writeCommand(parent, name, description).option('--trace', "show the phases, with each node's vote and timing");
 }
 
-/** Never throws: the exit status is the write's, whatever becomes of its trace. */
+/** Fetches a write's trace. It never throws, so that the exit status depends only on the write. */
 async function fetchTrace(client: Client, id: string): Promise<TransactionView | undefined> {
   const deadline = performance.now() + STRAGGLER_MS;
   try {
@@ -34,7 +34,7 @@ async function fetchTrace(client: Client, id: string): Promise<TransactionView |
   }
 }
 
-/** Prints the answer to a write and, under `--trace`, how the nodes voted on it, also if they refused it. */
+/** Prints the answer to a write. With `--trace` it also prints how the nodes voted, even if they refused the write. */
 export async function traced<T extends WriteAnswer>(
   client: Client,
   flags: TraceFlags,

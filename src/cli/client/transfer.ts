@@ -27,7 +27,9 @@ function inBatches(command: Command, folder: string): Command {
     .option('-q, --quiet', 'leave out the progress');
 }
 
-/** A signal ends the Git processes and removes the workspaces before the command exits. */
+/**
+ * Builds a batch's options. On a signal, the batch ends its Git processes and removes its workspaces before the exit.
+ */
 function batchOf({ jobs, quiet, json }: BatchFlags): Batch {
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);

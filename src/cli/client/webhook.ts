@@ -20,7 +20,7 @@ export function addWebhookCommands(program: Command): void {
       show(flags, await client.addWebhook({ url, repos: flags.repo, secret: given }, flags), ({ id, secret }) => {
         const form = given === undefined ? '' : ', in the form that Standard Webhooks libraries take,';
         printNotice(`Added the webhook ${id}.${secret ? ` Its secret${form} is shown only this once.` : ''}`);
-        // Alone on standard output, for $(comitia webhook add ...).
+        // The secret is alone on standard output, so that $(comitia webhook add ...) works.
         if (secret) printLine(secret);
       });
     });

@@ -26,7 +26,7 @@ function unknownKey(file: string, key: string, settings: Settings): UsageError {
   return new UsageError(`${file}: unknown key ${JSON.stringify(key)}; ${advice}`);
 }
 
-/** Gives each value as the text that its flag would take, so that one parser judges all three sources. */
+/** Returns each value as the text that its flag would take, so that flags, variables and the file share one parser. */
 export function readConfigFile(file: string, settings: Settings): Map<string, Given> {
   const given = new Map<string, Given>();
   for (const [written, value] of Object.entries(parseToml(file))) {

@@ -20,7 +20,7 @@ export const PROCESS = {
   },
 } as const satisfies Settings;
 
-/** Not for `up`, which reads the logs of its processes. */
+/** `up` lacks this option, because it parses the logs of its processes. */
 export const LOG_FORMAT = {
   'log-format': {
     argument: 'format',
@@ -153,7 +153,7 @@ export const COORDINATOR = {
   ...LOG_FORMAT,
 } as const satisfies Settings;
 
-/** The store's commands read a coordinator's configuration file, and need less of it. */
+/** The `store` commands accept a coordinator's configuration file, but require fewer of its options. */
 export const STORE_REBUILD = { ...COORDINATOR, listen: { ...COORDINATOR.listen, required: undefined } } as const;
 export const STORE_COPY = { ...STORE_REBUILD, node: { ...COORDINATOR.node, required: undefined } } as const;
 

@@ -8,13 +8,16 @@ const POLL_MS = 1000;
 
 const rereads = new Map<string, (() => void)[]>();
 
-/** `reread` must change nothing if it throws. */
+/** Has `reread` called whenever the file changes. If `reread` throws, it must leave the old value in place. */
 export function renewFrom(file: string | undefined, reread: () => void): void {
   // A pipe can be read only once.
   if (file && statSync(file).isFile()) rereads.set(file, [...(rereads.get(file) ?? []), reread]);
 }
 
-/** Polling, unlike the kernel's notifications, sees a file that is replaced, or a link on its path that is. */
+/**
+ * Starts watching the files. Polling, unlike the kernel's notifications, notices when a file or a symbolic link on its
+ * path is replaced.
+ */
 export function startRenewing(logger: Logger): void {
   for (const [file, actions] of rereads) {
     watchFile(file, { interval: POLL_MS, persistent: false }, () => {

@@ -8,9 +8,9 @@ export const ADMIN_TOKEN = 'COMITIA_ADMIN_TOKEN';
 export const GITALY_TOKEN = 'COMITIA_GITALY_TOKEN';
 
 export interface Secret {
-  /** The first is sent, and any is accepted. */
+  /** The first line is the secret to send, and any line is accepted. */
   lines: [string, ...string[]];
-  /** Where it came from, for messages, which never quote the secret itself. */
+  /** Where the secret came from. Messages name this, and never quote the secret itself. */
   origin: string;
   file?: string;
 }
@@ -47,7 +47,9 @@ export function findTokens(variable: string): Secret | undefined {
   return secret && checkTokens(secret);
 }
 
-/** The list changes in place when its file does, so whoever holds it must read it at each use. */
+/**
+ * Returns the tokens in a variable or its file. The array is updated in place when the file changes, so do not copy it.
+ */
 export function requireTokens(variable: string, purpose: string): string[] {
   const secret = findTokens(variable);
   if (!secret) throw new UsageError(`set ${variable} or ${variable}_FILE: ${purpose}`);

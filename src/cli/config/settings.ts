@@ -12,13 +12,13 @@ export interface Setting<T = unknown> {
   default?: string;
   required?: true;
   repeatable?: true;
-  /** In a configuration file, it is relative to that file. */
+  /** The value is a path. In a configuration file, it is relative to that file. */
   path?: true;
-  /** It may hold a password: its variable has a `_FILE` twin, and messages don't quote it. */
+  /** The value may hold a password. Its variable has a `_FILE` form too, and messages do not quote the value. */
   sensitive?: true;
 }
 
-/** By the flag's name, without the dashes in front. */
+/** Settings by the name of their flag, without the leading dashes. */
 export type Settings = Record<string, Setting>;
 
 export type Values<S extends Settings> = {

@@ -21,7 +21,7 @@ export function readText(path: string, origin: string): string {
   return decodeText(bytes, `${origin}: ${path}`);
 }
 
-/** The lines that have something on them, without the blanks around it. */
+/** The text's lines, trimmed, without the empty lines. */
 export function linesOf(text: string): string[] {
   return text
     .split(/[\r\n]/)

@@ -13,12 +13,12 @@ const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet('127.0.0.0', 8);
 LOOPBACK.addAddress('::1', 'ipv6');
 
-/** Any other name may resolve to a public address, now or at the next start. */
+/** `localhost` is the only name that counts, since any other name may resolve to a public address, now or later. */
 function isLoopback(host: string): boolean {
   return host.toLowerCase() === 'localhost' || LOOPBACK.check(host, isIPv6(host) ? 'ipv6' : 'ipv4');
 }
 
-/** OpenSSL's own complaints name neither the file nor the option, so each file is tried here first. */
+/** Reads and parses a PEM file here, because OpenSSL's own errors name neither the file nor the option. */
 function readPem<T>(path: string, flag: string, expected: string, open: (pem: Buffer) => T): [Buffer, T] {
   const pem = Buffer.from(`${linesOf(readText(path, flag)).join('\n')}\n`);
   try {
@@ -55,7 +55,9 @@ function readIdentity(certFile: string | undefined, keyFile: string | undefined)
   return { cert, key };
 }
 
-/** Reads the TLS files, and refuses to listen on `addresses` in the clear where others could overhear. */
+/**
+ * Reads the TLS files. It throws if any of `addresses` is beyond loopback and there is neither TLS nor `--insecure`.
+ */
 export function loadTls(
   values: Values<typeof SECURITY> & { 'tls-ca'?: string },
   addresses: (Address | undefined)[],

@@ -1,6 +1,6 @@
 import { type Address, NODE_NAME, parseAddress } from '../../common/network.js';
 
-/** Throws an error that says what was expected; the caller adds where the text came from. */
+/** Parses an option's text. Its error says what was expected, and the caller adds where the text came from. */
 export type Parser<T> = (text: string) => T;
 
 const MILLISECONDS = new Map(Object.entries({ ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }));
@@ -90,7 +90,7 @@ export function namedAddress(text: string): { name: string; address: Address } {
   return node;
 }
 
-/** Without a trailing slash, so that a path can be appended. */
+/** Parses a URL, and removes any trailing slash so that a path can be appended. */
 export function baseUrl(text: string): string {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search || url.hash) {

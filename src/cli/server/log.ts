@@ -2,36 +2,36 @@ import { destination, type Logger, pino } from 'pino';
 import { printable } from '../output.js';
 import { parseLogLine, summarize, WARN_LEVEL } from '../up/child-log.js';
 
-/** A write to the log costs more than the line does, so lines below a warning wait this long for others. */
-const GATHER_MS = 20;
-const GATHERED_CHARACTERS = 32 * 1024;
+/** Lines below the warning level are buffered for this long, because each write to the log is costly. */
+const BUFFER_MS = 20;
+const BUFFER_CHARACTERS = 32 * 1024;
 
 /** Logs to standard error. `auto` is `text` on a terminal, and otherwise `json`. */
 export function createLogger(name: string, level: string, format: 'auto' | 'json' | 'text'): Logger {
   const stderr = destination({ dest: 2, sync: true });
   const isText = format === 'auto' ? process.stderr.isTTY : format === 'text';
-  let gathered = '';
+  let buffered = '';
   let timer: NodeJS.Timeout | undefined;
   const flush = (): void => {
     clearTimeout(timer);
     timer = undefined;
-    if (gathered !== '') stderr.write(gathered);
-    gathered = '';
+    if (buffered !== '') stderr.write(buffered);
+    buffered = '';
   };
   process.on('exit', flush);
   const stream = {
     [Symbol.for('pino.metadata')]: true,
     lastLevel: 0,
     write(line: string): void {
-      gathered += isText ? asText(line) : line;
-      if (stream.lastLevel >= WARN_LEVEL || gathered.length > GATHERED_CHARACTERS) flush();
-      else timer ??= setTimeout(flush, GATHER_MS);
+      buffered += isText ? asText(line) : line;
+      if (stream.lastLevel >= WARN_LEVEL || buffered.length > BUFFER_CHARACTERS) flush();
+      else timer ??= setTimeout(flush, BUFFER_MS);
     },
   };
   return pino({ name, level }, stream);
 }
 
-/** One line, whatever its fields hold. Only the frames of a stack trace follow on lines of their own. */
+/** Formats an entry as one line, whatever its fields hold. Only the frames of a stack trace get lines of their own. */
 function asText(json: string): string {
   const line = parseLogLine(json);
   const time = new Date(Number(line.time)).toISOString().slice(11, 23);

@@ -16,7 +16,9 @@ export interface Service {
   stop(): Promise<void>;
 }
 
-/** Short, because the next `up` needs the orphan's folder and port. */
+/**
+ * How long a process drains after its parent has died. It is short, because the next `up` needs its folder and port.
+ */
 const ORPHAN_DRAIN_MS = 1000;
 
 /** Runs a service until it is told to stop, and ends the process. Exiting at any point is safe, as `kill -9` is. */

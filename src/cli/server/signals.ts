@@ -1,7 +1,12 @@
-/** npm passes on a Ctrl-C that the terminal has already delivered, so a quick repeat is the same request. */
+/**
+ * A repeated signal within this time is ignored, because npm passes on a Ctrl-C that the terminal has already
+ * delivered.
+ */
 const ECHO_MS = 1000;
 
-/** Resolves at the first of `signals`. Whoever sends another does not want to wait, and `onRepeat` runs. */
+/**
+ * Resolves at the first of `signals`. A later signal means that the user does not want to wait, and calls `onRepeat`.
+ */
 export function firstSignal(signals: NodeJS.Signals[], onRepeat: () => void): Promise<NodeJS.Signals> {
   let firstAt: number | undefined;
   return new Promise((resolve) => {

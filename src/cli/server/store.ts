@@ -20,10 +20,10 @@ export async function runCopy(file: string, url: string, json: boolean): Promise
 }
 
 export async function runRebuild(values: Values<typeof STORE_REBUILD>, json: boolean): Promise<void> {
-  // A coordinator logs each adoption as an error, and here those are the work.
+  // The log is silent by default, because a coordinator logs each adoption as an error, and a rebuild expects them.
   const level = ['trace', 'debug'].includes(values['log-level']) ? values['log-level'] : 'silent';
   const logger = pino({ name: 'rebuild', level }, destination({ dest: 2, sync: true }));
-  // Nothing is old enough to be pruned or verified meanwhile.
+  // With intervals this long, nothing is pruned or verified during the rebuild.
   const ever = Date.now();
   const options = coordinatorOptionsOf(values, loadTls(values, []));
   const rebuilt = await rebuildStore({ ...options, retentionMs: ever, verifyMs: ever, logger });

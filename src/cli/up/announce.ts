@@ -20,7 +20,7 @@ export function announce(cluster: LocalCluster): Announcement {
   writePrivately(file, text);
   try {
     const isHome = existsSync(home) && realpathSync(home) === realpathSync(cluster.dir);
-    // A cluster that commands here already talk to keeps them.
+    // If commands in this folder already find another running cluster, they keep using that cluster.
     if (!isHome && !findLocalCluster()?.cluster) {
       mkdirSync(home, { recursive: true, mode: 0o700 });
       hideFromGit(home);
@@ -29,7 +29,7 @@ export function announce(cluster: LocalCluster): Announcement {
     }
     found = findLocalCluster()?.cluster?.pid === cluster.pid;
   } catch {
-    // The working folder may be read-only. Commands then need --dir, and the printed ones have it.
+    // The working folder may be read-only. Commands then need --dir, which the banner's examples include.
   }
   return {
     found,

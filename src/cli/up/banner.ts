@@ -5,14 +5,14 @@ import type { LocalCluster } from '../local-cluster.js';
 import { counted } from '../output.js';
 import { MAIN } from './child.js';
 
-/** A path as one would type it into a shell in the working folder. */
+/** Formats a path as the user would type it into a shell in the working folder. */
 function typed(path: string): string {
   const nearby = relative('.', path) || '.';
   const shown = /^(\.\.|-)/.test(nearby) ? path : nearby;
   return /^[\w@%+=:,./-]+$/.test(shown) ? shown : `'${shown.replaceAll("'", `'\\''`)}'`;
 }
 
-/** What runs this same program from the user's own shell. */
+/** The command that runs this same program from the user's own shell. */
 function invocation(): string {
   const folders = (process.env.PATH ?? '').split(delimiter).filter((folder) => {
     const file = join(folder, 'comitia');
@@ -24,7 +24,7 @@ function invocation(): string {
   return `node ${typed(MAIN)}`;
 }
 
-/** Shell text that gives the token, so that it stays out of the terminal's scrollback and of logs. */
+/** A shell expression that expands to the token, so that the token itself stays out of the scrollback and of logs. */
 function tokenExpression({ file, lines }: Secret): string {
   if (file) return `$(${lines.length > 1 ? 'head -n 1' : 'cat'} ${typed(file)})`;
   return lines.length > 1 ? `$(echo "$${ADMIN_TOKEN}" | head -n 1)` : `$${ADMIN_TOKEN}`;

@@ -16,7 +16,7 @@ const logLine = z.looseObject({
 
 export type LogLine = z.infer<typeof logLine>;
 
-/** A line that is not the logger's is a last word: a refusal to start, or a crash. */
+/** A line that does not come from the logger is treated as fatal, since it is a refusal to start or a crash. */
 export function parseLogLine(text: string): LogLine {
   try {
     return logLine.parse(JSON.parse(text));
@@ -36,7 +36,7 @@ export function summarize({ level, msg, time, pid, hostname, name, err, ...field
 
 const unwritten = new Map<string, string>();
 
-/** The lines that arrive together are written together. */
+/** Appends a line to a log file. Lines that arrive in the same tick are written together. */
 export function appendLog(file: string, line: string): void {
   if (!unwritten.has(file)) queueMicrotask(() => writeOut(file));
   unwritten.set(file, `${unwritten.get(file) ?? ''}${line}\n`);

@@ -13,9 +13,9 @@ export const MAIN = fileURLToPath(new URL('../main.js', import.meta.url));
 
 const FIRST_BACKOFF_MS = 1000;
 const LAST_BACKOFF_MS = 15_000;
-/** A process that served for this long was not failing over and over, so its backoff starts afresh. */
+/** After a process has served for this long, its restart backoff is reset. */
 const STEADY_MS = 5000;
-const LAST_WORDS = 20;
+const MAX_FATAL_LINES = 20;
 
 export interface Addresses {
   address: string;
@@ -25,7 +25,7 @@ export interface Addresses {
 
 export interface ChildSpec {
   name: string;
-  /** Without the addresses to listen on. */
+  /** The arguments, without the addresses to listen on. */
   args: string[];
   env: NodeJS.ProcessEnv;
   listen: Addresses;
@@ -46,19 +46,19 @@ export class Child {
     this.#folder = folder;
   }
 
-  /** Rejects with the cause if the first process ends before it listens. */
+  /** Resolves once the process listens. It rejects with the cause if the first process ends before that. */
   start(): Promise<Addresses> {
     return new Promise((resolve, reject) => {
       this.#supervising = this.#supervise(resolve).catch(reject);
     });
   }
 
-  async stop(patienceMs: number): Promise<void> {
+  async stop(timeoutMs: number): Promise<void> {
     this.#stopping.abort();
     this.#process?.kill('SIGTERM');
-    // A paused process would never see the request.
+    // A stopped process would not handle the SIGTERM.
     this.#process?.kill('SIGCONT');
-    const timer = setTimeout(() => this.kill(), patienceMs);
+    const timer = setTimeout(() => this.kill(), timeoutMs);
     await this.#supervising;
     clearTimeout(timer);
   }
@@ -101,8 +101,8 @@ export class Child {
     const listen = [`--listen=${address}`, ...(grpcAddress ? [`--grpc-listen=${grpcAddress}`] : [])];
     if (sshAddress) listen.push(`--ssh-listen=${sshAddress}`);
     prepare();
-    // In a process group of its own, so that Ctrl-C reaches only `up`, which stops the coordinator before the nodes.
-    // The IPC channel carries nothing: it closes when `up` dies, and the child then stops.
+    // The child gets its own process group, so that Ctrl-C reaches only `up`, which stops the coordinator before the
+    // nodes. No messages use the IPC channel: it closes when `up` dies, and the child then stops.
     const child = spawn(process.execPath, [MAIN, ...args, ...listen], {
       env,
       detached: true,
@@ -115,15 +115,15 @@ export class Child {
     });
     child.on('exit', () => killGroup(child));
 
-    const lastWords: string[] = [];
+    const fatalLines: string[] = [];
     createInterface({ input: child.stderr as Readable }).on('line', (text) => {
       appendLog(logFile, text);
       const line = parseLogLine(text);
       if (line.msg === 'listening' && line.address) {
-        lastWords.length = 0;
+        fatalLines.length = 0;
         onListening({ address: line.address, grpcAddress: line.grpcAddress, sshAddress: line.sshAddress });
       } else if (line.level >= FATAL_LEVEL) {
-        if (line.msg && lastWords.length < LAST_WORDS) lastWords.push(line.msg);
+        if (line.msg && fatalLines.length < MAX_FATAL_LINES) fatalLines.push(line.msg);
       } else if (line.level >= WARN_LEVEL) {
         printNotice(`${name}: ${summarize(line)}`);
       }
@@ -136,7 +136,7 @@ export class Child {
     }
     const ending = await closed;
     rmSync(pidFile, { force: true });
-    return lastWords.join('\n') || ending;
+    return fatalLines.join('\n') || ending;
   }
 }
 
@@ -145,6 +145,6 @@ function killGroup({ pid }: ChildProcess): void {
   try {
     if (pid) process.kill(-pid, 'SIGKILL');
   } catch {
-    // It left none.
+    // The process group is empty already.
   }
 }

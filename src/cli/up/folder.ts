@@ -10,7 +10,7 @@ import { UsageError } from '../exit.js';
 
 const DEFAULT_NODES = 3;
 
-/** By name and not `*`, since `--dir` may hold files of the user's too. */
+/** The files are listed by name rather than as `*`, since `--dir` may hold the user's own files too. */
 const IGNORED = `# Written by comitia up
 /.gitignore
 /*.pid
@@ -33,7 +33,7 @@ export function hideFromGit(dir: string): void {
   if (!present.includes(IGNORED)) appendFileSync(file, present ? `\n${IGNORED}` : IGNORED);
 }
 
-/** Only the user can read it, and nobody sees half of it. */
+/** Replaces a file atomically, with a mode that lets only the user read it. */
 export function writePrivately(file: string, text: string): void {
   writeFileSync(`${file}.new`, text, { mode: 0o600, flush: true });
   renameSync(`${file}.new`, file);
@@ -46,7 +46,7 @@ export class ClusterFolder {
   constructor(readonly dir: string) {
     mkdirSync(join(dir, 'logs'), { recursive: true, mode: 0o700 });
     hideFromGit(dir);
-    // Node has no file locks. SQLite's are the kernel's, so unlike a PID file they end with the process.
+    // Node has no file locks, so SQLite's are used. Unlike a PID file, the kernel releases them when the process ends.
     this.#lock = new Database(this.path('up.lock'), { timeout: 0 });
     try {
       this.#lock.exec('PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE');
@@ -70,7 +70,10 @@ export class ClusterFolder {
     return checkTokens(readSecretFile(file, variable));
   }
 
-  /** Never fewer than before: the store would go on counting the replicas of the nodes that were left out. */
+  /**
+   * How many nodes to run. It is never fewer than before, because the store would still count the missing nodes'
+   * replicas.
+   */
   nodeCount(wanted: number | undefined): number {
     const file = this.path('node-count');
     const before = existsSync(file) ? parseGiven(integer(1), readFileSync(file, 'utf8'), file) : undefined;

@@ -8,7 +8,10 @@ function isFree(address: Address): Promise<boolean> {
   });
 }
 
-/** A port above the HTTP one, or any: a port that the user never asked for must not keep the cluster from starting. */
+/**
+ * The port at `offset` above the HTTP port, or any free port if that is taken. A port that the user never asked for
+ * must not keep the cluster from starting.
+ */
 export async function nearbyAddress({ host, port }: Address, offset: number): Promise<Address> {
   const nearby = { host, port: port + offset };
   return port > 0 && nearby.port <= 65_535 && (await isFree(nearby)) ? nearby : { host, port: 0 };

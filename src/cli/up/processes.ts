@@ -10,7 +10,7 @@ export interface Plan {
   folder: ClusterFolder;
 }
 
-/** The user's COMITIA_* variables were meant for `up`, which has turned them into flags. */
+/** A child's environment. It leaves out the user's COMITIA_* variables, which `up` has already turned into flags. */
 function environment(secrets: Record<string, Secret>): NodeJS.ProcessEnv {
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('COMITIA_')));
   for (const [variable, { file, lines }] of Object.entries(secrets)) {
@@ -27,7 +27,7 @@ export function nodeSpec({ configuration, folder }: Plan, name: string, secrets:
     args: ['node', `--name=${name}`, `--dir=${dir}`, ...configuration.flagsFor({ ...NODE_TUNING, ...PROCESS })],
     env: environment(secrets),
     listen: { address: '127.0.0.1:0' },
-    // A folder that the user has deleted stands for a new disk, and the node is refilled.
+    // If the user has deleted the folder, the node starts as if on a new disk, and is refilled.
     prepare: () => mkdirSync(dir, { recursive: true, mode: 0o700 }),
   };
 }

@@ -5,7 +5,7 @@ import { formatAddress, type Tls } from '../../common/network.js';
 import { nodeFetch } from '../client/node-fetch.js';
 import { address } from '../config/values.js';
 
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 const POLL_MS = 50;
 const WILDCARDS = new Map([
   ['0.0.0.0', '127.0.0.1'],
@@ -26,14 +26,14 @@ export async function untilHealthy(
 ): Promise<void> {
   // Trusts exactly the certificates that the coordinator was given, whichever names they are for.
   const tls = identity && { ca: identity.cert, allowPartialTrustChain: true, checkServerIdentity: () => undefined };
-  const deadline = AbortSignal.timeout(PATIENCE_MS);
+  const deadline = AbortSignal.timeout(TIMEOUT_MS);
   const client = new Client({ url, token, retries: 0, signal: deadline, fetch: nodeFetch(tls) });
   let problem = 'the coordinator does not answer';
   while (!deadline.aborted) {
     try {
-      const ailing = (await client.cluster()).nodes.filter((node) => !node.healthy);
-      if (ailing.length === 0) return;
-      problem = ailing.map((node) => `${node.name}: ${node.problem ?? 'not healthy'}`).join('; ');
+      const unhealthy = (await client.cluster()).nodes.filter((node) => !node.healthy);
+      if (unhealthy.length === 0) return;
+      problem = unhealthy.map((node) => `${node.name}: ${node.problem ?? 'not healthy'}`).join('; ');
     } catch (error) {
       if (!deadline.aborted) problem = messageOf(error);
     }

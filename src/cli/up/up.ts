@@ -69,7 +69,7 @@ class Supervisor {
     await untilHealthy(direct, adminToken.lines[0], tls, signal);
     signal.throwIfAborted();
     const cluster: LocalCluster = {
-      // A certificate is for the public name, and clients check that.
+      // With TLS the public URL is used, because clients check the certificate against the public name.
       url: (tls.identity && values['public-url']) || direct,
       grpcAddress: bound.grpcAddress && reachable(bound.grpcAddress),
       sshAddress: bound.sshAddress && reachable(bound.sshAddress),
@@ -83,10 +83,10 @@ class Supervisor {
 
   /** The coordinator goes first, since the requests that it drains need the nodes. */
   async stop(): Promise<void> {
-    const patienceMs = this.#plan.configuration.values['drain-timeout'] + GRACE_MS;
+    const timeoutMs = this.#plan.configuration.values['drain-timeout'] + GRACE_MS;
     this.#stopping.abort();
-    await this.#coordinator?.stop(patienceMs);
-    await Promise.all(this.#nodes.map((node) => node.stop(patienceMs)));
+    await this.#coordinator?.stop(timeoutMs);
+    await Promise.all(this.#nodes.map((node) => node.stop(timeoutMs)));
     this.#announcement?.withdraw();
   }
 
@@ -98,7 +98,7 @@ class Supervisor {
 export async function runUp(configuration: Configuration<typeof UP>): Promise<void> {
   const { values } = configuration;
   const tls = loadTls(values, [values.listen, values['grpc-listen']]);
-  // The terminal may close, or a pipe's reader leave, while there are still children to stop.
+  // The terminal or the pipe may close while there are still children to stop, so errors of the output are ignored.
   for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
 
   const folder = new ClusterFolder(resolve(values.dir));
