@@ -17,12 +17,12 @@ export function hasCode(error: unknown, code: string): error is ApiError {
 
 /** The token stays in this tab, and is never a cookie, so no other site can make a request with it. */
 export const session = {
-  /** Counts sign-ins. What a page keeps under one is not shown under the next. */
+  /** Counts sign-ins. Pages put it in their cache keys, so data from one sign-in is not shown after the next. */
   serial: 0,
   get token(): string | null {
     return sessionStorage.getItem(TOKEN_KEY);
   },
-  /** Until a refusal shows otherwise. */
+  /** Assumed to be true until the server refuses a request for the cluster's status. */
   isClusterAdmin: true,
   /** A token is often pasted with a line break or quotes. */
   begin(pasted: string): void {
@@ -44,7 +44,7 @@ export function searchOf(query: Query): string {
 
 /** The URL is relative, so that a proxy may serve the coordinator under a path. */
 export async function get<Body>(path: string, query: Query = {}): Promise<Body> {
-  // A header holds bytes.
+  // A header holds bytes, so the token is encoded as UTF-8 with one character for each byte.
   const token = Array.from(new TextEncoder().encode(session.token ?? ''), (byte) => String.fromCharCode(byte)).join('');
   const headers = { authorization: `Bearer ${token}` };
   let response: Response;
@@ -59,7 +59,7 @@ export async function get<Body>(path: string, query: Query = {}): Promise<Body> 
   throw body.error ? new ApiError(body.error) : new Error(`the answer has the status ${response.status}`);
 }
 
-/** Nothing, for a token that may only see repositories. */
+/** Returns undefined if the token is not a cluster admin's. */
 export async function getCluster(): Promise<ClusterView | undefined> {
   try {
     return session.isClusterAdmin ? await get<ClusterView>('/cluster') : undefined;

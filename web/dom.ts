@@ -38,12 +38,15 @@ export function update(parent: Element, children: Child): void {
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
 }
 
-/** An element with another `data-key` is another element. */
+/** An element whose `data-key` has changed is replaced instead of updated. */
 function keyOf(node: Node): string | null {
   return node instanceof Element ? node.getAttribute('data-key') : null;
 }
 
-/** Nobody can click on a row that is replaced every second. On a touch screen, `:hover` never ends. */
+/**
+ * Whether to skip updating an element that the user is pointing at, since nobody can click on a row that is replaced
+ * every second. Touch screens are excepted, because `:hover` never ends there.
+ */
 function isHeld(element: Element): boolean {
   return element.matches('.holds:has(:focus-visible), .holds:hover') && matchMedia('(hover: hover)').matches;
 }

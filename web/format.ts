@@ -18,7 +18,7 @@ export function size(bytes: number): string {
   return `${number(bytes / 1024 ** power)} ${units[power]}`;
 }
 
-/** With the date, unless that is today. */
+/** Formats a time of day, with the date unless that is today. */
 export function clock(time: string | number): string {
   const date = new Date(time);
   const day = date.toDateString() === new Date().toDateString() ? '' : `${date.toLocaleDateString()} `;
@@ -38,7 +38,9 @@ function hex(character: string, digits: number): string {
   return character.charCodeAt(0).toString(16).padStart(digits, '0');
 }
 
-/** The first of 1, 1.2, 1.6, 2, 3 and so on that is at least `value`. Its half needs one decimal at most. */
+/**
+ * Rounds up to 1, 1.2, 1.6, 2, 3, 4, 6 or 8 times a power of ten, so that half of the result needs one decimal at most.
+ */
 export function roundUp(value: number): number {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return unit * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * unit >= value) ?? 10);

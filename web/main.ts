@@ -29,7 +29,7 @@ function pageAt(place: Place): Promise<Child> {
   return overviewPage(place);
 }
 
-/** Drawing takes nodes out of what it is given, so it is given a copy. */
+/** `update` moves DOM nodes out of its argument, so a page that may be drawn again must be copied first. */
 function copyOf(child: Child): Child {
   return Array.isArray(child) ? child.map(copyOf) : child instanceof Node ? child.cloneNode(true) : child;
 }
@@ -93,7 +93,9 @@ function toggleTheme(): void {
   localStorage.setItem(THEME_KEY, dataset.theme);
 }
 
-/** The clipboard is only for secure origins. Elsewhere the text is at least selected. */
+/**
+ * Copies the text before a button. The clipboard works only on secure origins, so elsewhere the text is only selected.
+ */
 function copyBefore({ previousElementSibling: source }: Element): void {
   if (!source) return;
   getSelection()?.selectAllChildren(source);

@@ -1,4 +1,4 @@
-/** What surrounds every page. */
+/** The header and the sign-in form, which every page shares. */
 
 import { session } from './api.js';
 import { type Child, h } from './dom.js';
@@ -28,7 +28,9 @@ export function signIn(problem: string | undefined): Element {
   );
 }
 
-/** With a `problem`, the page is the last one that could be read. */
+/**
+ * Wraps a page in the header. With a `problem`, `page` is the last version that could be loaded, and is shown as stale.
+ */
 export function shell({ path }: Place, page: Child, problem: string | undefined, isPaused: boolean): Child {
   const [section] = path.split('/');
   const tabs = Object.entries(session.isClusterAdmin ? TABS : { repos: TABS.repos }).map(([target, name]) =>

@@ -8,9 +8,9 @@ export interface Scope {
   role: Role;
   /** Globs of repository names, and `id:ID`. */
   repos: string[];
-  /** Globs of the full names of the refs that it may change. Absent, it may change any. */
+  /** Globs of the full names of the refs that the holder may change. If absent, the holder may change any ref. */
   refs?: string[];
-  /** Whether it may create repositories within `repos`. */
+  /** Whether the holder may create repositories within `repos`. */
   create?: boolean;
 }
 
@@ -25,7 +25,7 @@ export interface TokenView extends Scope {
   name: string;
   create: boolean;
   createdAt: string;
-  /** The ID of the token that made it. */
+  /** The ID of the token that created this token or key. */
   createdBy: string;
   expiresAt: string | null;
 }
@@ -44,7 +44,7 @@ export interface NewKey extends Scope {
   key: string;
   /** By default the key's comment. */
   name?: string;
-  /** Seconds, or null for never. By default it lasts as long as the token that adds it. */
+  /** Seconds, or null for never. By default the key expires with the token that adds it. */
   expiresIn?: number | null;
 }
 
@@ -56,7 +56,7 @@ export interface KeyView extends TokenView {
 }
 
 export interface AddedKey extends KeyView {
-  /** The `authorized_keys` options on its line, such as `from`. They have no effect here. */
+  /** The `authorized_keys` options on the key's line, such as `from`. They have no effect here. */
   ignoredOptions: string[];
 }
 
@@ -76,6 +76,6 @@ export interface HostKeyList {
 }
 
 export interface RevokedToken extends TokenView {
-  /** How many others went with it, if that was asked for. */
+  /** With `cascade`: how many other tokens and keys were revoked too. */
   cascaded?: { tokens: number; keys: number };
 }

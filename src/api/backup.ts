@@ -1,4 +1,4 @@
-/** The records of a backup, as the API gives and takes them and as a manifest holds them. */
+/** The records of a backup, as they appear both in the API and in a backup's manifest. */
 
 import { z } from 'zod';
 
@@ -23,7 +23,9 @@ export const repositoryState = z.object({
   provisionalHead: z.boolean().optional().describe('Its first branch is to become the default one.'),
 });
 
-/** The header by which a push says what it creates. Its value is a `Creation`, as JSON in base64. */
+/**
+ * The header in which a push describes the repository that it creates. Its value is a `Creation`, as JSON in base64.
+ */
 export const CREATION_HEADER = 'comitia-create';
 
 export const creation = z.strictObject({
@@ -52,7 +54,7 @@ const credential = z.object({
   createdBy: z.string(),
 });
 
-/** What a cluster has beside its repositories. */
+/** Everything in a backup other than the repositories. */
 export const settings = z.object({
   tokens: z.array(credential),
   keys: z.array(credential),
@@ -74,6 +76,6 @@ export type RestoredRepository = Pick<
   RepositoryState,
   'name' | 'objectFormat' | 'head' | 'replicationFactor' | 'formerNames' | 'provisionalHead'
 > & {
-  /** It gets another if this one has been used in the cluster. */
+  /** The repository gets a new ID if this ID has already been used in the cluster. */
   id?: string;
 };

@@ -1,6 +1,9 @@
 /** The JSON bodies of the routes under `/cluster`. */
 
-/** A draining node gets no new replicas, and hands over those that it has. A removed one stays removed. */
+/**
+ * A draining node gets no new replicas, and its replicas are moved to other nodes. A removed node never becomes active
+ * again.
+ */
 export type NodeState = 'active' | 'draining' | 'removed';
 
 export interface NodeView {
@@ -8,43 +11,43 @@ export interface NodeView {
   address: string;
   state: NodeState;
   healthy: boolean;
-  /** Why it is not healthy. */
+  /** Why the node is not healthy. */
   problem?: string;
-  /** Why it takes part in no write, although it can be read from. */
+  /** Why the node takes part in no write, although it can be read from. */
   writeProblem?: string;
-  /** These five are as last heard, and null if the node has never answered. */
+  /** This field and the next four come from the node's last answer, and are null if it has never answered. */
   zone: string | null;
   disk: { freeBytes: number; totalBytes: number } | null;
   version: string | null;
   protocol: number | null;
   gitVersion: string | null;
-  /** How many it is assigned, those of deleted repositories included. */
+  /** How many replicas the node is assigned, including those of deleted repositories. */
   replicas: number;
-  /** How many of them it reports as behind, missing or damaged. */
+  /** How many of its replicas the node reports as behind, missing or damaged. */
   staleReplicas: number;
   /** Why some of its replicas cannot be moved away. */
   moveProblem?: string;
-  /** Every repository keeps a quorum of current replicas without it. */
+  /** True if every repository keeps a quorum of current replicas without this node. */
   safeToStop: boolean;
 }
 
 export interface CoordinatorView {
   /** Null for the only coordinator of an SQLite store. */
   address: string | null;
-  /** It is the one that gave this answer. */
+  /** True for the coordinator that gave this answer. */
   self: boolean;
   version: string;
   protocol: number;
 }
 
-/** `unavailable` takes no writes, and without a current replica it serves no reads either. */
+/** An `unavailable` repository takes no writes. If it has no current replica, it serves no reads either. */
 export type Trouble = 'unavailable' | 'damaged' | 'underReplicated';
 
 export interface TroubledRepository {
   id: string;
   name: string;
   trouble: Trouble;
-  /** How many current replicas it has, and how many it is meant to have. */
+  /** `current` is how many current replicas the repository has, and `copies` is how many it is meant to have. */
   current: number;
   copies: number;
   why: string;
@@ -55,13 +58,13 @@ export interface ClusterView {
   version: string;
   quorum: 'majority' | 'all';
   replicationFactor: number;
-  /** Without the deleted ones. `health` splits this number up. */
+  /** The number of repositories that are not deleted. `health` breaks this number down. */
   repositories: number;
   deletedRepositories: number;
   health: Record<Trouble | 'healthy', number>;
-  /** The hundred worst, the worst first. */
+  /** Up to 100 unhealthy repositories, the worst first. */
   troubled: TroubledRepository[];
-  /** When the replicas were last asked. All that is said of repositories, and `safeToStop`, is as of then. */
+  /** When the replicas were last asked. Everything about repositories, and `safeToStop`, is as of this time. */
   surveyedAt: string;
   /** `completed` counts the replicas that this coordinator has repaired since it started. */
   repairs: { running: number; completed: number };
@@ -79,8 +82,8 @@ export interface NewNode {
 /** One batch of a rebalancing. */
 export interface RebalanceAnswer {
   moved: number;
-  /** How many more moves are in sight. It is 0 only when the cluster is balanced. */
+  /** An estimate of the moves that remain. It is 0 only when the cluster is balanced. */
   remaining: number;
-  /** The first ten. They count as remaining. */
+  /** The first ten moves that failed. They also count as remaining. */
   failures: { repo: string; why: string }[];
 }

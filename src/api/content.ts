@@ -24,7 +24,7 @@ export interface Person {
   email: string;
 }
 
-/** `date` is absent from a commit whose own cannot be read. */
+/** `date` is absent if the commit's date cannot be parsed. */
 export type Signature = Person & { date?: string };
 
 export interface CommitView {
@@ -52,7 +52,7 @@ export type FileDiff = PathField & {
   binary: boolean;
   additions: number;
   deletions: number;
-  /** For people to read. Absent if it is too long. */
+  /** The patch, for people to read. Absent if it is too long. */
   patch?: string;
 };
 
@@ -75,7 +75,7 @@ export interface NewCommit {
   branch: string;
   message: string;
   author: Person;
-  /** Only if the branch is at this object ID. All zeros: only if it does not exist. */
+  /** Commit only if the branch is at this object ID. All zeros means that the branch must not exist. */
   parent?: string;
   /** Where the branch starts, if it does not exist. */
   from?: string;

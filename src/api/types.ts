@@ -38,7 +38,7 @@ export interface RepositoryView {
 }
 
 export interface CheckedRepository extends RepositoryView {
-  /** One for each replica that was at fault, or could not be checked. */
+  /** One finding for each replica that had a fault, or could not be checked. */
   findings: { node: string; fault: string; repaired: boolean }[];
 }
 
@@ -103,7 +103,7 @@ export interface ProtectionList {
 export type WriteType =
   | ('push' | 'refs' | 'git' | 'mirror' | 'commit' | 'merge')
   | ('create' | 'rename' | 'head' | 'delete' | 'restore' | 'protect' | 'placement')
-  /** After these two, any ref may have changed, and `updates` does not say which. */
+  /** After a `recover` or an `accept-data-loss`, any ref may have changed, and `updates` does not say which. */
   | ('recover' | 'accept-data-loss');
 
 export interface Actor {
@@ -137,9 +137,9 @@ export type PhaseName = 'vote' | 'precommit' | 'decide' | 'commit';
 
 export interface PhaseView {
   phase: PhaseName;
-  /** Until a quorum had answered; for `decide`, until the store had. */
+  /** How long it took until a quorum had answered, or for `decide`, until the store had answered. */
   ms: number;
-  /** Since the transaction began, as for each node. */
+  /** When the phase began, counted from the start of the transaction. The same holds for each node's `startMs`. */
   startMs: number;
   /** `result` is a word such as `agreed` or `withdrawn`; `detail` is the vote's digest, or what went wrong. */
   nodes: { node: string; result: string; detail?: string; startMs: number; ms: number }[];
@@ -160,7 +160,7 @@ export interface TransactionView {
   repoId: string;
   /** The repository's name at the time. */
   repo: string;
-  /** The first ten of the `writeCount` writes that it carried. */
+  /** The first ten of the transaction's `writeCount` writes. */
   writes: { type: WriteType; actor: Actor; requestId?: string }[];
   writeCount: number;
   startedAt: string;
@@ -168,7 +168,7 @@ export interface TransactionView {
   threshold: number;
   outcome: 'running' | 'committed' | 'unchanged' | 'aborted' | 'unknown';
   generation?: number;
-  /** False while a slow node may still add to it. */
+  /** False while a slow node may still add to the trace. */
   finished: boolean;
   phases: PhaseView[];
   /** The first hundred of `subtransactionCount`. For a Git command, these are its hook's votes. */
@@ -176,7 +176,7 @@ export interface TransactionView {
   subtransactionCount: number;
 }
 
-/** The newest first, each with only its first subtransaction. */
+/** Recent transactions, newest first. Each has only its first subtransaction. */
 export interface TransactionList {
   transactions: TransactionView[];
 }

@@ -17,14 +17,17 @@ export interface WebhookView {
   createdAt: string;
   /** How many entries wait to be delivered. */
   pending: number;
-  /** The time of the oldest of them. */
+  /** The time of the oldest entry that is waiting. */
   pendingSince?: string;
-  /** Why one of them was last not delivered. */
+  /** Why the last attempt to deliver a waiting entry failed. */
   failure?: string;
 }
 
 export interface CreatedWebhook extends WebhookView {
-  /** The key as Standard Webhooks libraries take it, only this once. Absent if it was given in that very form. */
+  /**
+   * The key in the form that Standard Webhooks libraries take. It is shown only this once, and is absent if it was
+   * given in that form.
+   */
   secret?: string;
 }
 
@@ -36,6 +39,6 @@ export interface WebhookList extends Page {
 export interface WebhookEvent extends LogEntryView {
   /** The repository's name just after this write. */
   repo: string;
-  /** The `id` of the cluster that sent it. A cluster that is restored from a backup has another. */
+  /** The `id` of the cluster that sent the event. A cluster that is restored from a backup has a different ID. */
   clusterId: string;
 }

@@ -7,7 +7,7 @@ export interface BundleDownload {
   bytes: AsyncIterable<Uint8Array>;
 }
 
-/** Splits the answer after its first line. */
+/** Splits the answer into its first line, which is the repository's state, and the bundle that follows. */
 export async function readBundle(exchange: Exchange): Promise<BundleDownload> {
   const chunks = exchange.chunks();
   const decoder = new TextDecoder();

@@ -68,17 +68,17 @@ export class Client {
     this.#transport = new Transport(connection);
   }
 
-  /** Any call that is answered with JSON. */
+  /** Sends any call whose answer is JSON. */
   request<T>(call: Call): Promise<T> {
     return this.#transport.run(call, (exchange) => exchange.json());
   }
 
-  /** In a large cluster, what it says of repositories may be some seconds old, unless it is `fresh`. */
+  /** In a large cluster, the health of the repositories may be some seconds old, unless `fresh` is set. */
   cluster(options?: { fresh?: boolean } & ReadOptions): Promise<ClusterView> {
     return this.#get('/cluster', options);
   }
 
-  /** The newest first. */
+  /** Lists recent transactions, newest first. */
   transactions(query?: { repoId?: string; limit?: number } & ReadOptions): Promise<TransactionList> {
     return this.#get('/transactions', query);
   }
@@ -87,7 +87,7 @@ export class Client {
     return this.#get('/activity', options);
   }
 
-  /** Prometheus text. */
+  /** Returns the metrics in Prometheus's text format. */
   metrics({ signal }: ReadOptions = {}): Promise<string> {
     const call: Call = { method: 'GET', path: '/metrics', atRoot: true, signal, accept: 'text/plain' };
     return this.#transport.run(call, (exchange) => exchange.text());
@@ -97,7 +97,7 @@ export class Client {
     return this.#write('POST', '/cluster/nodes', node, options);
   }
 
-  /** Begins a drain, or calls it off. `cluster` shows how far it has got. */
+  /** Begins or cancels a drain. `cluster` shows the drain's progress. */
   updateNode(name: string, change: { state: 'active' | 'draining' }, options?: WriteOptions): Promise<NodeView> {
     return this.#write('PATCH', `/cluster/nodes/${encodeURIComponent(name)}`, change, options);
   }
@@ -111,7 +111,7 @@ export class Client {
     );
   }
 
-  /** One batch. Call it again while moves remain. */
+  /** Makes one batch of moves. Call it again while `remaining` is above zero. */
   rebalance({ limit, ...options }: { limit?: number } & WriteOptions = {}): Promise<RebalanceAnswer> {
     return this.#write('POST', '/cluster/rebalance', { limit }, { ...options, patient: true });
   }
@@ -146,7 +146,7 @@ export class Client {
     return this.#write('DELETE', repoPath(repo), undefined, options);
   }
 
-  /** `repo` is `id:ID`. Without a `name`, it gets its old one. */
+  /** `repo` must be `id:ID`. Without a `name`, the repository gets its old name back. */
   restoreRepository(repo: string, change: { name?: string } = {}, options?: WriteOptions): Promise<RepositoryView> {
     return this.#write('POST', repoPath(repo, '/restore'), change, options);
   }
@@ -163,7 +163,7 @@ export class Client {
     return this.#write('POST', repoPath(repo, '/repair'), {}, { ...options, patient: true });
   }
 
-  /** Makes the copy on `node` the repository. Whatever that copy lacks is lost. */
+  /** Makes the copy on `node` the repository's newest state. Whatever that copy lacks is lost. */
   acceptDataLoss(repo: string, node: string, options?: WriteOptions): Promise<RepositoryView> {
     return this.#write('POST', repoPath(repo, '/accept-data-loss'), { node }, { ...options, patient: true });
   }
@@ -186,7 +186,9 @@ export class Client {
     return this.#write('POST', repoPath(repo, '/protections'), change, options);
   }
 
-  /** With `dropUnreachable`, objects that no ref reaches go at once, and no earlier write can be undone with them. */
+  /**
+   * With `dropUnreachable`, objects that no ref reaches are deleted at once, so earlier writes can no longer be undone.
+   */
   optimizeRepository(
     repo: string,
     how: { dropUnreachable?: boolean } = {},
@@ -195,7 +197,7 @@ export class Client {
     return this.#write('POST', repoPath(repo, '/optimize'), how, options);
   }
 
-  /** Without a `limit` the answer is one snapshot, which pages could not be. */
+  /** Without a `limit`, all refs come in one snapshot. With a limit, the pages may show different generations. */
   refs(repo: string, query?: { prefix?: string } & ListOptions): Listing<RefList, 'refs'> {
     return this.#list(repoPath(repo, '/refs'), 'refs', query);
   }
@@ -209,9 +211,12 @@ export class Client {
     return this.#list(repoPath(repo, '/log'), 'entries', query);
   }
 
-  /** The writes after a generation (by default the present one) as they happen, until the repository is deleted. */
+  /**
+   * Yields the writes after a generation as they happen, until the repository is deleted. By default it starts at the
+   * current generation.
+   */
   async *follow(repo: string, { after, signal }: { after?: number } & ReadOptions = {}): AsyncGenerator<LogEntryView> {
-    // By ID, so that a rename neither ends it nor switches it to the name's next owner.
+    // The log is read by ID, so that a rename neither ends it nor switches to the name's next owner.
     let view = await this.repository(repo, { signal });
     const target = `id:${view.id}`;
     for (let seen = after ?? view.generation; !view.deletedAt || seen < view.generation; ) {
@@ -284,7 +289,7 @@ export class Client {
     return this.#list('/tokens', 'tokens', query);
   }
 
-  /** With `cascade`, every token and key that it minted goes too, and all that those minted. */
+  /** With `cascade`, it also revokes every token and key that this token minted, directly or indirectly. */
   revokeToken(id: string, { cascade, ...options }: { cascade?: boolean } & WriteOptions = {}): Promise<RevokedToken> {
     const path = `/tokens/${encodeURIComponent(id)}${cascade ? '?cascade=true' : ''}`;
     return this.#write('DELETE', path, undefined, options);
@@ -322,7 +327,7 @@ export class Client {
     return this.#write('DELETE', `/webhooks/${encodeURIComponent(id)}`, undefined, options);
   }
 
-  /** Use its `pages()`, which have the other records too. */
+  /** Iterating yields only the repositories. Use `pages()` to get the tokens, keys and webhooks too. */
   backupRecords(query?: ListOptions): Listing<BackupPage, 'repos'> {
     return this.#list('/backup', 'repos', query);
   }

@@ -1,6 +1,8 @@
 import type { Exchange } from './exchange.js';
 
-/** An answer of bytes. Read it once and to its end, or leave the loop: until then it holds a connection. */
+/**
+ * A response of raw bytes. It can be read once, and holds a connection until it is read to its end or the loop is left.
+ */
 export class Download implements AsyncIterable<Uint8Array> {
   readonly #exchange: Exchange;
   /** The commit that the revision named. */

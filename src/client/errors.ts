@@ -37,7 +37,9 @@ export type ComitiaErrorOf<Code extends ErrorCode> = ComitiaError & {
   details: Code extends keyof DetailsByCode ? DetailsByCode[Code] : unknown;
 };
 
-/** Also narrows `details` to what that code carries. */
+/**
+ * Whether the error is a `ComitiaError`, optionally with this code. It narrows `details` to the fields of that code.
+ */
 export function isComitiaError<Code extends ErrorCode>(error: unknown, code?: Code): error is ComitiaErrorOf<Code> {
   return error instanceof ComitiaError && (code === undefined || error.code === code);
 }

@@ -1,6 +1,6 @@
 import { ComitiaError, type ErrorBody, messageOf } from '../common/errors.js';
 
-/** As much of the standard `fetch` as the client uses. */
+/** The part of the standard `fetch` that the client uses. */
 export type Fetch = (
   url: string,
   init: { method: string; headers: Record<string, string>; body?: string; redirect: 'manual'; signal: AbortSignal },
@@ -12,10 +12,13 @@ export interface FetchResponse {
   body: unknown;
 }
 
-/** Failures before there was a connection to send the request on. */
+/** The error codes which mean that no connection was made, so the request was not sent. */
 const NEVER_SENT = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$|CERT|^UNABLE_TO_VERIFY/;
 
-/** One request to one coordinator. Every failure is a `ComitiaError`, whose code says whether a write may have landed. */
+/**
+ * One request to one coordinator. Every failure is a `ComitiaError`, whose code says whether a write may have been
+ * applied.
+ */
 export class Exchange {
   #response?: FetchResponse;
 
@@ -62,7 +65,7 @@ export class Exchange {
     return this.#parse(await this.text());
   }
 
-  /** The objects of an answer that has one a line. */
+  /** Yields the objects of an answer that has one JSON object on each line. */
   async *lines<T>(): AsyncGenerator<T> {
     const decoder = new TextDecoder();
     let rest = '';
@@ -74,7 +77,7 @@ export class Exchange {
     if (rest) yield this.#parse(rest);
   }
 
-  /** The request may have arrived, but no answer of Comitia's came back. */
+  /** The error for a request that may have arrived, but got no answer from Comitia. */
   unanswered(why: string): ComitiaError {
     return new ComitiaError(this.isWrite ? 'outcome_unknown' : 'unavailable', `no answer from ${this.url}: ${why}`);
   }
@@ -88,7 +91,7 @@ export class Exchange {
     }
     if (body && status < 300) return body as T;
     const why = `HTTP status ${status}, with a body that is not Comitia's`;
-    // A proxy that redirects or refuses has passed nothing on. One that fails may have.
+    // A proxy that redirects or refuses has not passed the request on. A proxy that fails may have done so.
     if (status >= 300 && status < 500) throw new ComitiaError('unavailable', `${this.url} answered ${why}`);
     throw this.unanswered(why);
   }

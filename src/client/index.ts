@@ -1,4 +1,4 @@
-/** `comitia/client`. Nothing that it imports needs Node. */
+/** The entry point of `comitia/client`. Nothing that it imports depends on Node. */
 
 export type * from '../api/access.js';
 export type * from '../api/content.js';

@@ -22,7 +22,7 @@ export interface MirrorSource {
   url: string;
   username?: string;
   password?: string;
-  /** Lets an upstream that has no refs delete all of the repository's. */
+  /** Lets an upstream that has no refs delete all of the repository's refs. */
   allowEmpty?: boolean;
   /** Changes nothing, and answers with a `preview`. */
   dryRun?: boolean;
@@ -30,7 +30,7 @@ export interface MirrorSource {
 
 export interface PathQuery {
   path?: string;
-  /** In place of `path`, for one that is not UTF-8. */
+  /** Replaces `path` for a path that is not UTF-8. */
   pathBase64?: string;
 }
 

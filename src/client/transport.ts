@@ -5,11 +5,14 @@ export interface Connection {
   /** A coordinator's URL, or those of several coordinators of one cluster. */
   url: string | readonly string[];
   token: string;
-  /** How often a request that failed for a passing reason is sent again: by default 4, or one for each other URL. */
+  /**
+   * How often a request is retried after a transient error. The default is 4, or one retry for each other URL if that
+   * is more.
+   */
   retries?: number;
   /** How long a coordinator may take to begin its answer: 60 s by default, no limit if 0. Long operations have none. */
   timeoutMs?: number;
-  /** Ends every request. */
+  /** Aborts every request of this client. */
   signal?: AbortSignal;
   fetch?: Fetch;
 }
@@ -19,7 +22,7 @@ export interface ReadOptions {
 }
 
 export interface WriteOptions extends ReadOptions {
-  /** By default a random one, which covers the client's own retries. */
+  /** The default is a random key, which makes the client's own retries safe. */
   idempotencyKey?: string;
 }
 
@@ -31,17 +34,17 @@ export interface Call extends WriteOptions {
   query?: object;
   body?: object;
   accept?: string;
-  /** The answer may take any time. */
+  /** Turns the timeout off, for an operation that may take any time. */
   patient?: boolean;
   /** The route ignores idempotency keys, so the request is sent again only if it was surely not applied. */
   unkeyed?: boolean;
 }
 
-const PASSING = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown']);
+const TRANSIENT_ERRORS = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown']);
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 5000;
 
-/** Sends calls to whichever coordinator answers, and keeps to that one. */
+/** Sends calls to whichever coordinator answers, and keeps using that coordinator until it fails. */
 export class Transport {
   readonly #connection: Connection;
   readonly #urls: string[];
@@ -50,7 +53,7 @@ export class Transport {
   constructor(connection: Connection) {
     this.#connection = connection;
     this.#urls = [connection.url].flat().map((url) => url.replace(/\/+$/, ''));
-    // The complaints of fetch itself would quote the secret.
+    // These are checked here, because the errors of `fetch` would quote the secret.
     if (
       this.#urls.length === 0 ||
       !this.#urls.every((url) => /^https?:\/\/[^@/]+(\/|$)/i.test(url) && URL.canParse(url))
@@ -60,7 +63,10 @@ export class Transport {
       throw new ComitiaError('invalid', 'token must be ASCII characters without blanks or line ends');
   }
 
-  /** `read` takes a successful answer. If it fails for a passing reason, the call is repeated too. */
+  /**
+   * Sends a call, with retries. `read` consumes a successful answer; if it fails with a transient error, that is
+   * retried too.
+   */
   async run<T>(call: Call, read: (exchange: Exchange) => Promise<T>): Promise<T> {
     const urls = this.#urls;
     const { retries = Math.max(4, urls.length - 1) } = this.#connection;
@@ -76,7 +82,7 @@ export class Transport {
     signal.throwIfAborted();
 
     const first = this.#preferred;
-    let doubt: ComitiaError | undefined;
+    let unknownOutcome: ComitiaError | undefined;
     for (let attempt = 0; ; attempt++) {
       const index = (first + attempt) % urls.length;
       const exchange = new Exchange(urls[index] as string, isWrite);
@@ -86,16 +92,19 @@ export class Transport {
       } catch (error) {
         if (!(error instanceof ComitiaError)) throw error;
         if (error.code === 'outcome_unknown')
-          doubt = new ComitiaError(error.code, error.message, { ...error.details, idempotencyKey });
-        // These refusals come before the key is looked at, so they say nothing of an earlier attempt.
-        if (!PASSING.has(error.code)) throw (['unauthenticated', 'internal'].includes(error.code) && doubt) || error;
+          unknownOutcome = new ComitiaError(error.code, error.message, { ...error.details, idempotencyKey });
+        // `unauthenticated` and `internal` can come before the server looks at the idempotency key, so they leave the
+        // outcome of an earlier attempt unknown.
+        if (!TRANSIENT_ERRORS.has(error.code))
+          throw (['unauthenticated', 'internal'].includes(error.code) && unknownOutcome) || error;
         if (!signal.aborted) this.#preferred = (index + 1) % urls.length;
-        if (attempt >= retries || (doubt && call.unkeyed)) throw doubt ?? (signal.aborted ? signal.reason : error);
+        if (attempt >= retries || (unknownOutcome && call.unkeyed))
+          throw unknownOutcome ?? (signal.aborted ? signal.reason : error);
         const rounds = (attempt + 1) / urls.length;
         const backoffMs = Number.isInteger(rounds) ? FIRST_PAUSE_MS * 2 ** (rounds - 1) * (0.5 + Math.random()) : 0;
         const askedMs = Number(exchange.header('retry-after')) * 1000 || 0;
         await pause(Math.min(Math.max(backoffMs, askedMs), LONGEST_PAUSE_MS), signal);
-        if (signal.aborted) throw doubt ?? signal.reason;
+        if (signal.aborted) throw unknownOutcome ?? signal.reason;
       }
     }
   }
@@ -118,7 +127,10 @@ export class Transport {
     const timer = timeoutMs > 0 && !call.patient ? setTimeout(giveUp, Math.min(limitMs, 2 ** 31 - 1)) : undefined;
     try {
       await exchange.send(fetch, `${call.atRoot ? '' : '/api/v1'}${path}${search && `?${search}`}`, {
-        ...{ method, headers, body: body && JSON.stringify(body), redirect: 'manual' },
+        method,
+        headers,
+        body: body && JSON.stringify(body),
+        redirect: 'manual',
         signal: AbortSignal.any([signal, deadline.signal]),
       });
     } finally {

@@ -12,7 +12,9 @@ import { repositoriesPage } from './repositories.js';
 
 const ROWS = 5;
 const VOTE_ROWS = 4;
-/** On a busy cluster, the newest few are all still running. */
+/**
+ * How many transactions to fetch in search of a finished one. On a busy cluster, the newest few are all still running.
+ */
 const CANDIDATES = 20;
 
 export async function overviewPage(place: Place): Promise<Child> {
@@ -60,7 +62,7 @@ export async function overviewPage(place: Place): Promise<Child> {
 
 async function latest(listed: TransactionView | undefined): Promise<Child> {
   if (!listed) return h('div', { hidden: '' });
-  // On a busy cluster it may have been forgotten already.
+  // On a busy cluster the coordinator may have forgotten the transaction already.
   const view = await get<TransactionView>(`/transactions/${listed.id}`).catch(() => listed);
   const aside = link(`transactions/${view.id}`, {}, `${view.repo}, ${counted(view.writeCount, 'write')}`);
   return h(

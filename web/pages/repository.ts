@@ -19,10 +19,13 @@ const ENTRIES = 100;
 const UPDATES = 3;
 
 /** Refs and log can be large, so they are read again only when the repository or the view has changed. */
-let kept: { key: string; refs: RefList; log: LogEntryView[] } | undefined;
+let cached: { key: string; refs: RefList; log: LogEntryView[] } | undefined;
 let known: RepositoryView | undefined;
 
-/** Asking for one repository makes each replica read all its refs from disk. The list costs little, so polls use it. */
+/**
+ * Polls through the list of repositories where possible. Asking for a single repository is costly, because it makes
+ * each replica read all its refs from disk.
+ */
 async function readRepository(path: string, id: string): Promise<RepositoryView> {
   const listed = known?.id === id ? await get<RepositoryList>('/repos', { prefix: known.name, limit: 1 }) : undefined;
   const repo = listed?.repos.find((each) => each.id === id) ?? (await get<RepositoryView>(path));
@@ -36,10 +39,10 @@ export async function repositoryPage(place: Place): Promise<Child> {
   const [repo, cluster] = await Promise.all([readRepository(path, place.id), getCluster()]);
   const recent = cluster && (await get<TransactionList>('/transactions', { repoId: repo.id, limit: 10 }));
   const key = JSON.stringify([session.serial, path, repo.generation, place.query]);
-  let content = kept;
+  let content = cached;
   let problem: string | undefined;
   if (content?.key !== key) {
-    // Without a current replica there are no refs, and that is when the rest of this page is needed most.
+    // Without a current replica the refs cannot be read, but the rest of this page must still be shown.
     const without = (why: string): RefList => {
       problem = why;
       return { generation: repo.generation, refs: [] };
@@ -50,7 +53,7 @@ export async function repositoryPage(place: Place): Promise<Child> {
       readLog(path, Number(before) > 0 ? Number(before) - 1 : repo.generation),
     ]);
     content = { key, refs, log: newest(log) };
-    if (problem === undefined) kept = content;
+    if (problem === undefined) cached = content;
   }
   const { refs, log } = content;
   const troubled = cluster?.troubled.find(({ id }) => id === repo.id);
@@ -104,7 +107,10 @@ export async function repositoryPage(place: Place): Promise<Child> {
   ];
 }
 
-/** The entries up to a generation, the newest first. The API reads forward, so a crowded span is narrowed. */
+/**
+ * Returns the log entries up to generation `last`, newest first. The API reads forward, so if the span has more than a
+ * page of entries, a shorter span is read.
+ */
 async function readLog(path: string, last: number, after = Math.max(0, last - GENERATIONS)): Promise<LogEntryView[]> {
   if (after >= last) return [];
   try {
@@ -118,7 +124,7 @@ async function readLog(path: string, last: number, after = Math.max(0, last - GE
   }
 }
 
-/** About as many as there are refs beside them. Pages end between generations. */
+/** Keeps about as many entries as the table of refs has rows, without splitting a generation. */
 function newest(log: LogEntryView[]): LogEntryView[] {
   const oldest = log[REFS - 1]?.generation ?? 0;
   return log.filter(({ generation }) => generation >= oldest);

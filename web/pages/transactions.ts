@@ -12,8 +12,10 @@ import {
   voteTable,
 } from '../parts/transactions.js';
 
-/** A busy coordinator forgets a transaction within seconds, and its page should stay. */
-let kept: { key: string; view: TransactionView } | undefined;
+/**
+ * The finished transaction on display. It is cached because a busy coordinator forgets a transaction within seconds.
+ */
+let cached: { key: string; view: TransactionView } | undefined;
 
 export async function transactionsPage({ query: { repoId } }: Place): Promise<Child> {
   const { transactions } = await get<TransactionList>('/transactions', { repoId });
@@ -29,8 +31,9 @@ export async function transactionsPage({ query: { repoId } }: Place): Promise<Ch
 
 export async function transactionPage({ id }: Place): Promise<Child> {
   const key = `${session.serial} ${id}`;
-  const view = kept?.key === key ? kept.view : await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
-  if (view.finished && view.outcome !== 'running') kept = { key, view };
+  const view =
+    cached?.key === key ? cached.view : await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
+  if (view.finished && view.outcome !== 'running') cached = { key, view };
   const { repo, repoId, generation, threshold, voters, writes, writeCount } = view;
   const rows = writes.map(({ type, actor, requestId }) => [
     type,

@@ -1,4 +1,6 @@
-/** What has happened to the nodes while the overview was open. A node may catch up faster than anyone can look. */
+/**
+ * Lists the nodes' changes of condition while the overview is open, since a node may recover before anyone has looked.
+ */
 
 import type { NodeView } from '../../src/api/types.js';
 import { type Child, h } from '../dom.js';
@@ -9,7 +11,7 @@ import { conditionOf } from './nodes.js';
 const KEPT = 6;
 
 const changes: { time: number; tone: Tone; text: string }[] = [];
-/** By node. `since` is unknown for the condition that the page began with. */
+/** Each node's condition. `since` is unknown for the condition that the node had when the page was opened. */
 let conditions = new Map<string, { word: string; since?: number }>();
 
 export function noteChanges(nodes: NodeView[]): void {
@@ -37,7 +39,9 @@ function describe(was: string | undefined, now: string, after: string): string {
   return was === 'catching up' && now === 'up' ? `has caught up${after}` : `is ${now}`;
 }
 
-/** It has a place in the page even while it is empty, so that what follows it is not built anew. */
+/**
+ * An empty card is hidden rather than left out, so that the elements after it keep their positions and are not rebuilt.
+ */
 export function changesCard(): Child {
   if (changes.length === 0) return h('section', { hidden: '' });
   const items = changes.map(({ time, tone, text }) =>

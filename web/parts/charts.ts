@@ -8,7 +8,7 @@ type Second = ActivityView['seconds'][number];
 interface Series {
   name: string;
   colour: 'first' | 'second' | 'bad';
-  /** Nothing, where a second has no value. */
+  /** Returns undefined for a second that has no value. */
   read(second: Second | undefined): number | undefined;
 }
 
@@ -80,7 +80,10 @@ function chart(
   );
 }
 
-/** A line, and for most the area below it. It breaks where there is no value, and a lone value is a dot. */
+/**
+ * Draws a series as a line, filled below unless its colour is `second`. The line breaks where there is no value, and a
+ * lone value is a dot.
+ */
 function curve(colour: Series['colour'], values: (number | undefined)[], top: number): Element {
   let line = '';
   let area = '';

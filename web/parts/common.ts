@@ -4,7 +4,7 @@ import { visible } from '../format.js';
 
 export type Tone = 'good' | 'warn' | 'bad' | 'plain';
 
-/** What the address holds after `#/`. */
+/** The page's location: the part of the URL after `#/`. */
 export interface Place {
   path: string;
   id: string;
@@ -19,7 +19,7 @@ export function pill(tone: Tone, text: string, title?: string): Element {
   return h(`span.pill.${tone}`, { title }, text);
 }
 
-/** Text that a user chose. */
+/** Shows text that a user chose, with its invisible characters escaped. */
 export function code(text: string): Element {
   return h('code', {}, visible(text));
 }
@@ -63,7 +63,7 @@ export function facts(entries: Record<string, Child>): Element {
   );
 }
 
-/** What is typed into it becomes the parameter `name` of the address. */
+/** A search box whose text becomes the query parameter `name` of the page's location. */
 export function searchBox(name: string, label: string, { query }: Place): Element {
   return h('input', {
     type: 'search',

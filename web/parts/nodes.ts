@@ -40,7 +40,7 @@ export function nodeCard(node: NodeView): Element {
   );
 }
 
-/** The worst thing that can be said of the cluster. */
+/** The headline for the cluster, which names its most serious problem. */
 export function verdict({ health, nodes }: ClusterView): [Tone, string] {
   const repositories = (count: number): string => counted(count, 'repository is', 'repositories are');
   const down = nodes.filter((node) => node.state !== 'removed' && !node.healthy).length;

@@ -15,7 +15,9 @@ export function troublePill(trouble: Trouble): Element {
   return trouble === 'underReplicated' ? pill('warn', 'under-replicated') : pill('bad', trouble);
 }
 
-/** The cluster's worst come first, wherever their names would put them. Then come the others of this page. */
+/**
+ * The table's rows: first the cluster's troubled repositories, whatever their names, and then the rest of this page.
+ */
 export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView['troubled']): Child[][] {
   const listed = new Map(repos.map((repo) => [repo.id, repo]));
   const row = (id: string, name: string, health: Child, why?: string): Child[] => {
@@ -32,15 +34,15 @@ export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView[
     ];
   };
   const others = repos.filter((repo) => !troubled.some(({ id }) => id === repo.id));
-  // A replica that is only behind may just be ending a round.
-  const ails = ({ replicas }: (typeof repos)[number]): boolean =>
+  // A replica that is only behind does not count, since it may just be finishing a round.
+  const isDegraded = ({ replicas }: (typeof repos)[number]): boolean =>
     replicas.some(({ state }) => state !== 'current' && state !== 'behind');
   return [
     ...troubled.map(({ id, name, trouble, current, copies, why }) =>
       row(id, name, troublePill(trouble), `${current} of ${copies} current: ${why}`),
     ),
-    ...others.filter(ails).map(({ id, name }) => row(id, name, pill('warn', 'degraded'))),
-    ...others.filter((repo) => !ails(repo)).map(({ id, name }) => row(id, name, pill('good', 'healthy'))),
+    ...others.filter(isDegraded).map(({ id, name }) => row(id, name, pill('warn', 'degraded'))),
+    ...others.filter((repo) => !isDegraded(repo)).map(({ id, name }) => row(id, name, pill('good', 'healthy'))),
   ];
 }
 

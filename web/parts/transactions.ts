@@ -26,7 +26,7 @@ function endOf(spans: Span[]): number {
   return Math.max(0, ...spans.map(({ startMs, ms }) => startMs + ms));
 }
 
-/** Until the client had its answer. A slow replica may go on for longer. */
+/** How long the client waited for its answer. A slow replica may have taken longer. */
 export function answeredAfter({ phases, outcome }: TransactionView): string {
   return phases.length > 0 && outcome !== 'running' ? duration(endOf(phases)) : '–';
 }
@@ -56,7 +56,10 @@ export function phaseLegend({ phases }: TransactionView): Child {
   });
 }
 
-/** A row for each node's three phases, under one for the quorum's, which has the store's decision too. */
+/**
+ * The timeline's first row shows the quorum's phases and the store's decision. Each node's phases follow in its own
+ * row.
+ */
 export function timeline({ phases, voters }: TransactionView): Element {
   if (phases.length === 0) return h('p.empty', {}, 'No phase has run.');
   const totalMs = endOf(phases.flatMap((phase) => [phase, ...phase.nodes]));
@@ -120,7 +123,7 @@ export function voteTable(
   ];
 }
 
-/** `isWide` adds who asked for what. */
+/** `isWide` adds columns for the writes and their first change. */
 export function transactionTable(transactions: TransactionView[], isWide: boolean): Element {
   const longestMs = Math.max(0, ...transactions.map(({ phases }) => endOf(phases)));
   const rows = transactions.map((view) => {
