@@ -1,5 +1,5 @@
 import { randomBytes, randomInt } from 'node:crypto';
-import { Repo } from '../test/helpers/git.js';
+import { Repo } from '../.build/helpers/git.js';
 import { SCRATCH } from './servers.js';
 
 const FOLDERS = 50;

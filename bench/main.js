@@ -3,7 +3,7 @@
 import { writeFileSync } from 'node:fs';
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
-import { Repo } from '../test/helpers/git.js';
+import { Repo } from '../.build/helpers/git.js';
 import { median, quantile } from './measure.js';
 import { READS } from './reads.js';
 import { Baseline, Comitia, SCRATCH } from './servers.js';

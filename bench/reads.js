@@ -2,8 +2,8 @@
 
 import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Repo } from '../.build/helpers/git.js';
 import { forEachAtOnce } from '../dist/common/async.js';
-import { Repo } from '../test/helpers/git.js';
 import { SIGNED_IN, Writer } from './client.js';
 import { makeHistory } from './history.js';
 import { timed } from './measure.js';

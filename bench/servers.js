@@ -6,11 +6,11 @@ import { mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync }
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { GIT_ENV, Repo } from '../test/helpers/git.js';
-import { freePort } from '../test/helpers/ports.js';
-import { descendants } from '../test/helpers/processes.js';
-import { BIN } from '../test/helpers/server.js';
-import { until } from '../test/helpers/wait.js';
+import { GIT_ENV, Repo } from '../.build/helpers/git.js';
+import { freePort } from '../.build/helpers/ports.js';
+import { descendants } from '../.build/helpers/processes.js';
+import { BIN } from '../.build/helpers/server.js';
+import { until } from '../.build/helpers/wait.js';
 import { call, TOKEN } from './client.js';
 
 const TICK_MS = 10;

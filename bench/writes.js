@@ -5,7 +5,7 @@
 
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { GIT_ENV, Repo } from '../test/helpers/git.js';
+import { GIT_ENV, Repo } from '../.build/helpers/git.js';
 import { call, push, pushBody, SIGNED_IN, Writer, ZERO } from './client.js';
 import { latency, rate, timed } from './measure.js';
 import { apiOf, SCRATCH } from './servers.js';

@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { bytes, Gitaly, joined, pushBody, repositoryOf, WITH_GRPC } from '../gitaly/client.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { Pair } from '../helpers/pair.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -142,11 +143,7 @@ describe('no race gets round a rule', () => {
     const { name, path, client, commits } = await cluster.seed();
     await client.git('reset', '-q', '--hard', commits[0]);
     await client.commit(randomBytes(2 ** 21));
-    const { sprung, release } = await cluster.coordinator.trap(
-      'before',
-      'coordinator/write/writer:Writer.submit',
-      'hold',
-    );
+    const { sprung, release } = await cluster.coordinator.trap('before', POINTS.Writer.submit, 'hold');
     const pushing = client.try('push', 'origin', '+main');
     await sprung;
     await protect(path, { pattern: MAIN });
@@ -162,11 +159,11 @@ describe('no race gets round a rule', () => {
       siblings.push(await client.git('commit-tree', '-p', commits[1], '-m', `${index}`, 'HEAD^{tree}'));
     await client.git('push', '-q', 'origin', ...siblings.map((oid) => `${oid}:refs/tags/${oid}`));
     // While one round is held, the writes gather for the next.
-    const round = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+    const round = await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
     const first = write(path, 'refs/tags/first', 'main');
     await round.sprung;
     const skip = siblings.length - 1;
-    const queued = await cluster.coordinator.trap('before', 'coordinator/write/writer:Writer.submit', 'watch', {
+    const queued = await cluster.coordinator.trap('before', POINTS.Writer.submit, 'watch', {
       skip,
     });
     const racing = Promise.all(siblings.map((oid) => codeOf(path, MAIN, oid)));
@@ -238,10 +235,10 @@ test('two calls of repo protect at once both take effect', async () => {
   const { name, path } = await cluster.seed();
   await protect(path, { pattern: 'refs/old' });
   // The first has read the rules and waits for its decision, while the second reads them.
-  const decision = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+  const decision = await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
   const first = cluster.cli('repo', 'protect', name, MAIN);
   await decision.sprung;
-  const read = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.byName', 'hold', { matching: name });
+  const read = await cluster.coordinator.trap('after', POINTS.SqlStore.byName, 'hold', { matching: name });
   const second = cluster.cli('repo', 'protect', name, 'refs/old', '--remove');
   await read.sprung;
   read.release();

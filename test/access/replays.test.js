@@ -7,6 +7,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { isKeyed } from '../../dist/http/route.js';
 import { ROUTES } from '../../dist/http/routes/index.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ROWS } from './rows.js';
 
 const author = { name: 'Test', email: 'test@example.com' };
@@ -37,7 +38,7 @@ const dropReplies = () => changeStore("update answers set reply = null where out
 
 /** Sends a request, and lets every answer expire as soon as the coordinator has read one. */
 async function whileExpiring(send) {
-  const { sprung, release } = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.answer', 'hold');
+  const { sprung, release } = await cluster.coordinator.trap('after', POINTS.SqlStore.answer, 'hold');
   void sprung.then(() => {
     changeStore('delete from answers');
     release();

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
@@ -80,7 +81,7 @@ describe('idempotency keys', () => {
   test.each(['before', 'after'])('a retry settles a write whose coordinator died %s the decision', async (at) => {
     const { path } = await cluster.seed();
     const send = () => keyed(`died-${at}`, 'POST', `${path}/refs`, create('refs/heads/x'));
-    await cluster.coordinator.trap(at, 'store/sql-store:SqlStore.decide', 'kill');
+    await cluster.coordinator.trap(at, POINTS.SqlStore.decide, 'kill');
     await expect(send()).rejects.toThrow();
     await cluster.coordinator.restart();
     expect(await send()).toMatchObject({ status: 200, body: { generation: 3 } });
@@ -140,7 +141,7 @@ describe('the log', () => {
   test('waits for the next entry, or gives an empty page', async () => {
     const { path } = await cluster.seed();
     expect(await cluster.ok('GET', `${path}/log?after=2&wait=0.1`)).toEqual({ entries: [] });
-    const { sprung } = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.log', 'watch');
+    const { sprung } = await cluster.coordinator.trap('before', POINTS.SqlStore.log, 'watch');
     const waiting = cluster.ok('GET', `${path}/log?after=2&wait=100`);
     await sprung;
     await cluster.ok('POST', `${path}/refs`, create('refs/heads/x'));

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { processes } from '../helpers/processes.js';
 import { until } from '../helpers/wait.js';
@@ -179,7 +180,7 @@ test('one git update-ref serves write after write, and is replaced if it dies', 
   expect(before).toEqual(expect.arrayContaining(updaters()));
 
   const repairs = await cluster.repairs();
-  const prepared = await cluster.nodes[0].trap('before', 'node/storage/journal:Journal.commit', 'hold');
+  const prepared = await cluster.nodes[0].trap('before', POINTS.Journal.commit, 'hold');
   await write(path, { ref: 'refs/heads/x', new: commits[0] });
   await prepared.sprung;
   for (const pid of updaters()) process.kill(pid, 'SIGKILL');

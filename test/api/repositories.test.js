@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 
 let cluster;
@@ -123,10 +124,10 @@ test('a deletion frees the name at once, and leaves a tombstone', async () => {
 
 test('a write that waits behind a deletion is refused', async () => {
   const { path } = await cluster.seed();
-  const hold = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+  const hold = await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
   const deleting = cluster.ok('DELETE', path);
   await hold.sprung;
-  const queued = await cluster.coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
+  const queued = await cluster.coordinator.trap('before', POINTS.WriteQueue.add, 'watch');
   const writing = failure('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/late', new: 'main' }] });
   await queued.sprung;
   hold.release();
@@ -195,7 +196,7 @@ test('the admin token guards everything but the health routes', async () => {
 });
 
 test('a coordinator whose store fails is alive, and not ready', async () => {
-  await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.ping', 'fail', { code: 'unavailable' });
+  await cluster.coordinator.trap('before', POINTS.SqlStore.ping, 'fail', { code: 'unavailable' });
   expect([(await fetch(`${cluster.url}/healthz`)).status, (await fetch(`${cluster.url}/readyz`)).status]).toEqual([
     200, 503,
   ]);

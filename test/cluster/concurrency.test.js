@@ -3,9 +3,8 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
-
-const MANAGER = 'node/transaction/transaction-manager:TransactionManager';
 
 let cluster;
 beforeAll(async () => {
@@ -18,12 +17,12 @@ const write = (path, ...updates) => cluster.api('POST', `${path}/refs`, { update
 
 /** Sends the writes while a round is held, so that they all wait for the next one. */
 async function inOneRound(path, writes, whileWaiting = async () => {}) {
-  const hold = await cluster.coordinator.trap('after', 'coordinator/write/round:Round.commit', 'hold');
+  const hold = await cluster.coordinator.trap('after', POINTS.Round.commit, 'hold');
   const first = write(path, { ref: 'refs/tags/first', new: 'main' });
   await hold.sprung;
   const answers = [];
   for (const send of writes) {
-    const queued = await cluster.coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
+    const queued = await cluster.coordinator.trap('before', POINTS.WriteQueue.add, 'watch');
     answers.push(send());
     await queued.sprung;
   }
@@ -135,10 +134,10 @@ test("a replica's objection is not held against a write of a later round", async
   const answers = await inOneRound(path, writes, async () => {
     await cluster.settled(name);
     for (const { dir } of replicas) writeFileSync(join(dir, 'refs/heads/locked.lock'), '');
-    const firstObjection = await repaired.trap('before', `${MANAGER}.precommit`, 'hold');
-    const lateObjection = await late.trap('before', `${MANAGER}.precommit`, 'hold');
-    const repair = await unrepaired.trap('before', `${MANAGER}.fenceAndReport`, 'hold');
-    const nextRound = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.vote', 'watch', {
+    const firstObjection = await repaired.trap('before', POINTS.TransactionManager.precommit, 'hold');
+    const lateObjection = await late.trap('before', POINTS.TransactionManager.precommit, 'hold');
+    const repair = await unrepaired.trap('before', POINTS.TransactionManager.fenceAndReport, 'hold');
+    const nextRound = await cluster.coordinator.trap('before', POINTS.Round.vote, 'watch', {
       skip: 1,
     });
     // The next round begins without one replica, and then loses the late one, so it has no quorum.
@@ -194,7 +193,7 @@ test('past the limit of waiting writes, the refusal names it', async () => {
 test('a slow replica trails without holding anyone up, is never read, and needs no repair', async () => {
   const { name, client } = await cluster.seed();
   const repairs = await cluster.repairs();
-  const slow = await cluster.nodes[0].trap('before', `${MANAGER}.vote`, 'hold');
+  const slow = await cluster.nodes[0].trap('before', POINTS.TransactionManager.vote, 'hold');
   let tip;
   for (let index = 0; index < 8; index++) {
     // Each thin pack builds on the one before, which the slow replica does not have yet.
@@ -243,7 +242,7 @@ test('reads are spread over the replicas', async () => {
   const { name } = await cluster.seed();
   const served = new Set();
   for (const node of cluster.nodes) {
-    const { sprung } = await node.trap('before', 'protocol/ref-table:RefTable.list', 'watch');
+    const { sprung } = await node.trap('before', POINTS.RefTable.list, 'watch');
     void sprung.then(() => served.add(node.name));
   }
   for (let read = 0; read < 200 && served.size < 3; read++) await cluster.refs(name);
@@ -253,7 +252,7 @@ test('reads are spread over the replicas', async () => {
 test('a read moves to another replica when its node dies before the first byte', async () => {
   const { name, commits } = await cluster.seed();
   const [victim] = cluster.nodes;
-  await victim.trap('before', `${MANAGER}.read`, 'kill');
+  await victim.trap('before', POINTS.TransactionManager.read, 'kill');
   for (let read = 0; read < 200 && victim.isRunning; read++) {
     expect(await (await Repo.clone(cluster.dir, cluster.gitUrl(name))).git('rev-parse', 'HEAD')).toBe(commits[1]);
   }

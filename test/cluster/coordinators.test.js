@@ -1,10 +1,11 @@
 import { afterAll, beforeAll, expect } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Postgres } from '../helpers/postgres.js';
 import { testNeeding } from '../helpers/programs.js';
 
-const DECIDE = 'store/sql-store:SqlStore.decide';
+const DECIDE = POINTS.SqlStore.decide;
 const test = testNeeding('postgres');
 
 let postgres;
@@ -48,7 +49,7 @@ test('one that pauses after its decision has the write read, and finished, throu
 
 test('a refusal from a state that has been overtaken is not given', async () => {
   const { path, commits } = await cluster.seed();
-  const { sprung } = await cluster.coordinator.trap('after', 'coordinator/write/round:Round.vote', 'freeze');
+  const { sprung } = await cluster.coordinator.trap('after', POINTS.Round.vote, 'freeze');
   const paused = swap(path, commits[0], commits[1]);
   await sprung;
   expect((await swap(path, commits[1], commits[0], {}, second)).status).toBe(200);

@@ -4,42 +4,41 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
-const MANAGER = 'node/transaction/transaction-manager:TransactionManager';
-
 /** `decided` says whether the round is decided before a node that the quorum needs can get to the step. */
 const NODE_STEPS = [
-  { step: 'staging', at: 'after', method: 'node/ingest/quarantine:Quarantine.lookUp', decided: false, staged: true },
+  { step: 'staging', at: 'after', method: POINTS.Quarantine.lookUp, decided: false, staged: true },
   {
     step: 'with a small pack indexed',
     at: 'after',
-    method: 'node/ingest/incoming-objects:IncomingObjects.lookUp',
+    method: POINTS.IncomingObjects.lookUp,
     decided: false,
   },
-  { step: 'before its vote', at: 'before', method: `${MANAGER}.vote`, decided: false },
-  { step: 'after its vote', at: 'after', method: `${MANAGER}.vote`, decided: false },
-  { step: 'with the objects moved in', at: 'after', method: 'node/storage/objects:Objects.admit', decided: false },
-  { step: 'with the refs locked', at: 'after', method: 'node/storage/ref-files:RefFiles.prepare', decided: false },
-  { step: 'with the precommit synced', at: 'after', method: 'node/storage/journal:Journal.precommit', decided: false },
-  { step: 'before its commit', at: 'before', method: `${MANAGER}.commit`, decided: true },
-  { step: 'with the commit in the journal', at: 'after', method: 'node/storage/journal:Journal.commit', decided: true },
-  { step: 'with the refs written', at: 'after', method: 'node/storage/ref-files:RefFiles.commit', decided: true },
+  { step: 'before its vote', at: 'before', method: POINTS.TransactionManager.vote, decided: false },
+  { step: 'after its vote', at: 'after', method: POINTS.TransactionManager.vote, decided: false },
+  { step: 'with the objects moved in', at: 'after', method: POINTS.Objects.admit, decided: false },
+  { step: 'with the refs locked', at: 'after', method: POINTS.RefFiles.prepare, decided: false },
+  { step: 'with the precommit synced', at: 'after', method: POINTS.Journal.precommit, decided: false },
+  { step: 'before its commit', at: 'before', method: POINTS.TransactionManager.commit, decided: true },
+  { step: 'with the commit in the journal', at: 'after', method: POINTS.Journal.commit, decided: true },
+  { step: 'with the refs written', at: 'after', method: POINTS.RefFiles.commit, decided: true },
 ];
 
 const COORDINATOR_STEPS = [
   {
     step: 'after staging',
     at: 'after',
-    method: 'coordinator/objects/staged-pack:StagedPack.stage',
+    method: POINTS.StagedPack.stage,
     decided: false,
     staged: true,
   },
-  { step: 'after the vote', at: 'after', method: 'coordinator/write/round:Round.vote', decided: false },
-  { step: 'after the precommit', at: 'after', method: 'coordinator/write/round:Round.precommit', decided: false },
-  { step: 'after the decision', at: 'after', method: 'store/sql-store:SqlStore.decide', decided: true },
-  { step: 'after the commit', at: 'after', method: 'coordinator/write/round:Round.commit', decided: true },
+  { step: 'after the vote', at: 'after', method: POINTS.Round.vote, decided: false },
+  { step: 'after the precommit', at: 'after', method: POINTS.Round.precommit, decided: false },
+  { step: 'after the decision', at: 'after', method: POINTS.SqlStore.decide, decided: true },
+  { step: 'after the commit', at: 'after', method: POINTS.Round.commit, decided: true },
 ];
 
 let cluster;
@@ -102,8 +101,8 @@ describe('a node that the quorum needs is killed', () => {
 
 describe('a node that the quorum needs is told to stop, and finishes the round', () => {
   test.each([
-    { step: 'after its vote', at: 'after', method: `${MANAGER}.vote`, onNode: true },
-    { step: 'before the decision', at: 'before', method: 'store/sql-store:SqlStore.decide', onNode: false },
+    { step: 'after its vote', at: 'after', method: POINTS.TransactionManager.vote, onNode: true },
+    { step: 'before the decision', at: 'before', method: POINTS.SqlStore.decide, onNode: false },
   ])('$step', async ({ at, method, onNode }) => {
     const { push, after, expectRecovery } = await preparePush();
     const [node, , absent] = cluster.nodes;
@@ -124,7 +123,7 @@ test('a large push outlasts the return of one node and the loss of another', asy
   const { name, push, after, expectRecovery } = await preparePush(true);
   const [leaving, , returning] = cluster.nodes;
   await returning.kill();
-  const { sprung } = await leaving.trap('after', 'node/ingest/quarantine:Quarantine.lookUp', 'hold');
+  const { sprung } = await leaving.trap('after', POINTS.Quarantine.lookUp, 'hold');
   const pushing = push();
   await sprung;
   await revive(cluster);
@@ -149,7 +148,7 @@ describe('the coordinator is killed', () => {
     ['after', true],
   ])('%s the decision: its successor resolves the round without being asked', async (at, decided) => {
     const { push, replicas, before, after } = await preparePush();
-    await cluster.coordinator.trap(at, 'store/sql-store:SqlStore.decide', 'kill');
+    await cluster.coordinator.trap(at, POINTS.SqlStore.decide, 'kill');
     await push();
     await cluster.coordinator.exited;
     await cluster.coordinator.start();
@@ -163,7 +162,7 @@ describe('the coordinator is killed', () => {
     ['after', 200],
   ])('%s the decision to create a repository', async (at, status) => {
     const name = `created-${at}`;
-    await cluster.coordinator.trap(at, 'store/sql-store:SqlStore.decide', 'kill');
+    await cluster.coordinator.trap(at, POINTS.SqlStore.decide, 'kill');
     await expect(cluster.api('POST', '/repos', { name })).rejects.toThrow();
     await cluster.coordinator.exited;
     await cluster.coordinator.start();
@@ -179,7 +178,7 @@ describe('every process is killed', () => {
     ['after', true],
   ])('%s the decision', async (at, decided) => {
     const { push, before, after, expectRecovery } = await preparePush();
-    const { sprung } = await cluster.coordinator.trap(at, 'store/sql-store:SqlStore.decide', 'hold');
+    const { sprung } = await cluster.coordinator.trap(at, POINTS.SqlStore.decide, 'hold');
     const pushing = push();
     await sprung;
     await Promise.all([cluster.coordinator, ...cluster.nodes].map((server) => server.kill()));
@@ -190,7 +189,7 @@ describe('every process is killed', () => {
   test('as by a power failure, which garbles the ref files that were not synced and leaves locks', async () => {
     const { name, push, replicas, before, after, expectRecovery } = await preparePush();
     const holds = await Promise.all(
-      cluster.nodes.map((node) => node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')),
+      cluster.nodes.map((node) => node.trap('before', POINTS.Maintenance.checkpoint, 'hold')),
     );
     await Promise.all(holds.map((hold) => hold.sprung));
     expect((await push()).code).toBe(0);
@@ -211,7 +210,7 @@ test('a node killed while turning a into a/b finishes from its journal', async (
   const { name, path, commits } = await cluster.seed();
   await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/a', new: commits[0] }] });
   await cluster.settled(name);
-  await cluster.nodes[0].trap('before', 'node/storage/ref-files:RefFiles.rewrite', 'kill');
+  await cluster.nodes[0].trap('before', POINTS.RefFiles.rewrite, 'kill');
   const updates = [
     { ref: 'refs/heads/a/b', new: commits[0] },
     { ref: 'refs/heads/a', new: '0'.repeat(40) },
@@ -225,8 +224,8 @@ test('a node killed while turning a into a/b finishes from its journal', async (
 });
 
 test.each([
-  ['after', 'node/storage/objects:Objects.admit'],
-  ['after', 'node/storage/journal:Journal.install'],
+  ['after', POINTS.Objects.admit],
+  ['after', POINTS.Journal.install],
 ])('a node killed during its repair, %s %s, is repaired on its next start', async (at, method) => {
   const { name, push, after } = await preparePush();
   const [victim] = cluster.nodes;

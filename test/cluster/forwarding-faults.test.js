@@ -1,13 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, describe, expect } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { Pair } from '../helpers/pair.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
 
 const test = testNeeding('postgres');
-const DECIDE = 'store/sql-store:SqlStore.decide';
+const DECIDE = POINTS.SqlStore.decide;
 const MAIN = 'refs/heads/main';
 
 let pair;
@@ -81,7 +82,7 @@ test('a commit whose answer died with the writer is made once', async () => {
 
 describe('when the sender of a large push dies', () => {
   test.each([
-    { step: 'before the vote', method: 'coordinator/write/writer:Writer.runRound', applies: false },
+    { step: 'before the vote', method: POINTS.Writer.runRound, applies: false },
     { step: 'before the decision', method: DECIDE, applies: true },
   ])('$step, the writer goes on with other writes', async ({ method, applies }) => {
     const seeded = await cluster.seed();
@@ -109,7 +110,7 @@ test('a writer whose store is silent loses the repository to the sender', async 
   const held = [await writer.trap('before', DECIDE, 'hold')];
   const sent = send();
   await held[0].sprung;
-  held.push(await writer.trap('before', 'store/sql-store:SqlStore.ping', 'hold'));
+  held.push(await writer.trap('before', POINTS.SqlStore.ping, 'hold'));
   expect(await sent).toBe(true);
   expect((await pair.stored(seeded.name)).writer).toBe(sender.address);
   for (const { release } of held) release();

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, onTestFinished } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, run, ZERO } from '../helpers/git.js';
 import { Pair } from '../helpers/pair.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -117,10 +118,10 @@ describe('two coordinators under load on one repository', () => {
 
   test('put the writes of both in one round', async () => {
     const { name, path, commits, expectForwarded } = await seed();
-    const { sprung, release } = await writer.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+    const { sprung, release } = await writer.trap('before', POINTS.SqlStore.decide, 'hold');
     const first = create(writer, path, 'refs/heads/first', commits[0]);
     await sprung;
-    const queued = await writer.trap('after', 'coordinator/write/write-queue:WriteQueue.add', 'watch', { skip: 39 });
+    const queued = await writer.trap('after', POINTS.WriteQueue.add, 'watch', { skip: 39 });
     const others = times(40, (index) => create(either(index), path, `refs/heads/${index}`, commits[0]));
     await queued.sprung;
     release();

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
@@ -213,11 +214,11 @@ describe('a damaged disk', () => {
     await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1] });
   });
 
-  test.each(['Journal.precommit', 'Journal.commit'])(
+  test.each([POINTS.Journal.precommit, POINTS.Journal.commit])(
     'a node whose disk fails in %s withdraws, and comes back',
     async (method) => {
       const { name, path, commits } = await cluster.seed();
-      const { sprung } = await cluster.nodes[0].trap('before', `node/journal:${method}`, 'fail');
+      const { sprung } = await cluster.nodes[0].trap('before', method, 'fail');
       expect((await write(path, 'refs/heads/main', commits[0])).status).toBe(200);
       await sprung;
       await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[0] });

@@ -4,9 +4,10 @@ import Database from 'libsql';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Server } from '../helpers/server.js';
 
-const DECIDE = 'store/sql-store:SqlStore.decide';
+const DECIDE = POINTS.SqlStore.decide;
 
 let cluster;
 beforeAll(async () => {
@@ -33,7 +34,7 @@ describe('the answer to a decision is lost', () => {
     const { name, path, commits } = await cluster.seed();
     await cluster.coordinator.trap('after', DECIDE, 'fail', { code: 'outcome_unknown' });
     for (let lookUp = 0; lookUp < 5; lookUp++)
-      await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.roundAt', 'fail');
+      await cluster.coordinator.trap('before', POINTS.SqlStore.roundAt, 'fail');
     const key = { 'idempotency-key': 'silent' };
     const { status, body } = await swap(path, commits[1], commits[0], key);
     expect([status, body.error.code]).toEqual([504, 'outcome_unknown']);

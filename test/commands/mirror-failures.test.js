@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { harmless } from '../helpers/leftovers.js';
 import { descendants } from '../helpers/processes.js';
@@ -111,7 +112,7 @@ describe('a failed download changes nothing, and creates nothing', () => {
 describe('a first mirror that fails after its download', () => {
   // The vote on the refs begins with this call, and so does the deletion that follows its failure.
   const trapVote = (action, skip) =>
-    cluster.coordinator.trap('before', 'coordinator/write/writer:Writer.gatherQuorum', action, {
+    cluster.coordinator.trap('before', POINTS.Writer.gatherQuorum, action, {
       code: 'overloaded',
       skip,
     });

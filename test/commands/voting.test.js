@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { errorsLogged, harmless, nothingLeft } from '../helpers/leftovers.js';
 import { descendants } from '../helpers/processes.js';
@@ -30,8 +31,7 @@ const updateRefs = (name, stdin = THREE_STEPS) => git(cluster, name, 'update-ref
 const allAt = (oid) => ({ [MAIN]: oid, [A]: oid, [B]: oid, [C]: oid });
 
 /** Lets a node's first vote count, and keeps the result from it. */
-const holdResult = ({ name }) =>
-  cluster.coordinator.trap('after', 'voting/transaction:Transaction.vote', 'hold', { matching: name });
+const holdResult = ({ name }) => cluster.coordinator.trap('after', POINTS.Transaction.vote, 'hold', { matching: name });
 
 /** Runs `meanwhile` when every node has cast its first vote, and none has been counted. */
 async function interrupted(name, args, stdin, meanwhile) {
@@ -86,7 +86,7 @@ test('Git waits for the result in its real hook, which starts no Node, and reade
 test('a slow node joins late, votes on the oldest subtransaction first, and needs no repair', async () => {
   const { name, commits } = await cluster.seed();
   const repairs = await cluster.repairs();
-  const slow = await nodes[2].trap('before', 'node/storage/scratch:Scratch.withRepository', 'hold');
+  const slow = await nodes[2].trap('before', POINTS.Scratch.withRepository, 'hold');
   const answer = await updateRefs(name);
   expect(answer).toMatchObject({ exitCode: 0, subtransactions: 3 });
   const early = await cluster.ok('GET', `/transactions/${answer.transaction}`);

@@ -7,6 +7,7 @@ import { Lane } from '../../dist/coordinator/write/lane.js';
 import { CommandSlots } from '../../dist/node/storage/command-slots.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { errorsLogged, nothingLeft, untilRunning } from '../helpers/leftovers.js';
 import { git, MAIN } from './helpers/commands.js';
 
@@ -18,7 +19,7 @@ test('nodes that have each given their only Git process to another command do no
   for (const [index, { path }] of seeds.entries()) {
     const matching = (await cluster.ok('GET', path)).id;
     for (const node of cluster.nodes.toSpliced(index, 1)) {
-      traps.push(await node.trap('before', 'node/storage/scratch:Scratch.withRepository', 'hold', { matching }));
+      traps.push(await node.trap('before', POINTS.Scratch.withRepository, 'hold', { matching }));
     }
   }
   const answers = Promise.all(seeds.map(({ name }) => git(cluster, name, 'branch a')));

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { apiRepository } from './harness.js';
 
@@ -121,7 +122,7 @@ test('a commit that a push overtakes is built again on top of it', async () => {
   const pushed = await clone.commit('pushed');
   await clone.git('push', '-q', 'origin', 'main:side');
   await cluster.settled(repo.name);
-  const trap = await cluster.coordinator.trap('after', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold');
+  const trap = await cluster.coordinator.trap('after', POINTS.StagedPack.stage, 'hold');
   const committing = repo.commit({ b: '' });
   await trap.sprung;
   await cluster.ok('POST', `/repos/${repo.name}/refs`, { updates: [{ ref: 'refs/heads/main', new: pushed }] });

@@ -1,5 +1,6 @@
 import { chromium } from 'playwright-core';
-import { findProgram } from '../helpers/find-program.js';
+// Plain Node runs this file for screenshot.js, so it takes the compiled helper.
+import { findProgram } from '../../.build/helpers/find-program.js';
 
 export function launchBrowser() {
   return chromium.launch({ executablePath: findProgram('chromium') });

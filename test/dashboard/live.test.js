@@ -1,4 +1,5 @@
 import { expect } from 'vitest';
+import { POINTS } from '../helpers/fault-points.js';
 import { card, rowsOf } from './browser.js';
 import { soon, test, useDashboard } from './harness.js';
 
@@ -78,7 +79,7 @@ test('a stopped node goes, returns and catches up, and its repositories come fir
   expect((await write(path, 'refs/tags/missed')).status).toBe(200);
   await soon(() => card(page, 'Latest transaction').textContent()).toContain('withdrawn');
 
-  const copy = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+  const copy = await cluster.coordinator.trap('before', POINTS.NodeLink.call, 'hold', {
     matching: '"copy"',
   });
   await node.start();

@@ -1,7 +1,7 @@
 /** Takes the manual's picture: a minute of writes, in which a node is killed and comes back. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { Cluster, TOKEN } from '../../.build/helpers/cluster.js';
 import { card, launchBrowser, signIn } from './browser.js';
 
 const NAMES = ['acme/api', 'acme/mobile', 'acme/web', 'docs/handbook', 'infra/charts', 'infra/terraform'];

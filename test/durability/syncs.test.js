@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { findProgram, testNeeding } from '../helpers/programs.js';
 import { Disk } from './disk.js';
@@ -60,17 +61,13 @@ beforeAll(async () => {
     },
   });
   // A checkpoint would sync what a round has failed to, and its own writes could be under way at any moment.
-  for (const node of cluster.nodes)
-    await (await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')).sprung;
+  for (const node of cluster.nodes) await (await node.trap('before', POINTS.Maintenance.checkpoint, 'hold')).sprung;
 
   const client = await Repo.init(cluster.dir);
   writes['a creation'] = await create();
-  const vote = 'node/transaction/transaction-manager:TransactionManager.vote';
+  const vote = POINTS.TransactionManager.vote;
   writes['an inline push'] = await push(client, 'inline', 10, [vote, 'watch', { matching: '"packs"' }]);
-  writes['a staged push'] = await push(client, 'staged', 300_000, [
-    'node/ingest/quarantine:Quarantines.offer',
-    'watch',
-  ]);
+  writes['a staged push'] = await push(client, 'staged', 300_000, [POINTS.Quarantines.offer, 'watch']);
   await cluster.ok('POST', '/repos/traced/optimize');
   await client.git('push', cluster.gitUrl('traced'), ':staged');
   await cluster.settled('traced');

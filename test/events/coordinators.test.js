@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect } from 'vitest';
 import { apiRepository } from '../content/harness.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Postgres } from '../helpers/postgres.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
@@ -24,7 +25,7 @@ afterAll(async () => {
 
 test('a long poll wakes for a write through another coordinator', async () => {
   const { name, path } = await cluster.seed();
-  const trap = await both[1].trap('before', 'coordinator/events/log-watch:LogWatch.wait', 'watch');
+  const trap = await both[1].trap('before', POINTS.LogWatch.wait, 'watch');
   const polling = cluster.ok('GET', `${path}/log?after=2&wait=300`, undefined, {}, both[1]);
   await trap.sprung;
   await tag(cluster, name, 'news', both[0]);
@@ -48,9 +49,7 @@ test('when the coordinator that sends dies, the other goes on', async (context) 
   const { name } = await cluster.seed();
   const receiver = await Receiver.start(cluster, context, [name]);
   receiver.answer = ({ generation }) => (generation === 4 ? new Promise(() => {}) : 200);
-  const traps = await Promise.all(
-    both.map((each) => each.trap('before', 'store/deliveries:Deliveries.entryOf', 'watch')),
-  );
+  const traps = await Promise.all(both.map((each) => each.trap('before', POINTS.Deliveries.entryOf, 'watch')));
   for (const label of [1, 2, 3, 4]) await tag(cluster, name, label);
   const sender = await Promise.race(traps.map((trap, index) => trap.sprung.then(() => index)));
   await until('the second delivery hangs', () => receiver.attempts.length >= 2);

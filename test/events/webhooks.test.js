@@ -1,6 +1,7 @@
 import { Webhook } from 'standardwebhooks';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { until } from '../helpers/wait.js';
 import { eventsOf, Receiver, signatureOf, tag } from './receiver.js';
 
@@ -73,7 +74,7 @@ test('a glob is matched against the name at the time of each write', async (cont
   const receiver = await Receiver.start(cluster, context, ['team/*']);
   const { id } = await cluster.ok('POST', '/repos', { name: 'outside' });
   // Held, so that all these writes are announced together, when the name no longer matches.
-  const trap = await cluster.coordinator.trap('before', 'store/deliveries:Deliveries.unannounced', 'hold');
+  const trap = await cluster.coordinator.trap('before', POINTS.Deliveries.unannounced, 'hold');
   await trap.sprung;
   const changes = [{ name: 'team/a' }, { defaultBranch: 'inside' }, { name: 'team/a/b' }, { defaultBranch: 'outside' }];
   for (const change of changes) await cluster.ok('PATCH', `/repos/id:${id}`, change);
@@ -123,7 +124,7 @@ test('a receiver that hangs delays no write and no other receiver, and a crash l
   expect(hanging.attempts).toHaveLength(1);
 
   // This write is decided, and not yet queued, when the coordinator dies.
-  const trap = await cluster.coordinator.trap('before', 'store/deliveries:Deliveries.announce', 'hold');
+  const trap = await cluster.coordinator.trap('before', POINTS.Deliveries.announce, 'hold');
   await tag(cluster, name, 4);
   await trap.sprung;
   await cluster.coordinator.kill();

@@ -1,6 +1,7 @@
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, harmless, nothingLeft, untilRunning } from '../helpers/leftovers.js';
 import { change, commit, deltaOn, object, packOf, tree } from './helpers/pack.js';
@@ -194,7 +195,7 @@ describe('a client that hangs up', () => {
   test('once its push is being voted on does not stop it halfway', async () => {
     const seed = await cluster.seed();
     const { oid, pack } = change();
-    const trap = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.precommit', 'hold');
+    const trap = await cluster.coordinator.trap('before', POINTS.Round.precommit, 'hold');
     const exchange = Exchange.post(cluster, seed.name, 'receive-pack').end(pushBody([[ZERO, oid, NEW]], pack));
     await trap.sprung;
     exchange.hangUp();

@@ -2,6 +2,7 @@ import { rmSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { GitServer } from '../helpers/git-server.js';
 import { change, commit, object, packOf, tree } from './helpers/pack.js';
@@ -94,7 +95,7 @@ test('a small push reads no old folder that it leaves in place, and reads one th
   await revive(cluster);
   // Each tree that Git sends is one run of bytes: the two that the push replaces, and no third.
   let hasReadMore = false;
-  const { sprung } = await cluster.nodes[0].trap('before', 'common/byte-reader:ByteReader.run', 'watch', {
+  const { sprung } = await cluster.nodes[0].trap('before', POINTS.ByteReader.run, 'watch', {
     skip: 2,
   });
   void sprung.then(() => {

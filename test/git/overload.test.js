@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { errorsLogged, nothingLeft } from '../helpers/leftovers.js';
 import { openFiles } from '../helpers/processes.js';
@@ -66,7 +67,7 @@ test('of 1,000 clones at once, those past the limit are told so, and the others 
 
 test('of 1,000 pushes at once, those past the limit are refused, and exactly the others are applied', () =>
   leavesNothing(async () => {
-    const hold = await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+    const hold = await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
     const reports = [];
     const pushes = times(CLIENTS, async (index) => {
       const { oid, pack } = change();
@@ -95,7 +96,7 @@ test('100 abandoned clones', () =>
 test('identical clones share one run of Git, and none is older than a write', async () => {
   const { name, client } = await cluster.seed();
   const clone = async () => (await Repo.clone(cluster.dir, cluster.gitUrl(name), '--depth=1')).refs();
-  const second = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.stream', 'watch', {
+  const second = await cluster.coordinator.trap('before', POINTS.NodeLink.stream, 'watch', {
     matching: '"uploadPack"',
     skip: 1,
   });

@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { expectReplicas, nothingLeft, untilRunning } from '../helpers/leftovers.js';
 import { until } from '../helpers/wait.js';
@@ -150,11 +151,7 @@ describe('a node', () => {
   ])('that trails gets %s thin packs whose bases it lacked, and needs no repair', async (_, padding) => {
     const { name, client } = await cluster.seed();
     const repairs = await cluster.repairs();
-    const trap = await cluster.nodes[2].trap(
-      'before',
-      'node/transaction/transaction-manager:TransactionManager.vote',
-      'hold',
-    );
+    const trap = await cluster.nodes[2].trap('before', POINTS.TransactionManager.vote, 'hold');
     let tip;
     for (const version of [1, 2, 3]) {
       await client.commit(randomBytes(padding), 'padding');

@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import { DEFAULT_LIMITS } from '../../dist/common/limits.js';
 import { startHttp } from '../../dist/http/server.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, harmless, nothingLeft, untilRunning } from '../helpers/leftovers.js';
 import { until } from '../helpers/wait.js';
@@ -69,8 +70,8 @@ test('a push that stalls is dropped, while one that trickles for longer goes on'
 
 describe('keep-alive packets carry a push past the idle timeout', () => {
   test.each([
-    ['its pack is indexed', 'node/ingest/quarantine:Quarantine.lookUp'],
-    ['its round is held', 'node/transaction/transaction-manager:TransactionManager.precommit'],
+    ['its pack is indexed', POINTS.Quarantine.lookUp],
+    ['its round is held', POINTS.TransactionManager.precommit],
   ])('while %s', async (_, method) => {
     const { name, client } = await cluster.seed();
     const tip = await client.commit(randomBytes(100_000));

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { errorsLogged, expectReplicas, nothingLeft } from '../helpers/leftovers.js';
 import { change, commit, object, packOf, tree } from './helpers/pack.js';
@@ -17,12 +18,12 @@ afterAll(() => cluster?.stop());
 /** Holds one round until all these pushes wait, so that the next carries them, and their packs, together. */
 async function inOneRound({ name, path }, pushes) {
   const { coordinator } = cluster;
-  const held = await coordinator.trap('before', 'coordinator/write/round:Round.precommit', 'hold');
+  const held = await coordinator.trap('before', POINTS.Round.precommit, 'hold');
   const first = cluster.ok('POST', `${path}/refs`, { updates: [{ ref: branch('first'), new: 'main' }] });
   await held.sprung;
   const reports = [];
   for (const [command, pack] of pushes) {
-    const queued = await coordinator.trap('after', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
+    const queued = await coordinator.trap('after', POINTS.WriteQueue.add, 'watch');
     reports.push(rawPush(cluster, name, [command], pack));
     await queued.sprung;
   }

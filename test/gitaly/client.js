@@ -3,7 +3,8 @@ import { fileURLToPath } from 'node:url';
 import { Client, credentials, Metadata, status } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 import { protoPath as healthProto } from 'grpc-health-check';
-import { GITALY_TOKEN } from '../helpers/cluster.js';
+// Plain Node runs this file for bridge.js, so it takes the compiled helper.
+import { GITALY_TOKEN } from '../../.build/helpers/tokens.js';
 
 const FILES = ['errors', 'ref', 'repository', 'server', 'smarthttp', 'ssh'].map((name) => `gitaly/${name}.proto`);
 

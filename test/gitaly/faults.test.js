@@ -5,12 +5,13 @@ import { connect, createServer } from 'node:net';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { bytes, Gitaly, joined, outcomeOf, packet, pushBody, repositoryOf, WITH_GRPC } from './client.js';
 
 const MAIN = 'refs/heads/main';
-const DECIDE = 'store/sql-store:SqlStore.decide';
+const DECIDE = POINTS.SqlStore.decide;
 
 let cluster;
 let gitaly;
@@ -75,8 +76,7 @@ test.each(['WriteRef', 'PostReceivePack'])('%s is UNKNOWN if the store decides a
   const { name, client, commits } = await cluster.seed();
   const next = method === 'WriteRef' ? commits[0] : await client.commit('three');
   await cluster.coordinator.trap('after', DECIDE, 'fail', { code: 'outcome_unknown' });
-  for (let lookUp = 0; lookUp < 5; lookUp++)
-    await cluster.coordinator.trap('before', 'store/sql-store:SqlStore.roundAt', 'fail');
+  for (let lookUp = 0; lookUp < 5; lookUp++) await cluster.coordinator.trap('before', POINTS.SqlStore.roundAt, 'fail');
   const outcome = method === 'WriteRef' ? writeMain(name, next) : post(name, await pushBody(client, MAIN, commits[1]));
   expect((await outcome).code).toBe('UNKNOWN');
   await expectOnEveryDisk(cluster, name, { [MAIN]: next });
@@ -113,7 +113,7 @@ test('UpdateReferences applies nothing if the connection breaks before the last 
 test('a push that is cancelled in the middle of its pack leaves nothing behind', async () => {
   const { name, client, commits } = await cluster.seed();
   await client.commit(randomBytes(200_000));
-  const { sprung } = await cluster.coordinator.trap('before', 'coordinator/objects/spool:Spool.read', 'watch');
+  const { sprung } = await cluster.coordinator.trap('before', POINTS.Spool.read, 'watch');
   const stream = gitaly.open('PostReceivePack');
   stream.write({ repository: repositoryOf(name), gl_id: 'u' });
   stream.write({ data: (await pushBody(client, MAIN, commits[1])).subarray(0, 100_000) });
@@ -221,29 +221,25 @@ test('a revision is not resolved to an old value while a replica replays its jou
     gitaly.close();
     return cluster.stop();
   });
-  await cluster.coordinator.trap('before', 'coordinator/housekeeping/housekeeping:Housekeeping.optimize', 'hold', {
+  await cluster.coordinator.trap('before', POINTS.Housekeeping.optimize, 'hold', {
     matching: '"force":false',
   });
   const { name, path, commits } = await cluster.seed();
   const replicas = await cluster.settled(name);
   const trapAll = (...trap) => Promise.all(cluster.nodes.map((node) => node.trap(...trap)));
   await cluster.ok('POST', `${path}/optimize`);
-  for (const routine of ['checkpoint', 'mergePacks']) {
-    await Promise.all(
-      (await trapAll('before', `node/housekeeping/maintenance:Maintenance.${routine}`, 'hold')).map(
-        (trap) => trap.sprung,
-      ),
-    );
+  for (const routine of [POINTS.Maintenance.checkpoint, POINTS.Maintenance.mergePacks]) {
+    await Promise.all((await trapAll('before', routine, 'hold')).map((trap) => trap.sprung));
   }
   await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });
   await cluster.settled(name);
 
-  const jobs = await trapAll('before', 'common/async:Semaphore.run', 'hold', { matching: '[null,{' });
+  const jobs = await trapAll('before', POINTS.Semaphore.run, 'hold', { matching: '[null,{' });
   const copy = { repository: repositoryOf(name), ref: bytes('refs/heads/copy'), revision: bytes('main') };
   const copying = gitaly.ok('WriteRef', copy);
   const reader = await Promise.race(jobs.map((trap, index) => trap.sprung.then(() => index)));
   const node = cluster.nodes[reader];
-  const replay = await node.trap('after', 'node/storage/ref-files:RefFiles.dropLooseFiles', 'hold');
+  const replay = await node.trap('after', POINTS.RefFiles.dropLooseFiles, 'hold');
   // The node takes this for a folder that was restored, and loads the replica again.
   utimesSync(`${replicas[reader].dir}/config`, 1, 1);
   const writing = gitaly.ok('WriteRef', { ...copy, ref: bytes('refs/heads/other'), revision: bytes(commits[0]) });

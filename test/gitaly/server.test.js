@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { VERSION } from '../../dist/common/version.js';
 import { Cluster, GITALY_TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { run } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
 import { bearer, bytes, Gitaly, METHODS, repositoryOf, WITH_GRPC } from './client.js';
@@ -98,7 +99,7 @@ test('health needs no token, and follows the store', async () => {
     expect((await check(service)).responses).toEqual([{ status: 'SERVING' }]);
   expect((await check('gitaly.CommitService')).code).toBe('NOT_FOUND');
   expect((await gitaly.ok('List', {})).statuses['gitaly.SSHService']).toEqual({ status: 'SERVING' });
-  await cluster.coordinator.trap('before', 'coordinator/coordinator:Coordinator.checkReady', 'fail');
+  await cluster.coordinator.trap('before', POINTS.Coordinator.checkReady, 'fail');
   expect((await check('')).responses).toEqual([{ status: 'NOT_SERVING' }]);
 });
 

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
@@ -93,9 +94,9 @@ describe('dropping objects', () => {
   /** Holds a staged push just before it asks for the vote. */
   async function pushInFlight(client, refspec) {
     await client.commit(randomBytes(100_000), 'large');
-    const hold = await cluster.coordinator.trap('after', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold');
+    const hold = await cluster.coordinator.trap('after', POINTS.StagedPack.stage, 'hold');
     const staged = await Promise.all(
-      cluster.nodes.map((node) => node.trap('before', 'node/ingest/quarantine:Quarantines.offer', 'watch')),
+      cluster.nodes.map((node) => node.trap('before', POINTS.Quarantines.offer, 'watch')),
     );
     const pushing = client.try('push', 'origin', refspec);
     await Promise.all([hold, ...staged].map((trap) => trap.sprung));
@@ -131,9 +132,9 @@ describe('dropping objects', () => {
     const tip = await client.commit(name);
     const refs = Object.fromEntries(Array.from({ length: count }, (_, index) => [`refs/heads/b${index}`, tip]));
     // The first round creates the repository. The second is precommitted, and then found not to be decided.
-    const decide = 'store/sql-store:SqlStore.decide';
+    const decide = POINTS.SqlStore.decide;
     await cluster.coordinator.trap('before', decide, 'fail', { skip: 1, code: 'outcome_unknown' });
-    const retry = await cluster.coordinator.trap('before', 'coordinator/write/round:Round.vote', 'hold', { skip: 2 });
+    const retry = await cluster.coordinator.trap('before', POINTS.Round.vote, 'hold', { skip: 2 });
     const pushing = client.try('push', cluster.gitUrl(name), ...Object.keys(refs).map((ref) => `${tip}:${ref}`));
     await retry.sprung;
     await cluster.ok('POST', `/repos/${name}/optimize`);
@@ -145,7 +146,7 @@ describe('dropping objects', () => {
 
   test('blocks no write while it packs, and spares what those writes reach', async () => {
     const { name, path, client, lost, refs } = await forcedBack();
-    const hold = await cluster.nodes[0].trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
+    const hold = await cluster.nodes[0].trap('before', POINTS.Replica.betweenRounds, 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`, DROP);
     await hold.sprung;
     const repairs = await cluster.repairs();
@@ -162,16 +163,16 @@ describe('dropping objects', () => {
   test('spares a value that a ref had only in the middle of a round, since the log names it', async () => {
     const { name, path, client, commits } = await cluster.seed();
     const { coordinator, nodes } = cluster;
-    const packed = await nodes[0].trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
+    const packed = await nodes[0].trap('before', POINTS.Replica.betweenRounds, 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`);
     await packed.sprung;
     const write = (ref) => cluster.ok('POST', `${path}/refs`, { updates: [{ ref, new: commits[1] }] });
-    const deciding = await coordinator.trap('before', 'store/sql-store:SqlStore.decide', 'hold');
+    const deciding = await coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
     const writes = [write('refs/heads/other')];
     await deciding.sprung;
     const brief = await client.commit('brief');
     for (const send of [() => client.git('push', 'origin', 'main'), () => write('refs/heads/main')]) {
-      const queued = await coordinator.trap('before', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
+      const queued = await coordinator.trap('before', POINTS.WriteQueue.add, 'watch');
       writes.push(send());
       await queued.sprung;
     }
@@ -186,18 +187,14 @@ describe('dropping objects', () => {
   test('waits for a round that has been voted on', async () => {
     const { name, path, lost, refs } = await forcedBack();
     const [node] = cluster.nodes;
-    const packed = await node.trap('before', 'node/transaction/replica:Replica.betweenRounds', 'hold');
+    const packed = await node.trap('before', POINTS.Replica.betweenRounds, 'hold');
     const dropping = cluster.ok('POST', `${path}/optimize`, DROP);
     await packed.sprung;
-    const voted = await node.trap(
-      'before',
-      'node/transaction/transaction-manager:TransactionManager.precommit',
-      'hold',
-    );
+    const voted = await node.trap('before', POINTS.TransactionManager.precommit, 'hold');
     const repairs = await cluster.repairs();
     await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/back', new: lost }] });
     await voted.sprung;
-    const waits = await node.trap('before', 'common/async:Condition.wait', 'watch', { matching: '[100,' });
+    const waits = await node.trap('before', POINTS.Condition.wait, 'watch', { matching: '[100,' });
     packed.release();
     await waits.sprung;
     voted.release();
@@ -209,7 +206,7 @@ describe('dropping objects', () => {
   test('is finished after a crash in its middle, so that no commit is left without its parents', async () => {
     const { name, path, lost, secret, refs } = await forcedBack();
     const [replica] = await cluster.settled(name);
-    await cluster.nodes[0].trap('before', 'node/storage/objects:Objects.remove', 'kill');
+    await cluster.nodes[0].trap('before', POINTS.Objects.remove, 'kill');
     expect((await cluster.api('POST', `${path}/optimize`, DROP)).status).toBe(503);
     await cluster.nodes[0].exited;
     expect(await replica.has(lost)).toBe(true);
@@ -246,8 +243,7 @@ describe('by itself, the cluster', () => {
       await expectOnEveryDisk(brief, name, refs);
 
       // A replay of the journal uncovers the value that `packed-refs` has for the ref.
-      const stopSyncing = async (node) =>
-        (await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold')).sprung;
+      const stopSyncing = async (node) => (await node.trap('before', POINTS.Maintenance.checkpoint, 'hold')).sprung;
       await Promise.all(brief.nodes.map(stopSyncing));
       await brief.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/main', new: commits[0] }] });
       await brief.settled(name);

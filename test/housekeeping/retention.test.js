@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { until } from '../helpers/wait.js';
 
 const MAIN = 'refs/heads/main';
@@ -69,7 +70,7 @@ test('a move that began before a drop does not bring the objects to the new repl
     const folder = join(dir, 'objects/pack');
     for (const file of readdirSync(folder)) if (file.endsWith('.bitmap')) rmSync(join(folder, file));
   }
-  const copied = await spare.trap('before', 'node/storage/folder:Folder.init', 'hold', { matching: `"${name}"` });
+  const copied = await spare.trap('before', POINTS.Folder.init, 'hold', { matching: `"${name}"` });
   const moving = move(path, nodeOf(replicas[0]));
   await copied.sprung;
   await cluster.ok('POST', `${path}/optimize`, DROP);
@@ -104,23 +105,13 @@ test('a force-push can be undone after every replica has been refilled', async (
 test('a replica that is refilled in the middle of a drop, from one whose turn has not come, drops again', async () => {
   const { name, path, lost, replicas } = await forcedBack();
   const { id } = await cluster.ok('GET', path);
-  const secondTurn = await cluster.coordinator.trap(
-    'before',
-    'coordinator/cluster/node-link:NodeLink.stream',
-    'watch',
-    {
-      matching: `"optimize",{"repo":"${id}"`,
-      skip: 1,
-    },
-  );
-  const held = await nodeOf(replicas[1]).trap(
-    'before',
-    'node/transaction/transaction-manager:TransactionManager.read',
-    'hold',
-    {
-      matching: `"repo":"${id}"`,
-    },
-  );
+  const secondTurn = await cluster.coordinator.trap('before', POINTS.NodeLink.stream, 'watch', {
+    matching: `"optimize",{"repo":"${id}"`,
+    skip: 1,
+  });
+  const held = await nodeOf(replicas[1]).trap('before', POINTS.TransactionManager.read, 'hold', {
+    matching: `"repo":"${id}"`,
+  });
   const dropping = cluster.ok('POST', `${path}/optimize`, DROP);
   await Promise.all([secondTurn.sprung, held.sprung]);
   await refill(name, replicas[0]);

@@ -4,6 +4,7 @@ import { Metadata } from '@grpc/grpc-js';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { bearer, bytes, Gitaly, METHODS, repositoryOf, WITH_GRPC } from '../gitaly/client.js';
 import { Cluster, SECRET, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { GIT_ENV, Repo } from '../helpers/git.js';
 import { Postgres } from '../helpers/postgres.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -70,11 +71,11 @@ test.each([
 });
 
 test('a round names every request that it carries', async () => {
-  const { sprung, release } = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.decide', 'hold');
+  const { sprung, release } = await cluster.coordinator.trap('after', POINTS.SqlStore.decide, 'hold');
   const writes = [tag('ahead')];
   await sprung;
   for (const id of ['shared-1', 'shared-2']) {
-    const queued = await cluster.coordinator.trap('after', 'coordinator/write/write-queue:WriteQueue.add', 'watch');
+    const queued = await cluster.coordinator.trap('after', POINTS.WriteQueue.add, 'watch');
     writes.push(tag(id));
     await queued.sprung;
   }
@@ -91,7 +92,7 @@ test("a push, a clone and a node's failure are logged under their IDs", async ()
   await Repo.clone(cluster.dir, cluster.gitUrl(repo.name), '-c', 'http.extraHeader=X-Request-Id: clone-1');
   await logged('clone-1', { method: 'uploadPack' }, ...cluster.nodes);
 
-  await cluster.nodes[0].trap('before', 'node/transaction/transaction-manager:TransactionManager.vote', 'fail');
+  await cluster.nodes[0].trap('before', POINTS.TransactionManager.vote, 'fail');
   await tag('unlucky');
   await logged('unlucky', { level: 50, why: 'injected fault' }, cluster.nodes[0]);
   await cluster.settled(repo.name);
@@ -135,7 +136,7 @@ test.each(['x-request-id', 'x-gitlab-correlation-id'])("an ID comes through Gita
 
 testNeeding('postgres')('an ID follows a forwarded write, and either coordinator lists it', async () => {
   const second = await cluster.startCoordinator();
-  const sent = await second.trap('before', 'coordinator/write/forwarding:Forwarding.send', 'watch');
+  const sent = await second.trap('before', POINTS.Forwarding.send, 'watch');
   await tag('makes-the-writer');
   const { body } = await tag('forwarded', second);
   await sent.sprung;

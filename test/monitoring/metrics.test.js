@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Activity, viewActivity } from '../../dist/coordinator/telemetry/activity.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { run } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
@@ -97,12 +98,8 @@ test('a replica that votes against the quorum is counted', async () => {
 });
 
 test('waiting writes and a replica that trails are seen', async () => {
-  const slow = await cluster.nodes[0].trap(
-    'before',
-    'node/transaction/transaction-manager:TransactionManager.vote',
-    'hold',
-  );
-  const store = await cluster.coordinator.trap('after', 'store/sql-store:SqlStore.decide', 'hold');
+  const slow = await cluster.nodes[0].trap('before', POINTS.TransactionManager.vote, 'hold');
+  const store = await cluster.coordinator.trap('after', POINTS.SqlStore.decide, 'hold');
   const writes = [write('first')];
   await store.sprung;
   writes.push(write('second'), write('third'));
@@ -124,7 +121,7 @@ test('a node goes, returns behind, and is repaired', async () => {
   expect(sum('comitia_repositories', { health: 'under_replicated' })).toBe(1);
   expect([sum('comitia_node_git_running', node), sum('comitia_node_git_running')]).toEqual([undefined, 0]);
 
-  const copy = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+  const copy = await cluster.coordinator.trap('before', POINTS.NodeLink.call, 'hold', {
     matching: '"copy"',
   });
   await cluster.nodes[2].start();
@@ -142,7 +139,7 @@ test('a repair that fails is counted, and so is the one that follows', async () 
   await write('missed-again');
   // A repair tries both peers before it fails.
   for (let peer = 0; peer < 2; peer++)
-    await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'fail', {
+    await cluster.coordinator.trap('before', POINTS.NodeLink.call, 'fail', {
       matching: '"copy"',
     });
   await cluster.nodes[2].start();
@@ -154,8 +151,8 @@ test('a node that returns during a count of the replicas does not pass for caugh
   const { coordinator, nodes } = cluster;
   await nodes[2].kill();
   await write('missed-once-more');
-  const count = await coordinator.trap('after', 'common/fresh-reads:FreshReads.get', 'hold', { matching: '[""]' });
-  const copy = await coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+  const count = await coordinator.trap('after', POINTS.FreshReads.get, 'hold', { matching: '[""]' });
+  const copy = await coordinator.trap('before', POINTS.NodeLink.call, 'hold', {
     matching: '"copy"',
   });
   const view = cluster.ok('GET', '/cluster');
@@ -169,7 +166,7 @@ test('a node that returns during a count of the replicas does not pass for caugh
 });
 
 test('without the store, the rest is still served', async () => {
-  await cluster.coordinator.trap('before', 'store/deliveries:Deliveries.backlogs', 'fail', { code: 'unavailable' });
+  await cluster.coordinator.trap('before', POINTS.Deliveries.backlogs, 'fail', { code: 'unavailable' });
   const { sum } = await now();
   expect([sum('comitia_store_up'), sum('comitia_repositories'), sum('comitia_node_up')]).toEqual([0, undefined, 3]);
   expect((await now()).sum('comitia_store_up')).toBe(1);

@@ -1,11 +1,12 @@
 import { afterAll, beforeAll, expect } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Postgres } from '../helpers/postgres.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
 import { clientOf, commit, expectSettled, heldBy, nodeView, startLoad, startNode, urlOf } from './harness.js';
 
-const DECIDE = 'store/sql-store:SqlStore.decide';
+const DECIDE = POINTS.SqlStore.decide;
 const PLACEMENT = { matching: '"type":"placement"' };
 const test = testNeeding('postgres');
 const names = ['a', 'b', 'c', 'd'];
@@ -108,11 +109,7 @@ test.each([
 );
 
 test('a change of a node shows at once through the other coordinator', async () => {
-  const { sprung, release } = await coordinators[1].trap(
-    'before',
-    'coordinator/cluster/node-registry:NodeRegistry.refresh',
-    'hold',
-  );
+  const { sprung, release } = await coordinators[1].trap('before', POINTS.NodeRegistry.refresh, 'hold');
   // Its periodic look at the members is now held.
   await sprung;
   for (const state of ['draining', 'active']) {

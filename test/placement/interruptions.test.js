@@ -2,11 +2,12 @@ import { mkdirSync, rmSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Client } from '../../dist/client/index.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { until } from '../helpers/wait.js';
 import { interrupt } from '../transfer/interrupt.js';
 import { commit, expectSettled, heldBy, nodeView, startLoad, startNode } from './harness.js';
 
-const COPY = 'node/repair/replacements:Replacements.copy';
+const COPY = POINTS.Replacements.copy;
 const names = ['a', 'b', 'c', 'd'];
 
 // The tests are one story, and run in order.

@@ -1,10 +1,11 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Client } from '../../dist/client/index.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { until } from '../helpers/wait.js';
 import { clientOf, commit, expectSettled, heldBy, nodeView, startLoad, startNode } from './harness.js';
 
-const COPY = 'node/repair/replacements:Replacements.copy';
+const COPY = POINTS.Replacements.copy;
 const ZONES = { 'node-1': 'a', 'node-2': 'b', 'node-3': 'c', 'node-4': 'a', 'node-5': 'b', 'node-6': 'c' };
 const names = Array.from({ length: 6 }, (_, index) => `app-${index}`);
 

@@ -3,12 +3,13 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { until } from '../helpers/wait.js';
 import { clientOf, commit, nodeView, startLoad } from './harness.js';
 
-const READ = 'node/transaction/transaction-manager:TransactionManager.read';
-const VOTE = 'node/transaction/transaction-manager:TransactionManager.vote';
-const INVENTORY = 'node/transaction/replicas:Replicas.inventory';
+const READ = POINTS.TransactionManager.read;
+const VOTE = POINTS.TransactionManager.vote;
+const INVENTORY = POINTS.Replicas.inventory;
 
 let cluster;
 let client;

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { run } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { MAIN, setAside } from './harness.js';
@@ -17,7 +18,7 @@ test('a copy brings a value that was pushed and forced away after the log was re
   const [node, ...peers] = cluster.nodes;
   await node.kill();
   await cluster.ok('POST', `${path}/refs`, { updates: [{ ref: 'refs/heads/missed', new: commits[0] }] });
-  const asking = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+  const asking = await cluster.coordinator.trap('before', POINTS.NodeLink.call, 'hold', {
     matching: '"copy"',
   });
   await node.start();

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { MAIN, setAside, snapshotSqlite, wipe, write } from './harness.js';
@@ -37,7 +38,7 @@ test('it is refused while a copy is current', async () => {
 
 test('a write that comes while it hears the nodes is not taken for a loss', async () => {
   const { name, path, commits } = await cluster.seed();
-  const testify = 'node/repair/replacements:Replacements.getReplicaState';
+  const testify = POINTS.Replacements.getReplicaState;
   const heard = await Promise.all(cluster.nodes.map((node) => node.trap('after', testify, 'hold')));
   const accepting = accept(name, 'node-1');
   await Promise.all(heard.map(({ sprung }) => sprung));
@@ -52,7 +53,7 @@ async function holdBehind(path) {
   const [stale] = cluster.nodes;
   await stale.kill();
   await write(cluster, path, 'refs/tags/kept', 'main');
-  const copy = await cluster.coordinator.trap('before', 'coordinator/cluster/node-link:NodeLink.call', 'hold', {
+  const copy = await cluster.coordinator.trap('before', POINTS.NodeLink.call, 'hold', {
     matching: '"copy"',
   });
   await revive(cluster);
@@ -61,16 +62,10 @@ async function holdBehind(path) {
 }
 
 test.each([
-  [
-    'the store fails once',
-    () => [cluster.coordinator.trap('after', 'coordinator/recovery/rollback-guard:StoreRollbackGuard.recover', 'fail')],
-  ],
+  ['the store fails once', () => [cluster.coordinator.trap('after', POINTS.StoreRollbackGuard.recover, 'fail')]],
   [
     'the current copies fail to say so once',
-    () =>
-      cluster.nodes
-        .slice(1)
-        .map((node) => node.trap('before', 'node/repair/replacements:Replacements.getReplicaState', 'fail')),
+    () => cluster.nodes.slice(1).map((node) => node.trap('before', POINTS.Replacements.getReplicaState, 'fail')),
   ],
 ])('it takes no old copy because %s', async (_, setTraps) => {
   const { name, path, commits } = await cluster.seed();
@@ -147,7 +142,7 @@ test('when every copy was edited by hand, the chosen one is taken as it is', asy
   const { replicas } = await cluster.ok('GET', path);
   expect(replicas.map(({ state }) => state)).toEqual(['diverged', 'diverged', 'diverged']);
   // Once the store has decided, a failure is not one that says "not applied".
-  await cluster.nodes[1].trap('before', 'node/repair/replacements:Replacements.promote', 'fail');
+  await cluster.nodes[1].trap('before', POINTS.Replacements.promote, 'fail');
   const unconfirmed = await cluster.api('POST', `${path}/accept-data-loss`, { node: 'node-2' });
   expect(unconfirmed.body.error.code).toBe('outcome_unknown');
   expect(await accept(name, 'node-2')).toMatchObject({ code: 0 });

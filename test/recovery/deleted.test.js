@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { scrape } from '../monitoring/scrape.js';
@@ -107,7 +108,7 @@ test('a node that died in a round stops reporting it once the repository is purg
   const { path, name } = await cluster.seed();
   const [replica] = await cluster.settled(name);
   const [node] = cluster.nodes;
-  await node.trap('after', 'node/storage/journal:Journal.precommit', 'kill');
+  await node.trap('after', POINTS.Journal.precommit, 'kill');
   const { id } = await cluster.ok('DELETE', path);
   await node.exited;
   expect((await cluster.cli('repo', 'purge', `id:${id}`)).code).toBe(0);
@@ -131,7 +132,7 @@ test('a purge also removes copies that were set aside', async () => {
 
 test.each(['purge', 'restore'])('a %s that the other overtakes is refused', async (slow) => {
   const { id, name, commits, replicas } = await seedDeleted();
-  const method = slow === 'purge' ? 'store/maintenance:StoreMaintenance.purge' : 'store/sql-store:SqlStore.decide';
+  const method = slow === 'purge' ? POINTS.StoreMaintenance.purge : POINTS.SqlStore.decide;
   const { sprung, release } = await cluster.coordinator.trap('before', method, 'hold');
   const overtaken = cluster.api('POST', `/repos/${id}/${slow}`);
   await sprung;

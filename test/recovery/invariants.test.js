@@ -3,6 +3,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { RpcClient } from '../../dist/rpc/client.js';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster, SECRET } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { run } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { scrape } from '../monitoring/scrape.js';
@@ -22,7 +23,7 @@ test('a replica whose round does not lead to the voted checksum is replaced, and
   const { id } = await cluster.ok('GET', path);
   const [node, peer] = cluster.nodes;
   await cluster.settled(name);
-  const crash = await node.trap('after', 'node/storage/journal:Journal.precommit', 'freeze');
+  const crash = await node.trap('after', POINTS.Journal.precommit, 'freeze');
   expect((await write(cluster, path, MAIN, commits[0])).status).toBe(200);
   await crash.sprung;
   await node.kill();

@@ -6,6 +6,7 @@ import { change } from '../git/helpers/pack.js';
 import { rawPush } from '../git/helpers/wire.js';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, run } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
@@ -56,7 +57,7 @@ describe('a repository that nobody uses is repaired', () => {
     const held = [];
     for (const node of own.nodes.slice(0, 2)) {
       for (const matching of scarce) {
-        held.push(await node.trap('before', 'node/repair/replacements:Replacements.copy', 'hold', { matching }));
+        held.push(await node.trap('before', POINTS.Replacements.copy, 'hold', { matching }));
       }
     }
     await own.coordinator.start();
@@ -213,7 +214,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
 
   testNeeding('prlimit')('a replica whose last write is only in the journal still serves reads', async () => {
     const [node, ...others] = cluster.nodes;
-    const checkpoint = await node.trap('before', 'node/housekeeping/maintenance:Maintenance.checkpoint', 'hold');
+    const checkpoint = await node.trap('before', POINTS.Maintenance.checkpoint, 'hold');
     await checkpoint.sprung;
     const { name, path, commits } = await cluster.seed();
     const { id } = await cluster.ok('GET', path);
@@ -226,7 +227,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
     const clone = await Repo.clone(cluster.dir, cluster.gitUrl(name));
     expect(await clone.git('rev-parse', 'HEAD')).toBe(commits[1]);
 
-    const synced = await node.trap('after', 'node/storage/journal:Journal.checkpoint', 'watch', { matching: id });
+    const synced = await node.trap('after', POINTS.Journal.checkpoint, 'watch', { matching: id });
     await limitFiles('unlimited')(node);
     await synced.sprung;
     await revive(cluster);

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { damagePack, MAIN, setAside, untilOnDisk } from './harness.js';
@@ -101,11 +102,7 @@ test('a clone that meets a damaged commit brings the verification forward', asyn
   damagePack(replicas[0], 60);
   await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
   // The sound replicas are to be back by the time that it looks.
-  const claim = await cluster.coordinator.trap(
-    'before',
-    'store/maintenance:StoreMaintenance.claimVerification',
-    'hold',
-  );
+  const claim = await cluster.coordinator.trap('before', POINTS.StoreMaintenance.claimVerification, 'hold');
   await claim.sprung;
   await expect(Repo.clone(cluster.dir, cluster.gitUrl(name))).rejects.toThrow();
   await revive(cluster);

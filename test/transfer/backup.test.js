@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { commit, object, packOf, tree } from '../git/helpers/pack.js';
 import { revive } from '../helpers/checks.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, run, ZERO } from '../helpers/git.js';
 import { BIN } from '../helpers/server.js';
 import { interrupt } from './interrupt.js';
@@ -107,11 +108,7 @@ test('a manifest that is changed or cut off is damaged, and one of a newer forma
 
 test('a backup that is killed never passes for whole', async () => {
   const dir = copy();
-  const trap = await cluster.coordinator.trap(
-    'before',
-    'coordinator/recovery/rollback-guard:StoreRollbackGuard.check',
-    'hold',
-  );
+  const trap = await cluster.coordinator.trap('before', POINTS.StoreRollbackGuard.check, 'hold');
   expect(await interrupt(cluster, ['backup', 'create', dir, '--full'], trap, 'SIGKILL')).toEqual([null, 'SIGKILL']);
   const refusal = { code: 1, error: { message: expect.stringMatching(`was interrupted.*--backup ${second.backup}`) } };
   expect(await backup('verify', dir)).toMatchObject(refusal);

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { interrupt } from './interrupt.js';
@@ -110,7 +111,7 @@ test('an interrupted import leaves no workspace, and resumes', async () => {
   for (const name of ['a', 'b', 'c']) await bare(root, `resumed/${name}.git`, large);
   const temporary = join(cluster.dir, 'temporary');
   mkdirSync(temporary);
-  const trap = await cluster.coordinator.trap('before', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold', {
+  const trap = await cluster.coordinator.trap('before', POINTS.StagedPack.stage, 'hold', {
     skip: 1,
   });
   const ended = await interrupt(cluster, ['repo', 'import', root, '--jobs', '1'], trap, 'SIGINT', {
@@ -243,7 +244,7 @@ test('a folder that does not exist is named', async () => {
 test('an import that is interrupted just after the creation still gets its refs', async () => {
   const root = newTree();
   const source = await bare(root, 'half.git');
-  const trap = await cluster.coordinator.trap('after', 'coordinator/write/router:WriteRouter.submit', 'hold');
+  const trap = await cluster.coordinator.trap('after', POINTS.WriteRouter.submit, 'hold');
   const release = async () => {
     await until('the push has been given up', () =>
       cluster.coordinator.logs.some(({ repo, route }) => repo === 'half.git' && route === 'git-receive-pack'),

@@ -5,6 +5,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { eventsOf, Receiver, signatureOf, tag } from '../events/receiver.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Postgres } from '../helpers/postgres.js';
 import { interrupt } from './interrupt.js';
 
@@ -91,7 +92,7 @@ test('an empty cluster gets everything back, also when the restore is interrupte
 
   await fresh.coordinator.kill();
   fresh.coordinator = await fresh.startCoordinator();
-  const trap = await fresh.coordinator.trap('before', 'coordinator/objects/staged-pack:StagedPack.stage', 'hold');
+  const trap = await fresh.coordinator.trap('before', POINTS.StagedPack.stage, 'hold');
   expect(await interrupt(fresh, ['backup', 'restore', folder], trap, 'SIGTERM')).toEqual([1, null]);
   expect(await arrived()).toEqual([plain.name, 'team/empty', 'team/undecided']);
   const { code, stdout, stderr } = await fresh.cli('backup', 'restore', folder);

@@ -1,5 +1,6 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { POINTS } from '../../helpers/fault-points.js';
 import { Repo } from '../../helpers/git.js';
 import { until } from '../../helpers/wait.js';
 
@@ -43,7 +44,7 @@ export async function finalTable(cluster, { transaction, error }) {
 /** Keeps the vote number `index` of each of these nodes from being counted, and so its Git waiting in the hook. */
 export async function holdVotes(cluster, nodes, index = 0) {
   const hold = ({ name }) =>
-    cluster.coordinator.trap('before', 'voting/transaction:Transaction.vote', 'hold', { matching: name, skip: index });
+    cluster.coordinator.trap('before', POINTS.Transaction.vote, 'hold', { matching: name, skip: index });
   const traps = await Promise.all(nodes.map(hold));
   return {
     sprung: Promise.all(traps.map((trap) => trap.sprung)),

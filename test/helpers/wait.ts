@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+type Truthy<T> = Exclude<T, false | 0 | '' | null | undefined>;
+
 /** Polls until `check` returns something truthy, and returns that. A check that throws is tried again. */
-export async function until(what, check, timeoutMs = 60_000) {
+export async function until<T>(what: string, check: () => T | Promise<T>, timeoutMs = 60_000): Promise<Truthy<T>> {
   const deadline = Date.now() + timeoutMs;
-  for (let cause; ; await sleep(25)) {
+  for (let cause: unknown; ; await sleep(25)) {
     try {
       const result = await check();
-      if (result) return result;
+      if (result) return result as Truthy<T>;
     } catch (error) {
       cause = error;
     }

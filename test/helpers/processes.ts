@@ -5,8 +5,16 @@ import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 
 const HAS_PROC = existsSync('/proc/self/stat');
 
+export interface Process {
+  pid: number;
+  parent: number;
+  command: string;
+  /** Empty if unknown. */
+  cwd: string;
+}
+
 /** A process, or one of its files, may go while it is being read, or be another user's. */
-function attempt(read) {
+function attempt<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch {
@@ -14,23 +22,23 @@ function attempt(read) {
   }
 }
 
-function numbered(folder, read) {
+function numbered<T>(folder: string, read: (path: string, number: number) => T): T[] {
   const names = readdirSync(folder).filter((name) => /^\d+$/.test(name));
   return names.flatMap((name) => attempt(() => read(`${folder}/${name}`, Number(name))) ?? []);
 }
 
-/** `{pid, parent, command, cwd}` for each, also one that has ended and is not yet reaped. `cwd` is empty if unknown. */
-export function processes() {
+/** Every process, including those that have ended and are not yet reaped. */
+export function processes(): Process[] {
   if (HAS_PROC) {
     return numbered('/proc', (path, pid) => ({
       pid,
-      parent: Number(/.*\) \S (\d+)/s.exec(readFileSync(`${path}/stat`, 'latin1'))[1]),
+      parent: Number(/.*\) \S (\d+)/s.exec(readFileSync(`${path}/stat`, 'latin1'))?.[1]),
       command: readFileSync(`${path}/cmdline`, 'latin1').replaceAll('\0', ' '),
       cwd: attempt(() => readlinkSync(`${path}/cwd`)) ?? '',
     }));
   }
   const table = execFileSync('ps', ['-Aww', '-o', 'pid=', '-o', 'ppid=', '-o', 'args='], { encoding: 'latin1' });
-  return Array.from(table.matchAll(/^ *(\d+) +(\d+) (.*)$/gm), ([, pid, parent, command]) => ({
+  return Array.from(table.matchAll(/^ *(\d+) +(\d+) (.*)$/gm), ([, pid, parent, command = '']) => ({
     pid: Number(pid),
     parent: Number(parent),
     command,
@@ -39,11 +47,11 @@ export function processes() {
 }
 
 /** The children of a process, and theirs. */
-export function descendants(pid, all = processes()) {
+export function descendants(pid: number, all = processes()): Process[] {
   return all.filter(({ parent }) => parent === pid).flatMap((child) => [child, ...descendants(child.pid, all)]);
 }
 
 /** The paths that a process holds open. Without /proc, none are known. */
-export function openFiles(pid) {
+export function openFiles(pid: number): string[] {
   return HAS_PROC ? numbered(`/proc/${pid}/fd`, (path) => readlinkSync(path)) : [];
 }

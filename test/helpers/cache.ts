@@ -15,7 +15,7 @@ export const BUILD_TIMEOUT_MS = 900_000;
  * The folder that `build(folder)` has filled, in this run or in an earlier one with the same `inputs`. The folder gets
  * its final name only when it is whole, so what is built in it must not depend on its path.
  */
-export async function cached(name, inputs, build) {
+export async function cached(name: string, inputs: unknown, build: (folder: string) => unknown): Promise<string> {
   const key = createHash('sha256').update(JSON.stringify(inputs)).digest('hex').slice(0, 16);
   const folder = join(CACHE, `${name}-${key}`);
   if (existsSync(folder)) return folder;
@@ -32,11 +32,12 @@ export async function cached(name, inputs, build) {
 }
 
 /** Runs a build tool in the user's own environment, which has their registries and proxies. Returns its output. */
-export async function runTool(cwd, program, ...args) {
+export async function runTool(cwd: string, program: string, ...args: string[]): Promise<string> {
   try {
     return (await promisify(execFile)(program, args, { cwd, maxBuffer: 2 ** 26 })).stdout;
   } catch (error) {
     // Maven and tsc report on standard output.
-    throw new Error(`${error.message}${error.stdout}`);
+    const { message, stdout } = error as Error & { stdout: string };
+    throw new Error(`${message}${stdout}`);
   }
 }

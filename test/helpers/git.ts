@@ -18,64 +18,91 @@ export const GIT_ENV = {
   GIT_COMMITTER_DATE: '1700000000 +0000',
 };
 
+/** Object IDs by the names of their refs. */
+export type Refs = Record<string, string>;
+
+export interface RunOptions {
+  cwd?: string;
+  env?: Record<string, string | undefined>;
+  input?: string | Buffer;
+  /** With `buffer`, standard output is a Buffer. */
+  encoding?: BufferEncoding | 'buffer';
+}
+
+export interface Outcome<Output = string> {
+  /** The exit status, the signal that ended the program, or the error that kept it from starting. */
+  code: number | string | undefined;
+  stdout: Output;
+  stderr: string;
+}
+
+/** A program's arguments, of which the last may be options. */
+export type Arguments<Options = RunOptions> = string[] | [...string[], Options];
+
+export function splitArguments<Options extends object>(all: Arguments<Options>): [string[], Partial<Options>] {
+  const last = all.at(-1);
+  return typeof last === 'object' ? [all.slice(0, -1) as string[], last] : [all as string[], {}];
+}
+
 /** Runs a program to its end, whatever its exit status. Output is latin1, so that no byte is lost. */
-export function run(program, args, { cwd, env, input, encoding = 'latin1' } = {}) {
+export function run<Output extends string | Buffer = string>(
+  program: string,
+  args: string[],
+  { cwd, env, input = '', encoding = 'latin1' }: RunOptions = {},
+): Promise<Outcome<Output>> {
   return new Promise((resolve) => {
     const options = { cwd, env: { ...GIT_ENV, ...env }, encoding, maxBuffer: 2 ** 29 };
     const child = execFile(program, args, options, (error, stdout, stderr) => {
-      resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr: String(stderr) });
+      resolve({ code: error ? (error.code ?? error.signal) : 0, stdout: stdout as Output, stderr: String(stderr) });
     });
-    child.stdin.on('error', () => {}).end(input, 'latin1');
+    child.stdin?.on('error', () => {}).end(input, 'latin1');
   });
 }
 
 /** A Git repository on disk: a client's clone, a plain bare repository, or a replica. */
 export class Repo {
-  constructor(dir) {
-    this.dir = dir;
-  }
+  constructor(readonly dir: string) {}
 
-  static async init(parent, ...options) {
+  static async init(parent: string, ...options: string[]): Promise<Repo> {
     const repo = new Repo(mkdtempSync(join(parent, 'repo-')));
     await repo.git('init', '-q', '-b', 'main', ...options);
     return repo;
   }
 
-  static async clone(parent, url, ...options) {
+  static async clone(parent: string, url: string, ...options: string[]): Promise<Repo> {
     const repo = new Repo(mkdtempSync(join(parent, 'clone-')));
     await repo.git('clone', '-q', ...options, url, '.');
     return repo;
   }
 
   /** The last argument may be options for `run`. */
-  try(...args) {
-    const options = typeof args.at(-1) === 'object' ? args.pop() : {};
+  try(...all: Arguments): Promise<Outcome> {
+    const [args, options] = splitArguments<RunOptions>(all);
     return run('git', args, { cwd: this.dir, ...options });
   }
 
   /** Throws unless Git succeeds. Returns its output, trimmed if it is text. */
-  async git(...args) {
+  async git(...args: Arguments): Promise<string> {
     const { code, stdout, stderr } = await this.try(...args);
     if (code !== 0) throw new Error(`git ${args.join(' ')} exited with ${code}: ${stderr}`);
     return typeof stdout === 'string' ? stdout.trim() : stdout;
   }
 
   /** Commits a file whose content is `content`, and returns the commit. */
-  async commit(content, file = 'file') {
+  async commit(content: string | Buffer, file = 'file'): Promise<string> {
     writeFileSync(join(this.dir, file), content);
     await this.git('add', file);
     await this.git('commit', '-q', '-m', typeof content === 'string' ? content.slice(0, 50) : file);
     return this.git('rev-parse', 'HEAD');
   }
 
-  /** `{name: oid}` */
-  async refs() {
+  async refs(): Promise<Refs> {
     const lines = (await this.git('for-each-ref', '--format=%(refname) %(objectname)')).split('\n').filter(Boolean);
     return Object.fromEntries(lines.map((line) => line.split(' ')));
   }
 
   /** For a replica. `git fsck` fails on a pack that a merge removes under it, so such a run is not counted. */
-  async fsck(...options) {
+  async fsck(...options: string[]): Promise<Outcome> {
     const packs = () => readdirSync(join(this.dir, 'objects/pack'));
     for (;;) {
       const before = packs();
@@ -84,12 +111,12 @@ export class Repo {
     }
   }
 
-  async has(oid) {
+  async has(oid: string): Promise<boolean> {
     return (await this.try('cat-file', '-e', oid)).code === 0;
   }
 
   /** Changes a replica behind its node's back, past the hook that guards it. */
-  tamper(...args) {
+  tamper(...args: Arguments): Promise<string> {
     return this.git('-c', 'core.hooksPath=/dev/null', ...args);
   }
 }

@@ -1,13 +1,34 @@
 import { mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Repo, run } from './git.js';
-import { BIN, Server } from './server.js';
+import type { ClusterView, RefList, ReplicaView, RepositoryView } from '../../dist/api/types.js';
+import { type Arguments, type Outcome, type Refs, Repo, type RunOptions, run, splitArguments } from './git.js';
+import { BIN, type Env, Server } from './server.js';
+import { GITALY_TOKEN, SECRET, TOKEN } from './tokens.js';
 import { until } from './wait.js';
 
-export const TOKEN = 'test-admin-token-0123456789';
-export const GITALY_TOKEN = 'test-gitaly-token-0123456789';
-export const SECRET = 'test-cluster-secret-0123456789';
+export { GITALY_TOKEN, SECRET, TOKEN };
+
+export type StorageNode = Server & { dir: string };
+
+export interface ClusterOptions {
+  /** A PostgreSQL URL to use in place of an SQLite file. */
+  store?: string;
+  nodes?: number;
+  /** The coordinator's arguments. */
+  args?: string[];
+  nodeArgs?: string[];
+  /** Adds to a node's environment. `dir` is the cluster's folder. */
+  nodeEnv?: (index: number, dir: string) => Env;
+  /** Whether to start a coordinator. */
+  coordinator?: boolean;
+  /** Gives each server its `launcher`. */
+  launcher?: (name: string, dir: string) => string[];
+  /** The build that the servers start with. */
+  bin?: string;
+}
+
+type Request = [body?: unknown, headers?: Record<string, string>, coordinator?: Server];
 
 let repositories = 0;
 
@@ -15,13 +36,13 @@ let repositories = 0;
 export class Cluster {
   dir = realpathSync(mkdtempSync(join(tmpdir(), 'comitia-test-')));
   store = join(this.dir, 'store.db');
-  #coordinators = [];
+  nodes: StorageNode[] = [];
+  /** The coordinator that requests go to. A cluster that was started without one has none until a test sets it. */
+  coordinator!: Server;
+  launcher: NonNullable<ClusterOptions['launcher']> = () => [];
+  bin = BIN;
+  #coordinators: Server[] = [];
 
-  /**
-   * `args` go to the coordinator and `nodeArgs` to the nodes. `nodeEnv(index, dir)` adds to a node's environment.
-   * `store` is a PostgreSQL URL to use in place of an SQLite file. `launcher(name, dir)` is a server's `launcher`.
-   * `bin` is the build that the servers start with.
-   */
   static async start({
     store,
     nodes = 3,
@@ -31,7 +52,7 @@ export class Cluster {
     coordinator = true,
     launcher = () => [],
     bin = BIN,
-  } = {}) {
+  }: ClusterOptions = {}): Promise<Cluster> {
     const cluster = Object.assign(new Cluster(), { launcher, bin });
     if (store) cluster.store = store;
     cluster.nodes = Array.from({ length: nodes }, (_, index) => {
@@ -55,7 +76,7 @@ export class Cluster {
     return cluster;
   }
 
-  async startCoordinator(args = [], store = this.store, addressOf = (node) => node.address) {
+  async startCoordinator(args: string[] = [], store = this.store, addressOf = (node: StorageNode) => node.address) {
     const nodes = this.nodes.flatMap((node) => ['--node', `${node.name}=${addressOf(node)}`]);
     const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_GITALY_TOKEN: GITALY_TOKEN };
     const coordinator = new Server('coordinator', ['coordinator', '--store', store, ...nodes, ...args], env);
@@ -66,21 +87,21 @@ export class Cluster {
     return coordinator;
   }
 
-  async stop() {
+  async stop(): Promise<void> {
     await Promise.all([...this.#coordinators, ...this.nodes].map((server) => server.kill()));
     rmSync(this.dir, { recursive: true, force: true, maxRetries: 10 });
   }
 
-  get url() {
+  get url(): string {
     return `http://${this.coordinator.address}`;
   }
 
-  gitUrl(name) {
+  gitUrl(name: string): string {
     return `http://x:${TOKEN}@${this.coordinator.address}/${name}.git`;
   }
 
-  /** `path` follows `/api/v1`. Returns `{status, body, headers}`. */
-  async api(method, path, body, headers = {}, coordinator = this.coordinator) {
+  /** `path` follows `/api/v1`. */
+  async api<Body = unknown>(method: string, path: string, ...[body, headers, coordinator = this.coordinator]: Request) {
     const response = await fetch(`http://${coordinator.address}/api/v1${path}`, {
       method,
       headers: {
@@ -90,25 +111,25 @@ export class Cluster {
       },
       body: typeof body === 'string' || body === undefined ? body : JSON.stringify(body),
     });
-    return { status: response.status, body: await response.json(), headers: response.headers };
+    return { status: response.status, body: (await response.json()) as Body, headers: response.headers };
   }
 
   /** Throws unless the answer is a success, and returns its body. */
-  async ok(method, path, ...rest) {
-    const { status, body } = await this.api(method, path, ...rest);
+  async ok<Body = unknown>(method: string, path: string, ...rest: Request): Promise<Body> {
+    const { status, body } = await this.api<Body>(method, path, ...rest);
     if (status >= 300) throw new Error(`${method} ${path} answered ${status}: ${JSON.stringify(body)}`);
     return body;
   }
 
   /** Runs a client command. The last argument may be options for `run`, and `bin` for another build. */
-  cli(...args) {
-    const { env, bin = BIN, ...options } = typeof args.at(-1) === 'object' ? args.pop() : {};
+  cli(...all: Arguments<RunOptions & { bin?: string }>): Promise<Outcome> {
+    const [args, { env, bin = BIN, ...options }] = splitArguments<RunOptions & { bin?: string }>(all);
     const settings = { COMITIA_URL: this.url, COMITIA_TOKEN: TOKEN, ...env };
     return run(process.execPath, [bin, ...args], { cwd: this.dir, encoding: 'utf8', env: settings, ...options });
   }
 
   /** A new repository with two commits on `main`, current on every node that is up, and a clone of it. */
-  async seed(...initOptions) {
+  async seed(...initOptions: string[]) {
     const name = `repo-${++repositories}`;
     const client = await Repo.init(this.dir, ...initOptions);
     const commits = [await client.commit('one'), await client.commit('two')];
@@ -118,24 +139,24 @@ export class Cluster {
     return { name, path: `/repos/${name}`, client, commits };
   }
 
-  /** `{name: oid}`, as the API lists them. */
-  async refs(name) {
-    const { refs } = await this.ok('GET', `/repos/${encodeURIComponent(name)}/refs`);
+  /** A repository's refs, as the API lists them. */
+  async refs(name: string): Promise<Refs> {
+    const { refs } = await this.ok<RefList>('GET', `/repos/${encodeURIComponent(name)}/refs`);
     return Object.fromEntries(
-      refs.map(({ ref, refBase64, oid }) => [
-        Buffer.from(ref ?? refBase64, ref ? 'utf8' : 'base64').toString('latin1'),
-        oid,
-      ]),
+      refs.map((entry) => {
+        const bytes = 'ref' in entry ? Buffer.from(entry.ref) : Buffer.from(entry.refBase64, 'base64');
+        return [bytes.toString('latin1'), entry.oid];
+      }),
     );
   }
 
   /** Waits until the replica on every running node is current. Returns the replicas on disk, in the nodes' order. */
-  async settled(name, timeoutMs) {
-    const nodeOf = (replica) => this.nodes.find((node) => node.name === replica.node);
+  async settled(name: string, timeoutMs?: number): Promise<Repo[]> {
+    const nodeOf = (replica: ReplicaView) => this.nodes.find((node) => node.name === replica.node) as StorageNode;
     const { replicas } = await until(
       `the replicas of ${name} are current`,
       async () => {
-        const view = await this.ok('GET', `/repos/${encodeURIComponent(name)}`);
+        const view = await this.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);
         const lagging = view.replicas.filter((replica) => replica.state !== 'current' && nodeOf(replica).isRunning);
         if (lagging.length > 0) throw new Error(JSON.stringify(lagging));
         return view;
@@ -149,8 +170,9 @@ export class Cluster {
    * Waits until no quarantine and no lock file of Git is left on any node. A test that kills a node names its own
    * `replicas`: the kill may cut short background work on another replica, which keeps its locks until it is next opened.
    */
-  tidy(replicas = this.nodes) {
-    const filesIn = (folders) => folders.flatMap(({ dir }) => readdirSync(dir, { recursive: true }));
+  tidy(replicas: { dir: string }[] = this.nodes) {
+    const filesIn = (folders: { dir: string }[]) =>
+      folders.flatMap(({ dir }) => readdirSync(dir, { recursive: true, encoding: 'utf8' }));
     return until('no quarantine or lock is left', () => {
       const left = [
         ...filesIn(this.nodes).filter((file) => file.startsWith('quarantine/')),
@@ -161,8 +183,8 @@ export class Cluster {
     });
   }
 
-  async repairs() {
-    const { running, completed } = (await this.ok('GET', '/cluster')).repairs;
+  async repairs(): Promise<number> {
+    const { running, completed } = (await this.ok<ClusterView>('GET', '/cluster')).repairs;
     return running + completed;
   }
 }

@@ -1,43 +1,47 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { basename } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { GIT_ENV } from './git.js';
+import { GIT_ENV, type Repo } from './git.js';
 
 /** A plain Git server: Git's own `http-backend` on loopback, serving the repositories in a folder. */
 export class GitServer {
-  /** `{method, url, login}` of each request so far. `login` is `user:password`, if it had one. */
-  requests = [];
+  origin = '';
+  /** Each request so far. `login` is `user:password`, if it had one. */
+  requests: { method?: string; url?: string; login?: string }[] = [];
   /** The `user:password` that it asks for, if any. */
-  login;
-  /** Gets `{request, response, body}` when a pack is about to be sent. It may wait, or end the response itself. */
-  beforePack;
+  login?: string;
+  /** Called when a pack is about to be sent. It may wait, or end the response itself. */
+  beforePack?: (exchange: { request: IncomingMessage; response: ServerResponse; body: Buffer }) => unknown;
   /** The origin to which it sends every request, if any. */
-  redirectTo;
+  redirectTo?: string;
   #server = createServer((request, response) => void this.#serve(request, response));
 
-  static async start(root) {
-    const server = Object.assign(new GitServer(), { root });
+  constructor(readonly root: string) {}
+
+  static async start(root: string): Promise<GitServer> {
+    const server = new GitServer(root);
     await once(server.#server.listen(0, '127.0.0.1'), 'listening');
-    server.origin = `http://127.0.0.1:${server.#server.address().port}`;
+    server.origin = `http://127.0.0.1:${(server.#server.address() as AddressInfo).port}`;
     return server;
   }
 
-  urlOf(repo) {
+  urlOf(repo: Repo): string {
     return `${this.origin}/${basename(repo.dir)}`;
   }
 
-  reset() {
+  reset(): void {
     Object.assign(this, { requests: [], login: undefined, beforePack: undefined, redirectTo: undefined });
   }
 
-  stop() {
+  stop(): void {
     this.#server.close();
     this.#server.closeAllConnections();
   }
 
-  async #serve(request, response) {
+  async #serve(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const { method, url, headers } = request;
     const login = headers.authorization && Buffer.from(headers.authorization.slice(6), 'base64').toString();
     this.requests.push({ method, url, login });
@@ -54,13 +58,13 @@ export class GitServer {
     if (!response.writableEnded) response.end(body);
   }
 
-  #runBackend(request) {
-    const { pathname, search } = new URL(request.url, this.origin);
+  #runBackend(request: IncomingMessage): Promise<Buffer> {
+    const { pathname, search } = new URL(request.url ?? '/', this.origin);
     const env = {
       ...GIT_ENV,
       GIT_PROJECT_ROOT: this.root,
       GIT_HTTP_EXPORT_ALL: '1',
-      GIT_PROTOCOL: request.headers['git-protocol'],
+      GIT_PROTOCOL: request.headers['git-protocol']?.toString(),
       REQUEST_METHOD: request.method,
       PATH_INFO: pathname,
       QUERY_STRING: search.slice(1),
