@@ -6,23 +6,11 @@ import type { ObjectFormat } from '../../git/object-id.js';
 import { GitError } from '../../git/run.js';
 import { borrowing, initScratch } from '../storage/scratch.js';
 import { strictOption } from './index-pack.js';
+import { indexPackLoop } from './index-pack-loop.js';
 
 const KEPT = 32;
 const IDLE_MS = 30_000;
 const GIT_DIED = 128;
-
-/**
- * Node copies its page tables to start a process, which costs more than a small pack does. So this shell starts Git.
- * It answers each request with one line: the exit status, and Git's lines between tabs.
- * Nothing that it reads is evaluated.
- */
-const CHECK_PACKS = String.raw`set -f; blanks=$(printf '\t\n\r')
-while IFS= read -r borrowed && IFS= read -r strict; do
-  said=$(GIT_ALTERNATE_OBJECT_DIRECTORIES=$borrowed exec git index-pack --stdin --fix-thin --threads=1 "$strict" 2>&1 <"$GIT_DIR/incoming")
-  status=$? IFS=$blanks
-  set -- $said
-  printf '%s\t%s\n' "$status" "$*"
-done`;
 
 /** An empty repository in which a round indexes its packs. */
 export class PackIndexer {
@@ -32,8 +20,7 @@ export class PackIndexer {
     readonly gitDir: string,
     readonly objectFormat: ObjectFormat,
   ) {
-    const config = [`alias.check-packs=!${CHECK_PACKS}`];
-    this.#checker = new GitBatchProcess({ args: ['check-packs'], gitDir, config }, IDLE_MS);
+    this.#checker = new GitBatchProcess(indexPackLoop(gitDir), IDLE_MS);
   }
 
   /** Has Git check and index a pack that builds on a replica. Returns its name. Git refuses bytes after its end. */
