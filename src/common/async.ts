@@ -9,7 +9,7 @@ export interface Deferred<T> {
 /** For a rejection that is reported somewhere else, or that changes nothing. */
 export function ignore(): void {}
 
-/** The promise may be rejected before anyone waits for it. */
+/** A promise with its `resolve` and `reject`. Rejecting it before anyone waits is not an unhandled rejection. */
 export function deferred<T = void>(): Deferred<T> {
   const result = {} as Deferred<T>;
   result.promise = new Promise<T>((resolve, reject) => Object.assign(result, { resolve, reject }));
@@ -17,7 +17,7 @@ export function deferred<T = void>(): Deferred<T> {
   return result;
 }
 
-/** Runs `action` when the signal aborts, or at once if it has. Returns the way to stop listening. */
+/** Runs `action` when the signal aborts, or at once if it already has. Returns a function that stops listening. */
 export function onAbort(signal: AbortSignal | undefined, action: () => void): () => void {
   if (signal?.aborted) action();
   else signal?.addEventListener('abort', action, { once: true });
@@ -85,7 +85,7 @@ export class Condition {
   }
 }
 
-/** Runs a bounded number of tasks at once, the others in order of arrival. With one slot it is a lock. */
+/** Runs a bounded number of tasks at once, and queues the others in order of arrival. With one slot it is a lock. */
 export class Semaphore {
   #free: number;
   readonly #waiting = new Set<Deferred<void>>();
@@ -155,7 +155,7 @@ export class RefCount {
   }
 }
 
-/** Runs `task` for each item, in order, and for no more than `atOnce` at a time. It stops at the first failure. */
+/** Runs `task` for each item, in order, with at most `atOnce` running together. It starts no more after a failure. */
 export async function forEachAtOnce<T>(
   items: readonly T[],
   atOnce: number,
@@ -175,7 +175,7 @@ export async function forEachAtOnce<T>(
   await Promise.all(Array.from({ length: Math.min(atOnce, items.length) }, work));
 }
 
-/** Runs `task` with a signal that aborts when either of these does. */
+/** Runs `task` with a signal that aborts when either of the two signals does. */
 export async function withEither<T>(
   signals: [AbortSignal, AbortSignal],
   task: (signal: AbortSignal) => Promise<T>,

@@ -1,4 +1,4 @@
-/** Takes fields and runs of bytes from Git's output. It holds one chunk, beside what it is asked to keep. */
+/** Reads delimited fields and runs of bytes from Git's output. It buffers only one chunk and the field being read. */
 export class ByteReader {
   readonly #source: AsyncIterator<Buffer>;
   #buffer: Buffer = Buffer.alloc(0);
@@ -7,7 +7,7 @@ export class ByteReader {
     this.#source = source[Symbol.asyncIterator]();
   }
 
-  /** The bytes before the next `delimiter`, or before the end, as latin1. All but the first `keep` are dropped. */
+  /** Reads up to the next `delimiter`, or to the end, as latin1. Only the first `keep` bytes are returned. */
   async until(delimiter: string, keep = 2 ** 20): Promise<string> {
     let text = '';
     const take = (count: number): void => {
@@ -51,7 +51,7 @@ export class ByteReader {
   }
 }
 
-/** Ends the source, and so Git, when the task has read what it needs. */
+/** Runs `task` with a reader, and then closes the source. If the source is Git's output, that ends Git. */
 export async function reading<T>(source: AsyncIterable<Buffer>, task: (reader: ByteReader) => Promise<T>): Promise<T> {
   const reader = new ByteReader(source);
   try {

@@ -1,7 +1,7 @@
 import { link, open, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
-/** Use in `catch`: passes over a path that is not there, and throws anything else. */
+/** For use in `catch`: returns undefined if the path does not exist, and rethrows any other error. */
 export function ifAbsent(error: NodeJS.ErrnoException): undefined {
   if (error.code === 'ENOENT' || error.code === 'ENOTDIR') return undefined;
   throw error;
@@ -17,14 +17,17 @@ export async function sync(path: string | Buffer): Promise<void> {
   }
 }
 
-/** After a crash the file has its old content or the new. A leftover temporary file is cleared with Git's locks. */
+/**
+ * Replaces a file atomically, and syncs it. The temporary file ends in `.lock`, so that one left by a crash is removed
+ * with Git's lock files.
+ */
 export async function replaceFile(path: string, content: string, mode = 0o644): Promise<void> {
   await writeFile(`${path}.lock`, content, { encoding: 'latin1', mode, flush: true });
   await rename(`${path}.lock`, path);
   await sync(dirname(path));
 }
 
-/** Gives a file a second name. Only for files that are named after their content, since one that is there stays. */
+/** Makes a hard link, unless the target exists. That is safe only for files that are named after their content. */
 export async function linkOnce(path: string, to: string): Promise<void> {
   await link(path, to).catch((error: NodeJS.ErrnoException) => {
     if (error.code !== 'EEXIST') throw error;

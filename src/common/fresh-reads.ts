@@ -1,8 +1,8 @@
 import { ignore } from './async.js';
 
 /**
- * Lets many callers share one read, and gives none of them a read that began before it asked. So whoever asks while
- * a read is under way waits for the next.
+ * Lets many callers share one read, but never gives a caller a read that began before its call. A caller that arrives
+ * while a read is under way waits for the next read.
  */
 export class FreshReads<T> {
   readonly #reads = new Map<string, { running: Promise<unknown>; next?: Promise<T> }>();

@@ -3,7 +3,7 @@
  * is at most the product of the two lengths.
  */
 export function matchesGlob(pattern: string, text: string): boolean {
-  // Whether the pattern so far matches the first so many characters.
+  // `reached[n]` says whether the pattern so far matches the first n characters of the text.
   const reached = new Uint8Array(text.length + 1).fill(1, 0, 1);
   for (const [token] of pattern.matchAll(/\*+|[^*]/g)) {
     if (token[0] === '*') {

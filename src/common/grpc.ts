@@ -3,7 +3,7 @@ import { type Server, ServerCredentials } from '@grpc/grpc-js';
 import { messageOf } from './errors.js';
 import { type Address, formatAddress, type Tls } from './network.js';
 
-/** `createSsl` would keep to its first certificate. */
+/** Server credentials that pick up a renewed certificate. Those from `createSsl` would keep the first for ever. */
 class RenewedCredentials extends ServerCredentials {
   constructor({ identity, onRenewal }: Tls) {
     super({}, identity);

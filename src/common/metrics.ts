@@ -1,11 +1,11 @@
-/** What coordinators and nodes measure alike. Every value is read when it is asked for, so nothing runs at idle. */
+/** Metrics that coordinators and nodes share. Each value is read during a scrape, so an idle process does no work. */
 
 import { Counter, Gauge, type Registry } from 'prom-client';
 
 /** In seconds: from a sync on a fast disk to a large transfer. */
 export const DURATION_BUCKETS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60];
 
-/** A value that is kept elsewhere. A name that ends in `_total` makes it a counter. */
+/** Registers a metric whose value is kept elsewhere. It is a counter if its name ends in `_total`, or else a gauge. */
 export function expose(registry: Registry, name: string, help: string, read: () => number): void {
   const metric: Counter | Gauge = new (name.endsWith('_total') ? Counter : Gauge)({
     name,

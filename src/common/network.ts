@@ -3,7 +3,7 @@ import { isIPv6 } from 'node:net';
 export interface Address {
   /** A name or an IP address, without brackets. */
   host: string;
-  /** To listen on port 0 is to take any free one. */
+  /** Listening on port 0 takes any free port. */
   port: number;
 }
 
@@ -23,7 +23,7 @@ export interface Tls {
 }
 
 export interface Listener {
-  /** With the port that was really bound. */
+  /** The address with the port that was really bound. */
   address: Address;
   /** Accepts nothing new, and resolves once the requests under way have ended. */
   close(): Promise<void>;
@@ -35,7 +35,7 @@ export function formatAddress({ host, port }: Address): string {
 
 export const NODE_NAME = /^[A-Za-z0-9][\w.-]{0,62}$/;
 
-/** Nothing unless the text is `HOST:PORT`. */
+/** Returns undefined unless the text is `HOST:PORT`. */
 export function parseAddress(text: string): Address | undefined {
   const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text) ?? [];
   const host = bracketed && isIPv6(bracketed) ? bracketed : plain;

@@ -1,14 +1,14 @@
 import { randomUUID } from 'node:crypto';
 
-/** Anything else could forge or flood a log line. */
+/** An ID with other characters, or a longer ID, could forge or flood a log line. */
 const SANE = /^[\w.:=+/@-]{1,128}$/;
 
-/** The client's own ID for its request if that is sane, and otherwise a new one. */
+/** Returns the client's own ID for its request if that is safe to log, and otherwise a new ID. */
 export function requestIdFrom(given: unknown): string {
   return typeof given === 'string' && SANE.test(given) ? given : randomUUID();
 }
 
-/** A read has no caller to carry its request's ID to a node. The signal that cancels it does that. */
+/** An abort signal that also carries the request's ID. A read passes only its signal down, and nodes log the ID. */
 export type RequestSignal = AbortSignal & { requestId?: string };
 
 export function forRequest(signal: AbortSignal, requestId: string | undefined): RequestSignal {

@@ -3,7 +3,7 @@ import type { Logger } from 'pino';
 import { Condition, ignore } from './async.js';
 import { ComitiaError } from './errors.js';
 
-/** Owns a service's background work: one signal stops it all, and no failure goes unheard. */
+/** Owns a service's background tasks. One signal stops them all, and every failure is logged. */
 export class Routines {
   readonly #stop = new AbortController();
   readonly #running = new Set<Promise<void>>();

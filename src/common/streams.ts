@@ -25,7 +25,10 @@ export async function sendOn(stream: Writable, message: unknown, signal: AbortSi
   if (!stream.write(message)) await once(stream, 'drain', { signal });
 }
 
-/** Sends many small chunks as a few large ones, and holds none back for long. What came before an error is sent too. */
+/**
+ * Sends many small chunks as a few large chunks, and holds no chunk back for long. If the source fails, the chunks
+ * before the failure are still sent.
+ */
 export async function sendGathered(
   source: AsyncIterable<Buffer>,
   send: (chunk: Buffer) => Promise<void>,

@@ -1,4 +1,4 @@
-/** Temporary files without a name, of which a crash leaves nothing behind. */
+/** Temporary files that are unlinked as soon as they are open, so that a crash leaves nothing behind. */
 
 import { randomUUID } from 'node:crypto';
 import { type FileHandle, open, unlink } from 'node:fs/promises';
@@ -14,7 +14,7 @@ export async function openNameless(kind: string): Promise<FileHandle> {
   return file;
 }
 
-/** The first of the `unread` bytes at `position`. */
+/** Reads one chunk at `position`, of at most `unread` bytes. */
 export async function readChunk(file: FileHandle, position: number, unread: number): Promise<Buffer> {
   const space = Buffer.allocUnsafe(Math.min(unread, CHUNK_BYTES));
   return space.subarray(0, (await file.read(space, 0, space.length, position)).bytesRead);

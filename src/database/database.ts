@@ -2,7 +2,7 @@ import type { Kysely, UpdateQueryBuilder, UpdateResult } from 'kysely';
 
 export interface Rows {
   table: string;
-  /** All with the same columns. */
+  /** Every row must have the same columns. */
   rows: Record<string, unknown>[];
   /** The SQL after `on conflict`, for rows that may replace others. */
   onConflict?: string;
@@ -21,9 +21,9 @@ export interface Database<Schema> {
   /** Changes whenever the database may have gone back in time: after a restart, or a failover. */
   readonly era: number;
   /**
-   * Runs the update and, if that changes a row, the inserts. It is all one message, so a process that freezes holds no
-   * lock. Returns whether it changed a row. After any error but `UnconfirmedCommit`, nothing has changed.
-   * With `era`, it runs only in that one.
+   * Runs the update and, if it changes a row, the inserts, atomically. Returns whether it changed a row. Everything is
+   * sent as one message, so a process that freezes holds no lock in the database. After any error but
+   * `UnconfirmedCommit`, nothing has changed. If `era` is given and is no longer the database's era, nothing runs.
    */
   updateThenInsert(
     update: UpdateQueryBuilder<Schema, keyof Schema, keyof Schema, UpdateResult>,

@@ -2,14 +2,14 @@ import { type Kysely, sql } from 'kysely';
 import type { Database } from './database.js';
 
 /**
- * The statements that take a schema from one version to the next. A released migration never changes. In them, a
- * `text` column compares as bytes, on PostgreSQL too.
+ * The statements that take a schema from one version to the next. A released migration never changes. A `text` column
+ * compares as bytes: on PostgreSQL, `migrate` adds the collation for that.
  */
 export type Migration = readonly string[];
 
 /**
- * A migration that releases without it can ignore. Its version is stored with a minus sign, so that they still start:
- * an old process that crashes in the middle of an upgrade can come back.
+ * A migration that older releases can safely ignore. Its version is stored with a minus sign, so that they still start.
+ * An old process that crashes in the middle of an upgrade can therefore come back.
  */
 export interface Addition<Schema> {
   adds: readonly (string | ((db: Kysely<Schema>) => Promise<void>))[];
@@ -18,7 +18,7 @@ export interface Addition<Schema> {
 /** Any number would do: it only has to be the same in every process. */
 const ADVISORY_LOCK = 0x636f6d69;
 
-/** One transaction that holds a lock from its start, so that several processes may begin at once. */
+/** Applies the missing migrations in one transaction. It takes a lock first, so several processes may start at once. */
 export async function migrate<Schema>(
   { db, dialect }: Database<Schema>,
   migrations: readonly (Migration | Addition<Schema>)[],

@@ -5,23 +5,26 @@ import { messageOf } from '../common/errors.js';
 import { type Database, type Rows, UnconfirmedCommit, UniqueViolation } from './database.js';
 
 const CONNECTIONS = 8;
-/** For a server that is there and says nothing. */
+/** How long to wait for a server that accepts connections but does not answer. */
 const QUERY_TIMEOUT_MS = 10_000;
 const CONNECT_MS = 3000;
 
-/** A commit that is not waited for could be lost, whatever the server's default says. */
+/**
+ * Runs on each new connection. It turns `synchronous_commit` on whatever the server's default is, since a commit could
+ * otherwise be lost. It also reads the server's start time, which reveals a restart or a failover.
+ */
 const SESSION_SETUP = `select pg_postmaster_start_time()::text as started, pg_is_in_recovery() as standby,
   set_config('synchronous_commit', case current_setting('synchronous_commit')
     when 'remote_apply' then 'remote_apply' else 'on' end, false),
   set_config('default_transaction_isolation', 'read committed', false),
   set_config('idle_in_transaction_session_timeout', '${QUERY_TIMEOUT_MS}', false)`;
 
-/** A pool of connections that replaces those which break, so the server may restart at any time. */
+/** A pool that replaces broken connections, so the server may restart at any time. */
 export class Postgres<Schema> implements Database<Schema> {
   readonly dialect = 'postgres';
   readonly db: Kysely<Schema>;
   era = 0;
-  /** A query that must return a row on every new connection, and what it means if it does not. */
+  /** A query that must return a row on every new connection, and the error message if it does not. */
   guard?: { sql: string; parameters: unknown[]; refusal: string };
   readonly #pool: pg.Pool;
   readonly #initialized = new WeakSet<pg.PoolClient>();
@@ -56,7 +59,7 @@ export class Postgres<Schema> implements Database<Schema> {
     });
     const client = await this.#connect();
     try {
-      // Only a connection tells of a restart, so this cannot be checked any earlier.
+      // A restart is noticed only when a connection is opened, so the era can be checked only now.
       if (era !== undefined && era !== this.era) return false;
       const { rows } = await client.query(
         `with gate as (${sql} returning 1)${steps.join('')} select from gate`,
@@ -66,14 +69,14 @@ export class Postgres<Schema> implements Database<Schema> {
     } catch (error) {
       const code = error instanceof pg.DatabaseError ? (error.code ?? '') : '';
       if (code === '23505') throw new UniqueViolation(messageOf(error));
-      // These classes are refusals of the statement. Any other error may have come after its commit.
+      // These SQLSTATE classes mean that the statement was refused. Any other error may have come after its commit.
       throw /^(22|23|25|40|42)/.test(code) ? error : new UnconfirmedCommit(messageOf(error));
     } finally {
       client.release();
     }
   }
 
-  /** A connection on which anything has failed is not used again: it may still be busy with that query. */
+  /** A connection on which a query has failed is not used again, since it may still be busy with that query. */
   async #connect(): Promise<{ query(sql: string, values?: unknown[]): Promise<pg.QueryResult>; release(): void }> {
     const client = await this.#pool.connect();
     let failed = false;

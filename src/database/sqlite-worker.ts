@@ -14,7 +14,7 @@ export interface Script {
   isConditional: boolean;
 }
 
-/** Of a script's first statement. */
+/** The result of a script's first statement. */
 export type Result = { rows: unknown[]; changes: number };
 export type WorkerReply = { id: number; result: Result } | { id: number; error: string; committing?: boolean };
 type Prepared = { statement: Database.Statement; returnsRows: boolean };
@@ -28,7 +28,7 @@ const port = parentPort as MessagePort;
 const { path, exclusive } = workerData as WorkerOptions;
 const cache = new Map<string, Prepared>();
 let database: Database.Database | undefined;
-/** Between the messages `begin immediate` and `commit` or `rollback`. */
+/** True between the message `begin immediate` and the message `commit` or `rollback`. */
 let interactive = false;
 
 function open(): Database.Database {
@@ -76,8 +76,8 @@ function control(sql: string): Result {
 }
 
 /**
- * One transaction, and so one sync, for all the scripts. libsql leaves a prepared statement running when it finds the
- * database locked, and SQLite then commits no later write. So the lock is only ever taken by `exec`.
+ * Runs all the scripts in one transaction, and so with one sync. The write lock is only ever taken through `exec`: when
+ * a prepared statement finds the database locked, libsql leaves it running, and SQLite then commits no later write.
  */
 function commitTogether(scripts: Script[]): WorkerReply[] {
   let committing = false;

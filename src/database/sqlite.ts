@@ -23,7 +23,7 @@ export class Sqlite<Schema> implements Database<Schema> {
   readonly dialect = 'sqlite';
   readonly era = 0;
   readonly db: Kysely<Schema>;
-  /** Held by a transaction of several messages. */
+  /** Held during a transaction that spans several messages to the worker, to keep other statements out of it. */
   readonly #lock = new Semaphore();
   readonly #worker: Worker;
   readonly #waiting = new Map<number, Deferred<Result>>();
@@ -45,7 +45,7 @@ export class Sqlite<Schema> implements Database<Schema> {
     });
   }
 
-  /** Runs the statements as one atomic step. Steps that wait together share a sync. */
+  /** Runs the statements atomically. Calls that are waiting at the same time share one sync. */
   async run(statements: Script['statements'], isConditional = false): Promise<Result> {
     await this.#lock.acquire();
     const result = this.#send(statements, isConditional);

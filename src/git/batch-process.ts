@@ -2,7 +2,7 @@ import { createInterface } from 'node:readline';
 import { Semaphore } from '../common/async.js';
 import { type GitCommand, GitError, type GitProcess, startGit } from './run.js';
 
-/** Git keeps every object that it has looked at, so a process is replaced after this many requests. */
+/** Git keeps every object that it has looked at in memory, so a process is replaced after this many requests. */
 const REQUESTS_PER_PROCESS = 20_000;
 
 interface Running {
@@ -12,7 +12,9 @@ interface Running {
   held: boolean;
 }
 
-/** A long-lived Git that replyLines lines with lines. It starts on demand, and ends when it has been idle. */
+/**
+ * A long-lived Git process that answers lines of input with lines of output. It starts on demand, and ends when idle.
+ */
 export class GitBatchProcess {
   readonly #lock = new Semaphore();
   #running?: Running;
@@ -23,7 +25,10 @@ export class GitBatchProcess {
     readonly idleMs: number,
   ) {}
 
-  /** With `hold`, the next request goes to this same process however late it comes, and fails if that has died. */
+  /**
+   * Sends `input`, and reads `replyLines` lines. With `hold`, the next request goes to this same process however late
+   * it comes, and fails if the process has died.
+   */
   request(input: string, replyLines: number, hold = false): Promise<string[]> {
     return this.#lock.run(async () => {
       clearTimeout(this.#idle);
@@ -47,7 +52,7 @@ export class GitBatchProcess {
     });
   }
 
-  /** Git drops a transaction that it has prepared, and its lock files, when its input ends. */
+  /** Ends Git's input. Git then abandons any transaction that it has prepared, and removes its lock files. */
   close(): Promise<void> {
     return this.#lock.run(() => this.#end());
   }

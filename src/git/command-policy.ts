@@ -1,4 +1,4 @@
-/** Which stock Git commands may run as transactions. Nothing that starts a program or names a file is among them. */
+/** Which stock Git commands may run as transactions. No command or option that starts a program or names a file may. */
 
 import { parseArgs } from 'node:util';
 import { ComitiaError } from '../common/errors.js';
@@ -7,7 +7,7 @@ import { tooManyRefs } from './receive-pack.js';
 import { BRANCH_PREFIX, refFromText, refNameError } from './ref-name.js';
 
 interface Parsed {
-  /** As they were spelled, without values. */
+  /** The options as they were spelled, without their values. */
   options: Set<string>;
   operands: string[];
   stdin: string;
@@ -71,7 +71,9 @@ const RULES = new Map<string, Rule>([
   ],
 ]);
 
-/** Returns the arguments to run, each option spelled out, so that Git cannot read them otherwise than this did. */
+/**
+ * Returns the arguments to run. Each option is spelled out, so that Git cannot parse it differently from this check.
+ */
 export function checkCommand([name = '', ...args]: string[], stdin: string, limits: Limits): string[] {
   const rule = RULES.get(name);
   if (!rule) {
@@ -125,7 +127,7 @@ export function checkCommand([name = '', ...args]: string[], stdin: string, limi
   return checked;
 }
 
-/** Outside `refs/`, Git would take a ref's name for that of a file in the repository. */
+/** Refuses names outside `refs/`, which Git would treat as the paths of other files in the repository. */
 function checkUpdateRef({ options, operands, stdin }: Parsed, limits: Limits): string | undefined {
   const refs = operands.slice(0, 1);
   const lines = stdin.split('\n').filter((line) => line !== '');

@@ -1,6 +1,6 @@
-/** Git's fsck message IDs. Git matches them in any case, and dies on one that it does not know or may not ignore. */
+/** Git's fsck message IDs. Git ignores their case, and exits on an ID that it does not know or may not ignore. */
 
-/** Those of Git 2.39 to 2.56. The list is kept here, since a coordinator's machine needs no Git. */
+/** The IDs of Git 2.39 to 2.56. They are listed here because a coordinator's machine need not have Git. */
 const IGNORABLE = `
   badDate badDateOverflow badEmail badFilemode badGpgsig badHeadTarget badHeaderContinuation badName badObjectSha1
   badPackedRefEntry badPackedRefHeader badParentSha1 badRefContent badRefFiletype badRefName badRefOid

@@ -4,7 +4,10 @@ import { hashBytes } from './pack.js';
 
 const TYPES: (ObjectType | undefined)[] = [undefined, 'commit', 'tree', 'blob', 'tag'];
 const OFFSET_DELTA = 6;
-/** In an index of version 2: a signature, the version, and 256 running counts, of which the last is the total. */
+/**
+ * Where the object names start in an index of version 2. They follow a signature, the version, and 256 running counts,
+ * of which the last is the total.
+ */
 const NAMES_AT = 8 + 256 * 4;
 
 /** A delta has a `base`, and any other entry a `type`. `size` is that of the inflated data. */
@@ -30,13 +33,16 @@ export class IndexedPack {
     this.#count = index.readUInt32BE(NAMES_AT - 4);
   }
 
-  /** Nothing for an object that is not in the pack. */
+  /** Returns undefined for an object that is not in the pack. */
   typeOf(oid: string): ObjectType | undefined {
     const offset = this.#find(Buffer.from(oid, 'hex'));
     return offset === undefined ? undefined : this.#typeAt(offset);
   }
 
-  /** The objects of one type among the pack's first `count`, by ID. Nothing, if it takes more than `maxBytes` to make them. */
+  /**
+   * Returns the objects of one type among the pack's first `count` objects, by ID. Returns undefined if inflating them
+   * would take more than `maxBytes`.
+   */
   read(type: ObjectType, count: number, maxBytes: number): Map<string, Buffer> | undefined {
     const objects = Array.from({ length: this.#count }, (_, position) => ({ position, at: this.#offsetAt(position) }));
     const found = new Map<string, Buffer>();
@@ -65,7 +71,9 @@ export class IndexedPack {
     return this.#types.get(at) as ObjectType;
   }
 
-  /** The entries that lead to the one at an offset, each base before its delta, without those that are `known`. */
+  /**
+   * The delta chain of the entry at an offset, with each base before its delta. It stops at an entry that is `known`.
+   */
   #chain(at: number, known: ReadonlyMap<number, unknown>): [offset: number, Entry][] {
     const chain: [number, Entry][] = [];
     for (let offset: number | undefined = at; offset !== undefined && !known.has(offset); ) {
@@ -116,7 +124,7 @@ export class IndexedPack {
   }
 }
 
-/** Seven bits in each byte, the lowest first. */
+/** Reads a variable-length number: seven bits in each byte, the lowest bits first. */
 function readSize(bytes: Buffer, start: number): [size: number, end: number] {
   for (let at = start, size = 0, weight = 1; ; weight *= 128) {
     const byte = bytes.readUInt8(at++);
@@ -125,7 +133,7 @@ function readSize(bytes: Buffer, start: number): [size: number, end: number] {
   }
 }
 
-/** Nothing, if the result would be over `maxBytes`. */
+/** Returns undefined if the result would be larger than `maxBytes`. */
 function applyDelta(base: Buffer, delta: Buffer, maxBytes: number): Buffer | undefined {
   const [size, start] = readSize(delta, readSize(delta, 0)[1]);
   if (size > maxBytes) return undefined;

@@ -14,7 +14,7 @@ export interface Entry {
   oid: string;
 }
 
-/** By name, as bytes. */
+/** A tree's entries by name. Names are bytes, held as latin1 strings. */
 export type Tree = Map<string, Entry>;
 
 export interface NewObject {
@@ -24,7 +24,7 @@ export interface NewObject {
 
 const PACK_TYPES = { commit: 1, tree: 2, blob: 3 };
 const KINDS: Record<number, 'folder' | 'symlink' | 'submodule'> = { 4: 'folder', 10: 'symlink', 14: 'submodule' };
-/** Below this, a trip to the thread pool costs more than compressing does. */
+/** For a smaller object, handing the work to the thread pool costs more than compressing it. */
 const SMALL_BYTES = 32 * 1024;
 const CHUNK_BYTES = 128 * 1024;
 
@@ -40,7 +40,7 @@ export function emptyTree(format: ObjectFormat): string {
   return oidOf({ type: 'tree', body: Buffer.alloc(0) }, format);
 }
 
-/** A mode as Git reads it. Old tools wrote others, such as 100664 and 040000. */
+/** Normalizes a mode as Git does. Old tools wrote other forms, such as 100664 and 040000. */
 function canonicalMode(mode: string): string {
   if (mode === '100644' || mode === FOLDER_MODE) return mode;
   const bits = Number.parseInt(mode.slice(-6), 8);
@@ -49,7 +49,9 @@ function canonicalMode(mode: string): string {
   return kind === 4 ? FOLDER_MODE : kind === 10 ? '120000' : '160000';
 }
 
-/** Each entry's mode, and the places where its name begins, where that ends, and where its ID ends. */
+/**
+ * Yields each entry's mode, and three offsets: the start of its name, the NUL after the name, and the end of its ID.
+ */
 export function* entriesOf(
   body: Buffer,
   format: ObjectFormat,

@@ -7,12 +7,12 @@ export function zeroOid(format: ObjectFormat): string {
   return ZERO[format];
 }
 
-/** In either format. */
+/** Whether the text is the all-zero ID of SHA-1 or of SHA-256. */
 export function isZeroOid(text: string): boolean {
   return text === ZERO.sha1 || text === ZERO.sha256;
 }
 
-/** A full ID in lower case. */
+/** Whether the text is a full object ID in lower case. */
 export function isOid(text: string, format: ObjectFormat): boolean {
   return text.length === ZERO[format].length && /^[0-9a-f]+$/.test(text);
 }

@@ -1,4 +1,4 @@
-/** The little of Git's pack format that it takes to join packs. */
+/** The parts of Git's pack format that are needed to join packs. */
 
 import { createHash } from 'node:crypto';
 import { type ObjectFormat, zeroOid } from './object-id.js';
@@ -20,7 +20,7 @@ export function isWholePack(pack: Buffer, format: ObjectFormat): boolean {
   return endsWithItsHash(pack, format);
 }
 
-/** As a pack does, and the files that index one. */
+/** Whether a file ends with the hash of all its earlier bytes, as packs, bitmaps and commit graphs do. */
 export function endsWithItsHash(file: Buffer, format: ObjectFormat): boolean {
   const end = -hashBytes(format);
   return createHash(format).update(file.subarray(0, end)).digest().equals(file.subarray(end));

@@ -1,4 +1,4 @@
-/** A path in a tree is bytes, held as a ref name is. */
+/** A path in a tree is bytes. Like a ref name, it is held as a latin1 string. */
 
 import { isUtf8 } from 'node:buffer';
 import type { PathField } from '../api/content.js';
@@ -10,7 +10,7 @@ const MAX_PATH_BYTES = 4096;
 const MAX_SEGMENT_BYTES = 255;
 const MAX_SEGMENTS = 256;
 
-/** How a path travels in JSON. */
+/** A path as a JSON field: text if it is valid UTF-8, and otherwise base64. */
 export function pathField(path: string): PathField {
   const bytes = Buffer.from(path, 'latin1');
   return isUtf8(bytes) ? { path: bytes.toString() } : { pathBase64: bytes.toString('base64') };

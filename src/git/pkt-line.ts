@@ -47,7 +47,7 @@ export class PacketReader {
     this.#source = Buffer.isBuffer(source) ? [source].values() : source[Symbol.asyncIterator]();
   }
 
-  /** A line comes as latin1, without its final newline. */
+  /** Reads the next packet. A line is returned as latin1, without its final newline. */
   async next(): Promise<Packet> {
     if (!(await this.#fill(4))) {
       if (this.#buffered.length === 0) return { kind: 'end' };

@@ -15,8 +15,8 @@ export interface PushCommand {
 }
 
 /**
- * Carries the capabilities of a repository that has no hash yet. Git passes over a `.have` that it does not have,
- * whereas a SHA-256 client rejects the usual line of forty zeros.
+ * A made-up line that carries the capabilities of a repository whose hash is not chosen yet. Git ignores a `.have` for
+ * an object that it lacks, whereas a SHA-256 client rejects the usual line of forty zeros.
  */
 const NO_SUCH_OBJECT: ListedRef = ['.have', '1'.padStart(40, '0')];
 
@@ -26,7 +26,7 @@ const NO_SUCH_OBJECT: ListedRef = ['.have', '1'.padStart(40, '0')];
  */
 const EITHER_FORMAT = 'object-format=sha1 or\tobject-format=sha256';
 
-/** Without a format, the repository does not exist yet and takes that of the client. */
+/** Without a `format`, the repository does not exist yet, and will take the client's format. */
 export function advertisePush(refs: readonly ListedRef[], format: ObjectFormat | undefined): string {
   return advertiseRefs(format ? refs : [NO_SUCH_OBJECT], format ?? 'sha1', [
     'report-status report-status-v2 delete-refs side-band-64k quiet atomic ofs-delta push-options',
@@ -38,7 +38,7 @@ export function tooManyRefs(limits: Limits): ComitiaError {
   return new ComitiaError('too_large', `more refs than the limit of ${limits.refs} in one request (--max-refs)`);
 }
 
-/** What a client says before its pack, and the packets that answer it in the way that it asked for. */
+/** The part of a push that precedes the pack. It also formats replies according to the client's capabilities. */
 export class PushRequest {
   readonly commands: PushCommand[] = [];
   readonly shallow: string[] = [];
@@ -60,7 +60,7 @@ export class PushRequest {
 
   /** Leaves `commands` empty when the client has nothing to push, or only probes. */
   async read(reader: PacketReader, limits: Limits): Promise<void> {
-    // What the limits on refs do not already bound.
+    // Counts the bytes that the limits on refs do not already bound.
     let otherBytes = 0;
     const count = (bytes: number): void => {
       otherBytes += bytes;
@@ -100,7 +100,7 @@ export class PushRequest {
     return this.hasSideband ? sideband(Band.data, '') : '';
   }
 
-  /** Ends the push with no word on any ref. Only for a client that has a side band. */
+  /** Ends the push without reporting on any ref. It works only for a client that has a side band. */
   fatal(message: string): string {
     return sideband(Band.fatal, messageLine(`error: ${message}`));
   }

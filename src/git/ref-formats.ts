@@ -2,7 +2,7 @@
 
 import type { RefName } from './ref-name.js';
 
-/** The file of a ref, or of one of its folders. It is bytes, as the name is. */
+/** The path of a ref's file, or of one of its folders. It is a buffer, since a ref name need not be UTF-8. */
 export function refPath(gitDir: string | Buffer, ref: RefName): Buffer {
   return Buffer.concat([Buffer.from(gitDir), Buffer.from(`/${ref}`, 'latin1')]);
 }
@@ -16,7 +16,7 @@ export function packedRefsText(refs: Iterable<[RefName, string]>): string {
   return `# pack-refs with: sorted \n${sorted.map(([ref, oid]) => `${oid} ${ref}\n`).join('')}`;
 }
 
-/** Lines of `OID REF`. */
+/** Parses lines of the form `OID REF`. */
 export function parseRefLines(lines: string[]): Map<RefName, string> {
   return new Map(lines.map((line) => [line.slice(line.indexOf(' ') + 1), line.slice(0, line.indexOf(' '))]));
 }

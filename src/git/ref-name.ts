@@ -11,12 +11,12 @@ export function refFromText(text: string): RefName {
   return Buffer.from(text).toString('latin1');
 }
 
-/** For people to read: distinct names may look alike. */
+/** Decodes a name for people to read. Different names may give the same text. */
 export function refToText(ref: RefName): string {
   return Buffer.from(ref, 'latin1').toString();
 }
 
-/** How a name travels in JSON. */
+/** A ref name as a JSON field: text if it is valid UTF-8, and otherwise base64. */
 export function refField(ref: RefName): { ref: string } | { refBase64: string } {
   const bytes = Buffer.from(ref, 'latin1');
   return isUtf8(bytes) ? { ref: bytes.toString() } : { refBase64: bytes.toString('base64') };

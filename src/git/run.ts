@@ -1,4 +1,4 @@
-/** The one module that starts Git. No shell evaluates an argument, and it keeps the host's Git settings out. */
+/** The only module that starts Git. No shell evaluates an argument, and the host's Git settings are not used. */
 
 import { spawn } from 'node:child_process';
 import type { Duplex, Readable, Writable } from 'node:stream';
@@ -24,7 +24,7 @@ export interface GitCommand {
 export type GitInput = string | Buffer | AsyncIterable<Buffer>;
 
 export interface GitExit {
-  /** Null if a signal ended it. */
+  /** Null if a signal ended the process. */
   code: number | null;
   stderr: string;
 }
@@ -62,7 +62,7 @@ const SHORTAGES = [
 ];
 const IS_SHORT = new RegExp(`^(error|fatal): (Out of memory.*|.*[:.] (${SHORTAGES.join('|')}))$`, 'im');
 
-/** Only fsck's complaints quote what a pack holds, so their words say nothing of the machine. */
+/** Whether fsck refused a pack. Its messages can quote the pack's content, so they prove nothing about the machine. */
 export function failedFsck({ stderr }: GitExit): boolean {
   return /^fatal: fsck error in pack/m.test(stderr);
 }
@@ -72,7 +72,7 @@ export function wasCutShort(exit: GitExit): boolean {
   return exit.code === null || NOT_STARTED.includes(exit.code) || (IS_SHORT.test(exit.stderr) && !failedFsck(exit));
 }
 
-/** Git ran and said no, as opposed to not starting or being cut short. */
+/** Whether Git itself refused, as opposed to failing to start, being killed or running out of resources. */
 export function isGitRefusal(error: unknown): error is GitError {
   return error instanceof GitError && !wasCutShort(error.exit);
 }
@@ -90,7 +90,7 @@ const DEFAULT_CONFIG = [
   'core.bigFileThreshold=32m',
   'core.packedGitWindowSize=16m',
   'core.packedGitLimit=128m',
-  // Depth is limited where objects come in. What a replica already holds must be walked by every version alike.
+  // Comitia limits the depth of trees when they arrive. Every version of Git must be able to walk what is stored.
   'core.maxTreeDepth=1000000000',
 ];
 
@@ -118,7 +118,7 @@ export function startGit(command: GitCommand): GitProcess {
     cwd: '/',
     env: { ...ENVIRONMENT, GIT_DIR: gitDir, ...env },
     stdio: channel ? ['pipe', 'pipe', 'pipe', 'pipe'] : 'pipe',
-    // A process group of its own, so that Git's children end with it.
+    // Git gets its own process group, so that its children can be ended with it.
     detached: true,
   });
   child.on('error', ignore);
@@ -154,10 +154,12 @@ export function startGit(command: GitCommand): GitProcess {
   return { stdin: child.stdin, stdout: child.stdout, channel: child.stdio[3] as Duplex, exit, kill };
 }
 
-/** Yields Git's output with back-pressure, and throws unless it exits with 0. Git has ended when this ends. */
+/**
+ * Yields Git's output with back-pressure, and throws unless Git exits with 0. The process never outlives the generator.
+ */
 export async function* streamGit(command: GitCommand, input: GitInput = ''): AsyncGenerator<Buffer> {
   const git = startGit(command);
-  // Input that breaks off reaches Git as an early end, which Git reports.
+  // If the input fails, Git sees it end early, and reports that as an error.
   if (typeof input === 'string' || Buffer.isBuffer(input)) git.stdin.end(input, 'latin1');
   else pipeline(input, git.stdin).catch(ignore);
   try {

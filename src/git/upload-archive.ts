@@ -3,14 +3,14 @@
 import { ComitiaError } from '../common/errors.js';
 import { FLUSH, malformed, type PacketReader, packet, toBytes } from './pkt-line.js';
 
-/** Git takes no more. */
+/** `git upload-archive` accepts no more arguments than this. */
 const MAX_ARGUMENTS = 64;
 
 /** Git's other options read or write files on the server, or start programs. */
 const FLAG = /^(-\d|-l|--list|-v|--verbose)$/;
 const WITH_VALUE = /^--(format|prefix|mtime)(=|$)/;
 
-/** Arguments are bytes. */
+/** The arguments are bytes, held as latin1 strings. */
 export async function readArchiveArguments(reader: PacketReader): Promise<string[]> {
   const args: string[] = [];
   for (;;) {
@@ -22,7 +22,7 @@ export async function readArchiveArguments(reader: PacketReader): Promise<string
   }
 }
 
-/** What `git upload-archive` is sent. Only the options that are known to be harmless stand before its `--`. */
+/** Builds the input of `git upload-archive`. Only options that are known to be harmless are placed before `--`. */
 export function archiveRequest(args: string[]): Buffer {
   const rest = [...args];
   const options: string[] = [];

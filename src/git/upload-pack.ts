@@ -20,7 +20,7 @@ export interface FetchOptions {
   /** The `Git-Protocol` header, or `GIT_PROTOCOL`. */
   protocol?: string;
   hideRefs?: string[];
-  /** Both are allowed unless false. */
+  /** This option and the next are on unless they are set to false. */
   allowFilter?: boolean;
   allowAnySha1InWant?: boolean;
 }
@@ -34,7 +34,7 @@ export interface Listing {
 export interface V2Request {
   command: string;
   args: string[];
-  /** The whole request again, for Git. */
+  /** The whole request as packets, to be passed on to Git. */
   packets: string;
 }
 
@@ -59,7 +59,7 @@ export function advertiseV2(format: ObjectFormat, options: FetchOptions): string
   return lines.map((line) => packet(`${line}\n`)).join('') + FLUSH;
 }
 
-/** Returns nothing when the client is done. */
+/** Returns undefined when the client has no more requests. */
 export async function readV2Request(reader: PacketReader, maxBytes: number): Promise<V2Request | undefined> {
   const request: V2Request = { command: '', args: [], packets: '' };
   let inArgs = false;
@@ -95,7 +95,7 @@ export function requestTooLarge(maxBytes: number): ComitiaError {
  * as a ref listing, has no place for one and passes unchanged.
  */
 export async function* withNotice(answer: AsyncIterable<Buffer>, notice: string): AsyncGenerator<Buffer> {
-  // The bytes from a packet's start on. Its length and the next byte tell whether it belongs to a band.
+  // `held` always begins at the start of a packet. Its length and first byte show whether it is in a side band.
   let held: Buffer = Buffer.alloc(0);
   let isSearching = true;
   for await (const chunk of answer) {

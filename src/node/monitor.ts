@@ -8,9 +8,9 @@ import type { Scratch } from './storage/scratch.js';
 import type { Replicas } from './transaction/replicas.js';
 import type { TransactionManager } from './transaction/transaction-manager.js';
 
-/** These would measure only the measuring. */
+/** Health checks and scrapes are left out of the metrics, where they would drown out the real work. */
 const UNCOUNTED = new Set(['ping', 'metrics']);
-/** Calls that are heavy enough for a line of their own. */
+/** Calls that cost enough to be logged at the level `info`. */
 const HEAVY = new Set(['uploadPack', 'bytes', 'bundle', 'stage', 'download', 'command']);
 
 export interface MonitorDeps {

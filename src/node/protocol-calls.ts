@@ -6,7 +6,7 @@ type Rounds = 'vote' | 'precommit' | 'commit' | 'abort';
 type Reports = 'inventory' | 'holdings' | 'testify' | 'inspect' | 'settle';
 type Repairs = 'setAside' | 'copy' | 'promote' | 'remove' | 'condemn';
 
-/** The calls that the promises rest on. */
+/** The handlers of the replication protocol: rounds, reports and repair. The simulator serves these same handlers. */
 export function protocolCalls(
   transactions: TransactionManager,
   replacements: Replacements,

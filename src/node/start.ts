@@ -43,20 +43,20 @@ export interface NodeOptions {
   name: string;
   dir: string;
   listen: Address;
-  /** The first is sent, and any is accepted. */
+  /** The node sends the first of these cluster secrets, and accepts any of them, so that secrets can be rotated. */
   secrets: string[];
   tls: Tls;
   gitProcesses: number;
   gitQueue: number;
   /** Nodes that can fail together name the same zone. */
   zone: string | undefined;
-  /** With less free space, the node takes part in no write. */
+  /** When the disk has less free space than this, the node takes part in no write. */
   minFreeBytes: number;
   logger: Logger;
 }
 
 export interface RunningNode extends Listener {
-  /** Resolves if the node can no longer keep its promises, and must end at once. */
+  /** Resolves if the node can no longer make writes durable. The process must then exit at once. */
   failed: Promise<Error>;
 }
 

@@ -1,7 +1,7 @@
 import { foldersOf, type RefName } from '../git/ref-name.js';
 import { countInFolders, type RefChange, type RefTable } from './ref-table.js';
 
-/** Changes on top of a ref table that is left as it is. Every step costs time in the size of the change alone. */
+/** Tentative changes on top of a ref table, which stays unchanged. No operation gets slower as the table grows. */
 export class Draft {
   readonly #changed = new Map<RefName, string | undefined>();
   readonly #folders = new Map<string, number>();

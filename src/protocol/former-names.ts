@@ -7,7 +7,7 @@ export interface FormerName {
 
 export const MAX_FORMER_NAMES = 100;
 
-/** Each name once with its latest time, oldest first, without the oldest past the limit. */
+/** Returns each name once, with its latest time, oldest first. Beyond the limit, the oldest names are left out. */
 export function newestNames(names: FormerName[]): FormerName[] {
   const byTime = (a: FormerName, b: FormerName): number => a.time - b.time;
   const latest = new Map([...names].sort(byTime).map((former) => [former.name, former]));

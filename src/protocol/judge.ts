@@ -16,13 +16,13 @@ import {
   type Verdict,
 } from './subtransaction.js';
 
-/** `shallow` is an object whose history the pushing clone lacks, as does the repository. */
+/** `shallow` marks an object whose history is incomplete in both the pushing clone and the repository. */
 export type ObjectKind = ObjectType | 'shallow';
 
-/** Tells what a complete object is, in the repository or in the given quarantine. */
+/** Returns the kind of an object in the repository or in the given quarantine, or undefined if it is in neither. */
 export type ObjectLookup = (oid: string, quarantine: string | undefined) => ObjectKind | undefined;
 
-/** Whether the commit `from` is among the ancestors of `to`. It is asked only what `Judge.moves` has named. */
+/** Whether the commit `from` is an ancestor of `to`. The judge asks only about pairs that `Judge.moves` has listed. */
 export type Ancestry = (from: string, to: string) => boolean;
 
 export function metadataBeforeCreation(objectFormat: ObjectFormat): ReplicaMetadata {
@@ -30,7 +30,7 @@ export function metadataBeforeCreation(objectFormat: ObjectFormat): ReplicaMetad
   return { generation: 0, round: '', checksum: NO_CHECKSUM, objectFormat, head: '', ...settings };
 }
 
-/** Judges a round's subtransactions in turn, each on top of those accepted before it. It does no I/O. */
+/** Judges a round's subtransactions in turn, each on top of the accepted subtransactions before it. It does no I/O. */
 export class Judge {
   readonly #draft: Draft;
   readonly #metadata: ReplicaMetadata;
@@ -62,14 +62,14 @@ export class Judge {
     return passed.length > 0 ? { metadata, changes, passed } : { metadata, changes };
   }
 
-  /** The objects that `judge` may ask about for this revision, beside those that the round itself brings. */
+  /** The object IDs that a revision may stand for, best first. The caller looks them up before it calls `judge`. */
   candidates(revision: string): string[] {
     if (isZeroOid(revision)) return [];
     if (isOid(revision, this.#metadata.objectFormat)) return [revision];
     return this.#namesFor(revision).flatMap((name) => this.#draft.get(name) ?? []);
   }
 
-  /** The moves of protected refs that are allowed only if they go forward, as things stand now. */
+  /** The updates of protected refs that are allowed only as fast-forwards, given the subtransactions judged so far. */
   moves({ updates }: Subtransaction): [from: string, to: string][] {
     if (this.#metadata.protections.length === 0) return [];
     return updates.flatMap(({ ref, new: revision }): [string, string][] => {
@@ -151,7 +151,7 @@ export class Judge {
     return { old: actual, new: oid, kind };
   }
 
-  /** As in Git, any change of a tag counts as forced. */
+  /** Returns a refusal if the change breaks a protection rule. As in Git, any change of a tag counts as forced. */
   #breach(ref: RefName, change: { old: string; new: string }, isAncestor: Ancestry): ErrorBody | undefined {
     if (change.old === this.#zero) return undefined;
     const deletes = change.new === this.#zero;
@@ -161,7 +161,7 @@ export class Judge {
     return refuse('protected', ref, what, { reason: deletes ? 'deletion' : 'force', pattern });
   }
 
-  /** The strictest matching rule wins. */
+  /** Returns the pattern of a rule that forbids the action. One such rule is enough, whatever other rules allow. */
   #ruleAgainst(act: 'allowForce' | 'allowDelete', ref: RefName): string | undefined {
     return this.#metadata.protections.find((rule) => !rule[act] && matchesGlob(refFromText(rule.pattern), ref))
       ?.pattern;
@@ -183,7 +183,7 @@ export class Judge {
     return undefined;
   }
 
-  /** A tag never shadows a branch. */
+  /** The refs that a revision may name. A short name is only tried as a branch, so a tag never shadows a branch. */
   #namesFor(revision: string): RefName[] {
     return revision === 'HEAD' ? [this.#metadata.head] : [revision, BRANCH_PREFIX + revision];
   }

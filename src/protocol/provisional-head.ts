@@ -4,7 +4,7 @@ import { isZeroOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, defaultBranchAmong, type RefName } from '../git/ref-name.js';
 import type { ReplicaMetadata, Subtransaction } from './subtransaction.js';
 
-/** What HEAD names until then. */
+/** The branch that HEAD names while it is provisional. */
 export const PROVISIONAL_HEAD: RefName = `${BRANCH_PREFIX}main`;
 
 export function hasProvisionalHead({ provisionalAt, generation }: ReplicaMetadata): boolean {
@@ -18,8 +18,8 @@ export function isProvisionalAfter(was: boolean, subtransaction: Subtransaction)
 }
 
 /**
- * Has the subtransaction that makes the best default branch move HEAD too, so that both happen or neither does.
- * It picks none of those in `passedOver`, and none at all if one names HEAD's branch itself.
+ * Adds a move of HEAD to the subtransaction that creates the best default branch, so that both happen or neither does.
+ * It ignores the subtransactions in `passedOver`, and changes nothing if a subtransaction sets HEAD itself.
  */
 export function withChosenHead(all: Subtransaction[], passedOver: Set<Subtransaction>): Subtransaction[] {
   const candidates = all.filter((subtransaction) => !passedOver.has(subtransaction));
@@ -29,7 +29,7 @@ export function withChosenHead(all: Subtransaction[], passedOver: Set<Subtransac
   return all.map((other) => (other === maker ? { ...other, head: { new: branch } } : other));
 }
 
-/** Whether these accepted subtransactions make a branch, and leave HEAD without one. */
+/** Whether these accepted subtransactions create a branch without pointing HEAD at any branch. */
 export function leavesHeadUnchosen(accepted: Subtransaction[]): boolean {
   return !accepted.some(({ head }) => head) && accepted.some((subtransaction) => branchesOf(subtransaction).length > 0);
 }

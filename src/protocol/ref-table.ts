@@ -4,7 +4,7 @@ import { foldersOf, type RefName } from '../git/ref-name.js';
 /** A ref's new value, or null for a deletion. */
 export type RefChange = [ref: RefName, oid: string | null];
 
-/** One ref's share of a checksum, which is the XOR of them all. HEAD takes part with the name of its target. */
+/** One ref's term of the checksum, which is the XOR of all terms. HEAD's value is the name of its branch. */
 export function checksumTerm(ref: RefName, value: string | undefined): bigint {
   return value === undefined ? 0n : BigInt(`0x${hash('sha256', `${ref}\0${value}`)}`);
 }
@@ -22,7 +22,7 @@ export function checksumOf(refs: Iterable<[RefName, string]>, head: RefName): st
   return formatChecksum(checksum);
 }
 
-/** What turns `from` into `to`, in the order of the names. */
+/** The changes that turn `from` into `to`, sorted by ref name. */
 export function changesBetween(from: ReadonlyMap<RefName, string>, to: ReadonlyMap<RefName, string>): RefChange[] {
   const changes: RefChange[] = [];
   for (const ref of from.keys()) if (!to.has(ref)) changes.push([ref, null]);
@@ -77,7 +77,7 @@ export class RefTable {
     }
   }
 
-  /** In byte order: the refs that have one of the prefixes and sort after `after`. */
+  /** Lists, in byte order, the refs that have one of the prefixes and sort after `after`. */
   list(prefixes: readonly string[] = [''], after = '', limit = Number.POSITIVE_INFINITY): [RefName, string][] {
     this.#sorted ??= [...this.#values.keys()].sort();
     const names = this.#sorted;

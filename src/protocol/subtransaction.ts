@@ -28,13 +28,16 @@ export interface Subtransaction extends Partial<Settings> {
   updates: RefUpdate[];
   /** The quarantine that holds its new objects. */
   quarantine?: string;
-  /** A push may not delete the default branch. */
+  /** Whether it comes from a push, which may not delete the default branch. */
   push?: boolean;
   head?: { new: RefName; old?: RefName };
   create?: ObjectFormat;
-  /** With `create`: nobody has chosen `head`. Like the next, it is in no effect and no vote, so a node may ignore it. */
+  /**
+   * With `create`, this says that nobody has chosen `head`. Neither this field nor `formerNames` is part of an effect
+   * or a vote, so a node of an older release may ignore them.
+   */
   provisionalHead?: boolean;
-  /** All that the repository has afterwards. The nodes keep them for a store that is lost. */
+  /** The repository's full list of former names afterwards. The nodes keep it so that a lost store can be rebuilt. */
   formerNames?: FormerName[];
 }
 
@@ -60,9 +63,12 @@ export interface ReplicaMetadata extends Settings {
   checksum: string;
   objectFormat: ObjectFormat;
   head: RefName;
-  /** HEAD is provisional while this equals `generation`. So a round on a release that ignores it ends that. */
+  /**
+   * HEAD is provisional while this equals `generation`. An older release does not update it, so its rounds make HEAD
+   * final.
+   */
   provisionalAt?: number;
-  /** As of the last rename or deletion. Another repository may have taken some of them since. */
+  /** The former names as of the last rename or deletion. Another repository may have taken some of them since. */
   formerNames?: FormerName[];
 }
 

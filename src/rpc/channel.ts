@@ -30,7 +30,7 @@ export function serving<C extends Contract<C>>(handlers: Handlers<C>): Serve {
  * one message.
  */
 export class Channel<Remote extends Contract<Remote>> {
-  /** Why it has closed, once it has. */
+  /** Why the channel has closed. Undefined while it is open. */
   failure?: ComitiaError;
   readonly #waiting = new Map<number, { resolve(response: never): void; reject(error: unknown): void }>();
   readonly #serving = new Map<number, AbortController>();
@@ -74,7 +74,7 @@ export class Channel<Remote extends Contract<Remote>> {
     }
   }
 
-  /** Fails the calls that wait, and cancels those that are being served. */
+  /** Fails the outgoing calls that wait for an answer, and cancels the incoming calls that are being served. */
   close(why: ComitiaError): void {
     this.failure ??= why;
     for (const { reject } of this.#waiting.values()) reject(this.failure);

@@ -20,9 +20,9 @@ import {
 } from './wire.js';
 
 export interface Membership {
-  /** With an empty one, a node answers health checks and nothing else, and joins no cluster. */
+  /** If this is empty, the node answers only health checks, and joins no cluster. */
   clusterId: string;
-  /** The first is sent. It may change between two calls. */
+  /** The first secret is sent. The list may change between two calls, when secrets are rotated. */
   secrets: readonly string[];
   tls: Tls;
 }
@@ -39,7 +39,10 @@ interface OpenChannel {
 }
 
 const HANG_UP_MS = 2000;
-/** TLS allows no IP address as the server's name, and grpc-js always sends a name. No certificate is checked for it. */
+/**
+ * TLS allows no IP address as a server name, but grpc-js always sends a name, so it is given this placeholder. The
+ * certificate is still checked against the real address.
+ */
 const NAME_OF_AN_IP = 'comitia.invalid';
 const LEFT = new ComitiaError('unavailable', 'the call has ended');
 
@@ -74,7 +77,7 @@ export class RpcClient {
     this.#headers.set(Header.node, encodeURIComponent(peer.name));
   }
 
-  /** Health checks have a stream of their own, so that none waits behind a large message. */
+  /** Health checks have a stream of their own, so that they never wait behind a large message. */
   async call<M extends keyof Calls>(
     method: M,
     request: Calls[M]['request'],
@@ -119,7 +122,7 @@ export class RpcClient {
     };
     const forget = onAbort(signal, () => leave(signal?.reason));
     pump().catch((error: unknown) => {
-      // How the call itself has failed is for the reading side to tell.
+      // An error with `metadata` comes from gRPC, and the loop below reports it. Any other error comes from `input`.
       if (!(error instanceof Error && 'metadata' in error)) leave(error);
     });
     try {
@@ -136,7 +139,7 @@ export class RpcClient {
     }
   }
 
-  /** Fails every call under way, and every later one. */
+  /** Fails the calls that are under way, and all later calls. */
   close(because: string): void {
     this.#closedBecause ??= because;
     for (const call of this.#underWay) call.cancel();
@@ -162,8 +165,9 @@ export class RpcClient {
   }
 
   /**
-   * Closes this side, which tells the node to stop, and drops what is still coming. Cancelling is only for a node that
-   * does not react: after a burst of a thousand cancelled streams, HTTP/2 takes them for an attack and drops the connection.
+   * Closes this side of the stream, which tells the node to stop, and discards whatever still arrives. The call is
+   * cancelled only if the node does not react, because HTTP/2 treats a burst of a thousand cancelled streams as an
+   * attack and drops the connection.
    */
   async #hangUp(call: ClientDuplexStream<unknown, unknown>, messages: AsyncIterator<unknown>): Promise<void> {
     const timer = setTimeout(() => call.cancel(), HANG_UP_MS);

@@ -7,7 +7,7 @@ import type { RefName } from '../git/ref-name.js';
 import type { ReplicaMetadata } from '../protocol/subtransaction.js';
 import type { Read } from './state.js';
 
-/** A current replica's last word on a request. It travels as an answer, so that no other replica is asked. */
+/** An error that every current replica would give. It is sent as an answer, so that no other replica is tried. */
 export type Refused = { refusal: ErrorBody };
 
 export interface Place {
@@ -36,11 +36,14 @@ export type BytesQuery =
 
 export interface BytesHeader {
   commit: string;
-  /** Only for a file. */
+  /** Set only when the bytes are a file's content. */
   file?: { oid: string; mode: string; size: number };
 }
 
-/** Without `size` it deletes. The contents follow the request as one run of bytes, in the order of the edits. */
+/**
+ * A change to one path. An edit without `size` deletes it. The files' contents follow the request as one run of bytes,
+ * in the order of the edits.
+ */
 export interface Edit {
   path: string;
   size?: number;
@@ -56,13 +59,13 @@ export type CommitPlan = Authored & { from?: string; edits: Edit[] };
 export type MergePlan = Authored & { from: string };
 export type BuildRequest = Read & { branch: RefName } & ({ commits: CommitPlan[] } | { merge: MergePlan });
 
-/** The move of the branch that a plan comes to. Each builds on the one before it. */
+/** How one plan moves the branch. Each step builds on the step before it. */
 export type Step = { old: string; new: string; result?: MergeResult };
 
 export interface Built {
   /** The generation of the replica that the first step builds on. */
   generation: number;
-  /** One for each plan, or for the first few once the pack has grown large. */
+  /** A step for each plan. If the pack has grown large, only the first plans have steps. */
   steps: (Step | Refused)[];
   hasPack: boolean;
 }
@@ -70,10 +73,10 @@ export interface Built {
 export interface ContentStreams {
   /** A header, then the bytes. */
   bytes: { request: Read & BytesQuery; input: never; output: BytesHeader | Refused | Buffer };
-  /** The facts, then a Git bundle of that generation without what `have` reaches. */
+  /** The replica's metadata, and then a Git bundle of that generation, without the objects that `have` reaches. */
   bundle: { request: Read & { have: string[] }; input: never; output: ReplicaMetadata | Buffer };
-  /** Git's own answer to `git archive --remote`, whose arguments these are. */
+  /** Git's own answer to `git archive --remote` with the arguments `args`. */
   uploadArchive: { request: Read & { args: string[] }; input: never; output: Buffer };
-  /** Makes commits without changing the replica. Says what they are, then sends their pack. */
+  /** Builds commits without changing the replica. It first describes them, and then sends their pack. */
   build: { request: BuildRequest; input: Buffer; output: Built | Buffer };
 }

@@ -1,6 +1,7 @@
 /**
- * What a node serves to coordinators and to its peers. Messages are JSON or raw bytes, so a field may be added
- * without breaking an older peer.
+ * The calls that a node serves to coordinators and to other nodes. Messages are JSON or raw bytes, so a field may be
+ * added without breaking an older peer. The names of methods and fields are sent as they are, so none may be renamed.
+ * Some differ from the words in the code: a field named `facts` always holds a `ReplicaMetadata`.
  */
 
 import type { Address } from '../common/network.js';
@@ -17,18 +18,21 @@ import type { Base, Read, State } from './state.js';
 export * from './state.js';
 
 export interface Report extends State {
-  /** A damaged replica's refs are not the ones that its journal says it committed. */
+  /**
+   * A replica is damaged if its refs are not what its journal says it committed, if a verification has found corrupt
+   * objects in it, or if a broken invariant has taken it out of service.
+   */
   condition: 'intact' | 'missing' | 'damaged';
   /** The generation of a round that is precommitted and not resolved. */
   precommitted?: number;
 }
 
-/** What a node's journal says of a repository, for a store that has lost it. */
+/** All that a node knows of a repository. The coordinator needs it to recover from lost data. */
 export interface ReplicaDetails {
   report: Report;
-  /** After the last committed round. */
+  /** The metadata after the last committed round. */
   facts?: ReplicaMetadata;
-  /** After the precommitted round, if there is one. */
+  /** The metadata that the precommitted round leads to, if there is such a round. */
   pending?: ReplicaMetadata;
   epoch: number;
   /** What the folder holds, if Git can read it. */
@@ -38,7 +42,7 @@ export interface ReplicaDetails {
 export interface Inspection {
   /** What is wrong with the replica's objects. */
   fault?: string;
-  /** Names the copy that was inspected. */
+  /** The ID of the folder that was verified, so that a later `condemn` cannot hit a copy that has replaced it. */
   stamp: string;
 }
 
@@ -49,9 +53,9 @@ export interface NodeStatus {
   clusterId: string;
   zone?: string;
   disk: { freeBytes: number; totalBytes: number };
-  /** Why the node cannot write. It can still be read from. */
+  /** Why the node cannot write, if it cannot. It still serves reads. */
   writeProblem?: string;
-  /** It ends what it has begun, and takes nothing new. */
+  /** The node is finishing the work that it has begun, and accepts no new work. */
   stopping?: boolean;
   gitVersion: string;
   /** Changes when the process restarts. */
@@ -73,15 +77,18 @@ export interface Proposal {
   subtransactions: Subtransaction[];
   /** `packs` are in base64. */
   inline?: { packs: string[]; fsckIgnore: string[] };
-  /** For the log: the requests whose writes it carries. */
+  /** Identifies, in the node's log, the requests whose writes are in this round. */
   requestIds?: string[];
 }
 
+/** A node's answer to a proposal. */
 export interface Ballot {
   verdicts: Verdict[];
   /** One vote for each subtransaction. It covers the verdict and the checksum that results. */
   digests: string[];
-  /** Absent if the round changes nothing; the node then holds no lock. */
+  /**
+   * The metadata that the round leads to. It is absent if the round changes nothing, and the node then holds no lock.
+   */
   facts?: ReplicaMetadata;
 }
 
@@ -95,7 +102,7 @@ export interface RefQuery {
   withHead?: boolean;
 }
 
-/** As for `git for-each-ref`. */
+/** The options mean what they do in `git for-each-ref`. */
 export interface RefSearch {
   patterns: string[];
   sort?: 'refname' | 'creatordate' | 'authordate' | 'committerdate';
@@ -112,7 +119,7 @@ export interface RefSnapshot {
   refs: ListedRef[];
 }
 
-/** The node checks `base.epoch`, and that it still finds `expected`, under the lock. */
+/** A request to change a replica outside a round. Under the lock, the node checks `base.epoch` and `expected`. */
 export interface Replacement {
   repo: string;
   base: Base;
@@ -129,17 +136,20 @@ type RoundCall = Call<{ repo: string; round: string }, null>;
 
 export interface Calls extends ContentCalls {
   ping: Call<object, NodeStatus>;
-  /** As prom-client gives them in JSON, each with the label `node`. */
+  /** The node's metrics in prom-client's JSON format, each with the label `node`. */
   metrics: Call<object, object[]>;
-  /** What the node has on record, without opening the replicas. */
+  /** Reports these replicas from the journal alone, without opening them or reading their refs. */
   inventory: Call<{ repos: string[] }, Report[]>;
-  /** The repositories that the node has a committed round of, in the order of their IDs. */
+  /** Lists the repositories that have a committed round on this node, a page at a time, in the order of their IDs. */
   holdings: Call<{ after: string; limit: number }, { repo: string; generation: number }[]>;
-  /** With an `epoch`, it first fences older writers, as `dropMark` does. */
+  /** Gets the replica's full state (`Replacements.getReplicaState`). With an `epoch`, it first fences older writers. */
   testify: Call<{ repo: string; epoch?: number }, ReplicaDetails>;
-  /** Reads the refs from disk again. */
+  /** Reads the refs from disk again, ends a held round if `state` shows its outcome, and reports the replica. */
   inspect: Call<{ repo: string; state: State }, Report>;
-  /** Like `inspect`, and also fences older writers and resolves whatever round `base` tells the fate of. */
+  /**
+   * Fences and reports (`TransactionManager.fenceAndReport`). It does what `inspect` does, and also fences older
+   * writers and aborts a held round that `base` has superseded.
+   */
   settle: Call<{ repo: string; base: Base }, Report>;
 
   vote: Call<Proposal, Ballot>;
@@ -149,24 +159,28 @@ export interface Calls extends ContentCalls {
 
   listRefs: Call<Read & RefQuery, RefSnapshot>;
   searchRefs: Call<Read & RefSearch, RefSnapshot>;
-  /** Any revision that Git understands. Null for one that names no object. */
+  /** Resolves any revision that Git understands to an object ID, or to null if it names no object. */
   resolve: Call<Read & { revisions: string[] }, (string | null)[]>;
 
+  /** Moves a diverged or damaged replica to `set-aside/`, which leaves it missing. The folder is not deleted. */
   setAside: Call<Replacement, Report>;
-  /** `keep` names objects to copy although no ref may reach them. Without it, every object is copied. */
+  /** Brings the replica to a peer's state. `keep` names unreachable objects to copy too. Without it, all are copied. */
   copy: Call<Replacement & { peer: Peer; keep?: string[] }, Report>;
-  /** Takes whatever refs the folder holds for the state `facts`, which the store has decided. */
+  /** After data loss was accepted, commits the refs in the folder as the state `facts`, which the store has decided. */
   promote: Call<Replacement & { facts: ReplicaMetadata }, Report>;
-  /** Of a repository that is `purged`, the copies that were set aside go too. */
+  /** Deletes the replica. If the repository is `purged`, the copies that were set aside are deleted too. */
   remove: Call<Replacement & { purged?: boolean }, Report>;
 
   /** Checks every pack, and that the refs reach nothing that is missing. */
   verify: Call<Read, Inspection>;
-  /** Marks the inspected copy as damaged, so that it is replaced. */
+  /** Marks the verified copy as corrupt (`Replacements.markCorrupt`), so that it reports as damaged and is replaced. */
   condemn: Call<{ repo: string } & Inspection, null>;
-  /** The generation through which the copy has dropped unreachable objects on request. Null if there is no copy. */
+  /**
+   * Returns the generation through which the replica has dropped unreachable objects on request, or null unless it is
+   * intact. With an `epoch`, it first fences older writers.
+   */
   dropMark: Call<{ repo: string; epoch?: number }, number | null>;
-  /** Those of these objects that the replica does not have. */
+  /** Returns the objects among `oids` that the replica does not have. */
   lacking: Call<Read & { oids: string[] }, string[]>;
   /** Fetches objects that no ref reaches from a peer. It changes no ref. */
   backfill: Call<Read & { oids: string[]; peer: Peer }, null>;
@@ -181,7 +195,7 @@ export interface StageRequest extends Read {
   fsckIgnore: string[];
 }
 
-/** The kinds of the tips come back only for a repository that is yet to be created. */
+/** Says that the pack is staged. It lists the kinds of the tips only if the repository is yet to be created. */
 export type Staged = { staged: [oid: string, kind: ObjectKind][] };
 
 export interface Download {
@@ -198,7 +212,7 @@ export interface CommandRequest {
   /** Also names the quarantine that holds the objects which the command makes. */
   id: string;
   repo: string;
-  /** The snapshot. The replica must be at exactly this state. */
+  /** The state that the command runs on. The replica must be at exactly this state. */
   state: State;
   program: Program;
   identity: { name: string; email: string; date: string };
@@ -214,7 +228,7 @@ export interface CommandResult {
   head?: { old: RefName; new: RefName };
 }
 
-/** The closing vote has `result`. */
+/** A vote on one of a command's ref transactions. Only the last vote has `result`. */
 export interface CommandVote {
   digest: string;
   summary: string;
@@ -231,19 +245,24 @@ export interface Streams extends ContentStreams {
   /** A `session` includes Git's advertisement and lasts for the whole negotiation. */
   uploadPack: Stream<Read & { options: FetchOptions; session: boolean }, Buffer, Buffer>;
   /**
-   * Packs objects and refs: as needed, or with `force` in any case. With `prune` it may ask for a list of objects, and
-   * then drops all that neither these nor the refs reach. The list must be made after it has asked. If it
-   * leaves out what the log names up to some generation, that is the `dropMark`.
+   * Packs objects and refs where that is worthwhile, or with `force` in any case. With `prune`, the node may send
+   * `list` to ask for the objects to keep, and then drops every object that neither they nor the refs reach. The caller
+   * must make the list after the node has asked. If the list leaves out what the log names up to some generation,
+   * `dropMark` is that generation.
    */
   optimize: Stream<Read & { force: boolean; prune: boolean; dropMark?: number }, string[], 'list'>;
-  /** For a peer: the refs, then a pack. `have` is absent for a copy of every object. */
+  /** Sends another node the metadata and refs, and then a pack. Without `have`, the pack holds every object. */
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },
     never,
     { facts: ReplicaMetadata; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean } | Buffer
   >;
-  /** Says `ready` once it has the snapshot. Git starts on the first `go`, and goes on after each vote on the next. */
+  /**
+   * Runs a Git command. The node sends `ready` once it has its snapshot. The first `go` starts Git, and each later `go`
+   * lets it continue after a vote.
+   */
   command: Stream<CommandRequest, 'go', 'ready' | CommandVote>;
+  /** Clones an upstream repository for a mirror. Sends its refs, and then a pack of what the replica lacks. */
   download: Stream<
     Read & {
       url: string;

@@ -32,7 +32,7 @@ export interface RpcServerOptions {
   secrets: readonly string[];
   /** Throws unless this is the node, and the cluster, that the caller means. */
   admit(cluster: string, node: string): Promise<void>;
-  /** Hears of every call to a handler. */
+  /** Called whenever a handler has ended, for logs and metrics. */
   onEnd(call: EndedCall): void;
 }
 
@@ -40,9 +40,9 @@ export interface EndedCall {
   method: string;
   request?: unknown;
   answer?: unknown;
-  /** Absent too if the caller has left. */
+  /** Undefined after a success, and also if the caller has left. */
   error?: unknown;
-  /** No handler foresaw the error. */
+  /** The error is not a `ComitiaError`, so no handler expected it. */
   isUnforeseen?: boolean;
   ms: number;
 }
@@ -58,9 +58,9 @@ type Duplex = ServerDuplexStream<Box, Box>;
 
 const STOPPING = new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' });
 const WRONG_SECRET = 'it has another cluster secret';
-/** For the last answers to leave. */
+/** How long a stopping server waits for its last answers to be sent. */
 const HANG_UP_MS = 500;
-/** A round that takes longer is in doubt, and is resolved after the restart. */
+/** How long a stopping node waits for a round to end. A slower round is resolved after the restart. */
 const LAST_ROUND_MS = 10_000;
 
 export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcServerOptions): RpcServer {
@@ -85,7 +85,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
     const began = performance.now();
     const call: EndedCall = { method, ms: 0 };
     try {
-      // A channel may outlive the secret that opened it.
+      // The secret is checked on every call, since it may have been withdrawn after the channel was opened.
       if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', WRONG_SECRET);
       const refusal = protocolRefusal(header(metadata, Header.protocol));
       if (refusal) throw refusal;
@@ -151,7 +151,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
     const callsEnded = (): Promise<boolean> => ended.until(() => underWay === 0, Number.POSITIVE_INFINITY);
     stopping = true;
     await callsEnded();
-    // Between two phases no call is under way, and yet the quorum may rest on this node.
+    // Between two phases of a round no call is under way, but the quorum may still depend on this node.
     await ended.until(() => channels.size === 0 || !holdsRound?.(), LAST_ROUND_MS);
     await callsEnded();
     await setImmediate();
@@ -162,7 +162,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
   return { grpc, close };
 }
 
-/** It reads a little ahead of the handler, and so sees the caller leave even when the handler wants no input. */
+/** Reads a little ahead of the handler, so that it sees the caller leave even when the handler reads no input. */
 function inputOf(call: Duplex, caller: AbortController): AsyncIterableIterator<never> {
   const inbox = new PassThrough({ objectMode: true, highWaterMark: 2 }).on('error', ignore);
   const pump = async (): Promise<void> => {
@@ -187,7 +187,7 @@ function isMember(metadata: Metadata, secrets: readonly string[]): boolean {
   return isAccepted(header(metadata, Header.credential), secrets.map(credentialOf));
 }
 
-/** Refuses a stranger before any of its messages is read. */
+/** Refuses a caller without the cluster secret before any of its messages is read. */
 function authenticate(secrets: readonly string[]): ServerInterceptor {
   return (_method, call) =>
     new ServerInterceptingCall(call, {

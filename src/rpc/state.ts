@@ -8,8 +8,9 @@ export interface State {
 }
 
 /**
- * What a writer builds on. It raises `sequence` after every round, whatever came of it. So a base asserts that no
- * round with a lower epoch and sequence has followed this state, or ever will.
+ * The state that a writer builds its next round on. The writer raises `sequence` after every round, whatever its
+ * outcome. So a base tells a node that no round with a lower epoch and sequence has followed this state or ever will,
+ * and that the node may abort such a round.
  */
 export interface Base extends State {
   epoch: number;
@@ -21,16 +22,16 @@ export interface Read {
   repo: string;
   state: State;
   waitMs: number;
-  /** For the log. */
+  /** Identifies the client's request in the node's log. */
   requestId?: string;
 }
 
-/** Leaves out the other fields of a record or a base, so that they are not sent. */
+/** Copies only the state's own fields from a record or a base, so that the other fields are not sent. */
 export function stateOf({ generation, checksum, round }: State): State {
   return { generation, checksum, round };
 }
 
-/** After the store has gone back in time, two rounds can have one generation, and with the same refs. */
+/** Compares the round too: after a store rollback, two different rounds can have the same generation and refs. */
 export function isSameState(a: State, b: State): boolean {
   return a.generation === b.generation && a.checksum === b.checksum && a.round === b.round;
 }

@@ -25,7 +25,7 @@ export function dialTunnel(
   signal: AbortSignal,
 ): Promise<Wire> {
   const headers = {
-    // Node checks the certificate against this header, which its newer releases would fill with the target.
+    // Node.js checks the certificate against this header. Its newer releases would otherwise set it to `TARGET`.
     host: address,
     [Header.credential]: credentialOf(secrets[0] ?? ''),
     [Header.cluster]: clusterId,
@@ -45,7 +45,7 @@ export function dialTunnel(
   });
 }
 
-/** Answers a CONNECT request. Returns nothing if it has refused it. */
+/** Answers a CONNECT request. Returns undefined if the request is refused. */
 export function acceptTunnel(
   { url, headers }: IncomingMessage,
   socket: Socket,
@@ -64,7 +64,7 @@ export function acceptTunnel(
   return wireOf(socket, head, isMember);
 }
 
-/** A message is a line of JSON. The wire may outlive the secret that opened it, and then closes. */
+/** Each message is a line of JSON. The connection is closed if the secret that opened it has been withdrawn. */
 function wireOf(socket: Socket, head: Buffer, isMember = (): boolean => true): Wire {
   socket.on('error', ignore).setNoDelay().setTimeout(0).unshift(head);
   return {
@@ -89,7 +89,7 @@ function wireOf(socket: Socket, head: Buffer, isMember = (): boolean => true): W
   };
 }
 
-/** JSON leaves these two as they are, and newer releases of Node take them for the end of a line. */
+/** JSON does not escape U+2028 and U+2029, but newer releases of Node.js read them as the end of a line. */
 function lineOf(frames: Frame[]): string {
   return JSON.stringify(frames).replaceAll('\u2028', '\\u2028').replaceAll('\u2029', '\\u2029');
 }

@@ -5,7 +5,7 @@ import { ComitiaError } from '../common/errors.js';
 /** A message's first byte says what follows. Errors travel as messages, since gRPC's trailers are too small. */
 const Tag = { bytes: 0, json: 1, error: 2, end: 3 } as const;
 
-/** A caller ends its input with this, since closing its side of a stream means that it has left. */
+/** A caller sends this to end its input. It cannot close its side of the stream, since that means that it has left. */
 export const END_OF_INPUT = Symbol('end of input');
 
 export function encode(message: unknown): Buffer {
@@ -15,7 +15,7 @@ export function encode(message: unknown): Buffer {
   return Buffer.from(String.fromCharCode(tag) + JSON.stringify(body));
 }
 
-/** gRPC takes a null for the end of a stream, so what is decoded comes in a box. */
+/** gRPC treats null as the end of a stream, so each decoded message is wrapped in an object. */
 export function decode(bytes: Buffer): { message: unknown } {
   if (bytes[0] === Tag.end) return { message: END_OF_INPUT };
   if (bytes[0] === Tag.bytes) return { message: bytes.subarray(1) };
@@ -27,7 +27,7 @@ export function methodPath(method: string): string {
   return `/comitia.v1.Node/${method}`;
 }
 
-/** A secret may hold any character, and gRPC's metadata may not. */
+/** The secret is hashed because it may hold any character, and gRPC's metadata may not. */
 export function credentialOf(secret: string): string {
   return `Bearer ${hash('sha256', `comitia cluster secret\0${secret}`)}`;
 }
@@ -42,10 +42,10 @@ export const Header = {
 /** The stream that carries a channel's frames. */
 export const CALLS = 'calls';
 
-/** Raised only by a change that an older process would misread. */
+/** Raise this only for a change that an older process would misread. */
 export const PROTOCOL_VERSION = 1;
 
-/** Why a caller that speaks `version` is not served, if it is not. */
+/** Returns the error for a caller whose protocol `version` is too new, and otherwise undefined. */
 export function protocolRefusal(version: string): ComitiaError | undefined {
   if (Number(version) <= PROTOCOL_VERSION) return undefined;
   const message = `it speaks protocol version ${PROTOCOL_VERSION}, and version ${Number(version)} is too new: upgrade it`;
@@ -53,7 +53,7 @@ export function protocolRefusal(version: string): ComitiaError | undefined {
 }
 
 export const TRANSPORT_OPTIONS: ChannelOptions = {
-  // The coordinator's limits bound what is sent, and only holders of the cluster secret are read.
+  // No limit is needed here: the coordinator's limits bound each message, and only cluster members are read from.
   'grpc.max_receive_message_length': -1,
   'grpc-node.flow_control_window': 2 ** 20,
   'grpc.enable_channelz': 0,

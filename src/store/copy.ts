@@ -23,7 +23,7 @@ export async function copyStore(file: string, url: string): Promise<Record<strin
   }
 }
 
-/** The file itself names the tables, so that a new one cannot be forgotten. */
+/** The list of tables comes from the SQLite file, so that a table added later cannot be forgotten. */
 async function copyTables(from: Db, to: Db, url: string): Promise<Record<string, number>> {
   const tables = (await from.introspection.getTables()).map(({ name }) => name as keyof Schema);
   const counts: Record<string, number> = {};

@@ -13,8 +13,8 @@ export interface Grant {
   refs?: string[];
   create: boolean;
   /**
-   * For an `id:ID` that its minter held only by name: the minter's globs. It lapses while the repository's name is
-   * outside them, so a rename never leaves a token wider than the one that minted it.
+   * For each `id:ID` that the minter could reach only by name, the minter's globs. Access lapses while the repository's
+   * name is outside these globs, so a rename never leaves a token wider than the token that minted it.
    */
   bounds?: Record<string, string[]>;
   /** When it was minted, or restored from a backup. Its globs do not reach repositories that were deleted earlier. */
@@ -38,7 +38,7 @@ export interface Credential {
 
 type Row = Schema['credentials'];
 
-/** With the ID after it, this takes the place of the digest, so that no secret finds the row. */
+/** A revoked credential's digest is replaced by this prefix and its ID, so that no secret finds the row. */
 const REVOKED = 'revoked:';
 
 export function isRevoked({ digest }: Credential): boolean {
@@ -46,8 +46,9 @@ export function isRevoked({ digest }: Credential): boolean {
 }
 
 /**
- * The tokens, or the keys. Nothing is cached, so a revocation holds on every coordinator at once. A revoked credential
- * becomes an expired one without a secret, and so still links what it minted to its own minter.
+ * Stores either the tokens or the SSH keys. Nothing is cached, so a revocation holds on every coordinator at once. A
+ * revoked credential stays as an expired row without a secret, which still links the credentials that it minted to its
+ * own minter.
  */
 export class Credentials {
   readonly #byDigest = new FreshReads((digest) => this.#find('digest', digest));
@@ -67,7 +68,7 @@ export class Credentials {
     return numDeletedRows > 0 && this.#insert(credential);
   }
 
-  /** Like `byId`, it also finds one that has expired, until that is pruned. Only `byId` finds a revoked one. */
+  /** Like `byId`, this also finds an expired credential until it is pruned. Only `byId` finds a revoked credential. */
   byDigest(digest: string): Promise<Credential | undefined> {
     return this.#byDigest.get(digest);
   }
@@ -76,7 +77,7 @@ export class Credentials {
     return this.#find('id', id);
   }
 
-  /** Those that have not expired, and the minters of others even if they have, in the order of their IDs. */
+  /** Lists, in the order of their IDs, the credentials that have not expired or that have minted other credentials. */
   async list(afterId: string, limit: number): Promise<Credential[]> {
     const minters = this.db.selectFrom('credentials').select('created_by').distinct();
     const kept = this.db
@@ -94,7 +95,7 @@ export class Credentials {
     await orUnavailable(this.#revocation(Date.now()).where('id', '=', id).execute());
   }
 
-  /** Revokes the tokens and keys that this token minted, directly or not. It counts those that had not expired. */
+  /** Revokes the tokens and keys that this token minted, directly or not. The counts leave out any that had expired. */
   async revokeDescendants(id: string): Promise<{ tokens: number; keys: number }> {
     const descendants = sql<string>`(
       with recursive descendants (id) as (
@@ -103,7 +104,7 @@ export class Credentials {
         select child.id from credentials as child join descendants on child.created_by = descendants.id)
       select id from descendants)`;
     const counts = { tokens: 0, keys: 0 };
-    // A statement misses what is minted while it runs, so the last one must find nothing.
+    // A statement misses credentials that are minted while it runs, so it is repeated until it finds nothing.
     for (;;) {
       const now = Date.now();
       const revocation = this.#revocation(now).where('id', 'in', descendants);
@@ -145,7 +146,7 @@ export class Credentials {
     const row = await orUnavailable(all.where(by, '=', value).executeTakeFirst());
     if (!row) return undefined;
     const credential = toCredential(row);
-    // It holds for this store alone, so lists and backups leave it out. A row without it has its time of minting.
+    // `since` applies only to this store, so lists and backups leave it out. It defaults to the time of minting.
     credential.grant.since = JSON.parse(row.scope).since ?? row.created_at;
     return credential;
   }
@@ -175,7 +176,10 @@ export class HostKeys {
     return (await orUnavailable(stored.executeTakeFirst()))?.private_key;
   }
 
-  /** The cluster's private key of this type. Of coordinators that make one together, the first to store its own wins. */
+  /**
+   * Returns the cluster's private key of this type, and makes it if needed. If coordinators race, the first insert
+   * wins.
+   */
   async obtain(type: string, generate: () => Promise<string>): Promise<string> {
     const known = await this.find(type);
     if (known) return known;

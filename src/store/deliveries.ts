@@ -28,8 +28,9 @@ export interface Backlog {
 const AT_ONCE = 200;
 
 /**
- * The webhooks' queue. A decision does nothing for it: raising the generation is what puts a repository into the
- * partial index `unannounced`, so a look for news costs the same however many repositories have none.
+ * The queue of webhook deliveries. A decision does no extra work for it: raising the generation puts the repository
+ * into the partial index `unannounced`. So the search for new log entries costs the same however many repositories are
+ * idle.
  */
 export class Deliveries {
   readonly #db: Db;
@@ -38,7 +39,7 @@ export class Deliveries {
     this.#db = database.db;
   }
 
-  /** Some repositories with news, in the order of their IDs. */
+  /** A page of the repositories whose newest log entries have not been queued yet, in the order of their IDs. */
   unannounced(afterId: string): Promise<Unannounced[]> {
     return orUnavailable(this.#unannounced().where('id', '>', afterId).orderBy('id').limit(AT_ONCE).execute());
   }
@@ -47,13 +48,16 @@ export class Deliveries {
     return orUnavailable(this.#unannounced().where('id', '=', id).executeTakeFirst());
   }
 
-  /** Moves the mark and queues the deliveries in one step. Does neither, and says so, if the mark is not at `from`. */
+  /**
+   * Moves the mark and queues the deliveries atomically. If the mark is not at `from`, it does nothing and returns
+   * false.
+   */
   announce(id: string, from: number, to: Mark, rows: Delivery[]): Promise<boolean> {
     const move = this.#db.updateTable('repositories').set(to).where('id', '=', id).where('announced', '=', from);
     return orUnavailable(this.database.updateThenInsert(move as never, [{ table: 'deliveries', rows }]));
   }
 
-  /** The repository whose turn it is, of those that are not `busy`. */
+  /** The repository whose delivery has been due the longest, leaving out the `busy` repositories. */
   async nextRepository(webhook: string, busy: string[]): Promise<string | undefined> {
     const due = this.#db.selectFrom('deliveries').where('webhook', '=', webhook).where('due', '<=', Date.now());
     const oldest = due
@@ -68,7 +72,7 @@ export class Deliveries {
     return orUnavailable(queue.orderBy('generation').orderBy('position').limit(1).executeTakeFirst());
   }
 
-  /** Nothing once the entry has expired. */
+  /** Returns undefined once the entry has been pruned from the log. */
   async entryOf({ repo, generation, position }: Delivery): Promise<StoredLogEntry | undefined> {
     const entries = this.#db.selectFrom('log').select(['time', 'entry']);
     const row = await orUnavailable(
@@ -87,7 +91,7 @@ export class Deliveries {
     await orUnavailable(note.where((row) => row.and({ webhook, repo, generation, position })).execute());
   }
 
-  /** Makes those that follow a delivery wait as long as it does. */
+  /** Delays the repository's later deliveries until this delivery is due, which keeps them in order. */
   async holdBack({ webhook, repo, due }: Delivery): Promise<void> {
     const delay = this.#db.updateTable('deliveries').set({ due }).where('due', '<', due);
     await orUnavailable(delay.where((row) => row.and({ webhook, repo })).execute());
@@ -105,7 +109,7 @@ export class Deliveries {
     return new Map((await orUnavailable(sums.groupBy('webhook').execute())).map((row) => [row.webhook, row]));
   }
 
-  /** Gives up on the entries from before this time. Returns how many deliveries that were. */
+  /** Gives up on the deliveries of entries from before this time. Returns how many it has dropped. */
   async prune(before: number): Promise<number> {
     const old = this.#db.deleteFrom('deliveries').where('time', '<', before);
     return Number((await orUnavailable(old.executeTakeFirst())).numDeletedRows);

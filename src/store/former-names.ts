@@ -4,9 +4,9 @@ import { type FormerName, MAX_FORMER_NAMES, newestNames } from '../protocol/form
 import { type Db, orUnavailable } from './query.js';
 
 /**
- * For each name that has been given up, the repository that had it last. A decision writes the row when a rename or a
- * deletion frees the name. While another repository has the name the row means nothing, and that one's leaving
- * replaces it.
+ * Records, for each name that has been given up, the repository that had it last. A decision writes the row when a
+ * rename or a deletion frees the name. While another repository has the name, the row is ignored. It is replaced when
+ * that repository gives the name up in turn.
  */
 export class FormerNames {
   constructor(readonly db: Db) {}
@@ -17,7 +17,9 @@ export class FormerNames {
     );
   }
 
-  /** The names that each repository had last, and that none has now. A repository without any has no entry. */
+  /**
+   * For each repository, the names that it was the last to have and that are free now. Without any, it has no entry.
+   */
   async of(ids: string[]): Promise<Map<string, FormerName[]>> {
     const found = new Map<string, FormerName[]>();
     if (ids.length === 0) return found;
@@ -34,7 +36,7 @@ export class FormerNames {
     return found;
   }
 
-  /** Forgets those of a repository's names that are past the limit. */
+  /** Forgets a repository's oldest former names, beyond the limit. */
   async trim(repo: string): Promise<void> {
     const newestFirst = this.db.selectFrom('former_names').where('repo', '=', repo).orderBy('time', 'desc');
     const oldestKept = newestFirst

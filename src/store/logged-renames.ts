@@ -24,7 +24,7 @@ export async function recordLoggedRenames(db: Kysely<Schema>): Promise<void> {
     for (const { id, name, entry } of creations) if (nameIn(entry) !== name) await recordRenamesOf(db, id);
     after = creations[REPOSITORIES_AT_ONCE - 1]?.id;
   }
-  // A repository that took the name afterwards has ended the redirect, even if it is deleted by now.
+  // A repository that took the name afterwards has ended the redirect, even if it has been deleted since.
   await sql`delete from former_names where exists (select 1 from repositories
     where repositories.name = former_names.name and deleted_at > former_names.time)`.execute(db);
 }

@@ -3,14 +3,16 @@ import { type Db, orUnavailable } from './query.js';
 import type { RepositoryRecord } from './records.js';
 import { toRecord } from './schema.js';
 
-/** Pruning holds the store for this many rows at a time. */
+/** Pruning deletes this many rows in one statement, so that it never blocks the store for long. */
 const AT_ONCE = 500;
 
-/** What the background work keeps in the store. Any number of coordinators may do it at once. */
+/** The store's side of pruning, purging and verification. Any number of coordinators may run these at once. */
 export class StoreMaintenance {
   constructor(readonly db: Db) {}
 
-  /** Drops log entries and answers from before the given times. An expired token or key goes as an answer does. */
+  /**
+   * Drops log entries and idempotency records from before the given times. Expired credentials use the time `answers`.
+   */
   async prune(before: { log: number; answers: number }): Promise<void> {
     const oldAnswers = this.db.selectFrom('answers').select('id').where('time', '<', before.answers).limit(AT_ONCE);
     const dropAnswers = this.db.deleteFrom('answers').where('id', 'in', oldAnswers);
@@ -35,8 +37,8 @@ export class StoreMaintenance {
   }
 
   /**
-   * Forgets a repository, unless it has changed since `record`. Its ID stays, so that a copy which turns up later is
-   * removed, and not taken for one that the store has lost. Returns what is left.
+   * Forgets a repository, unless it has changed since `record`. Its ID stays, so that a replica which turns up later is
+   * removed, and is not mistaken for a repository that the store has lost. Returns the row that is left.
    */
   async purge({ id, generation, deletedAt }: RepositoryRecord): Promise<RepositoryRecord | undefined> {
     const row = await orUnavailable(
@@ -63,7 +65,7 @@ export class StoreMaintenance {
     return toRecord(row);
   }
 
-  /** Takes the repository that has waited longest for its verification, if that began before `before`. */
+  /** Claims the repository that has waited longest for verification, if it was last verified before `before`. */
   async claimVerification(before: number): Promise<RepositoryRecord | undefined> {
     const due = await orUnavailable(
       this.db
@@ -87,7 +89,10 @@ export class StoreMaintenance {
     );
   }
 
-  /** Drops whole generations, the floor first, so that no reader takes a gap for the log. Returns whether it did. */
+  /**
+   * Drops whole generations from the log, and returns whether there were any. It raises `log_floor` first, so that no
+   * reader mistakes a log with a gap for a complete log.
+   */
   async #pruneLog(before: number): Promise<boolean> {
     const old = this.db.selectFrom('log').select(['repo', 'generation']).where('time', '<', before);
     const floors = new Map<string, number>();

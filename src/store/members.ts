@@ -10,7 +10,7 @@ export interface NodeRecord {
   state: NodeState;
 }
 
-/** A coordinator that has not been heard of for this long is no longer listed. Nothing but the list depends on it. */
+/** A coordinator without a heartbeat for this long is no longer listed. Nothing but the list depends on this. */
 const LISTED_MS = 60_000;
 
 /** The processes of the cluster. */
@@ -22,7 +22,7 @@ export class Members {
     return rows.map(({ name, state, ...address }) => ({ name, state, address }));
   }
 
-  /** Adds a node that is new, and updates the address of a known one. */
+  /** Adds a new node, or updates the address of a known node. */
   async register({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
     const insert = this.db.insertInto('nodes').values({ name, ...address, state: 'active' });
     await orUnavailable(insert.onConflict((conflict) => conflict.column('name').doUpdateSet(address)).execute());
@@ -33,13 +33,13 @@ export class Members {
     await orUnavailable(update.where('state', '!=', 'removed').execute());
   }
 
-  /** The only way back for a removed node: it is then draining. */
+  /** Brings a removed node back, as draining. `setState` cannot do that. */
   async recall({ name, address }: Omit<NodeRecord, 'state'>): Promise<void> {
     const update = this.db.updateTable('nodes').set({ state: 'draining', ...address });
     await orUnavailable(update.where('name', '=', name).where('state', '=', 'removed').execute());
   }
 
-  /** Says that the coordinator at `address` runs. Returns the addresses of all that do. */
+  /** Records that the coordinator at `address` is running. Returns the addresses of all running coordinators. */
   async heartbeat(address: string): Promise<string[]> {
     const seen = Date.now();
     const insert = this.db.insertInto('coordinators').values({ address, seen });

@@ -45,7 +45,7 @@ export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
       'create table former_names (name text primary key, repo text not null, time bigint not null)',
       'create index former_names_by_repo on former_names (repo, time)',
       recordLoggedRenames,
-      // Last, since running coordinators wait from here until the commit.
+      // This comes last, since it blocks running coordinators until the migration commits.
       'alter table repositories add column provisional_at bigint',
     ],
   },

@@ -12,7 +12,7 @@ export function isPostgresUrl(location: string): boolean {
   return /^postgres(ql)?:\/\//.test(location);
 }
 
-/** Without the password that a URL may hold. */
+/** Describes the store's location for messages, without the password that a URL may hold. */
 export function describeLocation(location: string): string {
   if (!isPostgresUrl(location)) return location;
   const url = URL.parse(location);

@@ -16,7 +16,7 @@ export interface RepositoryRecord {
   provisionalHead: boolean;
   /** The names of the nodes that are assigned a replica. */
   replicas: string[];
-  /** How many it is meant to have. It has one more while a replica moves. */
+  /** How many replicas the repository should have. While a replica is being moved, it has one more. */
   copies: number;
   protections: Protection[];
   epoch: number;
@@ -30,12 +30,15 @@ export interface RepositoryRecord {
   logFloor: number;
   createdAt: number;
   deletedAt: number | null;
-  /** Nothing but the ID is left. */
+  /** The repository has been deleted for good, and only its ID is kept. */
   purged: boolean;
-  /** Set when a loss is accepted, or the store adopts a state. A copy from before it may belong to another history. */
+  /**
+   * The generation at which data loss was accepted, or from which the store adopted the replicas' state. A replica at a
+   * lower generation may belong to another history.
+   */
   forkedAt: number;
   verifiedAt: number;
-  /** What the last verification found and could not mend. */
+  /** The damage that the last verification found and could not repair. */
   fault: string | null;
 }
 
@@ -73,7 +76,7 @@ export interface LogEntry {
   pushOptions?: string[];
   protections?: Protection[];
   replicas?: string[];
-  /** For a write that came from another coordinator: what that one needs if it never hears the answer. */
+  /** Set for a forwarded write: what the forwarding coordinator needs if it never receives the answer. */
   forwarded?: { id: string; transaction: string; refusals: [subtransaction: number, ErrorBody][] };
 }
 

@@ -27,9 +27,12 @@ export interface Schema {
     forked_at: number;
     verified_at: number;
     fault: string | null;
-    /** HEAD is provisional while this equals `generation`. So a decision by a release that ignores it ends that. */
+    /**
+     * HEAD is provisional while this equals `generation`. An older release does not update it, so its decisions make
+     * HEAD final.
+     */
     provisional_at: number | null;
-    /** These two are the webhooks' mark, which no decision sets. */
+    /** These two columns say how far the log has been queued for webhooks. No decision sets them. */
     announced?: number;
     announced_name?: string | null;
   };

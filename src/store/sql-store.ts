@@ -68,7 +68,7 @@ export class SqlStore implements Store {
     await orUnavailable(this.#db.selectFrom('cluster').select('id').execute());
   }
 
-  /** Makes a store that has no repository that of another cluster, from its next opening on. Returns whether it did. */
+  /** Assigns a store without repositories to another cluster, from its next opening on. Returns false if it has any. */
   async handOver(clusterId: string): Promise<boolean> {
     const update = this.#db
       .updateTable('cluster')
@@ -78,7 +78,7 @@ export class SqlStore implements Store {
   }
 
   async byId(id: string): Promise<RepositoryRecord | undefined> {
-    // PostgreSQL takes a NUL for an error, and nothing that is stored has one.
+    // PostgreSQL refuses a string that holds a NUL, and no stored ID has one.
     return id.includes('\0') ? undefined : this.#byId.get(id);
   }
 
@@ -104,7 +104,7 @@ export class SqlStore implements Store {
         .$if(search !== '', (query) => query.where(sql<boolean>`lower(name) like ${pattern} escape '!'`))
         .where('deleted_at', deleted ? 'is not' : 'is', null)
         .where('name', '>=', prefix > after.name ? prefix : after.name)
-        // Names are ASCII, so this is past all that have the prefix.
+        // Names are ASCII, so this bound sorts after every name that has the prefix.
         .where('name', '<', `${prefix}\x7f`)
         .where((row) => row.or([row('name', '>', after.name), row('id', '>', after.id)]))
         .orderBy('name')
@@ -194,7 +194,7 @@ export class SqlStore implements Store {
       .where('repo', '=', id)
       .where('generation', '>', after)
       .orderBy('generation');
-    // In two statements, pruning could shorten a page, which would then pass for the last.
+    // This is one statement. With two, pruning in between could shorten a page, which would look like the last page.
     const page = later.select('generation').limit(limit).as('page');
     const last = this.#db.selectFrom(page).select(({ fn }) => fn.max('page.generation').as('generation'));
     const rows = await orUnavailable(later.selectAll().where('generation', '<=', last).orderBy('position').execute());

@@ -12,14 +12,14 @@ import type { Webhooks } from './webhooks.js';
 export * from './records.js';
 
 export interface Decision {
-  /** Its epoch and generation are the decision's condition. */
+  /** The decision applies only if the stored epoch and generation still equal this record's. */
   previous: RepositoryRecord;
   next: RepositoryRecord;
-  /** In a later era it is fenced: the store may have lost the epoch of a newer writer, whom the nodes follow. */
+  /** If the store's era has changed, the decision is fenced: the store may have lost the epoch of a newer writer. */
   era?: number;
   entries: LogEntry[];
   answers: IdempotencyRecord[];
-  /** Added to the repository's own, each name once. A name that another repository had later stays that one's. */
+  /** Added to the repository's former names. A name that another repository had later stays with that repository. */
   formerNames?: FormerName[];
 }
 
@@ -70,20 +70,26 @@ export interface Store {
   /** Live and deleted repositories, in the order of their IDs. */
   scan(afterId: string, limit: number): Promise<RepositoryRecord[]>;
   reserve(record: RepositoryRecord): Promise<void>;
-  /** Fences the writer of the epoch `from`: none of its rounds can be decided after this. Nothing if that epoch is over. */
+  /**
+   * Fences the writer of the epoch `from`, so that none of its rounds can be decided. Undefined if the epoch is not
+   * `from`.
+   */
   raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined>;
   /** The commit point. Only the result says what happened: if this throws, the decision may have been made. */
   decide(decision: Decision): Promise<DecisionResult>;
   /** Makes a provisional HEAD final, on the same condition as a decision. Returns whether that held. */
   confirmHead(record: RepositoryRecord): Promise<boolean>;
 
-  /** Nothing for a generation that is not, or no longer, in the log. */
+  /** Returns undefined for a generation that is not, or is no longer, in the log. */
   roundAt(id: string, generation: number): Promise<{ round: string; checksum: string } | undefined>;
-  /** Goes past `limit` to finish a generation. */
+  /** Returns the log's entries after a generation. It exceeds `limit` rather than return part of a generation. */
   log(id: string, after: number, limit: number): Promise<StoredLogEntry[]>;
 
+  /** Looks up the record of an idempotency key. */
   answer(id: string): Promise<IdempotencyRecord | undefined>;
-  /** Records the reply unless the key has another one, or another outcome. Returns what the key has afterwards. */
+  /**
+   * Records the reply, unless the key already has a reply or a different outcome. Returns the key's record afterwards.
+   */
   remember(answer: IdempotencyRecord): Promise<IdempotencyRecord>;
   close(): Promise<void>;
 }

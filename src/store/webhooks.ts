@@ -13,7 +13,7 @@ export interface Webhook {
 export class Webhooks {
   constructor(readonly db: Db) {}
 
-  /** One whose ID is taken is left as it is. */
+  /** If a webhook with this ID exists, it is left as it is. */
   async add({ repos, createdAt, ...same }: Webhook): Promise<void> {
     const row = { ...same, repos: JSON.stringify(repos), created_at: createdAt, holder: '', held_until: 0 };
     const insert = this.db.insertInto('webhooks').values(row);
@@ -35,7 +35,7 @@ export class Webhooks {
     await orUnavailable(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute());
   }
 
-  /** Those with a delivery that is due, and that no other coordinator holds. */
+  /** The webhooks that have a delivery due, and whose lease no other coordinator holds. */
   async due(holder: string): Promise<Webhook[]> {
     const now = Date.now();
     const waiting = sql<boolean>`exists (select 1 from deliveries where webhook = webhooks.id and due <= ${now})`;
@@ -46,7 +46,10 @@ export class Webhooks {
     return (await orUnavailable(free.where(waiting).execute())).map(toWebhook);
   }
 
-  /** Takes or renews the turn to send. It only saves duplicates: the order holds with two senders as well. */
+  /**
+   * Takes or renews the lease to send. The lease only avoids duplicates: deliveries stay in order even with two
+   * senders.
+   */
   async hold(id: string, holder: string, ms: number): Promise<boolean> {
     const now = Date.now();
     const take = this.db

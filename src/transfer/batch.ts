@@ -6,7 +6,7 @@ export interface Batch {
   jobs: number;
   signal: AbortSignal;
   onProgress(line: string): void;
-  /** For what must be seen even where the progress is not. */
+  /** For messages that must be shown even when progress is hidden. */
   onWarning(line: string): void;
 }
 
@@ -26,7 +26,9 @@ export function describeFailure(error: unknown): string {
   );
 }
 
-/** Works on several repositories at once. A task says what it did, and one that fails stops no other. */
+/**
+ * Works on several repositories at once. Each task returns a word for its progress line. A failure stops no other task.
+ */
 export async function forEach<Item extends { name: string }>(
   items: Item[],
   { jobs, signal, onProgress }: Batch,

@@ -19,7 +19,7 @@ export async function discover(root: string): Promise<{ found: Found[]; failed: 
     const has = (name: string): boolean => entries.some((entry) => entry.name === name);
     const name = (relative(root, path) || basename(path)).replace(/\.git$/, '');
     if (has('.git')) return void found.push({ name, path: join(path, '.git') });
-    // Whether it is whole is for Git to say. A broken one must be reported, and not passed over.
+    // These tests are loose on purpose, so that a broken repository is reported as a failure rather than skipped.
     if (has('HEAD') && (has('objects') || has('refs'))) return void found.push({ name, path });
     if (path.endsWith('.git') && has('objects')) return void found.push({ name, path });
     for (const entry of entries.filter((each) => each.isDirectory() || each.isSymbolicLink())) {

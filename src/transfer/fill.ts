@@ -16,15 +16,15 @@ import type { Snapshot } from './workspace.js';
 export interface Replacing {
   /** Whether a repository that has other refs is made equal to the snapshot. Otherwise it is left alone. */
   overwrite?: boolean;
-  /** Whether that also holds for a snapshot that has no refs. */
+  /** Whether `overwrite` also applies when the snapshot has no refs, which deletes them all. */
   allowEmpty?: boolean;
 }
 
 export interface Destination extends Replacing {
   name: string;
-  /** What is created if the name is free. */
+  /** The repository to create if the name is free. */
   creation: Creation;
-  /** Creates the same without a push. */
+  /** Creates that repository without a push. */
   createEmpty(): Promise<RepositoryView>;
   /** Whether it may take a renamed repository's former name, which ends the redirect. */
   mayEndRedirect: boolean;
@@ -33,10 +33,10 @@ export interface Destination extends Replacing {
 /** A push cannot name a ref such as `refs/stash`. Its objects travel under this prefix, and it is then renamed. */
 const CARRIER = 'refs/comitia-carried/';
 
-/** Common proxies refuse a longer one. */
+/** Common proxies refuse a longer HTTP header. */
 const LONGEST_HEADER = 8000;
 
-/** Takes up wherever an earlier attempt ended. Returns the repository, and whether there was anything to do. */
+/** Continues wherever an earlier attempt ended. Returns the repository's ID, and whether anything had to change. */
 export async function fill(
   remote: Remote,
   destination: Destination,
@@ -61,14 +61,14 @@ export async function fill(
   if (checksum !== checksumOf(pushed, head)) {
     const isTaken = found !== undefined && (await hasRefs(client, repo));
     if (isTaken) checkReplacing(destination, snapshot);
-    // First, since a push may not delete the default branch.
+    // HEAD is moved first, since a push may not delete the default branch.
     const movesHead = defaultBranch !== shortBranchName(head);
     const setHead = () => client.updateRepository(repo, { defaultBranch: shortBranchName(head) });
     if (movesHead) await setHead();
-    // Where nobody has chosen the default branch, the cluster would choose among those that are pushed.
+    // If nobody has chosen the default branch, the cluster would pick a pushed branch. Setting HEAD prevents that.
     else if (found && !refs.has(head)) {
       await setHead().catch((error: unknown) => {
-        // That takes an admin. Any other token can still fill the repository, and accepts the cluster's choice.
+        // Only an admin may set HEAD. Any other token can still fill the repository, and accepts the cluster's choice.
         if (ComitiaError.from(error).code !== 'forbidden') throw error;
         clusterChoosesHead = true;
       });
@@ -108,7 +108,7 @@ function checkReplacing({ overwrite, allowEmpty }: Replacing, { refs }: Snapshot
     throw new ComitiaError('conflict', "it has no refs, so it would delete all the cluster's (see --allow-empty)");
 }
 
-/** Where it can, it lets the push create the repository, so that the name stays free if the push fails. */
+/** If possible, the push itself creates the repository, so that the name stays free if the push fails. */
 async function create(
   remote: Remote,
   { name, creation, createEmpty }: Destination,

@@ -12,7 +12,7 @@ import { fill, type Replacing } from './fill.js';
 import type { Remote } from './push.js';
 import { type Snapshot, withWorkspace } from './workspace.js';
 
-/** Beside the default branch, whose attributes are searched for LFS. */
+/** How many branches, besides the default branch, are searched for LFS attributes. */
 const BRANCHES_SEARCHED = 100;
 
 /** Each list has the names of repositories. */
@@ -24,7 +24,7 @@ export interface ImportReport {
   hooks: string[];
 }
 
-/** Pushes every repository at or below `dir`. It only reads them. */
+/** Pushes every repository at or below `dir` to the cluster. The sources are not changed. */
 export async function importTree(
   remote: Remote,
   dir: string,

@@ -12,7 +12,7 @@ export interface Remote {
 
 export interface PushOptions {
   gitDir: string;
-  /** Whether it forces and prunes. */
+  /** Whether the push forces updates and deletes the refs that the source lacks. */
   force?: boolean;
   /** Another HTTP header, as `name: value`. */
   header?: string;
@@ -23,7 +23,7 @@ export interface PushOptions {
 export async function push(remote: Remote, repo: string, options: PushOptions): Promise<void> {
   const { gitDir, force, header, signal } = options;
   const [url, ...others] = remote.urls;
-  // Other users cannot read an environment as they can a command line.
+  // The token goes into the environment, because other users of the machine can read a command line.
   const env = {
     GIT_CONFIG_COUNT: '1',
     GIT_CONFIG_KEY_0: 'http.extraHeader',
@@ -47,7 +47,9 @@ export async function push(remote: Remote, repo: string, options: PushOptions): 
   }
 }
 
-/** What the cluster said. Git's own last words, such as that the remote end hung up, tell nothing. */
+/**
+ * Extracts the cluster's reason from Git's output. Git's own last line, such as "the remote end hung up", is no help.
+ */
 function refusalIn(stderr: string, report: string): string | undefined {
   const said =
     /remote unpack failed: (.*)/.exec(stderr) ??

@@ -5,14 +5,14 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import { runGit } from '../git/run.js';
 
-/** What a repository is to hold. The workspace at `gitDir` has or borrows the objects. */
+/** The refs and HEAD that a repository should end up with. The workspace at `gitDir` has or borrows the objects. */
 export interface Snapshot {
   gitDir: string;
   refs: Map<RefName, string>;
   head: RefName;
 }
 
-/** Lends an empty bare repository, so that no user's hooks or configuration play a part. */
+/** Runs `task` in a temporary bare repository, so that no user's hooks or configuration play a part. */
 export async function withWorkspace<T>(format: ObjectFormat, task: (gitDir: string) => Promise<T>): Promise<T> {
   const gitDir = await mkdtemp(join(tmpdir(), 'comitia-workspace-'));
   try {

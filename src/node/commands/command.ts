@@ -18,7 +18,7 @@ import { installHook, runHooked } from './hook.js';
 
 type Output = Pick<CommandResult, 'exitCode' | 'stdout' | 'stderr'>;
 
-/** So many of the longest names still fit on a command line. */
+/** This many ref names fit on a command line, even at their greatest length. */
 const NAMES_PER_LOOKUP = 100;
 /** Starting Git costs about as much as listing this many refs. */
 const REFS_PER_START = 1000;
@@ -60,7 +60,7 @@ export function command(deps: CommandDeps, request: CommandRequest, exchange: Ex
   });
 }
 
-/** Fetches from the download, whose objects are staged already. Pruning comes first, so that `a` can become `a/b`. */
+/** Fetches the downloaded refs, whose objects are already staged. It prunes first, so that `a` can become `a/b`. */
 async function mirror(deps: CommandDeps, run: Run, { refs, head }: Program & { kind: 'mirror' }): Promise<Output> {
   const kept = new Map(refs);
   const pruned = [...run.snapshot.refs.keys()].filter((ref) => !kept.has(ref));
@@ -77,12 +77,12 @@ async function mirror(deps: CommandDeps, run: Run, { refs, head }: Program & { k
   );
 }
 
-/** Waits for the coordinator's word. It ends the stream instead when this node's vote was aborted. */
+/** Waits until the coordinator says `go`. If this node's vote was aborted, the coordinator ends the stream instead. */
 async function go({ input }: Exchange<'command'>): Promise<void> {
   if ((await input.next()).done) throw new ComitiaError('unavailable', 'the command was aborted');
 }
 
-/** Git at work in a scratch repository, and the refs that this node has voted on so far. */
+/** One run of a command in a scratch repository. It tracks the refs that this node has voted on so far. */
 class Run {
   readonly #voted: Map<RefName, string>;
   #votedHead: RefName | undefined;
@@ -125,12 +125,12 @@ class Run {
     return { exitCode: code, stdout, stderr: stderr.replaceAll(gitDir, '.') };
   }
 
-  /** The last vote: on the exit status, and on whatever Git changed without calling the hook. */
+  /** Casts the last vote, which covers the exit status and whatever Git changed without calling the hook. */
   async close(output: Output): Promise<CommandVote & { result: CommandResult }> {
     const vote = await this.#voteOn(undefined, true, output.exitCode);
     const { refs: before, head, objectFormat } = this.snapshot;
     const zero = zeroOid(objectFormat);
-    // A ref that Git locked and left as it was, as `verify` does, must still be so when the change is applied.
+    // A ref that Git locked without changing it, as `verify` does, must still have that value when the write applies.
     const touched = new Set([...changesBetween(before, this.#voted).map(([ref]) => ref), ...this.#named]);
     const updates = [...touched]
       .sort()
@@ -139,7 +139,9 @@ class Run {
     return { ...vote, result: { ...output, updates, head: moved } };
   }
 
-  /** Looks up what really changed: in the hook's input, `verify` and `pack-refs` look like deletions. */
+  /**
+   * Reads the refs to see what really changed, since `verify` and `pack-refs` look like deletions in the hook's input.
+   */
   async #voteOn(named: RefName[] | undefined, withHead: boolean, exitCode?: number): Promise<CommandVote> {
     const now = await this.#read(named);
     const among = (refs: Map<RefName, string>): Map<RefName, string> =>
@@ -157,14 +159,17 @@ class Run {
     return { digest, summary: words.join(', '), changes: changes.length };
   }
 
-  /** At least the named refs. It asks for them by name where it can, so that a vote's cost follows its own size. */
+  /**
+   * Reads at least the named refs. Where it can, it reads only them, so that a small vote is cheap in a large
+   * repository.
+   */
   async #read(named: RefName[] | undefined): Promise<Map<RefName, string>> {
     const list = (patterns: string[]): Promise<string[]> => {
       const args = ['for-each-ref', '--format=%(objectname) %(refname)', ...patterns];
       return runGit({ args, gitDir: this.gitDir, signal: this.exchange.signal });
     };
     const isFew = named && named.length <= NAMES_PER_LOOKUP * Math.max(1, this.#voted.size / REFS_PER_START);
-    // An argument is UTF-8.
+    // A name that is not valid UTF-8 cannot be passed as an argument.
     if (!isFew || named.some((ref) => refFromText(refToText(ref)) !== ref)) return parseRefLines(await list([]));
     const found: string[][] = [];
     for (let at = 0; at < named.length; at += NAMES_PER_LOOKUP) {

@@ -7,7 +7,7 @@ import { packTooLarge } from '../../common/limits.js';
 
 const INTERVAL_MS = 100;
 
-/** Git has no limit on what a clone receives, so this watches the disk, and aborts `clone` once it is over. */
+/** Git cannot limit the size of a clone, so this watches the disk, and aborts `clone` once it exceeds `maxBytes`. */
 export async function withinLimit(
   gitDir: string,
   maxBytes: number,
@@ -32,7 +32,9 @@ export async function withinLimit(
   }
 }
 
-/** Packs, and the loose objects that a dumb server sends. The indexes are Git's own work. */
+/**
+ * Counts packs, and the loose objects that a dumb HTTP server sends. Indexes do not count, since Git makes them here.
+ */
 async function receivedBytes(gitDir: string): Promise<number> {
   const objects = join(gitDir, 'objects');
   let bytes = 0;

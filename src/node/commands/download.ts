@@ -16,7 +16,7 @@ type Request = Streams['download']['request'];
 
 const MAX_UNSENT_PROGRESS = 64 * 1024;
 
-/** The host's way to the network is the only part of its environment that a download keeps. */
+/** A download inherits only these variables, which set the host's proxies and certificate authorities. */
 const NETWORK_VARIABLES = ['http_proxy', 'https_proxy', 'HTTPS_PROXY', 'no_proxy', 'NO_PROXY', 'GIT_SSL_CAINFO'];
 
 /** The credentials reach Git through its environment, which other users cannot read as they can a command line. */
@@ -52,7 +52,7 @@ async function clone(
     'http.lowSpeedLimit=1',
     `http.lowSpeedTime=${Math.ceil(idleMs / 1000)}`,
     'init.defaultBranch=main',
-    // Bound to the origin, so that a redirect to another server gets no credentials.
+    // The helper is bound to the URL's origin, so that a redirect to another server gets no credentials.
     ...((username ?? password) === undefined ? [] : [`credential.${new URL(url).origin}.helper=${CREDENTIAL_HELPER}`]),
   ];
   const env = {
@@ -63,7 +63,7 @@ async function clone(
   };
   let unsent = 0;
   const onStderr = (text: string): void => {
-    // The upstream decides how much there is, and it is worth no memory when the caller does not keep up.
+    // The upstream can send any amount of progress text, so it is dropped while the caller is not keeping up.
     if (unsent > MAX_UNSENT_PROGRESS) return;
     unsent += text.length;
     void send({ progress: text.replace(/^Cloning into .*\n/m, '') })
@@ -94,7 +94,7 @@ async function clone(
         const why = /could not read (Username|Password)/.test(said) ? 'the server asks for credentials' : said;
         throw refusal(url, why);
       });
-      // The fetch would refuse it too, but only after an import has created the repository.
+      // The later fetch would refuse such a branch too, but by then an import would have created the repository.
       const branches = await runGit({
         args: ['for-each-ref', '--format=%(objecttype) %(refname)', BRANCH_PREFIX],
         gitDir,

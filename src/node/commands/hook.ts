@@ -9,7 +9,10 @@ import { limited } from '../../common/streams.js';
 import type { RefName } from '../../git/ref-name.js';
 import { type GitCommand, type GitExit, startGit } from '../../git/run.js';
 
-/** Git holds `packed-refs.lock` during an inner transaction, whose refs the outer one names again. */
+/**
+ * Reports each committed transaction's refs on file descriptor 3, and waits for a reply. While `packed-refs.lock`
+ * exists, Git is in a nested transaction. The hook skips it, since the outer transaction names the same refs again.
+ */
 const SCRIPT = `#!/bin/sh
 [ "$1" = committed ] && [ ! -e "$GIT_DIR/packed-refs.lock" ] || exit 0
 { cat; echo; } >&3

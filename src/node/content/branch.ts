@@ -2,7 +2,7 @@ import { ComitiaError } from '../../common/errors.js';
 import { isZeroOid } from '../../git/object-id.js';
 import { type RefName, refField, refToText } from '../../git/ref-name.js';
 
-/** Throws as the vote on a ref's `old` value would. */
+/** Throws the same error as a vote would if the branch is not at the expected commit. */
 export function checkParent(branch: RefName, actual: string, expected: string | undefined): void {
   if (expected === undefined || expected === actual) return;
   const is = isZeroOid(actual) ? 'does not exist' : `is at ${actual}`;

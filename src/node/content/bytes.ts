@@ -33,7 +33,7 @@ export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery,
   });
 }
 
-/** The header waits for the first bytes, so that another replica can still be asked if Git fails at once. */
+/** Holds the header back until the first bytes arrive, so that another replica can be tried if Git fails at once. */
 async function relay(header: BytesHeader, body: AsyncIterable<Buffer>, send: Send): Promise<void> {
   let begun = false;
   for await (const chunk of body) {

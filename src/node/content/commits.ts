@@ -9,12 +9,12 @@ import { checkParent, noSuchBranch } from './branch.js';
 import { TreeEditor } from './tree-editor.js';
 import { asRefusal, type View } from './view.js';
 
-/** Past this, the remaining commits are left for another pack. */
+/** Once a pack is larger than this, the remaining commits are left for another pack. */
 const PACK_BYTES = 32 * 2 ** 20;
-/** Votes and health checks share this thread. */
+/** A long commit yields to the event loop after this many edits, since votes and health checks share the thread. */
 const EDITS_PER_TURN = 500;
 
-/** Makes each commit on top of the one before, and sends them in one pack. One that is refused leaves no trace. */
+/** Builds each commit on top of the previous commit, and sends them in one pack. A refused commit adds no objects. */
 export async function buildCommits(
   view: View,
   branch: RefName,
@@ -30,7 +30,7 @@ export async function buildCommits(
     contents = contents.subarray(plan.edits.reduce((sum, edit) => sum + (edit.size ?? 0), 0));
   }
   const hasPack = chain.objects.size > 0;
-  // Read last, since `from` may have been resolved at a later generation than the branch.
+  // The generation is read last, since `from` may have been resolved at a later generation than the branch.
   await send({ generation: view.replica.intactMetadata().generation, steps, hasPack });
   if (hasPack) for await (const chunk of formatPack(chain.objects, view.format)) await send(chunk);
 }
@@ -40,7 +40,7 @@ class Chain {
   readonly objects = new Map<string, NewObject>();
   bytes = 0;
   #tip: string;
-  /** Of the last commit that was built. */
+  /** The tree of the last commit that was built. */
   #tree?: string;
   readonly #isEmpty: boolean;
 

@@ -14,7 +14,7 @@ const PAGE_PATCH_BYTES = 8 * 2 ** 20;
 const PATCH_START = 'diff --git ';
 const STATUS: Record<string, FileDiff['status']> = { A: 'added', D: 'deleted', R: 'renamed', T: 'type_changed' };
 
-/** Git's comparison of two commits. Without `from`, it compares a commit with its first parent. */
+/** Runs `git diff` on two commits. Without `from`, it compares a commit with its first parent. */
 export async function compare(view: View, span: Span, options: string[]) {
   const [to, given] = await Promise.all([view.resolve(span.rev), span.from && view.resolve(span.from)]);
   const from = given || ((await view.commit(to)).parents[0] ?? null);
@@ -66,9 +66,9 @@ function patchCountOf({ status }: FileDiff): number {
   return status === 'type_changed' ? 2 : 1;
 }
 
-/** Gives the files their patches until the page is full, and returns how many of them it holds. */
+/** Attaches each file's patch until the page is full, and returns how many files fit on the page. */
 async function readPatches(reader: ByteReader, skipped: number, files: FileDiff[]): Promise<number> {
-  // Every line of content has a prefix, so none can be taken for the start of a patch.
+  // Every line of a file's content has a prefix, so no such line can be mistaken for the start of a patch.
   const next = (keep: number): Promise<string> => reader.until(`\n${PATCH_START}`, keep);
   await reader.until(PATCH_START);
   for (let count = 0; count < skipped; count++) await next(0);

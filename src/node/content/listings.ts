@@ -7,7 +7,7 @@ import type { ContentCalls } from '../../rpc/content.js';
 import { limitedTo } from './pathspec.js';
 import type { View } from './view.js';
 
-/** A page of history ends early once its messages add up to this. */
+/** A page of history ends early once its commit messages add up to this many characters. */
 const PAGE_CHARACTERS = 8 * 2 ** 20;
 
 export async function listTree(view: View, { rev, path, recursive, skip, limit }: ContentCalls['tree']['request']) {

@@ -35,7 +35,7 @@ export async function buildMerge(
       const message = `${refToText(branch)} and ${refToText(plan.from)} have no history in common`;
       throw new ComitiaError('invalid', message, { reason: 'unrelated' });
     }
-    // It has no HEAD and no configuration, so no attribute is read and there is no merge driver to run.
+    // The scratch repository has no refs and no settings, so Git reads no attributes and runs no merge driver.
     await scratch.withRepository({ objectFormat: format, borrows: [replica.path] }, async (gitDir) => {
       const git = (...args: string[]): GitCommand => ({ args, gitDir, signal });
       const merged = await runPredicate(
@@ -53,7 +53,7 @@ export async function buildMerge(
   await merge().catch((error: unknown) => announce(asRefusal(error)));
 }
 
-/** For a command that says no with the exit status 1. */
+/** Runs a Git command whose exit status 1 means "no" rather than a failure. */
 async function runPredicate(command: GitCommand): Promise<{ yes: boolean; output: string }> {
   let output = '';
   try {
@@ -66,7 +66,7 @@ async function runPredicate(command: GitCommand): Promise<{ yes: boolean; output
 }
 
 function conflictIn(listed: string[], sides: string[]): ComitiaError {
-  // Git names a file that a folder has displaced after the side that it came from.
+  // When a folder displaces a file, Git renames the file to `NAME~COMMIT`. The user is shown the original name.
   const suffix = new RegExp(`~(${sides.join('|')})$`);
   const paths = [...new Set(listed.map((path) => refToText(path.replace(suffix, ''))))];
   const shown = paths.slice(0, 5).map((path) => JSON.stringify(path));

@@ -1,6 +1,9 @@
 import { pathError, pathField } from '../../git/path.js';
 
-/** The last arguments of a Git command that is limited to a path, and its input. Arguments can only be UTF-8. */
+/**
+ * Returns the final arguments, and the input, that limit a Git command to a path. Arguments can only be UTF-8, so any
+ * other path is passed on standard input.
+ */
 export function limitedTo(path: string): { args: string[]; input: string } {
   const text = pathField(path).path;
   if (text !== undefined) return { args: text === '' ? ['--'] : ['--', text], input: '' };

@@ -8,13 +8,13 @@ import type { Exchange, Streams } from '../../rpc/contract.js';
 import { snapshotOf } from '../transaction/snapshot.js';
 import type { ContentDeps } from './view.js';
 
-/** Overrides the attributes of any tree. A placeholder of `export-subst` can start gpg, or `git describe`. */
+/** Overrides the attributes that a tree may set, since `export-subst` can make Git start gpg or `git describe`. */
 export async function disarmAttributes(gitDir: string): Promise<void> {
   await mkdir(join(gitDir, 'info'));
   await writeFile(join(gitDir, 'info/attributes'), '* -export-subst -filter !diff -working-tree-encoding\n');
 }
 
-/** Git's `upload-archive` on a snapshot of the refs, so that Git itself decides what may be archived. */
+/** Runs `git upload-archive` on a snapshot of the refs, so that Git itself decides what may be archived. */
 export function uploadArchive(
   { scratch, transactions }: ContentDeps,
   request: Streams['uploadArchive']['request'],
@@ -29,7 +29,7 @@ export function uploadArchive(
   return transactions
     .read(request, signal, (replica) => scratch.withRepository(snapshotOf(replica), serve))
     .catch((error: unknown) => {
-      // Git has sent its reason to the client.
+      // Git has already sent its own explanation to the client.
       throw isGitRefusal(error) ? new ComitiaError('invalid', 'Git could not make the archive') : error;
     });
 }

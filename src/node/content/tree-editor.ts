@@ -10,7 +10,7 @@ import {
 import { pathError } from '../../git/path.js';
 import type { View } from './view.js';
 
-/** A folder that the edits reach into. Those in `opened` replace the entries of the same name. */
+/** A folder on the path of an edit. The subfolders in `opened` replace the entries that have the same name. */
 interface Folder {
   entries: Tree;
   opened: Map<string, Folder>;
@@ -18,7 +18,7 @@ interface Folder {
 
 /** Changes one tree. It reads only the folders on the changed paths, so the size of the rest does not matter. */
 export class TreeEditor {
-  /** What the new tree needs, beside the objects of the old one. */
+  /** The objects that the new tree needs and the old tree does not have. */
   readonly objects = new Map<string, NewObject>();
   #root?: Folder;
 
@@ -50,7 +50,7 @@ export class TreeEditor {
     await removeFrom(await this.#top(), path.split('/'));
   }
 
-  /** Without a mode, an executable stays one, and anything else becomes a regular file. */
+  /** Without a `mode`, an executable file stays executable, and anything else becomes a regular file. */
   async write(path: string, body: Buffer, mode: string | undefined): Promise<void> {
     const names = path.split('/');
     const name = names.pop() ?? '';
@@ -67,7 +67,7 @@ export class TreeEditor {
     folder.entries.set(name, { mode: mode ?? (before === '100755' ? before : '100644'), oid });
   }
 
-  /** Returns the new tree. */
+  /** Returns the ID of the new tree. */
   async finish(): Promise<string> {
     const close = ({ entries, opened }: Folder): Entry => {
       for (const [name, inner] of opened) entries.set(name, close(inner));

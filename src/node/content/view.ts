@@ -29,13 +29,15 @@ export interface ContentDeps {
   scratch: Scratch;
 }
 
-/** Makes an answer of an error that every current replica would give. */
+/**
+ * Turns an error that every current replica would give into an answer, so that the coordinator tries no other replica.
+ */
 export function asRefusal(error: unknown): Refused {
   if (error instanceof ComitiaError && FINAL.has(error.code)) return { refusal: error.toBody() };
   throw error;
 }
 
-/** Lends a view of a current replica, as one of the node's bounded jobs. */
+/** Runs `task` with a view of a current replica. It counts towards the node's limit on Git processes. */
 export function withView<T>(deps: ContentDeps, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
   const job = (replica: Replica): Promise<T> => {
     const gitInput = new PassThrough();
@@ -47,7 +49,7 @@ export function withView<T>(deps: ContentDeps, read: Read, signal: AbortSignal, 
   return deps.transactions
     .read(read, signal, (replica) => deps.scratch.jobs.run(() => job(replica), signal))
     .catch((error: unknown) => {
-      // Git is given only objects that exist, so it is this replica that is at fault.
+      // Git is asked only for objects that exist, so a failure means that this replica is damaged.
       throw isGitRefusal(error) ? new ComitiaError('unavailable', error.message, { reason: 'git' }) : error;
     });
 }
@@ -69,13 +71,19 @@ export class View {
     this.#gitOutput = gitOutput;
   }
 
-  /** For another Git on the replica. No version of it then reads attributes from HEAD, or magic from a path. */
+  /**
+   * Describes a further Git command on the replica. Its environment keeps every version of Git from reading attributes
+   * from HEAD, and from treating a path as pathspec magic.
+   */
   git(args: string[]): GitCommand {
     const env = { GIT_LITERAL_PATHSPECS: '1', GIT_ATTR_SOURCE: emptyTree(this.format) };
     return { args, env, gitDir: this.replica.path, signal: this.signal };
   }
 
-  /** The commit that a revision names. The refs are read before it returns, so calls made together see one state. */
+  /**
+   * Returns the commit that a revision names. It reads the refs before its first `await`, so calls that are made
+   * together see the same state.
+   */
   async resolve(revision: string): Promise<string> {
     const { refs, objects } = this.replica;
     const names = revision === 'HEAD' ? [this.replica.intactMetadata().head] : [revision, BRANCH_PREFIX + revision];
@@ -118,7 +126,7 @@ export class View {
     throw new ComitiaError('too_large', `the tree ${oid} is over the limit of ${MAX_TREE_BYTES} bytes`);
   }
 
-  /** What a commit has at a path. It follows no symbolic link. */
+  /** Returns the tree entry at a path in a commit. It follows no symbolic link. */
   async entry(commit: string, path: string): Promise<Entry> {
     let entry: Entry | undefined = { mode: FOLDER_MODE, oid: (await this.commit(commit)).tree };
     for (const name of path === '' ? [] : path.split('/')) {

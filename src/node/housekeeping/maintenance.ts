@@ -13,11 +13,15 @@ export class Maintenance {
     readonly logger: Logger,
   ) {}
 
+  /** Records that a replica has gained packs, so that the next `mergePacks` looks at it. */
   notePacks(repo: string): void {
     this.#grown.add(repo);
   }
 
-  /** Passes over the replicas that have had one within `restMs`. Their journal records keep their writes safe. */
+  /**
+   * Syncs the ref files of the open replicas. It skips a replica that had a checkpoint within the last `restMs`, whose
+   * journal records keep its writes safe until the next checkpoint.
+   */
   async checkpoint(restMs = 0): Promise<void> {
     for (const open of this.replicas.open()) {
       const now = performance.now();

@@ -4,9 +4,9 @@ import { asLines, runGit } from '../../git/run.js';
 import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 
-/** Every push adds a pack, and every Git process opens them all. */
+/** A replica with more packs than this is merged. Every push adds a pack, and every Git process opens them all. */
 const MAX_PACKS = 32;
-/** It runs often, and Git clients send their own deltas. So it tries only an object's nearest versions for new ones. */
+/** Merging runs often, and Git clients send their own deltas, so the search for new deltas uses a small window. */
 const MERGE = [
   'pack-objects',
   '--stdin-packs',
@@ -17,7 +17,10 @@ const MERGE = [
   '-q',
 ];
 
-/** Merges the small packs, until each is at least twice all smaller ones together. So a byte is seldom rewritten. */
+/**
+ * Merges the small packs, until each pack is at least twice as large as all smaller packs together. With this geometric
+ * progression, each byte is rewritten only a few times.
+ */
 export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSignal): Promise<void> {
   const { objects, folderId, metadata } = replica;
   return objects.merging.run(async () => {

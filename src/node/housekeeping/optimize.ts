@@ -9,9 +9,9 @@ import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
 import { repack } from './repack.js';
 
-/** Holds the generation at which the replica had no object that its refs did not reach. */
+/** This file holds the last generation at which the replica was known to have no unreachable objects. */
 const PRUNED = 'comitia-pruned';
-/** An index has about 28 bytes for each object, so this stands for some 5,000. Fewer are quick without a bitmap. */
+/** A pack index takes about 28 bytes for each object, so this is some 5,000 objects. Fewer need no bitmap. */
 const MIN_INDEX_BYTES = 160_000;
 const MIN_LOOSE_REFS = 256;
 
@@ -33,7 +33,7 @@ export function optimize(
   };
   return deps.transactions.read(read, signal, (replica) =>
     replica.housekeeping.run(async () => {
-      // Older refs may reach what is to be dropped.
+      // A replica that is behind has older refs, which may still reach the objects that are to be dropped.
       if (dropMark > replica.intactMetadata().generation) throw replica.behind(read.state);
       const marker = join(replica.path, PRUNED);
       const generation = `${replica.intactMetadata().generation}\n`;
@@ -50,7 +50,9 @@ export function optimize(
   );
 }
 
-/** Waiting for growth by a quarter keeps the total work in proportion to the repository's size. */
+/**
+ * Waits until the objects have grown by a quarter, which keeps the total work in proportion to the repository's size.
+ */
 async function hasOutgrownBitmap(objects: ReplicaObjects): Promise<boolean> {
   const bitmapped = await objects.bitmapped();
   let [inside, outside] = [0, 0];

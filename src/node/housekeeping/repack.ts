@@ -10,9 +10,9 @@ import type { Replica } from '../transaction/replica.js';
 import { type Snapshot, snapshotOf } from '../transaction/snapshot.js';
 
 export interface Pruning {
-  /** Names the objects to keep although no ref reaches them. It is asked only after the refs have been read. */
+  /** Lists the objects to keep although no ref reaches them. It is called only after the refs have been read. */
   kept(): AsyncIterable<string[]>;
-  /** The generation up to which `kept` leaves out what the log names. */
+  /** `kept` leaves out the objects that the log names at this generation or earlier. */
   dropMark: number;
 }
 
@@ -26,8 +26,9 @@ const PACK_OBJECTS = [
 ];
 
 /**
- * Packs all that the refs reach as one pack, with a bitmap and a commit graph, while writes go on. The other objects
- * get a pack of their own: all of them, or only those that `pruning` keeps. Returns whether there were none.
+ * Packs everything that the refs reach into one pack, with a bitmap and a commit graph, while writes go on. Unreachable
+ * objects get a separate pack: all of them, or only the objects that `pruning` keeps. Returns true if no unreachable
+ * object was left to pack.
  */
 export async function repack(
   scratch: Scratch,
@@ -57,10 +58,10 @@ export async function repack(
   }
 }
 
-/** New packs in a scratch repository, and the step that puts them in the place of the old ones. */
+/** Builds new packs in a scratch repository, and then puts them in the place of the replica's old packs. */
 class Repacking {
   readonly #folder: string;
-  /** Whatever these reach is in the new packs. */
+  /** The new packs already hold every object that is reachable from these object IDs. */
   readonly #covered = new Set<string>();
 
   constructor(
@@ -94,7 +95,7 @@ class Repacking {
     return this.#cover(present);
   }
 
-  /** No object is dropped, so a round may be under way. */
+  /** Replaces the packs that existed at the start. No object is dropped, so a round may be under way. */
   replacePinned(): Promise<void> {
     const { replica } = this;
     return replica.locked(async () => {
@@ -104,7 +105,10 @@ class Repacking {
     });
   }
 
-  /** Objects are dropped only between two rounds, and only once all that was written meanwhile has been packed too. */
+  /**
+   * Replaces every pack, which drops objects. That happens only between two rounds, and only after the objects that
+   * were written during the repack have been packed too.
+   */
   async replaceAll({ dropMark }: Pruning): Promise<void> {
     const { replica, later, signal } = this;
     await this.#cover(later);
@@ -112,7 +116,8 @@ class Repacking {
       await this.#cover(later);
       invariant(!replica.round, 'objects are dropped only between two rounds');
       const fresh = await this.#moveIn();
-      // Under a loose ref, `packed-refs` may have an old value. A replay uncovers it, and Git then needs its object.
+      // `packed-refs` may hold an old value that a loose ref hides. Replaying the journal removes the loose ref, and
+      // Git would then need the old value's object. So the refs are rewritten before any object is dropped.
       await replica.files.rewrite(replica.refs.values);
       await replica.objects.drop((await replica.objects.packs()).filter((name) => !fresh.includes(name)));
       if (dropMark > (await replica.objects.dropMark())) await replica.objects.setDropMark(dropMark);
@@ -137,7 +142,7 @@ class Repacking {
     const { objects, valuesDuringRepack, path } = this.replica;
     if (valuesDuringRepack !== this.later) throw replaced();
     const fresh = await objects.admit(this.#folder);
-    // Git uses one bitmap, and complains of a second.
+    // Git uses only one bitmap, and warns if it finds a second.
     for (const name of await objects.bitmapped()) await rm(join(objects.packFolder, `${name}.bitmap`));
     await rm(join(path, COMMIT_GRAPH), { force: true });
     for (const file of [COMMIT_GRAPH, ...fresh.map((name) => `objects/pack/${name}.bitmap`)]) {

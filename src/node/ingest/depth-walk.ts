@@ -7,14 +7,16 @@ import type { ObjectFormat } from '../../git/object-id.js';
 import { asLines } from '../../git/run.js';
 import { badPack } from './index-pack.js';
 
-/** Git stops at 2,048, and on Windows for Arm at 1,280. */
+/** Git refuses trees that nest deeper than 2,048 levels, or 1,280 on Windows for Arm. */
 const MAX_TREE_DEPTH = 1024;
 export const TREES_AT_ONCE = 500;
 const REMEMBERED = 65_536;
-/** Votes and health checks share this thread. */
+/** A long walk yields to the event loop after this many steps, since votes and health checks share the thread. */
 const STEPS_PER_TURN = 5000;
 
-/** For trees that were seen lately, by repository and ID: no more than so many folders nest below each. */
+/**
+ * A cache of recently seen trees, keyed by repository and tree ID. Each value is an upper bound on the tree's depth.
+ */
 export class TreeDepths {
   #recent = new Map<string, number>();
   #older = new Map<string, number>();
@@ -34,7 +36,7 @@ export class TreeDepths {
 
 /** Goes down a repository's trees, depth first, through one `git cat-file --batch`. A root is at level 0. */
 export class DepthWalk {
-  /** Of the trees that have been read and not yet measured. */
+  /** The subtrees of each tree that has been read but not yet measured. */
   readonly #subtrees = new Map<string, string[]>();
   #steps = 0;
 
@@ -47,8 +49,9 @@ export class DepthWalk {
   ) {}
 
   /**
-   * Takes new trees that are in memory, and spares the walk the old subtrees that they keep. `parents` are the old
-   * commits that they follow: those are within the limit, so a subtree fits again at the level that it has in one.
+   * Starts from new trees that are already in memory, and saves the walk from reading the old subtrees that they keep.
+   * `parents` lists the existing commits that the new commits follow. Those commits are within the limit, so a subtree
+   * is known to fit at the level that it has in a parent.
    */
   async begin(trees: Map<string, Buffer>, parents: () => string[]): Promise<void> {
     const kept = new Set<string>();
@@ -67,13 +70,13 @@ export class DepthWalk {
     }
   }
 
-  /** Throws unless these trees fit at this level. Returns the most folders that may nest below one, or -1 for no tree. */
+  /** Throws unless these trees fit at `level`. Returns an upper bound on their depth, or -1 if there are no trees. */
   async deepest(oids: string[], level = 0): Promise<number> {
     const unknownAt = (at: number) => (oid: string) => this.#depthAt(oid, at) === undefined;
     let most = -1;
     for (let at = 0; at < oids.length; at += TREES_AT_ONCE) {
       const some = [...new Set(oids.slice(at, at + TREES_AT_ONCE))];
-      // Siblings and their subtrees are asked for together, so that Git is seldom waited for.
+      // Siblings and their subtrees are requested together, which saves round trips to Git.
       const unknown = some.filter(unknownAt(level));
       await this.#read(unknown);
       const next = unknown.flatMap((oid) => this.#subtrees.get(oid)?.slice(0, TREES_AT_ONCE) ?? []);
@@ -86,7 +89,7 @@ export class DepthWalk {
     return most;
   }
 
-  /** Nothing, unless the tree is known to fit at this level. */
+  /** Returns the tree's depth if it is known to fit at this level, and otherwise undefined. */
   #depthAt(oid: string, level: number): number | undefined {
     const depth = this.depths.get(this.repo + oid);
     return depth !== undefined && level + depth <= MAX_TREE_DEPTH ? depth : undefined;
@@ -95,7 +98,7 @@ export class DepthWalk {
   async #measure(oid: string, level: number): Promise<number> {
     if (level > MAX_TREE_DEPTH)
       throw badPack(`it has a tree whose folders nest deeper than the limit of ${MAX_TREE_DEPTH}`);
-    // It may have been known, and forgotten since.
+    // The tree may not have been read yet, if its depth was in the cache earlier and has been evicted since.
     await this.#read([oid]);
     const depth = 1 + (await this.deepest(this.#subtrees.get(oid) as string[], level + 1));
     this.depths.set(this.repo + oid, depth);

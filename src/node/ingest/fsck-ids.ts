@@ -12,7 +12,7 @@ async function listIds(): Promise<Set<string>> {
   }
 }
 
-/** Leaves out the fsck message IDs that only other versions of Git have. This Git would die on them. */
+/** Leaves out the fsck message IDs that the installed Git does not know, since it would exit with an error on them. */
 export async function knownFsckIds(ids: string[]): Promise<string[]> {
   known ??= listIds();
   const listed = await known;

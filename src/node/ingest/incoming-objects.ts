@@ -23,7 +23,7 @@ export interface IncomingObjectsDeps {
   logger: Logger;
 }
 
-/** The new objects of one round: those in the quarantines that it names, and the packs that came with it. */
+/** The new objects of one round: the staged quarantines that it names, and the small packs that came with its vote. */
 export class IncomingObjects implements RoundObjects {
   mustBeStaged = false;
   #inline?: Quarantine;
@@ -57,7 +57,8 @@ export class IncomingObjects implements RoundObjects {
     } catch (error) {
       if (!isGitRefusal(error) || (error.exit.code !== 1 && !/Not a valid commit name/.test(error.message)))
         throw error;
-      // This throws if a quarantine has gone meanwhile, which is no reason to vote against a write.
+      // If a quarantine has gone meanwhile, this throws, so that the node withdraws instead of voting against the
+      // write.
       this.#quarantines();
       return false;
     }
@@ -92,7 +93,7 @@ export class IncomingObjects implements RoundObjects {
     return [...ids].flatMap((id) => this.#quarantine(id) ?? []);
   }
 
-  /** One Git process checks all the packs, as strictly as it would check each. */
+  /** Checks the packs that came with the vote as one joined pack, which is as strict as checking each pack alone. */
   async #indexInline(): Promise<void> {
     const { replica, proposal, deps } = this;
     if (!proposal.inline) return;

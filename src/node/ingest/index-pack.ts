@@ -9,7 +9,7 @@ import type { Quarantine } from './quarantine.js';
 type Git = Omit<GitCommand, 'args'>;
 
 const HEADER_BYTES = 12;
-/** Enough for a checksum of either hash. */
+/** Enough bytes for the checksum at the end of a pack, in SHA-1 or SHA-256. */
 const TAIL_BYTES = 32;
 const HAS_DUPLICATE = /appears twice in the pack|duplicate base/;
 const IS_OUR_FAULT =
@@ -45,7 +45,8 @@ export async function indexPack(
     const pack = new ReceivedPack(input);
     return await index(pack).catch(async (error: unknown) => {
       if (!isGitRefusal(error) || !HAS_DUPLICATE.test(error.exit.stderr)) throw error;
-      // Some clients write an object twice, which is harmless. Git checks such a pack only once it is packed anew.
+      // Some clients put an object into a pack twice. That is harmless, but `--strict` refuses it, so the objects are
+      // unpacked and packed again.
       const kept = (await readdir(quarantine.packFolder)).find((name) => name.startsWith('tmp_pack_'));
       if (!kept) throw error;
       await runGit({ ...git, args: ['unpack-objects', '-q'] }, pack.readAgain(join(quarantine.packFolder, kept)));
@@ -59,7 +60,10 @@ export async function indexPack(
   }
 }
 
-/** Remembers both ends of a pack, since the copy that a failed `index-pack` leaves is true only between them. */
+/**
+ * Remembers the header and the tail of a pack as it streams by. A failed `index-pack` leaves a copy of the pack on
+ * disk, but only the bytes between those two ends can be relied on.
+ */
 class ReceivedPack {
   #header = Buffer.alloc(0);
   #tail = Buffer.alloc(0);

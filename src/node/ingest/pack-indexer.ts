@@ -23,7 +23,9 @@ export class PackIndexer {
     this.#checker = new GitBatchProcess(indexPackLoop(gitDir), IDLE_MS);
   }
 
-  /** Has Git check and index a pack that builds on a replica. Returns its name. Git refuses bytes after its end. */
+  /**
+   * Has Git check and index a pack that builds on a replica, and returns the pack's name. Git refuses trailing bytes.
+   */
   async index(pack: Buffer, replica: string, fsckIgnore: string[]): Promise<string> {
     const incoming = join(this.gitDir, 'incoming');
     await writeFile(incoming, pack);
@@ -33,7 +35,7 @@ export class PackIndexer {
       .catch((error: unknown) => Promise.reject(new Error('the shell that checks packs has ended', { cause: error })));
     await unlink(incoming);
     const [status, ...said] = answer.split('\t');
-    // Git may warn before and after it prints the name, so that is taken from the folder.
+    // Git may print warnings around the pack's name, so the name is taken from the folder instead.
     const index = status === '0' && (await this.#files()).find((file) => file.endsWith('.idx'));
     if (index) return basename(index, '.idx');
     throw new GitError('index-pack', { code: Number(status) === GIT_DIED ? GIT_DIED : null, stderr: said.join('\n') });
@@ -53,7 +55,7 @@ export class PackIndexer {
   }
 }
 
-/** Making a indexer costs more than a small push, so they are reused. */
+/** A pool of indexers, since making an indexer costs more than a small push. On disk they are in `trays/`. */
 export class PackIndexers {
   readonly #folder: string;
   readonly #free: Record<ObjectFormat, PackIndexer[]> = { sha1: [], sha256: [] };
@@ -62,7 +64,7 @@ export class PackIndexers {
     this.#folder = join(dir, 'trays');
   }
 
-  /** Removes the trays that are free, and what an earlier process left. */
+  /** Removes the idle indexers, and whatever an earlier process left in their folder. */
   async clear(): Promise<void> {
     await Promise.all(Object.values(this.#free).flatMap((free) => free.splice(0).map((indexer) => indexer.discard())));
     await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
@@ -76,7 +78,7 @@ export class PackIndexers {
     return indexer;
   }
 
-  /** Only a indexer that is empty again is kept, so that no round sees another's objects. */
+  /** An indexer is reused only if it is empty again, so that no round sees the objects of another round. */
   async release(indexer: PackIndexer): Promise<void> {
     const free = this.#free[indexer.objectFormat];
     if ((await indexer.isEmpty()) && free.length < KEPT) free.push(indexer);

@@ -11,7 +11,7 @@ import type { Replica } from '../transaction/replica.js';
 
 /** A write's new objects, kept out of the replica until a quorum has accepted the write. */
 export class Quarantine {
-  /** What the write's new ref values are. One that is missing has no entry. */
+  /** The kind of each object that the write points a ref at. A missing object has no entry. */
   readonly kinds = new Map<string, ObjectKind>();
   /**
    * A `closed` pack had all its links checked, and can be moved in as it is. Of `mixed` objects, only those that the
@@ -19,13 +19,17 @@ export class Quarantine {
    */
   content: 'nothing' | 'closed' | 'mixed' = 'nothing';
   /**
-   * A round that has moved the objects in may be aborted, and they may be dropped before the write's next round. So the
-   * quarantine keeps them, unless it serves only one round.
+   * A round that has moved the objects in may be aborted, and the objects may be dropped before the write's next round.
+   * So a quarantine normally keeps its pack and gives the replica hard links. If this is set, it moves the pack
+   * instead.
    */
   isForOneRound = false;
-  /** Held while objects move in, since a folder that is being removed would pass for one with fewer objects. */
+  /**
+   * Keeps the folder from being removed while objects move in. A half-removed folder would silently yield fewer
+   * objects.
+   */
   readonly inUse = new Semaphore();
-  /** The links were checked against this copy of the repository, and mean nothing for another. */
+  /** The copy of the repository against which the links were checked. The check says nothing about another copy. */
   readonly #folderId: string | undefined;
   #drops: number;
 
@@ -47,7 +51,10 @@ export class Quarantine {
     return this.borrows && this.#drops !== this.replica.objects.drops;
   }
 
-  /** Under the replica's lock. If anything that the new values reach has been dropped, they all count as missing. */
+  /**
+   * Checks the links again if the replica has dropped objects. If anything that the new values reach is gone, all of
+   * the values count as missing. The caller must hold the replica's lock.
+   */
   async recheck(): Promise<void> {
     if (!this.isOutdated) return;
     const args = ['rev-list', '--objects', '--quiet', '--stdin'];
@@ -62,7 +69,7 @@ export class Quarantine {
     this.#drops = this.replica.objects.drops;
   }
 
-  /** Revisions that end a walk at whatever the replica's refs reach. */
+  /** The revisions that stop a walk at the objects that the replica's refs already reach. */
   exclusions(): string[] {
     return Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
   }
@@ -77,15 +84,15 @@ export class Quarantine {
     for (const [oid, type] of typesOf(lines.map(parseFound))) this.kinds.set(oid, type);
   }
 
-  /** The objects that are a file each. */
+  /** The IDs of the quarantine's loose objects. */
   async looseObjects(): Promise<string[]> {
     const files = await readdir(join(this.gitDir, 'objects'), { recursive: true });
     return files.filter((file) => /^[0-9a-f]{2}\/[0-9a-f]+$/.test(file)).map((file) => file.replace('/', ''));
   }
 
-  /** Moves in, synced, the objects of the accepted values. Those that only refused refs reach stay behind. */
+  /** Moves the objects of the accepted values into the replica, and syncs them. Objects of refused refs stay behind. */
   moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
-    // Any other value is in the replica, or comes with an earlier write of the round.
+    // A value that is not in this quarantine is already in the replica, or comes with an earlier write of the round.
     const own = new Set([...accepted].filter((oid) => this.kinds.has(oid)));
     return this.inUse.run(() => this.#moveIn(own, noneRefused));
   }
@@ -117,7 +124,9 @@ export class Quarantine {
 export class Quarantines {
   readonly #offered = new Map<string, Quarantine>();
 
-  /** Offers the quarantine, calls `announce`, and resolves when the caller has left. */
+  /**
+   * Registers the quarantine under `id`, calls `announce`, and keeps it registered until the caller's signal aborts.
+   */
   async offer(id: string, quarantine: Quarantine, signal: AbortSignal, announce: () => Promise<void>): Promise<void> {
     this.#offered.set(id, quarantine);
     try {
@@ -129,7 +138,7 @@ export class Quarantines {
     }
   }
 
-  /** A quarantine that is gone is this node's failure, never a reason to vote against a write. */
+  /** Throws if the quarantine is gone. That is this node's failure, and never a reason to vote against a write. */
   get(id: string, replica: Replica): Quarantine {
     const quarantine = this.#offered.get(id);
     if (quarantine?.replica === replica && quarantine.isValid) return quarantine;

@@ -18,7 +18,9 @@ export interface StageDeps {
   treeDepths: TreeDepths;
 }
 
-/** Indexes a pushed pack in a quarantine, and keeps that until the caller leaves. It takes no lock. */
+/**
+ * Indexes a pushed pack in a quarantine, and keeps the quarantine until the caller ends the stream. It takes no lock.
+ */
 export function stage(deps: StageDeps, request: StageRequest, exchange: Exchange<'stage'>): Promise<void> {
   const { objectFormat, state, tips } = request;
   const { input, signal, send } = exchange;
@@ -48,7 +50,9 @@ export function stage(deps: StageDeps, request: StageRequest, exchange: Exchange
   );
 }
 
-/** Marks the tips whose history ends where the pushing clone's does, at a commit that the repository lacks. */
+/**
+ * Marks the tips whose history is incomplete: it ends at a shallow commit of the client, which the repository lacks.
+ */
 async function markShallowTips(quarantine: Quarantine, git: Omit<GitCommand, 'args'>, cutOff: string[]): Promise<void> {
   const tips = [...quarantine.kinds.keys()];
   const peeled = await runGit({ ...git, args: LOOK_UP }, asLines(tips.map((oid) => `${oid}^{}`)));

@@ -1,4 +1,7 @@
-/** The limit on how deep folders nest. `git index-pack` does not look at that, and newer Git cannot clone past its own. */
+/**
+ * Limits how deep folders nest. `git index-pack` does not check that, and newer Git cannot clone a tree that is too
+ * deep.
+ */
 
 import { readFileSync, statSync } from 'node:fs';
 import { mkdir, rm, symlink } from 'node:fs/promises';
@@ -15,7 +18,7 @@ import { borrowing } from '../storage/scratch.js';
 import { DepthWalk, TREES_AT_ONCE, type TreeDepths } from './depth-walk.js';
 import type { Quarantine } from './quarantine.js';
 
-/** Below both, the trees of a pack are read in this process, which costs less than starting Git. */
+/** The trees of a pack within both limits are read in this process, which costs less than starting Git. */
 const SMALL = { objects: 2000, bytes: 4 * 2 ** 20 };
 
 /** The one pack of a quarantine. */
@@ -23,12 +26,14 @@ export interface NewPack {
   quarantine: Quarantine;
   name: string;
   format: ObjectFormat;
-  /** How many objects it brought. Those that follow are the replica's own, which Git has added to complete it. */
+  /**
+   * How many objects the client sent. Any later objects are the replica's own, which Git added to complete a thin pack.
+   */
   count: number;
 }
 
 export function readIndexedPack({ quarantine, name, format }: NewPack): IndexedPack {
-  // Git has just written these, so they are in memory.
+  // Git has just written these files, so they are in the page cache and a synchronous read is quick.
   const read = (suffix: string): Buffer => readFileSync(join(quarantine.packFolder, `${name}.${suffix}`));
   return new IndexedPack(read('pack'), read('idx'), format);
 }
@@ -53,16 +58,19 @@ export async function checkTreeDepth(depths: TreeDepths, pack: NewPack, signal?:
   }).finally(() => gitInput.destroy());
 }
 
-/** Git checks only the first run of `parent` lines, so a later one may hold any text, or name a tree of the pack. */
+/**
+ * Lists the parents that the pack's commits have outside the pack. Git checks only the first run of `parent` lines, so
+ * a later line may hold any text, or name a tree in the pack. Such lines are filtered out.
+ */
 function oldParentsOf(indexed: IndexedPack, { count, format }: NewPack): string[] {
   const commits = [...(indexed.read('commit', count, SMALL.bytes) ?? [])];
   const parents = new Set(commits.flatMap(([oid, body]) => parseCommit(oid, body).parents));
   return [...parents].filter((oid) => isOid(oid, format) && !indexed.typeOf(oid)).slice(0, TREES_AT_ONCE);
 }
 
-/** In the order of the pack, in which Git reads them fastest. */
+/** Lists the pack's trees in the order in which they are stored, because Git reads them fastest in that order. */
 async function* listTrees({ quarantine, count }: NewPack, signal?: AbortSignal): AsyncGenerator<string[]> {
-  // Seen from this folder, the quarantine borrows nothing.
+  // This object folder has no alternates, so Git lists only the quarantine's own objects.
   const own = join(quarantine.gitDir, 'own-objects');
   await mkdir(own);
   const env = { GIT_OBJECT_DIRECTORY: own };

@@ -37,7 +37,8 @@ export function searchRefs(deps: ReadDeps, search: Read & RefSearch, signal: Abo
   return deps.transactions.read(search, signal, (replica) => {
     const { generation } = replica.intactMetadata();
     const { head, refs, ...snapshot } = snapshotOf(replica);
-    // Node encodes arguments as UTF-8, so bytes cannot be passed as they are. The names get the same encoding.
+    // Node.js encodes arguments as UTF-8, so a pattern cannot be passed as raw bytes. The ref names are encoded in the
+    // same way, so that the patterns still match them.
     const encoded = Array.from(refs, ([ref, oid]): [RefName, string] => [refFromText(ref), oid]);
     const args = [
       'for-each-ref',
@@ -66,7 +67,7 @@ export function resolve(
 ): Promise<(string | null)[]> {
   const lookUp = async (gitDir: string): Promise<(string | null)[]> => {
     const found: (string | null)[] = [];
-    // A process each, since Git dies of some revisions where it only passes over others.
+    // Each revision gets its own process, since some bad revisions make Git exit instead of reporting them as missing.
     for (const revision of request.revisions) {
       const lines = await runGit({ args: LOOK_UP, gitDir, signal }, `${revision}\n`).catch((error) => {
         if (isGitRefusal(error)) return [];
@@ -76,7 +77,7 @@ export function resolve(
     }
     return found;
   };
-  // The replica's own files show half of a round while it commits, and old values while the journal is replayed.
+  // This uses a snapshot, since the replica's own files can show half of a round, or old values during a replay.
   return deps.transactions.read(request, signal, (replica) =>
     deps.scratch.withRepository(snapshotOf(replica), (gitDir) => deps.scratch.jobs.run(() => lookUp(gitDir), signal)),
   );
@@ -117,7 +118,7 @@ function toListing(
   return peel ? replica.objects.peel(refs, replica.refs.values.size) : refs;
 }
 
-/** The request is at fault if every replica says so. */
+/** Reports Git's refusal as an invalid request. The coordinator passes it on only if no replica can answer. */
 function asInvalidRequest(error: unknown): never {
   throw isGitRefusal(error) ? new ComitiaError('invalid', error.message, { reason: 'git' }) : error;
 }

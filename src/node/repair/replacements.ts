@@ -14,7 +14,10 @@ import type { Replica } from '../transaction/replica.js';
 import type { TransactionManager } from '../transaction/transaction-manager.js';
 import type { PeerFetcher } from './transfers.js';
 
-/** Whatever changes a replica without a round. Each checks the epoch, and what it expects to find, under the lock. */
+/**
+ * The operations that change a replica outside a round. Each checks under the lock that the caller's epoch is still
+ * current, and that the replica is in the state that the caller expects.
+ */
 export class Replacements {
   constructor(
     readonly transactions: TransactionManager,
@@ -46,7 +49,7 @@ export class Replacements {
     });
   }
 
-  /** Deletes a copy that the repository no longer has here. */
+  /** Deletes a replica that is no longer assigned to this node. */
   remove(request: Calls['remove']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
       if (replica.readers > 0) throw new ComitiaError('unavailable', 'its replica is being read', { reason: 'busy' });
@@ -56,6 +59,7 @@ export class Replacements {
     });
   }
 
+  /** After data loss was accepted, makes the refs in the folder the committed state that the store has decided. */
   promote({ facts: metadata, ...request }: Calls['promote']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
       assertPromotionAdvances(replica, metadata);
@@ -85,7 +89,7 @@ export class Replacements {
             await replica.init(metadata);
           }
           await admitObjects();
-          // Git may still have a superseded round prepared.
+          // Git may still hold the ref locks of a precommitted round, which this copy supersedes.
           await replica.files.close();
           const record = { ...orderOf(request), metadata, changes: changesBetween(replica.refs.values, new Map(refs)) };
           assertCopyAdvances(replica, record);
@@ -110,7 +114,7 @@ export class Replacements {
       await this.transactions.fence(replica, base.epoch);
       const found = replica.report();
       const isExpected = found.condition === expected.condition && isSameState(found, expected);
-      // A message that was long on its way must not undo a promise that the node has made since.
+      // A delayed message must not undo a round that the node has voted on or precommitted since.
       const held = replica.round?.record;
       const isOvertaken = held?.epoch === base.epoch && held.sequence >= base.sequence;
       if (!isExpected || isOvertaken) throw changedMeanwhile();

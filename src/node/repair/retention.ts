@@ -1,4 +1,4 @@
-/** The calls about objects that no ref reaches: those that undo needs, and those that were dropped on request. */
+/** The calls about unreachable objects: the objects that undo needs, and the objects that were dropped on request. */
 
 import { ComitiaError } from '../../common/errors.js';
 import type { CallHandlers } from '../../rpc/contract.js';

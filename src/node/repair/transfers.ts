@@ -17,7 +17,7 @@ export interface Fetched {
   metadata: ReplicaMetadata;
   refs: [RefName, string][];
   dropMark: number;
-  /** Whether the replica still has the objects that the new ones build on. */
+  /** Whether the replica still has the objects that the fetched objects build on. */
   isValid(): boolean;
   admitObjects(): Promise<void>;
 }
@@ -38,7 +38,7 @@ export function snapshot(
   return deps.transactions.read(request, signal, async (replica) => {
     const metadata = replica.intactMetadata();
     const refs = [...replica.refs.values];
-    // The list to keep was made at the request's state, and may lack what a ref has had since.
+    // `keep` was listed at the request's state, so it may lack the values that refs have had since then.
     const since = replica.recentValues.between(request.state.generation, metadata.generation);
     const { objects } = replica;
     const isWhole = !since || !request.have;
@@ -46,7 +46,8 @@ export function snapshot(
       ? everyObject(replica, signal)
       : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
     try {
-      // Git has found all that it will send when it sends its first bytes. It would miss packs that were merged meanwhile.
+      // Git would miss packs that are merged while it lists the objects, so merging waits until Git's first bytes. By
+      // then Git has found everything that it will send.
       const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
       const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
       await send({ facts: metadata, refs, dropMark: Math.min(dropMark, metadata.generation), isWhole });
@@ -58,7 +59,7 @@ export function snapshot(
   });
 }
 
-/** A thin pack of what `wanted` reach, and `have` do not. */
+/** A thin pack of the objects that are reachable from `wanted` and not from `have`. */
 async function* newObjects(
   { objects, path }: Replica,
   wanted: string[],
@@ -73,8 +74,8 @@ async function* newObjects(
 }
 
 /**
- * A pack of every object, with the deltas that are stored. It comes from a listing and not from a walk: with a bitmap,
- * Git would leave out what no ref reaches even if told to keep that.
+ * A pack of every object, which reuses the stored deltas. It comes from a listing rather than a walk, because with a
+ * bitmap Git would leave out unreachable objects even if told to keep them.
  */
 async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): AsyncGenerator<Buffer> {
   const args = ['cat-file', '--batch-all-objects', '--unordered', '--buffer', '--batch-check=%(objectname)'];
@@ -138,7 +139,7 @@ export class Transfers {
           replica.valuesDuringRepack = undefined;
           const { objects } = replica;
           if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
-          // The peer may have sent what this copy has dropped.
+          // The peer may have sent objects that this replica had dropped, so the lower mark applies.
           else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
           await objects.admit(quarantine.packFolder);
           onPacksAdded(repo);
@@ -152,7 +153,7 @@ export class Transfers {
   }
 }
 
-/** Checks the links but not the objects' form: the cluster has accepted them, perhaps under laxer rules. */
+/** Checks the links between objects but not their format: the cluster has accepted them, perhaps under laxer rules. */
 async function indexPeerPack(gitDir: string, pack: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
   const args = ['index-pack', '--stdin', '--fix-thin', '--check-self-contained-and-connected'];
   await runGit({ args, gitDir, signal }, pack).catch((error: unknown) => {

@@ -17,7 +17,7 @@ export interface VerifyDeps {
   logger: Logger;
 }
 
-/** Hashes every object again, and walks all that the refs reach. It does not judge the objects' form anew. */
+/** Hashes every object again, and walks everything that the refs reach. It does not repeat fsck's checks of format. */
 export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Promise<Inspection> {
   return deps.transactions.read(request, signal, (replica) =>
     replica.housekeeping.run(async () => {
@@ -50,7 +50,10 @@ export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Pr
   );
 }
 
-/** Git trusts a bitmap and a commit graph without checking them. It can do without both, and a repack makes new ones. */
+/**
+ * Git trusts a bitmap and a commit graph without checking them, so a damaged file is deleted here. Git works without
+ * both, and the next repack writes them again.
+ */
 async function dropDamagedIndexes({ logger }: VerifyDeps, replica: Replica): Promise<void> {
   const bitmaps = (await replica.objects.bitmapped()).map((pack) => `objects/pack/${pack}.bitmap`);
   for (const path of [COMMIT_GRAPH, ...bitmaps].map((file) => join(replica.path, file))) {

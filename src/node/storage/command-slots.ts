@@ -3,12 +3,13 @@ import { Semaphore } from '../../common/async.js';
 
 const MOVE_AFTER_MS = 1000;
 
-/** Resolves when `result` does, which depends on other nodes. */
+/** Waits for `result`, which depends on other nodes, without blocking a job slot for long. */
 export type AwaitPeers = (result: Promise<void>) => Promise<void>;
 
 /**
- * A command waits for other nodes while its Git runs. If it kept its place among the jobs, nodes that had each filled
- * theirs with other commands would wait for each other for ever. So one that waits long moves to a spare place.
+ * A Git command waits for the other nodes' votes while its process runs. If it kept its job slot meanwhile, nodes whose
+ * slots were full of different commands would wait for each other for ever. So a command that has waited for a second
+ * moves to a spare slot.
  */
 export class CommandSlots {
   readonly #spare: Semaphore;
@@ -29,7 +30,7 @@ export class CommandSlots {
     const moveToSpare = async (waiting: AbortSignal): Promise<void> => {
       await sleep(MOVE_AFTER_MS, undefined, { signal: waiting });
       await this.#spare.acquire();
-      // The task may have failed meanwhile, and given its place back.
+      // The task may have failed meanwhile and released its job slot. The spare slot is then not needed.
       (held ?? this.#spare).release();
       held &&= this.#spare;
     };

@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import { messageOf } from '../../common/errors.js';
 import type { NodeStatus } from '../../rpc/contract.js';
 
-/** A disk that has given no cause for doubt is written to only once in this many checks. */
+/** While nothing has failed, only one in this many checks writes to the disk. */
 const CHECKS_PER_WRITE = 30;
 
 /** Notices a disk that is full or cannot be written, and that it has recovered. */
@@ -18,7 +18,7 @@ export class DiskWatch {
     readonly logger: Logger,
   ) {}
 
-  /** Makes the next check write. */
+  /** Makes the next check write to the disk, because a call has failed in a way that the disk could explain. */
   probeSoon(): void {
     this.#checksToWrite = 0;
   }

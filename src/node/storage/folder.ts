@@ -11,10 +11,10 @@ import { clearLocks, initReplica, readHead, readRefs } from './layout.js';
 import { Objects } from './objects.js';
 import { RefFiles } from './ref-files.js';
 
-/** Its presence makes a replica damaged, and it says why. */
+/** A replica that has this file counts as damaged. The file says why. */
 const CORRUPT_MARKER = 'comitia-damaged';
 
-/** A replica's bare repository. Beside the journal, it is all of the disk that the protocol touches. */
+/** A replica's bare repository. The protocol touches nothing on the disk but this folder and the journal. */
 export class Folder {
   readonly path: string;
   readonly files: RefFiles;
@@ -30,24 +30,28 @@ export class Folder {
     this.files = new RefFiles(this.path, this.objects);
   }
 
-  /** Changes whenever the folder is removed, replaced or restored. Absent if there is no replica. */
+  /**
+   * Identifies this copy on disk. It changes when the folder is replaced or restored, and is undefined without a
+   * folder.
+   */
   folderId(): string | undefined {
     const stats = statSync(`${this.path}/config`, { throwIfNoEntry: false });
     return stats && `${stats.ino}:${stats.ctimeMs}`;
   }
 
+  /** Creates the empty repository, and syncs it. */
   init({ objectFormat, head }: ReplicaMetadata): Promise<void> {
     return initReplica(this.path, this.repo, objectFormat, head);
   }
 
-  /** Clears up after a crash: Git's lock files, packs that were being dropped, and packs whose names are not synced. */
+  /** Cleans up after a crash: removes Git's lock files, finishes an interrupted drop, and syncs the pack folder. */
   async clearLocks(): Promise<void> {
     await clearLocks(this.path);
     await this.objects.finishDropping();
     await sync(this.objects.packFolder).catch(ifAbsent);
   }
 
-  /** Nothing, if Git finds the repository broken. */
+  /** Reads the refs and HEAD from the disk. Returns undefined if Git finds the repository broken. */
   async read(): Promise<{ refs: Map<RefName, string>; head: RefName } | undefined> {
     try {
       return { refs: await readRefs({ gitDir: this.path }), head: (await readHead(this.path)) ?? '' };
@@ -71,12 +75,12 @@ export class Folder {
     await sync(this.path);
   }
 
-  /** Returns where the folder is now, if there was one. */
+  /** Moves the folder to `set-aside/`. Returns its new path, or undefined if there was no folder. */
   setAside(): Promise<string | undefined> {
     return this.#moveTo('set-aside');
   }
 
-  /** A crash in the middle leaves the rest where the next start clears it. */
+  /** Moves the folder to `quarantine/` before deleting it, so that the next start removes whatever a crash has left. */
   async remove(withSetAside = false): Promise<void> {
     const aside = join(this.dir, 'set-aside');
     for (const name of (withSetAside && (await readdir(aside).catch(ifAbsent))) || []) {

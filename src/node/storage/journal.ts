@@ -10,14 +10,14 @@ export interface JournalRecord {
   sequence: number;
   metadata: ReplicaMetadata;
   changes: RefChange[];
-  /** The values that refs had only in the middle of the round. The log names them too. */
+  /** Values that refs had only in the middle of the round. The log names them too, so their objects must be kept. */
   passed?: string[];
 }
 
 export interface History {
-  /** After the last committed round. */
+  /** The replica's metadata after its last committed round. */
   metadata?: ReplicaMetadata;
-  /** Committed, in order, and perhaps not synced to the ref files. */
+  /** The committed rounds whose refs may not have been synced yet, oldest first. */
   unsynced: JournalRecord[];
   precommitted?: JournalRecord;
   epoch: number;
@@ -26,7 +26,10 @@ export interface History {
 interface Schema {
   identity: { name: string; cluster_id: string | null };
   fences: { repo: string; epoch: number };
-  /** A replica's newest committed record stays for its facts, and loses its body once the refs are synced. */
+  /**
+   * `facts` is a `ReplicaMetadata` as JSON, and `body` is the rest of the `JournalRecord`. A checkpoint keeps only a
+   * replica's newest committed record, and clears its `body`.
+   */
   records: { repo: string; generation: number; committed: number; facts: string; body: string | null };
 }
 
@@ -41,7 +44,9 @@ const MIGRATIONS: Migration[] = [
   ],
 ];
 
-/** What a node has promised and committed. Every write is synced before it returns. */
+/**
+ * The node's write-ahead log: each replica's epoch, and its precommitted and committed rounds. Every write is synced.
+ */
 export class Journal {
   readonly #sqlite: Sqlite<Schema>;
   readonly #db: Sqlite<Schema>['db'];
@@ -125,7 +130,7 @@ export class Journal {
     return rows.map((row) => row.repo);
   }
 
-  /** The repositories that have a committed round, in order. */
+  /** A page of the repositories that have a committed round, in the order of their IDs. */
   listRepositories(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
     const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');
     const columns = held.select(({ fn }) => ['repo' as const, fn.max('generation').as('generation')]);
@@ -149,12 +154,12 @@ export class Journal {
     await this.#sqlite.run([abortion(repo)]);
   }
 
-  /** Commits a state that no round led to here, such as one copied from a peer. It supersedes a precommitted round. */
+  /** Commits a state that came without a round, such as a copy from a peer. It supersedes a precommitted round. */
   async install(repo: string, record: JournalRecord): Promise<void> {
     await this.#sqlite.run([abortion(repo), insertion(repo, record, 1)]);
   }
 
-  /** Only once the refs up to `generation`, the newest committed, are synced. */
+  /** Drops the records up to `generation`, the newest committed generation. Its refs must have been synced first. */
   async checkpoint(repo: string, generation: number): Promise<void> {
     const parameters = [repo, generation];
     await this.#sqlite.run([
@@ -163,7 +168,7 @@ export class Journal {
     ]);
   }
 
-  /** For a replica that is gone from the disk. Its fence stays. */
+  /** Deletes the records of a replica that is gone from the disk. Its epoch stays, so old writers remain fenced. */
   async forget(repo: string): Promise<void> {
     await this.#db.deleteFrom('records').where('repo', '=', repo).execute();
   }

@@ -13,7 +13,7 @@ export function configText(format: ObjectFormat): string {
   return format === 'sha1' ? core : `${core}[extensions]\n\tobjectformat = ${format}\n`;
 }
 
-/** Comitia's own Git runs no hooks, so only a Git started by hand meets this one. */
+/** A hook that refuses every ref update. Comitia runs Git without hooks, so it stops only a Git started by hand. */
 function guardHook(repo: string): string {
   return `#!/bin/sh
 [ "$1" = prepared ] || exit 0
@@ -27,7 +27,7 @@ exit 1
 `;
 }
 
-/** Makes an empty replica, synced up to the node's folder. */
+/** Creates an empty replica, and syncs it and every folder above it, up to the node's folder. */
 export async function initReplica(path: string, repo: string, format: ObjectFormat, head: RefName): Promise<void> {
   for (const folder of ['objects/pack', 'objects/info', 'refs', 'hooks']) {
     await mkdir(join(path, folder), { recursive: true });
@@ -38,7 +38,7 @@ export async function initReplica(path: string, repo: string, format: ObjectForm
   await Promise.all([join(path, 'objects'), dirname(path), join(path, '../..'), join(path, '../../..')].map(sync));
 }
 
-/** Absent when HEAD is detached. */
+/** Returns the branch that HEAD names, or undefined if HEAD is detached. */
 export async function readHead(gitDir: string): Promise<RefName | undefined> {
   const text = await readFile(join(gitDir, 'HEAD'), 'latin1').catch(ifAbsent);
   return /^ref: ([^\n]+)\n$/.exec(text ?? '')?.[1];

@@ -36,17 +36,17 @@ export function typesOf(found: (Found | undefined)[]): Map<string, ObjectType> {
  */
 export class Objects {
   readonly packFolder: string;
-  /** Held by whatever removes packs. */
+  /** The lock that any task must hold in order to remove packs. */
   readonly merging = new Semaphore();
   /** The packs that a repack or a verification is reading. No merge touches them. */
   pinned: string[] = [];
-  /** How often objects have been dropped. A check of links that began before the last time means nothing. */
+  /** How often objects have been dropped. A check of links is no longer valid if a drop came after its start. */
   drops = 0;
   readonly #dropList: string;
   readonly #dropMark: string;
   readonly #lookUp: GitBatchProcess;
   readonly #peeled = new Map<string, string>();
-  /** Of objects that were found lately. Forgotten whenever packs are removed, or the replica is loaded. */
+  /** The types of recently found objects. The cache is cleared when packs are removed or the replica is loaded. */
   #types = new Map<string, ObjectType>();
 
   constructor(gitDir: string) {
@@ -56,13 +56,15 @@ export class Objects {
     this.#lookUp = new GitBatchProcess({ args: LOOK_UP, gitDir }, IDLE_MS);
   }
 
-  /** No revision may hold a line break. */
+  /**
+   * Looks up each revision, and gives undefined for a revision that names no object. No revision may hold a line break.
+   */
   async find(revisions: string[]): Promise<(Found | undefined)[]> {
     if (revisions.length === 0) return [];
     return (await this.#lookUp.request(asLines(revisions), revisions.length)).map(parseFound);
   }
 
-  /** The types of those objects that exist. */
+  /** Returns the type of each object. An object that does not exist has no entry. */
   async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
     const known = this.#types;
     const wanted = [...oids];
@@ -75,7 +77,10 @@ export class Objects {
     return found;
   }
 
-  /** `total` is the number of refs in the repository, which bounds what is remembered. */
+  /**
+   * Adds to each annotated tag the object that it points at. `total`, the repository's number of refs, bounds the
+   * cache.
+   */
   async peel(refs: [RefName, string][], total: number): Promise<ListedRef[]> {
     if (this.#peeled.size > 2 * total) this.#peeled.clear();
     const tags = refs.filter(([ref]) => ref !== 'HEAD' && !ref.startsWith(BRANCH_PREFIX));
@@ -91,7 +96,7 @@ export class Objects {
     return refs.map(([ref, oid]) => ((peeled.get(oid) ?? oid) === oid ? [ref, oid] : [ref, oid, peeled.get(oid)]));
   }
 
-  /** Names without a suffix. */
+  /** Lists the packs in a folder, by their names without a file extension. */
   packs(folder = this.packFolder): Promise<string[]> {
     return packsWith(folder, 'idx');
   }
@@ -111,7 +116,7 @@ export class Objects {
     return packs;
   }
 
-  /** For packs whose objects are all in other packs too. */
+  /** Removes packs whose objects are all in other packs too. To remove objects, use `drop`. */
   async remove(packs: Iterable<string>): Promise<void> {
     for (const pack of packs) {
       for (const suffix of ['idx', 'bitmap', 'pack'])
@@ -121,7 +126,9 @@ export class Objects {
     await this.close();
   }
 
-  /** Removes all these packs, even across a crash: some of them alone would not be closed. */
+  /**
+   * Removes all of these packs, even across a crash. If only some went, objects could remain whose links are broken.
+   */
   async drop(packs: string[]): Promise<void> {
     await replaceFile(this.#dropList, asLines(packs));
     await this.finishDropping();
@@ -145,7 +152,7 @@ export class Objects {
     return Number(await readFile(this.#dropMark, 'latin1').catch(ifAbsent)) || 0;
   }
 
-  /** Under the replica's lock. */
+  /** The caller must hold the replica's lock. */
   async setDropMark(generation: number): Promise<void> {
     if (generation !== (await this.dropMark())) await replaceFile(this.#dropMark, `${generation}\n`);
   }

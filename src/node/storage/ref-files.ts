@@ -13,14 +13,14 @@ import type { Objects } from './objects.js';
 const IDLE_MS = 60_000;
 const SYNCS_AT_ONCE = 64;
 
-/** A file for each ref costs about as much as 50 lines of `packed-refs`. */
+/** Whether it is cheaper to rewrite `packed-refs`. A loose ref file costs about as much as 50 of its lines. */
 function isBulk(changes: number, refs: RefTable): boolean {
   return changes >= 128 && changes * 50 >= refs.values.size;
 }
 
 /**
- * Writes a replica's refs, under its lock. Small changes go through a long-lived `git update-ref` and are synced
- * later, since the journal has them until then. The others are written as a new `packed-refs`.
+ * Writes a replica's refs, under the replica's lock. Small changes go through a long-lived `git update-ref`, and are
+ * synced later, since the journal has them until then. Large changes are written as a new `packed-refs`.
  */
 export class RefFiles {
   readonly #updater: GitBatchProcess;
@@ -35,8 +35,8 @@ export class RefFiles {
   }
 
   /**
-   * Has Git lock the refs, and check their old values and that the new ones exist. Of a change that is written as a new
-   * `packed-refs`, only the last is checked.
+   * Has Git lock the refs, check their old values, and check that the new objects exist. For a change that will be
+   * written as a new `packed-refs`, it checks only that the new objects exist.
    */
   async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: ReplicaMetadata): Promise<void> {
     if (changes.length === 0) return;
@@ -48,8 +48,9 @@ export class RefFiles {
     const commands = changes.map(([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`);
     await this.#updater.request(`start\n${commands.join('')}prepare\n`, 2, true);
     this.#prepared = true;
-    // For a deletion Git has written a new `packed-refs`, whose other refs are not in the journal, and renames it at
-    // the commit. It is not left to Git to sync it: before 2.39.3, Git did so with the end still in its own buffer.
+    // For a deletion, Git has written a new `packed-refs`, which it renames at the commit. The journal does not have
+    // the other refs in that file, so the file must be synced now. Git cannot be trusted with that: before 2.39.3, it
+    // synced the file while the last bytes were still in its own buffer.
     if (changes.some(([, oid]) => oid === null)) await sync(join(this.gitDir, 'packed-refs.new')).catch(ifAbsent);
   }
 
@@ -69,7 +70,7 @@ export class RefFiles {
     }
   }
 
-  /** Ends Git, which drops what it has prepared. The next write starts it again. */
+  /** Ends the Git process, which abandons any transaction that it has prepared. The next write starts a new process. */
   async close(): Promise<void> {
     this.#prepared = false;
     await this.#updater.close();
@@ -79,7 +80,9 @@ export class RefFiles {
     return replaceFile(join(this.gitDir, 'HEAD'), headText(head));
   }
 
-  /** Makes these the refs, synced. If it is cut short, every ref has its old value or its new one. */
+  /**
+   * Replaces all refs with `refs`, and syncs them. After a crash, each ref has either its old value or its new value.
+   */
   async rewrite(refs: ReadonlyMap<RefName, string>): Promise<void> {
     await this.close();
     await replaceFile(join(this.gitDir, 'packed-refs'), packedRefsText(refs));
@@ -89,7 +92,9 @@ export class RefFiles {
     this.#unsynced.clear();
   }
 
-  /** A power failure may leave garbage in a file that was not synced, and Git refuses to read that. */
+  /**
+   * Deletes the files of these refs before a replay. A power cut may have left garbage in them, which Git cannot read.
+   */
   async dropLooseFiles(refs: Iterable<RefName>): Promise<void> {
     for (const ref of refs) {
       const path = refPath(this.gitDir, ref);

@@ -12,13 +12,15 @@ import { configText } from './layout.js';
 
 export interface ScratchOptions {
   objectFormat: ObjectFormat;
-  /** Repositories whose objects it sees. */
+  /** The repositories whose objects the scratch repository can read, as Git alternates. */
   borrows: string[];
   head?: RefName;
   refs?: Iterable<[RefName, string]>;
 }
 
-/** Where Git works without touching a replica: throw-away repositories, and a bounded number of jobs at once. */
+/**
+ * Lets Git work without touching a replica. It provides temporary repositories, and limits how many jobs run at once.
+ */
 export class Scratch {
   readonly #folder: string;
   readonly jobs: Semaphore;
@@ -43,7 +45,7 @@ export class Scratch {
       await this.#remove(join(this.#folder, name));
   }
 
-  /** Lends a path at which nothing exists yet. */
+  /** Runs `task` with a path at which nothing exists yet, and removes whatever is there afterwards. */
   async withPath<T>(task: (path: string) => Promise<T>): Promise<T> {
     const path = join(this.#folder, randomUUID());
     try {
@@ -82,14 +84,14 @@ export async function initScratch(
   ]);
 }
 
-/** The variable that lets Git see these repositories' objects too. */
+/** The environment variable that lets Git read the objects of these repositories too. */
 export function borrowing(gitDirs: string[]): { GIT_ALTERNATE_OBJECT_DIRECTORIES: string } {
   return {
     GIT_ALTERNATE_OBJECT_DIRECTORIES: gitDirs.map((gitDir) => JSON.stringify(join(gitDir, 'objects'))).join(':'),
   };
 }
 
-/** Fails only once every step has ended, so that none is still writing while the folder is removed. */
+/** Like `Promise.all`, but it fails only after every step has ended, so no step writes while the folder is removed. */
 async function all(steps: unknown[]): Promise<void> {
   await Promise.allSettled(steps);
   await Promise.all(steps);

@@ -18,14 +18,14 @@ export interface RoundObjects {
   release(): void;
 }
 
-/** A long round lets health checks through after this many subtransactions. */
+/** A long round yields to the event loop after this many subtransactions, so that health checks are still answered. */
 const JUDGED_AT_ONCE = 2000;
 
 const STAGE_ALONE: Verdict = {
   refusal: { code: 'unavailable', message: 'its pack must be staged by itself', reason: 'stage_alone' },
 };
 
-/** Has each subtransaction judged in turn, and makes a vote of each verdict. */
+/** Judges each subtransaction in turn. A vote is a digest of the verdict and of the checksum that results. */
 export async function fillBallot(
   judge: Judge,
   subtransactions: Subtransaction[],
@@ -45,7 +45,7 @@ export async function fillBallot(
       verdict = judge.judge(subtransaction, lookUp, (from, to) => forward.has(from + to));
     }
     verdicts.push(verdict);
-    // A refusal's wording may differ between releases, and its meaning may not.
+    // A refusal's message may differ between releases, so the digest covers only its other fields.
     const meaning = verdict.refusal ? { ...verdict.refusal, message: undefined } : verdict.effect;
     digests.push(hash('sha256', JSON.stringify([meaning, judge.checksum])).slice(0, 32));
     if (verdicts.length % JUDGED_AT_ONCE === 0) await nextTurn();

@@ -1,7 +1,10 @@
-/** Rounds and values together. */
+/** The limit on the number of rounds plus the number of values. */
 const CAPACITY = 20_000;
 
-/** The values that a replica's latest rounds gave to refs. A copy needs those that are newer than its list to keep. */
+/**
+ * The values that a replica's latest rounds gave to refs. A request for a copy lists the unreachable objects to send,
+ * as of some generation. The values from later rounds must be sent too.
+ */
 export class RecentValues {
   #rounds: { generation: number; values: string[] }[] = [];
   #size = 0;
@@ -18,7 +21,7 @@ export class RecentValues {
     this.#size = 0;
   }
 
-  /** Those of the rounds after `from`, up to `to`. Nothing, if some are no longer known. */
+  /** The values of the rounds after generation `from`, up to `to`. Undefined if some of these rounds are forgotten. */
   between(from: number, to: number): string[] | undefined {
     const rounds = this.#rounds.filter(({ generation }) => generation > from && generation <= to);
     return rounds.length === to - from ? rounds.flatMap(({ values }) => values) : undefined;

@@ -12,13 +12,16 @@ import { RecentValues } from './recent-values.js';
 
 const GAP_WAIT_MS = 60_000;
 
-/** The round that has the repository's lock. Only a voted one may be given up without word of its fate. */
+/**
+ * The round that has locked the repository. Only in the phase `voted` may the node drop it without knowing its outcome.
+ */
 export type HeldRound =
   | {
       phase: 'voted';
       since: number;
       record: JournalRecord;
       moveObjectsIn(): Promise<void>;
+      /** The index of the subtransaction that updates a ref named in Git's error message, or -1. */
       subtransactionNamedIn(gitStderr: string): number;
       release(): void;
     }
@@ -41,26 +44,27 @@ export class Replica {
   condition: Report['condition'] = 'missing';
   metadata?: ReplicaMetadata;
   refs = new RefTable();
-  /** The highest that this node has seen. */
+  /** The highest epoch that this node has seen for the repository. */
   epoch = 0;
   round?: HeldRound;
-  /** The reads and stages under way. */
+  /** How many reads and stagings of packs are under way. */
   readers = 0;
-  /** Of the folder that was loaded. */
+  /** Identifies the folder that was loaded. If the folder on disk gets another ID, the replica is loaded again. */
   folderId?: string;
   hasUnsyncedRefs = false;
+  /** Notified after each commit, copy and load, for the readers that wait for a generation. */
   readonly advanced = new Condition();
-  /** Collects the values that refs get during a repack. Unset if the replica changes in any other way. */
+  /** Collects the values that refs get during a repack. A copy or a load unsets it, which makes the repack fail. */
   valuesDuringRepack?: Set<string>;
   readonly recentValues = new RecentValues();
-  /** Held by a repack, and by a verification. */
+  /** Lets only one repack or verification run at a time. */
   readonly housekeeping = new Semaphore();
   readonly path: string;
   readonly files: ReplicaRefFiles;
   readonly objects: ReplicaObjects;
   readonly #lock = new Semaphore();
   #loaded = false;
-  /** The ref files are right, but the disk took no writes when the journal was replayed to make them durable. */
+  /** Set when a load found the right refs but could not write to the disk. The replay must be repeated to sync them. */
   #owesReplay = false;
   #isOutOfService = false;
 
@@ -89,7 +93,10 @@ export class Replica {
     return this.#isOutOfService;
   }
 
-  /** A failure that nobody foresaw may have left memory and disk apart, so the replica is then loaded again. */
+  /**
+   * Runs `task` under the replica's lock. An unexpected error may have left memory and disk in disagreement, so the
+   * replica is loaded again before its next use. A broken invariant also takes it out of service.
+   */
   locked<T>(task: () => Promise<T>): Promise<T> {
     return this.#lock.run(async () => {
       try {
@@ -102,7 +109,10 @@ export class Replica {
     });
   }
 
-  /** Runs `task` on an intact replica, under the lock, while no round is held. A busy one has a gap after each commit. */
+  /**
+   * Runs `task` on an intact replica, under the lock, while no round is held. Even a busy replica has such a gap after
+   * each commit.
+   */
   async betweenRounds(task: () => Promise<void>, signal: AbortSignal): Promise<void> {
     const attempt = async (): Promise<boolean> => {
       if (this.round) return false;
@@ -116,6 +126,7 @@ export class Replica {
     }
   }
 
+  /** Has the replica loaded from the disk again before its next use. */
   invalidate(): void {
     this.#loaded = false;
   }
@@ -136,7 +147,7 @@ export class Replica {
     return this.condition === 'intact' && this.metadata !== undefined && isSameState(this.metadata, state);
   }
 
-  /** Throws unless the replica can serve. */
+  /** Returns the metadata, or throws if the replica is missing or damaged. */
   intactMetadata(): ReplicaMetadata {
     if (this.condition !== 'intact' || !this.metadata) throw this.behind();
     return this.metadata;
@@ -191,7 +202,7 @@ export class Replica {
       this.logger.warn({ repo: this.id }, 'the replica on disk is not what was committed');
   }
 
-  /** Makes the empty repository of a replica that is missing. */
+  /** Creates the empty repository for a missing replica. */
   async init(metadata: ReplicaMetadata): Promise<void> {
     await this.folder.init(metadata);
     this.folderId = this.folder.folderId();
@@ -210,7 +221,7 @@ export class Replica {
     this.hold(undefined);
   }
 
-  /** Notices refs that were changed behind the node's back. */
+  /** Reads the refs from the disk, and loads the replica again if something outside the node has changed them. */
   async verify(): Promise<void> {
     if (this.condition === 'intact' && (await this.#readDisk())?.checksum === this.metadata?.checksum) return;
     await this.load();
@@ -257,7 +268,7 @@ export class Replica {
     return new ComitiaError('unavailable', `its replica is out of service: ${violation.message}`, { reason: 'behind' });
   }
 
-  /** Sets the records' values, whatever the files hold. */
+  /** Writes the ref values of these records, whatever the ref files hold now. */
   async #replay(records: JournalRecord[], { head }: ReplicaMetadata): Promise<void> {
     const changes = new Map(records.flatMap((record) => record.changes));
     await this.files.setHead(head);

@@ -14,7 +14,7 @@ interface Entry {
   lastUsed: number;
 }
 
-/** The replicas that are open. None is opened before it is asked for, so start-up does not grow with their number. */
+/** The replicas that are open. Each is opened at its first use, so the node starts quickly however many it has. */
 export class Replicas {
   /** How often a replica has been taken out of service since the node started. */
   invariantViolations = 0;
@@ -66,7 +66,10 @@ export class Replicas {
     });
   }
 
-  /** Closes the replicas that are idle, or too many. A replica stays open while its memory holds something that a new load would not know. */
+  /**
+   * Closes idle replicas, and the least recently used beyond the limit. A replica stays open while it holds a round,
+   * has unsynced refs or is out of service.
+   */
   async trim(): Promise<void> {
     for (const [repo, { replica, users, lastUsed }] of this.#open) {
       if (users > 0 || replica.round || replica.hasUnsyncedRefs || replica.isOutOfService) continue;

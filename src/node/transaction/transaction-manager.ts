@@ -10,7 +10,7 @@ import { assertRoundFollows } from './invariants.js';
 import type { Replica } from './replica.js';
 import type { Replicas } from './replicas.js';
 
-/** A voted round has promised nothing, so giving it up is always safe. */
+/** A round that is only voted on is dropped after this time. The node has promised nothing yet, so that is safe. */
 const VOTE_TIMEOUT_MS = 60_000;
 const REPORT_AFTER_MS = 1000;
 const MAX_REPORTED = 100;
@@ -19,8 +19,8 @@ const MAX_REPORTED = 100;
 export type ReplicaReader = Pick<TransactionManager, 'read'>;
 
 /**
- * A node's side of the three phases. A round locks its repository from the vote until it is committed or aborted.
- * A precommitted round ends only on word from a coordinator, never on a timeout.
+ * A node's side of a round: vote, precommit, then commit or abort. A round locks its repository from the vote until it
+ * is committed or aborted. A precommitted round ends only when a coordinator says how, never on a timeout.
  */
 export class TransactionManager {
   /** Repositories whose journal had a precommitted round at start-up, and that have not been loaded since. */
@@ -35,7 +35,7 @@ export class TransactionManager {
     this.#inherited = new Set(inherited);
   }
 
-  /** Phase 1. Judges the subtransactions and locks the repository. It writes nothing of the round. */
+  /** Phase 1. Judges the subtransactions and locks the repository. The round is held only in memory. */
   vote(proposal: Proposal): Promise<Ballot> {
     const { repo, round, base, subtransactions } = proposal;
     return this.replicas.locked(repo, async (replica) => {
@@ -78,7 +78,8 @@ export class TransactionManager {
       if (metadata.generation === 1) await replica.init(metadata);
       await round.moveObjectsIn();
       await replica.files.prepare(replica.refs, changes, metadata).catch((error: unknown) => {
-        // Newer Git names the branch when it is HEAD's lock that is stale, which is no fault of the write.
+        // When `HEAD.lock` is stale, newer Git names the branch in its message. That is the node's fault, not the
+        // write's.
         const isObjection = isGitRefusal(error) && !error.exit.stderr.includes(`${replica.path}/HEAD.lock'`);
         const subtransaction = isObjection ? round.subtransactionNamedIn(error.exit.stderr) : -1;
         if (subtransaction < 0) throw error;
@@ -90,7 +91,7 @@ export class TransactionManager {
     });
   }
 
-  /** Phase 3. Only for a round that the store has decided. */
+  /** Phase 3. The coordinator calls this only for a round that the store has decided. */
   commit(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       await this.#commitIfHeld(replica, id);
@@ -98,13 +99,14 @@ export class TransactionManager {
     });
   }
 
-  /** Only for a round that can never be decided. */
+  /** The coordinator calls this only for a round that the store can never decide. */
   abort(repo: string, id: string): Promise<void> {
     return this.replicas.locked(repo, async (replica) => {
       if (replica.round?.record.metadata.round === id) await this.#abort(replica);
     });
   }
 
+  /** Checks the refs on disk, ends the held round if the decided `state` shows its outcome, and reports the replica. */
   inspect(repo: string, state: State): Promise<Report> {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
@@ -113,6 +115,7 @@ export class TransactionManager {
     });
   }
 
+  /** Like `inspect`, but it also fences older writers, and aborts a round that `base` has superseded. */
   fenceAndReport(repo: string, base: Base): Promise<Report> {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
@@ -139,7 +142,7 @@ export class TransactionManager {
     });
   }
 
-  /** Refuses a writer older than the newest one seen. */
+  /** Refuses a writer whose epoch is below the highest that the node has seen, and records a higher epoch durably. */
   async fence(replica: Replica, epoch: number): Promise<void> {
     if (epoch < replica.epoch) throw fenced(replica);
     if (epoch > replica.epoch) await this.journal.fence(replica.id, epoch);
@@ -148,7 +151,7 @@ export class TransactionManager {
 
   /** The repositories whose precommitted round should have been resolved by now. */
   unresolved(): string[] {
-    // One that has been loaded shows its round itself, however that ends.
+    // Once a replica has been loaded, its own `round` shows whether it is still unresolved.
     for (const replica of this.#inherited.size > 0 ? this.replicas.open() : []) {
       if (this.#inherited.has(replica.id) && replica.isLoaded) this.#inherited.delete(replica.id);
     }
@@ -168,7 +171,7 @@ export class TransactionManager {
     return this.replicas.open().filter(({ round }) => round?.phase === phase && performance.now() - round.since > ms);
   }
 
-  /** Ends the held round if a decided state tells its fate. */
+  /** Commits the held round if it led to the decided `state`, and aborts it if another round took its generation. */
   async #resolveRound(replica: Replica, state: State): Promise<void> {
     await this.#commitIfHeld(replica, state.round);
     const held = replica.round?.record;
@@ -176,7 +179,10 @@ export class TransactionManager {
       await this.#abort(replica);
   }
 
-  /** A round from before the base's generation stays: it may have been decided, and a copy will supersede it. */
+  /**
+   * Fences older writers, and ends the held round if the writer's base shows its outcome. A round for a generation
+   * below the base's stays held, because the store may have decided it. A copy from a peer will supersede it.
+   */
   async #acceptBase(replica: Replica, base: Base): Promise<void> {
     await this.fence(replica, base.epoch);
     await this.#resolveRound(replica, base);
@@ -185,7 +191,7 @@ export class TransactionManager {
     if (held.epoch < base.epoch || held.sequence < base.sequence) await this.#abort(replica);
   }
 
-  /** The journal hears first, so Git's files never hold a value that was not decided. */
+  /** The commit is recorded in the journal first, so that Git's files never hold a value that was not decided. */
   async #commitIfHeld(replica: Replica, id: string): Promise<void> {
     if (replica.round?.phase !== 'precommitted' || replica.round.record.metadata.round !== id) return;
     const { record } = replica.round;

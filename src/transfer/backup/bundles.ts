@@ -11,7 +11,7 @@ import { checksumOf } from '../../protocol/ref-table.js';
 import { type Snapshot, withWorkspace } from '../workspace.js';
 import type { Bundle, SavedRepository } from './manifest.js';
 
-/** Writes a bundle, synced, under a name that comes from its content. So it never replaces a different one. */
+/** Writes and syncs a bundle. Its name comes from its content, so it never replaces a different bundle. */
 export async function saveBundle(
   dir: string,
   state: RepositoryState,
@@ -51,7 +51,7 @@ export async function refsOf(dir: string, repo: SavedRepository, signal: AbortSi
   return refs;
 }
 
-/** Lends the repository as Git reads it from the bundles. Throws if a file is damaged or an object is missing. */
+/** Unpacks the bundles into a temporary repository for `task`. Throws if a file is damaged or an object is missing. */
 export function unpacked<T>(
   dir: string,
   repo: SavedRepository,

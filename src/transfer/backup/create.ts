@@ -18,7 +18,10 @@ import {
   type SavedRepository,
 } from './manifest.js';
 
-/** Then a repository starts over with a whole bundle, which bounds a restore's work and the reach of one bad file. */
+/**
+ * After this many bundles, a repository gets a full bundle again. That bounds the work of a restore, and the number of
+ * backups that one damaged file can spoil.
+ */
 const LONGEST_CHAIN = 30;
 
 export interface BackupReport {
@@ -101,7 +104,7 @@ async function readRecords(client: Client) {
   return { clusterId, states, settings };
 }
 
-/** Only the sizes are checked here. Reading every file is what `verify` is for. */
+/** Returns `repo` if all its bundles exist with the right size. Their content is checked by `verifyBackup` instead. */
 async function ifPresent(dir: string, repo: SavedRepository | undefined): Promise<SavedRepository | undefined> {
   for (const { file, size } of repo?.bundles ?? [])
     if ((await stat(join(dir, file)).catch(ifAbsent))?.size !== size) return undefined;

@@ -1,4 +1,7 @@
-/** A backup is a manifest. It names bundles, which later backups share, and it gets its own name only once whole. */
+/**
+ * A backup is a manifest that lists bundles, which later backups share. The file gets its final name only when
+ * complete.
+ */
 
 import { hash } from 'node:crypto';
 import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
@@ -16,12 +19,14 @@ const bundle = z.object({
   size: z.int(),
   sha256: z.string(),
 });
-/** The first bundle is whole, and each other builds on those before it. The last has the refs. */
+/**
+ * The first bundle is complete, and each later bundle builds on the bundles before it. The last bundle has the refs.
+ */
 const repository = repositoryState.extend({ bundles: z.array(bundle).min(1) });
 const manifest = z.object({
   clusterId: z.string(),
   repos: z.array(repository),
-  /** Those that could not be read. `repos` has them as an earlier backup did, if one did. */
+  /** The repositories that could not be read. If an earlier backup had them, `repos` has that older state. */
   failed: z.array(z.object({ name: z.string(), why: z.string() })),
   settings,
 });
@@ -39,7 +44,10 @@ export async function listBackups(dir: string): Promise<{ name: string; isWhole:
   });
 }
 
-/** Leaves a mark that stays if the backup is never finished. Names are numbered, so no clock can reorder them. */
+/**
+ * Creates an `.unfinished` file, which stays if the backup is interrupted. Names are numbered, so no clock can reorder
+ * them.
+ */
 export async function beginBackup(dir: string): Promise<string> {
   const number = Number.parseInt((await listBackups(dir)).at(-1)?.name ?? '0', 10) + 1;
   const name = `${String(number).padStart(6, '0')}-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}`;
@@ -60,7 +68,7 @@ export async function finishBackup(dir: string, name: string, content: Manifest)
 export async function readManifest(dir: string, name: string): Promise<Manifest> {
   const path = join(dir, MANIFESTS, `${name}.json`);
   const damaged = new ComitiaError('invalid', `the manifest ${path} is damaged`, { reason: 'damaged' });
-  // A decoder drops a byte order mark.
+  // `TextDecoder` drops a byte order mark, which an editor may have added.
   const text = new TextDecoder().decode(await readFile(path));
   try {
     const { sha256, ...body } = JSON.parse(text);
@@ -76,7 +84,9 @@ export async function readManifest(dir: string, name: string): Promise<Manifest>
   throw damaged;
 }
 
-/** The backup that is asked for, or else the newest. An older one never stands in for one that is unfinished. */
+/**
+ * Opens the named backup, or else the newest. If that backup is unfinished, it fails rather than use an older backup.
+ */
 export async function openBackup(dir: string, asked: string | undefined): Promise<Manifest & { name: string }> {
   const backups = await listBackups(dir);
   const chosen = backups.findLast(({ name }) => asked === undefined || name === asked.replace(/\.json$/, ''));

@@ -14,23 +14,23 @@ const CREDENTIALS_AT_ONCE = 500;
 
 export interface RestoreOptions extends Replacing {
   backup?: string;
-  /** A name or `id:ID`: only this repository, and no settings. */
+  /** Restores only this repository, given by name or as `id:ID`, and no settings. */
   repo?: string;
   as?: string;
-  /** Only the settings. */
+  /** Restores only the settings. */
   settings?: boolean;
   withoutWebhooks?: boolean;
 }
 
 export interface Checked {
   backup: string;
-  /** How many went well. */
+  /** How many repositories succeeded. */
   repositories: number;
   failed: Failure[];
 }
 
 export interface RestoreReport extends Checked {
-  /** The backup's receivers that the cluster sends to, whether this run or an earlier one switched them on. */
+  /** The backup's webhooks that are now active in the cluster, whether this run or an earlier run restored them. */
   webhooks: { id: string; url: string }[];
 }
 
@@ -46,7 +46,7 @@ export async function verifyBackup(dir: string, asked: string | undefined, batch
   };
 }
 
-/** It can be run again after any failure, and then does what is left. */
+/** A restore can be run again after any failure, and then does only what is left. */
 export async function restoreBackup(
   remote: Remote,
   dir: string,
@@ -60,7 +60,7 @@ export async function restoreBackup(
   await requireRecentCluster(client);
   if (!one && !options.settings) await requireEmpty(client, manifest);
   const webhooks = one || options.withoutWebhooks ? [] : manifest.settings.webhooks;
-  // At the start too, while there is time to stop a drill that would reach production's receivers.
+  // Warn before any work, while there is still time to stop a practice restore that would call production's webhooks.
   for (const { url } of webhooks)
     batch.onWarning(`This will switch on the webhook to ${url} (see --without-webhooks).`);
 
@@ -77,7 +77,8 @@ export async function restoreBackup(
       return changed ? 'restored' : 'unchanged';
     });
   const failed = await forEach(repos, batch, restore);
-  // Last, so that nobody writes to a repository that is half there, and no webhook is sent the restore itself.
+  // The settings come last, so that no token can write to a half-restored repository, and no webhook reports the
+  // restore.
   if (!one) await restoreSettings(client, { ...manifest.settings, webhooks });
   const gaps = gapsOf(manifest).filter(({ name }) => !options.settings && (!one || name === one.name));
   return {
@@ -88,7 +89,10 @@ export async function restoreBackup(
   };
 }
 
-/** After a rename, the saved name would lead to a second copy, or to a repository that has taken that name since. */
+/**
+ * Refuses a repository that was renamed since the backup. Its saved name would create a second copy, or lead to another
+ * repository that has taken the name.
+ */
 async function requireSameName(client: Client, { id, name }: SavedRepository): Promise<void> {
   const present = await client.repository(`id:${id}`).catch((error: unknown) => {
     if (!hasReason(error, 'repository')) throw error;
@@ -105,14 +109,17 @@ async function switchedOn(client: Client, saved: Settings): Promise<RestoreRepor
 
 function creationOf(repo: SavedRepository, name: string, { refs }: Snapshot) {
   const { id, formerNames, objectFormat, head, replicationFactor } = repo;
-  // The mark is read before the bundle, which may have the first branch already.
+  // The backup reads `provisionalHead` before it takes the bundle, so the bundle may already have the first branch.
   const provisionalHead = repo.provisionalHead && ![...refs.keys()].some((ref) => ref.startsWith(BRANCH_PREFIX));
   // A copy under another name must not be open to the tokens that name the original's ID, nor take its redirects.
   const identity = name === repo.name ? { id, formerNames } : {};
   return { ...identity, objectFormat, head, replicationFactor, provisionalHead };
 }
 
-/** Adding a rule replaces one of the same pattern, so it takes the stricter of the two. That never opens a ref. */
+/**
+ * Adding a rule replaces any rule with the same pattern, so this merges them into the stricter rule. No ref loses
+ * protection.
+ */
 async function protect(client: Client, repo: string, saved: SavedRepository['protections']): Promise<void> {
   if (saved.length === 0) return;
   const { rules } = await client.protections(repo);
@@ -153,10 +160,10 @@ async function requireRecentCluster(client: Client): Promise<void> {
   });
 }
 
-/** What an earlier attempt has restored does not count. */
+/** Refuses a cluster that has repositories, except for repositories that an earlier attempt has restored. */
 async function requireEmpty(client: Client, manifest: Manifest): Promise<void> {
   const ids = new Set(manifest.repos.map((repo) => repo.id));
-  // One whose ID the cluster had used before has got another.
+  // A repository whose ID the cluster had used before was restored under a new ID, so it is matched by checksum.
   const checksums = new Map(manifest.repos.map((repo) => [repo.name, repo.checksum]));
   const refuse = (why: string): ComitiaError =>
     new ComitiaError(
