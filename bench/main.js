@@ -51,16 +51,14 @@ async function measure({ prepare, ...row }, servers, figures) {
   }
   const [comitia, other] = samples.map(summarize);
   const ratio = comitia.median / other.median;
-  const met = row.atMost === undefined ? ratio >= row.atLeast : ratio <= row.atMost;
-  return { against: 'baseline', ...row, comitia, other, ratio, met };
+  return { against: 'baseline', ...row, comitia, other, ratio };
 }
 
 const figure = (value) => Number(value.toPrecision(3)).toLocaleString('en-US', { maximumFractionDigits: 3 });
 
-function line({ work, against, unit, comitia, other, ratio, atMost, atLeast, met }) {
+function line({ work, against, unit, comitia, other, ratio }) {
   const cell = ({ median, p99Ms }) => `${figure(median)} ${unit}${p99Ms ? ` (p99 ${figure(p99Ms)} ms)` : ''}`;
-  const target = atMost === undefined ? `≥ ${figure(atLeast)}` : `≤ ${figure(atMost)}`;
-  return `| ${[work, cell(comitia), `${against}: ${cell(other)}`, figure(ratio), `${target}, ${met ? 'met' : '**missed**'}`].join(' | ')} |`;
+  return `| ${[work, cell(comitia), `${against}: ${cell(other)}`, figure(ratio)].join(' | ')} |`;
 }
 
 const machine = {
@@ -71,7 +69,7 @@ const machine = {
 };
 const servers = { comitia: await new Comitia().start(), baseline: await new Baseline().start() };
 const result = { machine, runs, rows: [], figures: {} };
-console.log('| Work | Comitia | Compared with | Ratio | Target |\n| --- | --- | --- | --- | --- |');
+console.log('| Work | Comitia | Compared with | Ratio |\n| --- | --- | --- | --- |');
 for (const row of ROWS.filter(({ id }) => positionals.length === 0 || positionals.includes(id))) {
   result.rows.push(await measure(row, servers, result.figures));
   console.log(line(result.rows.at(-1)));

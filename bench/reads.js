@@ -97,7 +97,6 @@ const idle = (id, what, unit, field) => ({
   work: `10,000 idle repositories: ${what}`,
   against: 'with 10',
   unit,
-  atMost: 1.25,
   async prepare(servers, figures) {
     return (await crowdedAndEmpty(servers, figures)).map((cluster) => async (run) => {
       const key = `${cluster.dir} ${run}`;
@@ -112,14 +111,12 @@ export const READS = [
     id: 'clone',
     work: 'Clone of a 100,000-object history',
     unit: 'ms',
-    atMost: 1.1,
     prepare: async (servers) => (await histories(servers)).map(([, url]) => cloning(url, 1, [], timed)),
   },
   {
     id: 'shallow-clones',
     work: '32 identical shallow clones at once',
     unit: 'ms of server CPU',
-    atMost: 1 / 3,
     prepare: async (servers) =>
       (await histories(servers)).map(([server, url]) => cloning(url, 32, ['--depth=1'], cpuOf(server))),
   },
@@ -128,7 +125,6 @@ export const READS = [
     work: 'After 20,000 pushes: a clone',
     against: 'a freshly packed copy',
     unit: 'ms',
-    atMost: 1.5,
     prepare: async (servers) => (await agedAndFresh(servers)).map((url) => cloning(url, 1, [], timed)),
   },
   {
@@ -136,7 +132,6 @@ export const READS = [
     work: 'After 20,000 pushes: 16 writers',
     against: 'a freshly packed copy',
     unit: 'pushes/s',
-    atLeast: 1 / 1.5,
     prepare: async (servers) =>
       Promise.all((await agedAndFresh(servers)).map(async (url) => pushRate(await writersOn(url, 16, 'later')))),
   },

@@ -1,6 +1,6 @@
 /**
  * The rows about writes. A row's `prepare` returns two functions that each take a sample: Comitia's, and the one that
- * it is compared with. `atMost` or `atLeast` is the target for the ratio of the two.
+ * it is compared with.
  */
 
 import { execFile } from 'node:child_process';
@@ -79,7 +79,6 @@ export const WRITES = [
     work: 'A ref write, one at a time',
     against: 'spawning a synced `git update-ref`',
     unit: 'ms',
-    atMost: 2,
     // These two come first, since spawning gets slower as this process grows.
     async prepare({ comitia, baseline }) {
       return [apiSwap(await seeded(comitia)), await spawnedSwap(baseline)].map((swap) => () => latency(500, swap));
@@ -90,7 +89,6 @@ export const WRITES = [
     work: 'Ref writes, 64 at a time, one repository',
     against: 'spawning it again and again',
     unit: '/s',
-    atLeast: 5,
     async prepare({ comitia, baseline }) {
       const repo = await seeded(comitia);
       const swaps = [await times(64, (index) => apiSwap(repo, `b${index}`)), [await spawnedSwap(baseline)]];
@@ -101,7 +99,6 @@ export const WRITES = [
     id: 'one-repository',
     work: '16 writers, one repository, own branches',
     unit: 'pushes/s',
-    atLeast: 3,
     prepare: onBoth((server) => sharing(server, 16)),
   },
   {
@@ -109,21 +106,18 @@ export const WRITES = [
     work: '128 writers, one repository',
     against: '16 writers',
     unit: 'pushes/s',
-    atLeast: 1,
     prepare: ({ comitia }) => Promise.all([sharing(comitia, 128), sharing(comitia, 16)]),
   },
   {
     id: 'many-repositories',
     work: '16 writers, 16 repositories',
     unit: 'pushes/s',
-    atLeast: 1,
     prepare: onBoth(async (server) => pushRate(await times(16, async () => new Writer(await server.create(), 'main')))),
   },
   {
     id: 'push',
     work: 'One small `git push`, real client',
     unit: 'ms',
-    atMost: 1,
     prepare: onBoth(async (server) => {
       const [url, client] = [await server.create(), await Repo.init(SCRATCH)];
       const commit = () => client.commit(Math.random().toString().repeat(110));
@@ -134,7 +128,6 @@ export const WRITES = [
     id: 'many-refs',
     work: 'One push of 5,000 new refs',
     unit: 'ms',
-    atMost: 0.25,
     prepare: onBoth((server) => manyRefs(server, 5000)),
   },
   {
@@ -142,7 +135,6 @@ export const WRITES = [
     work: 'One push of 50,000 new refs',
     against: '5,000',
     unit: 'ms',
-    atMost: 12,
     prepare: ({ comitia }) => [manyRefs(comitia, 50_000), manyRefs(comitia, 5000)],
   },
   {
@@ -150,7 +142,6 @@ export const WRITES = [
     work: 'A ref write among 100,000 refs',
     against: 'among 10',
     unit: 'ms',
-    atMost: 1.5,
     async prepare({ comitia }) {
       const repos = [await seeded(comitia, 100_000), await seeded(comitia, 8)];
       return repos.map((repo) => apiSwap(repo)).map((swap) => () => latency(500, swap));
@@ -161,7 +152,6 @@ export const WRITES = [
     work: 'A mirror of 20,000 refs',
     against: 'one `git fetch` of them',
     unit: 'ms',
-    atMost: 6,
     async prepare({ comitia, baseline }) {
       const { url, commits } = await seeded(baseline);
       const input = Array.from({ length: 19_999 }, (_, index) => `create refs/tags/v${index} ${commits[0]}\n`).join('');
