@@ -141,7 +141,7 @@ test("a replica's objection is not held against a write of a later round", async
       skip: 1,
     });
     // The next round begins without one replica, and then loses the late one, so it has no quorum.
-    stalling = lateObjection.sprung.then(async () => {
+    stalling = Promise.all([firstObjection.sprung, lateObjection.sprung]).then(async () => {
       firstObjection.release();
       await nextRound.sprung;
       lateObjection.release();

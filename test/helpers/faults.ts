@@ -32,7 +32,26 @@ export interface Report {
   liveBytes?: number;
 }
 
-const holds = new Map<number, () => void>();
+interface Hold {
+  released: Promise<void>;
+  release(): void;
+}
+
+const holds = new Map<number, Hold>();
+
+/** A release may arrive before its trap has sprung, and then the trap does not hold. */
+function holdOf(id: number): Hold {
+  let hold = holds.get(id);
+  if (!hold) {
+    let release = () => {};
+    const released = new Promise<void>((resolve) => {
+      release = resolve;
+    });
+    hold = { released, release };
+    holds.set(id, hold);
+  }
+  return hold;
+}
 
 function report(message: Report): Promise<unknown> {
   return new Promise((sent) => process.send?.(message, sent));
@@ -41,7 +60,7 @@ function report(message: Report): Promise<unknown> {
 const ACTIONS: Record<Trap['action'], (trap: Trap) => unknown> = {
   kill: () => process.kill(process.pid, 'SIGKILL'),
   freeze: () => process.kill(process.pid, 'SIGSTOP'),
-  hold: ({ id }) => new Promise<void>((release) => holds.set(id, release)),
+  hold: ({ id }) => holdOf(id).released,
   fail: async ({ code }) => {
     const { ComitiaError } = await import('../../dist/common/errors.js');
     throw code ? new ComitiaError(code, 'injected fault') : new Error('injected fault');
@@ -86,11 +105,16 @@ const MEASURES = {
   },
 };
 
-process.on('message', (order: Order) => {
+function obey(order: Order): void {
   if ('trap' in order) set(order.trap).catch((error: Error) => report({ set: order.trap.id, error: error.message }));
   else if ('measure' in order) void report({ [order.measure]: MEASURES[order.measure]() });
-  else holds.get(order.release)?.();
-});
-// A test run that dies leaves no server behind.
-process.on('disconnect', () => process.exit(1));
-process.channel?.unref();
+  else holdOf(order.release).release();
+}
+
+// A client command that runs from the bundle has this hook too, but no channel.
+if (process.channel) {
+  process.on('message', obey);
+  // A test run that dies leaves no server behind.
+  process.on('disconnect', () => process.exit(1));
+  process.channel.unref();
+}
