@@ -1,14 +1,49 @@
+import { availableParallelism } from 'node:os';
 import { configDefaults, defineConfig } from 'vitest/config';
+import { BaseSequencer } from 'vitest/node';
 
-export default defineConfig({
-  test: {
-    include: ['test/**/*.test.js'],
-    exclude: [...configDefaults.exclude, 'test/install/**'],
-    globalSetup: 'scripts/build.js',
-    // A test file runs a cluster of four processes, so more workers only fight over the cores.
-    maxWorkers: 2,
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
-    server: { deps: { external: [/\/(dist|\.build)\//] } },
-  },
+/** The long suites that kill, freeze, damage or upgrade processes, and the simulator. */
+const FAULTS = [
+  'test/{cluster,durability,placement,recovery,simulator,upgrade}/**/*.test.js',
+  'test/{commands/mirror-failures,gitaly/faults}.test.js',
+];
+
+/** The tests that need no cluster, and one pass through a real cluster's API. */
+const QUICK = [
+  'test/{chaos,deploy,unit,voting}/*.test.js',
+  'test/{api/refs,cli/configuration,client/retries,commands/policy,gitaly/yamux}.test.js',
+];
+
+/** `--mode` chooses a suite. Without it, Vitest runs every test or the files that it is given. */
+const SUITES = {
+  main: { exclude: FAULTS },
+  quick: { include: QUICK },
+  faults: { include: FAULTS },
+};
+
+/** These take minutes, so a run would end on one busy core if they began last. */
+const LONGEST = /test\/(simulator|upgrade|clients|cluster\/(memory|crashes))/;
+
+class LongestFirst extends BaseSequencer {
+  async sort(files) {
+    const isLong = ({ moduleId }) => Number(LONGEST.test(moduleId));
+    return (await super.sort(files)).sort((a, b) => isLong(b) - isLong(a));
+  }
+}
+
+export default defineConfig(({ mode }) => {
+  const { include = ['test/**/*.test.js'], exclude = [] } = SUITES[mode] ?? {};
+  return {
+    test: {
+      include,
+      exclude: [...configDefaults.exclude, 'test/install/**', ...exclude],
+      globalSetup: 'scripts/build.js',
+      // A file's cluster keeps about one core busy. The extra worker uses the time in which others wait.
+      maxWorkers: Math.min(availableParallelism() + 1, 12),
+      sequence: { sequencer: LongestFirst },
+      testTimeout: 120_000,
+      hookTimeout: 120_000,
+      server: { deps: { external: [/\/(dist|\.build)\//] } },
+    },
+  };
 });

@@ -47,20 +47,20 @@ function compile(project) {
   if (status !== 0) throw new Error(`${project} does not compile`);
 }
 
-function refresh(output, inputs, build) {
+async function refresh(output, inputs, build) {
   const stampFile = inRoot(`.cache/builds/${output}`);
   // Hashed before the build, so that an edit made during the build is noticed next time.
   const inputHash = hashOf([...SETTINGS, ...inputs].flatMap(filesIn).filter((file) => !file.endsWith('.test.js')));
   const stamp = () => `${inputHash} ${hashOf(filesIn(output))}\n`;
   if (existsSync(stampFile) && readFileSync(stampFile, 'utf8') === stamp()) return;
   rmSync(inRoot(output), { recursive: true, force: true });
-  build();
+  await build();
   mkdirSync(dirname(stampFile), { recursive: true });
   writeFileSync(stampFile, stamp());
 }
 
 function buildProduct() {
-  refresh('dist', ['src', 'web'], () => {
+  return refresh('dist', ['src', 'web'], () => {
     compile('tsconfig.json');
     compile('web/tsconfig.json');
     cpSync(inRoot('web/static'), inRoot('dist/web'), { recursive: true });
@@ -70,23 +70,27 @@ function buildProduct() {
   });
 }
 
-function buildAll() {
-  buildProduct();
+async function buildAll() {
+  await buildProduct();
   const folders = JSON.parse(readFileSync(inRoot('test/tsconfig.json'), 'utf8')).include;
-  const inputs = ['dist', 'test/tsconfig.json', ...folders.map((folder) => `test/${folder}`)];
-  refresh('.build', inputs, () => compile('test/tsconfig.json'));
+  const inputs = ['dist', 'test/tsconfig.json', 'scripts/bundle.js', ...folders.map((folder) => `test/${folder}`)];
+  await refresh('.build', inputs, async () => {
+    compile('test/tsconfig.json');
+    await (await import('./bundle.js')).bundle(ROOT, inRoot('.build'));
+    rmSync(inRoot('.cache/v8'), { recursive: true, force: true });
+  });
 }
 
 /** Vitest calls this before it runs any test, however it was started. */
-export function setup(project) {
-  buildAll();
+export async function setup(project) {
+  await buildAll();
   project.onTestsRerun(buildAll);
 }
 
 if (realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) {
   try {
-    if (process.argv.includes('--tests')) buildAll();
-    else buildProduct();
+    if (process.argv.includes('--tests')) await buildAll();
+    else await buildProduct();
   } catch (error) {
     console.error(error.message);
     process.exitCode = 1;

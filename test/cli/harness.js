@@ -6,6 +6,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { vi } from 'vitest';
+import { scriptOf } from '../helpers/server.js';
 
 export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
@@ -92,7 +93,7 @@ export class Sandbox {
   }
 
   start(args, options) {
-    return this.spawn(process.execPath, [MAIN, ...args], options);
+    return this.spawn(process.execPath, [scriptOf(), ...args], options);
   }
 
   comitia(args, options) {

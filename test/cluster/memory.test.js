@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
 
@@ -9,6 +9,8 @@ const FILES = 64;
 const FILE_BYTES = 16 * 2 ** 20;
 
 test('pushing, repairing and cloning 1 GiB keeps each process under 250 MB', { timeout: 900_000 }, async () => {
+  // The limit is a promise about the modules as users run them.
+  vi.stubEnv('UNBUNDLED', '1');
   const cluster = await Cluster.start();
   onTestFinished(() => cluster.stop());
   const client = await Repo.init(cluster.dir);

@@ -23,8 +23,10 @@ export async function cached(name: string, inputs: unknown, build: (folder: stri
   const partial = mkdtempSync(`${folder}.partial-`);
   try {
     await build(partial);
+    renameSync(partial, folder);
+  } catch (error) {
     // Another run may have finished first.
-    if (!existsSync(folder)) renameSync(partial, folder);
+    if (!existsSync(folder)) throw error;
   } finally {
     rmSync(partial, { recursive: true, force: true });
   }

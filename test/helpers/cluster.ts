@@ -3,7 +3,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { ClusterView, RefList, ReplicaView, RepositoryView } from '../../dist/api/types.js';
 import { type Arguments, type Outcome, type Refs, Repo, type RunOptions, run, splitArguments } from './git.js';
-import { BIN, type Env, Server } from './server.js';
+import { seed } from './seed.js';
+import { BIN, type Env, Server, scriptOf } from './server.js';
 import { GITALY_TOKEN, SECRET, TOKEN } from './tokens.js';
 import { until } from './wait.js';
 
@@ -125,16 +126,18 @@ export class Cluster {
   cli(...all: Arguments<RunOptions & { bin?: string }>): Promise<Outcome> {
     const [args, { env, bin = BIN, ...options }] = splitArguments<RunOptions & { bin?: string }>(all);
     const settings = { COMITIA_URL: this.url, COMITIA_TOKEN: TOKEN, ...env };
-    return run(process.execPath, [bin, ...args], { cwd: this.dir, encoding: 'utf8', env: settings, ...options });
+    return run(process.execPath, [scriptOf(bin), ...args], {
+      cwd: this.dir,
+      encoding: 'utf8',
+      env: settings,
+      ...options,
+    });
   }
 
   /** A new repository with two commits on `main`, current on every node that is up, and a clone of it. */
   async seed(...initOptions: string[]) {
     const name = `repo-${++repositories}`;
-    const client = await Repo.init(this.dir, ...initOptions);
-    const commits = [await client.commit('one'), await client.commit('two')];
-    await client.git('remote', 'add', 'origin', this.gitUrl(name));
-    await client.git('push', '-q', 'origin', 'main');
+    const { client, commits } = await seed(this.dir, this.gitUrl(name), initOptions);
     await this.settled(name);
     return { name, path: `/repos/${name}`, client, commits };
   }

@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
-import { mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { Shells } from './shells.js';
 
 export const ZERO = '0'.repeat(40);
 
@@ -59,6 +60,12 @@ export function run<Output extends string | Buffer = string>(
   });
 }
 
+/** Git commands that talk to no server and leave no process behind. */
+const LOCAL =
+  /^(add|branch|cat-file|checkout|commit|config|for-each-ref|fsck|init|log|remote|reset|rev-list|rev-parse|tag|update-ref)$/;
+/** Vitest ends its workers. In any other program the shells would keep Node running. */
+const shells = process.env.VITEST ? new Shells(GIT_ENV) : undefined;
+
 /** A Git repository on disk: a client's clone, a plain bare repository, or a replica. */
 export class Repo {
   constructor(readonly dir: string) {}
@@ -78,6 +85,9 @@ export class Repo {
   /** The last argument may be options for `run`. */
   try(...all: Arguments): Promise<Outcome> {
     const [args, options] = splitArguments<RunOptions>(all);
+    const subcommand = args.find((arg, index) => arg !== '-c' && args[index - 1] !== '-c') ?? '';
+    if (shells && LOCAL.test(subcommand) && Object.keys(options).length === 0)
+      return shells.run(this.dir, ['git', ...args].map(String));
     return run('git', args, { cwd: this.dir, ...options });
   }
 
@@ -92,8 +102,25 @@ export class Repo {
   async commit(content: string | Buffer, file = 'file'): Promise<string> {
     writeFileSync(join(this.dir, file), content);
     await this.git('add', file);
-    await this.git('commit', '-q', '-m', typeof content === 'string' ? content.slice(0, 50) : file);
-    return this.git('rev-parse', 'HEAD');
+    await this.git(
+      '-c',
+      'maintenance.auto=false',
+      'commit',
+      '-q',
+      '-m',
+      typeof content === 'string' ? content.slice(0, 50) : file,
+    );
+    return this.#looseHead() ?? this.git('rev-parse', 'HEAD');
+  }
+
+  /** Saves a process when `HEAD` names a loose ref, as it does after a commit in an ordinary clone. */
+  #looseHead(): string | undefined {
+    const read = (file: string) => readFileSync(join(this.dir, '.git', file), 'utf8').trim();
+    try {
+      return /^[0-9a-f]{40,64}$/.exec(read(read('HEAD').replace('ref: ', '')))?.[0];
+    } catch {
+      return undefined;
+    }
   }
 
   async refs(): Promise<Refs> {

@@ -9,6 +9,15 @@ import type { Order, Report, Trap } from './faults.js';
 
 export const BIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 const FAULTS = new URL('../../.build/helpers/faults.js', import.meta.url).href;
+const BUNDLED = fileURLToPath(new URL('../../.build/helpers/bundled.cjs', import.meta.url));
+/** Few servers live long enough to repay the work of V8's optimizing compiler and parallel garbage collector. */
+const SHORT_LIVED = ['--no-opt', '--single-threaded-gc'];
+
+/** The script that Node should run for a build. For this checkout's, it is the bundle, which starts much faster. */
+export function scriptOf(bin = BIN): string {
+  // Chaos and the benchmark do not run under Vitest, and so run the modules as users do.
+  return bin === BIN && process.env.VITEST && !process.env.UNBUNDLED ? BUNDLED : bin;
+}
 
 export type Env = Record<string, string | undefined>;
 export type LogEntry = { level: number; msg: string } & Record<string, unknown>;
@@ -46,10 +55,11 @@ export class Server {
 
   async start(): Promise<void> {
     const [execPath, ...launch] = [...this.launcher, process.execPath];
-    const child = fork(this.bin, [...this.args, '--listen', this.address], {
+    const script = scriptOf(this.bin);
+    const child = fork(script, [...this.args, '--listen', this.address], {
       env: { PATH: process.env.PATH, ...this.env },
       execPath,
-      execArgv: [...launch, '--import', FAULTS],
+      execArgv: script === BUNDLED ? [...launch, ...SHORT_LIVED] : [...launch, '--import', FAULTS],
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
     });
     this.#child = child.setMaxListeners(0);

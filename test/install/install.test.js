@@ -20,10 +20,12 @@ let tarball;
 async function succeed(command, args, options) {
   const { status, stdout, stderr } = await box.spawn(command, args, options).done;
   if (status !== 0) throw new Error(`${command} ${args.join(' ')}:\n${stdout}${stderr}`);
+  expect(stderr).not.toContain('EBADENGINE');
   return stdout.trim();
 }
 
-const npm = (cwd, ...args) => succeed('npm', args, { cwd, env: NETWORK });
+/** The log level is set, because a quieter one in the user's settings would hide the warning `EBADENGINE`. */
+const npm = (cwd, ...args) => succeed('npm', args, { cwd, env: { ...NETWORK, npm_config_loglevel: 'warn' } });
 
 async function freshClone(name) {
   await box.git(['clone', '-q', source, name]);

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, mkdtempSync, readFileSync } from 'node:fs';
+import { appendFileSync, existsSync, mkdirSync, mkdtempSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { Cluster } from '../../helpers/cluster.js';
@@ -6,13 +6,16 @@ import { Repo } from '../../helpers/git.js';
 import { GitServer } from '../../helpers/git-server.js';
 
 /** What makes a plain bare repository offer and check the same things as Comitia. */
-const PLAIN_CONFIG = {
-  'http.receivepack': 'true',
-  'receive.fsckObjects': 'true',
-  'receive.advertisePushOptions': 'true',
-  'uploadpack.allowFilter': 'true',
-  'uploadpack.allowAnySHA1InWant': 'true',
-};
+const PLAIN_CONFIG = `
+[http]
+  receivepack = true
+[receive]
+  fsckObjects = true
+  advertisePushOptions = true
+[uploadpack]
+  allowFilter = true
+  allowAnySHA1InWant = true
+`;
 
 let count = 0;
 
@@ -32,7 +35,7 @@ export class Twins {
   static async create(cluster, { format = 'sha1', protocol = 2 } = {}) {
     const name = `twin-${++count}`;
     const plain = await Repo.init(cluster.dir, '--bare', `--object-format=${format}`);
-    for (const [key, value] of Object.entries(PLAIN_CONFIG)) await plain.git('config', key, value);
+    appendFileSync(join(plain.dir, 'config'), PLAIN_CONFIG);
     await cluster.ok('POST', '/repos', { name, objectFormat: format, defaultBranch: 'main' });
     const urls = [cluster.gitUrl(name), cluster.plainServer.urlOf(plain)];
     return Object.assign(new Twins(), { cluster, name, plain, urls, format, protocol });
