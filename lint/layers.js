@@ -13,7 +13,7 @@ const RESTRICTED = [
   [['src/cli/'], ['src/node/start.ts', 'src/coordinator/rebuild.ts']],
   [['src/cli/', 'src/coordinator/rebuild.ts'], ['src/coordinator/start.ts']],
   [['src/cli/', 'src/node/'], ['src/node/']],
-  [['src/coordinator/'], ['src/coordinator/write/router.ts']],
+  [['src/coordinator/'], ['router', 'writer', 'writers'].map((name) => `src/coordinator/write/${name}.ts`)],
 ];
 
 process.chdir(process.argv[2] ?? '.');

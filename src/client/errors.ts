@@ -16,7 +16,8 @@ export interface ComitiaError extends Error {
 }
 
 /** The class that the server uses, with the wider type of `details` that a client needs. */
-export const ComitiaError = ServerError as {
+export const ComitiaError = ServerError as Omit<ErrorConstructor, 'prototype'> & {
+  readonly prototype: ComitiaError;
   new (code: ErrorCode, message: string, details?: ErrorDetails): ComitiaError;
   from(error: unknown): ComitiaError;
   fromBody(body: ErrorBody): ComitiaError;

@@ -4,7 +4,7 @@ import { VERSION } from '../common/version.js';
 import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
-import type { Writers } from '../coordinator/write/writers.js';
+import type { WriterControls } from '../coordinator/write/writer-controls.js';
 import type { Backlog } from '../store/deliveries.js';
 import type { Store } from '../store/store.js';
 
@@ -14,7 +14,7 @@ const TIMEOUT_MS = 3000;
 export interface ReadingDeps {
   store: Store;
   cluster: Cluster;
-  writers: Writers;
+  writers: WriterControls;
   healthSummaries: HealthSummaries;
 }
 

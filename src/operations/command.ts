@@ -6,7 +6,7 @@ import type { StagedPack } from '../coordinator/objects/staged-pack.js';
 import type { Admission } from '../coordinator/write/admission.js';
 import { CommandRun, type CommandRunDeps } from '../coordinator/write/command-run.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
-import type { Writers } from '../coordinator/write/writers.js';
+import type { WriterControls } from '../coordinator/write/writer-controls.js';
 import { checkCommand } from '../git/command-policy.js';
 import { type Program, stateOf } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -15,7 +15,7 @@ import { checkNames } from './refs.js';
 
 export interface CommandDeps extends CommandRunDeps, LookupDeps {
   limits: Limits;
-  writers: Writers;
+  writers: WriterControls;
   admission: Admission;
   idempotency: Idempotency;
 }

@@ -7,7 +7,7 @@ import { inventory } from '../coordinator/cluster/inventory.js';
 import { noSuchRepository } from '../coordinator/errors.js';
 import { type ClassifyDeps, classify } from '../coordinator/repair/classify.js';
 import type { Lane } from '../coordinator/write/lane.js';
-import type { Writers } from '../coordinator/write/writers.js';
+import type { WriterControls } from '../coordinator/write/writer-controls.js';
 import { shortBranchName } from '../git/ref-name.js';
 import { type Report, replicaPath, stateOf } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -21,7 +21,7 @@ const MAX_LIMIT = 1000;
 
 export interface RepositoryViewDeps extends ClassifyDeps, LookupDeps {
   cluster: Cluster;
-  writers: Writers;
+  writers: WriterControls;
 }
 
 /** Describes a repository, after every replica has read its refs from disk again. */

@@ -44,7 +44,7 @@ export interface RepositoryQuery {
   limit: number;
 }
 
-/** The cluster's one authority. A store that cannot answer throws `unavailable`. */
+/** The cluster's one authority. A store that cannot answer throws `unavailable`, except from `decide`. */
 export interface Store {
   readonly clusterId: string;
   /** Changes whenever the store may have gone back in time. */

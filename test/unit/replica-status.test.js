@@ -5,6 +5,12 @@ const at = (generation, round = `round ${generation}`) => ({ generation, round, 
 const intact = (state, more) => ({ condition: 'intact', ...state, ...more });
 const RECORD = { ...at(5), forkedAt: 3 };
 
+test('a round from before a fork is not taken for the one that made the fork', () => {
+  const [report, record] = [intact(at(4), { precommitted: 5 }), { ...at(5), forkedAt: 5 }];
+  expect(replicaStatus(report, record)).toBe('diverged');
+  expect(replicaStatus(report, record, at(5))).toBe('precommitted');
+});
+
 test.each([
   ['current', intact(at(5))],
   ['current', intact(at(5), { precommitted: 6 })],

@@ -33,8 +33,9 @@ export function replicaStatus(
   if (isSameState(report, state)) return 'current';
   if (report.condition === 'missing') return 'missing';
   if (report.generation > state.generation) return 'ahead';
-  if (pending ? pending.round === state.round : report.precommitted === state.generation) return 'precommitted';
-  return report.generation === state.generation || report.generation < (state.forkedAt ?? 0) ? 'diverged' : 'behind';
+  if (pending?.round === state.round) return 'precommitted';
+  if (report.generation === state.generation || report.generation < (state.forkedAt ?? 0)) return 'diverged';
+  return !pending && report.precommitted === state.generation ? 'precommitted' : 'behind';
 }
 
 export function isCurrent(report: Report | undefined, state: State): boolean {

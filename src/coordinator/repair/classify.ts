@@ -23,7 +23,7 @@ export async function classify(
   if (await rollbackGuard.detectRollback(record, node, report.generation)) return 'diverged';
   const status = replicaStatus(report, record);
   if (status === 'current' || status === 'missing') return status;
-  if (status === 'damaged' || status === 'diverged' || report.generation < record.forkedAt) return 'diverged';
+  if (status === 'damaged' || status === 'diverged') return 'diverged';
   const decided = await store.roundAt(record.id, report.generation);
   if (decided && !isCurrent(report, { generation: report.generation, ...decided })) return 'diverged';
   return status === 'ahead' ? 'current' : 'behind';

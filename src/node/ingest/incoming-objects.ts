@@ -79,7 +79,9 @@ export class IncomingObjects implements RoundObjects {
   }
 
   release(): void {
-    this.#releaseIndexer?.().catch((error: unknown) => this.deps.logger.warn({ err: error }, 'could not empty a tray'));
+    this.#releaseIndexer?.().catch((error: unknown) =>
+      this.deps.logger.warn({ err: error }, "could not empty a pack indexer's folder"),
+    );
     this.#releaseIndexer = undefined;
   }
 

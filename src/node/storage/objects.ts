@@ -30,9 +30,9 @@ export function typesOf(found: (Found | undefined)[]): Map<string, ObjectType> {
 }
 
 /**
- * A replica's objects. They are closed: whatever an object refers to is there too. That holds because they arrive
- * only as whole packs whose links Git has checked, and are dropped only all at once, leaving a closed set. So an object
- * that exists is complete, and no write has to walk the history.
+ * A replica's objects. They are fully connected: whatever an object refers to is there too. That holds because they
+ * arrive only as whole packs whose links Git has checked, and because a drop removes all unreachable objects at once.
+ * So no write has to walk the history.
  */
 export class Objects {
   readonly packFolder: string;
