@@ -51,9 +51,9 @@ export interface Store {
   readonly era: number;
   /** Whether other coordinators can use it too. */
   readonly isShared: boolean;
-  readonly members: Members;
-  readonly maintenance: StoreMaintenance;
-  readonly formerNames: FormerNames;
+  readonly members: Omit<Members, 'db'>;
+  readonly maintenance: Omit<StoreMaintenance, 'db'>;
+  readonly formerNames: Omit<FormerNames, 'db'>;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
   readonly tokens: Credentials;

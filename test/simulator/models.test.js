@@ -4,12 +4,12 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
+import { MemoryStore } from '../../.build/simulator/cluster/memory-store.js';
+import { SimulatedJournal } from '../../.build/simulator/disk/journal.js';
+import { Random } from '../../.build/simulator/runtime/random.js';
 import { Journal } from '../../dist/node/storage/journal.js';
 import { openStore } from '../../dist/store/open.js';
 import { reservation } from '../../dist/store/store.js';
-import { SimulatedJournal } from './journal.js';
-import { MemoryStore } from './memory-store.js';
-import { Random } from './scheduler.js';
 
 const dir = mkdtempSync(join(tmpdir(), 'comitia-models-'));
 afterAll(() => rmSync(dir, { recursive: true }));

@@ -1,10 +1,10 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
-import { FAULTS } from './faults.js';
-import { SCRIPTS } from './scripts.js';
+import { FAULTS } from '../../.build/simulator/faults.js';
+import { SCRIPTS } from '../../.build/simulator/scripts.js';
 
-const MAIN = fileURLToPath(new URL('main.js', import.meta.url));
+const MAIN = fileURLToPath(new URL('../../.build/simulator/main.js', import.meta.url));
 const SEEDS = process.env.CI ? 2000 : 600;
 
 const RARE_BRANCHES = [

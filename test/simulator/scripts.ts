@@ -1,16 +1,44 @@
 /** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
 import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
+import { Violation } from './checks/violation.js';
+import type { CoordinatorMachine } from './cluster/coordinator-machine.js';
 import { FAULTS, rewindTo } from './faults.js';
-import { Violation } from './ledger.js';
+import type { Plan } from './plan.js';
+import type { Clients } from './workload/clients.js';
+import type { Attempt, Repo } from './workload/requests.js';
+import type { World } from './world.js';
 
-const QUIET = {
-  ...{ nodes: 3, coordinators: 2, copies: 3, quorum: 'majority', nodeTimeoutMs: 1000, faults: [], stagedShare: 0 },
-  ...{ networkMs: 1, diskMs: 1 },
+export interface Script {
+  plan: Partial<Plan>;
+  run(world: World, clients: Clients): Promise<void>;
+}
+
+interface Roles {
+  repo: Repo;
+  writer: CoordinatorMachine;
+  other: CoordinatorMachine;
+}
+
+function present<T>(value: T | undefined): T {
+  if (value === undefined) throw new TypeError('the cluster is not as the script expects');
+  return value;
+}
+
+const QUIET: Partial<Plan> = {
+  nodes: 3,
+  coordinators: 2,
+  copies: 3,
+  quorum: 'majority',
+  nodeTimeoutMs: 1000,
+  faults: [],
+  stagedShare: 0,
+  networkMs: 1,
+  diskMs: 1,
 };
 
 /** Resolves when a machine has done `step`, and has not answered yet. */
-function reached(world, step, server) {
+function reached(world: World, step: string, server?: string): Promise<void> {
   return new Promise((resolve) => {
     world.watchers.add((done, _, by) => {
       const isAwaited = done === step && (server ?? by) === by;
@@ -21,15 +49,19 @@ function reached(world, step, server) {
 }
 
 /** The repository's writer, and the other coordinator. */
-async function roles({ clients, coordinators, store, scheduler }) {
-  const [repo] = clients.repos;
+async function roles({ clients, coordinators, store, scheduler }: World): Promise<Roles> {
+  const repo = present(clients.repos[0]);
   await scheduler.sleep(1500);
   await clients.write(repo, { isBlind: true });
-  const isWriter = ({ name }) => name === store.tables.byId(repo.id).writer;
-  return { repo, writer: coordinators.find(isWriter), other: coordinators.find((machine) => !isWriter(machine)) };
+  const isWriter = ({ name }: CoordinatorMachine) => name === store.tables.byId(repo.id)?.writer;
+  return {
+    repo,
+    writer: present(coordinators.find(isWriter)),
+    other: present(coordinators.find((machine) => !isWriter(machine))),
+  };
 }
 
-async function mustApply(write, why) {
+async function mustApply(write: Promise<Attempt>, why: string): Promise<void> {
   const { verdicts, error } = await write;
   if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error ?? 'no answer'}`);
 }
@@ -38,26 +70,31 @@ async function mustApply(write, why) {
  * The writer dies between a decision and its commit. The other coordinator then finds the write by the store's `method`,
  * and the store at once goes back to before it.
  */
-async function rewindAfterLookUp(world, method, write) {
+async function rewindAfterLookUp(
+  world: World,
+  method: 'log' | 'answer',
+  write: (roles: Roles & { crashed: Promise<unknown> }) => Promise<unknown>,
+): Promise<void> {
   const { repo, writer, other } = await roles(world);
   const backup = world.store.tables.backUp();
-  const { store } = other.coordinator;
-  const lookUp = store[method].bind(store);
+  const { store } = present(other.coordinator);
+  const lookUp: (...args: never[]) => Promise<unknown> = store[method].bind(store);
   let isRewound = false;
-  store[method] = async (...args) => {
+  const rewinding = async (...args: never[]) => {
     const found = await lookUp(...args);
     if (isRewound || [found ?? []].flat().length === 0) return found;
     isRewound = true;
     rewindTo(world, backup);
     return found;
   };
+  Object.assign(store, { [method]: rewinding });
   const crashed = reached(world, 'decide').then(() => FAULTS.crash(world, writer));
   await write({ repo, writer, other, crashed });
   (await crashed)();
   await world.until('progress', 'the write is not looked up', () => isRewound && writer.accept);
 }
 
-export const SCRIPTS = {
+export const SCRIPTS: Record<string, Script> = {
   /** Two attempts with one key wait in the writer's queue, with another write between them. */
   'one-key-twice': {
     plan: QUIET,
@@ -66,7 +103,7 @@ export const SCRIPTS = {
       const resumes = world.nodes.map((node) => FAULTS.pause(world, node));
       const request = clients.plan(repo, { isBlind: true, refs: ['refs/heads/a'] });
       const bystander = () => clients.write(repo, { via: writer, isBlind: true, refs: ['refs/heads/a'] });
-      const keyed = (via) => () => clients.attemptWrite(request, { via, hasKey: true });
+      const keyed = (via: CoordinatorMachine) => () => clients.attemptWrite(request, { via, hasKey: true });
       const writes = [];
       for (const begin of [bystander, keyed(other), bystander, keyed(writer)]) {
         writes.push(begin());
@@ -88,7 +125,7 @@ export const SCRIPTS = {
       await world.scheduler.sleep(30);
       const retry = clients.attemptWrite(request, { via: other, hasKey: true });
       await world.scheduler.sleep(30);
-      other.coordinator.store.remember = () => Promise.reject(new Error('the store does not answer'));
+      present(other.coordinator).store.remember = () => Promise.reject(new Error('the store does not answer'));
       for (const resume of resumes) resume();
       await mustApply(first, 'a retry fails the first attempt');
       await retry;
@@ -100,7 +137,7 @@ export const SCRIPTS = {
     plan: QUIET,
     async run(world, clients) {
       const { repo, writer } = await roles(world);
-      const [source, , behind] = world.nodes;
+      const [source, behind] = [present(world.nodes[0]), present(world.nodes[2])];
       const restart = FAULTS.crash(world, behind);
       await clients.write(repo, { via: writer, isBlind: true });
       const heal = world.network.cut((from, to) => from === source.name && to === behind.name);
@@ -180,14 +217,14 @@ export const SCRIPTS = {
       const { store, scheduler, coordinators } = world;
       const backup = store.tables.backUp();
       await clients.create();
-      const repo = clients.repos.at(-1);
+      const repo = present(clients.repos.at(-1));
       await clients.move(repo);
-      const record = store.tables.byId(repo.id);
+      const record = present(store.tables.byId(repo.id));
       rewindTo(world, backup);
-      await world.until('durable', 'it is not adopted', () => store.tables.byId(repo.id)?.generation > 0);
-      const [{ process, coordinator }] = coordinators;
+      await world.until('durable', 'it is not adopted', () => store.tables.byId(repo.id)?.generation);
+      const { process, coordinator } = present(coordinators[0]);
       scheduler.after(0, process, () =>
-        removeReplica(coordinator, record, 'n1').catch((error) => world.checkError(error)),
+        removeReplica(present(coordinator), record, 'n1').catch((error) => world.checkError(error)),
       );
       await scheduler.sleep(500);
     },
@@ -198,9 +235,13 @@ export const SCRIPTS = {
     plan: { ...QUIET, nodes: 4 },
     async run(world) {
       const { repo, writer } = await roles(world);
-      const record = world.store.tables.byId(repo.id);
-      const learner = world.nodes.find(({ name }) => !record.replicas.includes(name));
-      world.scheduler.after(0, writer.process, () => void addReplica(writer.coordinator, record, learner.name));
+      const record = present(world.store.tables.byId(repo.id));
+      const learner = present(world.nodes.find(({ name }) => !record.replicas.includes(name)));
+      world.scheduler.after(
+        0,
+        writer.process,
+        () => void addReplica(present(writer.coordinator), record, learner.name),
+      );
       await reached(world, 'snapshot');
       const heal = world.network.cut((from, to) => record.replicas.includes(from) && to === learner.name);
       const restart = FAULTS.powerCut(world, writer);

@@ -1,17 +1,34 @@
-import { majorityOf } from '../../dist/coordinator/cluster/cluster.js';
-import { checksumOf } from '../../dist/protocol/ref-table.js';
+import { majorityOf } from '../../../dist/coordinator/cluster/cluster.js';
+import type { Outcome } from '../../../dist/coordinator/write/write.js';
+import { checksumOf } from '../../../dist/protocol/ref-table.js';
+import type { RefUpdate, ReplicaMetadata, Subtransaction } from '../../../dist/protocol/subtransaction.js';
+import type { Decision, LogEntry } from '../../../dist/store/store.js';
+import type { NodeMachine } from '../cluster/node-machine.js';
+import type { Refs, Survivors } from '../disk/disk.js';
+import { type Attempt, type Request, ZERO } from '../workload/requests.js';
+import type { World } from '../world.js';
 
-export const ZERO = '0'.repeat(40);
+/** A subtransaction that a round has applied, and the refs after it. */
+export interface Step {
+  attempt: Attempt;
+  subtransaction: Subtransaction;
+  refs: Refs;
+}
 
-export class Violation extends Error {
-  constructor(promise, what) {
-    super(what);
-    this.promise = promise;
-  }
+export interface DecidedRound {
+  id: string;
+  repo: string;
+  generation: number;
+  replicas: string[];
+  parent: DecidedRound | undefined;
+  steps: Step[];
+  /** When it was decided. */
+  tick: number;
+  refs: Refs;
 }
 
 /** The update whose old value is not the one in `refs`. */
-export function staleUpdate({ updates }, refs) {
+export function staleUpdate({ updates }: Subtransaction, refs: Refs): RefUpdate | undefined {
   return updates.find(({ ref, old }) => old !== undefined && old !== (refs.get(ref) ?? ZERO));
 }
 
@@ -20,26 +37,24 @@ export function staleUpdate({ updates }, refs) {
  * which forks only where the store has gone back in time.
  */
 export class Ledger {
-  rounds = new Map();
+  readonly rounds = new Map<string, DecidedRound>();
   /** The clients' attempts, by the name that they give as their actor. */
-  attempts = new Map();
+  readonly attempts = new Map<string, Attempt>();
   /** Orders the starts and ends of requests, the decisions and the rewinds. */
   ticks = 0;
-  rewinds = [];
+  readonly rewinds: number[] = [];
   /** What each disk held when it was wiped, restored or edited. */
-  losses = [];
+  readonly losses: { name: string; repo: string; held: Survivors }[] = [];
 
-  constructor(world) {
-    this.world = world;
-  }
+  constructor(readonly world: World) {}
 
-  decided({ previous, next, entries }) {
+  decided({ previous, next, entries }: Decision): void {
     const { world } = this;
     const { id: repo, round: id, generation, replicas, checksum, head } = next;
-    if (entries[0].type === 'recover') return this.committed('the store', next);
+    if (entries[0]?.type === 'recover') return this.committed('the store', next);
     const parent = this.rounds.get(previous.round);
-    const round = { id, repo, generation, replicas, checksum, parent, steps: [], tick: ++this.ticks };
-    round.refs = parent?.refs ?? new Map();
+    const refs = parent?.refs ?? new Map();
+    const round: DecidedRound = { id, repo, generation, replicas, parent, steps: [], tick: ++this.ticks, refs };
     for (const entry of entries) this.#replay(round, entry);
     this.rounds.set(id, round);
     if (entries.length > 1) world.count('round with several writes');
@@ -52,24 +67,26 @@ export class Ledger {
     }
   }
 
-  committed(where, { round }) {
+  committed(where: string, { round }: { round: string }): void {
     if (!this.rounds.has(round)) this.world.violate('honest', `${where} commits round ${round}, which is undecided`);
   }
 
-  /** A rewind may lose a write's key. Its retry may then change nothing, and stands for the round that had the write. */
-  roundOf({ began, subtransactions: [own] }, { transaction, generation }) {
+  /** The round that an answer stands for. If a rewind has lost a write's key, its retry may change nothing, and then stands for the round that had the write. */
+  roundOf({ began, subtransactions: [own] }: Request, { transaction, generation }: Outcome): string {
     if (!this.rewinds.some((tick) => tick > began)) return transaction;
     const named = this.rounds.get(transaction);
-    const isEarlier = (round) => (named ? follows(named, round) : round.generation <= generation);
-    const hasIt = (round) => isEarlier(round) && round.steps.some((step) => step.subtransaction === own);
+    const isEarlier = (round: DecidedRound) => (named ? follows(named, round) : round.generation <= generation);
+    const hasIt = (round: DecidedRound) => isEarlier(round) && round.steps.some((step) => step.subtransaction === own);
     return [...this.rounds.values()].findLast(hasIt)?.id ?? transaction;
   }
 
   /** Called in the very step in which a client is told of success. */
-  acknowledged(id) {
+  acknowledged(id: string): void {
     const round = this.rounds.get(id);
     if (!round) return this.world.violate('durable', `round ${id} is acknowledged, and was never decided`);
-    const holders = this.#holders(round.repo, ({ committed }) => follows(this.rounds.get(committed?.round), round));
+    const holders = this.#holders(round.repo, ({ committed }) =>
+      follows(this.rounds.get(committed?.round ?? ''), round),
+    );
     // An answer may be so long on its way that the replicas have moved.
     const since = [...this.rounds.values()].filter((later) => follows(later, round));
     if (since.some(({ replicas }) => isMajority(holders, replicas))) return;
@@ -79,44 +96,46 @@ export class Ledger {
     );
   }
 
-  noteLoss({ name, disk }) {
+  noteLoss({ name, disk }: NodeMachine): void {
     for (const repo of disk.folders.keys()) this.losses.push({ name, repo, held: disk.survivors(repo) });
   }
 
   /** Whether other nodes have a good copy of all that is decided, and of all that may be decided on these nodes' word. */
-  canLose(lost) {
+  canLose(lost: NodeMachine[]): boolean {
     const { nodes, store } = this.world;
-    const isKept = (repo, { round, replicas }) =>
+    const isKept = (repo: string, { round, replicas }: Pick<ReplicaMetadata, 'round' | 'replicas'>) =>
       nodes.some((node) => {
         if (lost.includes(node) || !replicas.includes(node.name)) return false;
         const { committed, pending } = node.disk.survivors(repo);
         return committed?.round === round || pending?.round === round;
       });
-    const promised = lost.flatMap(({ disk }) =>
-      [...disk.folders.keys()].map((repo) => [repo, disk.survivors(repo).pending]),
-    );
-    const lostBefore = this.losses.map(({ repo, held }) => [repo, held.pending]);
-    const isOpen = ([repo, metadata]) => metadata?.generation > store.tables.byId(repo).generation;
-    const decided = store.tables.scan('', Infinity).map((record) => [record.id, record]);
-    return [...decided, ...[...promised, ...lostBefore].filter(isOpen)].every((state) => isKept(...state));
+    const promised = [
+      ...lost.flatMap(({ disk }) => [...disk.folders.keys()].map((repo) => ({ repo, held: disk.survivors(repo) }))),
+      ...this.losses,
+    ];
+    const isSafe = ({ repo, held: { pending } }: { repo: string; held: Survivors }) =>
+      !pending || pending.generation <= (store.tables.byId(repo)?.generation ?? 0) || isKept(repo, pending);
+    return store.tables.scan('', Infinity).every((record) => isKept(record.id, record)) && promised.every(isSafe);
   }
 
   /** A disk that was lost counts with what it held, since no coordinator can know of the loss in time. */
-  #holders(repo, holds) {
+  #holders(repo: string, holds: (held: Survivors) => boolean): string[] {
     const lost = this.losses.filter((loss) => loss.repo === repo && holds(loss.held)).map(({ name }) => name);
-    const has = ({ name, disk }) => lost.includes(name) || holds(disk.survivors(repo));
+    const has = ({ name, disk }: NodeMachine) => lost.includes(name) || holds(disk.survivors(repo));
     return this.world.nodes.filter(has).map(({ name }) => name);
   }
 
-  /** Each subtransaction sets a value that no other does, which tells which of several the entry has. */
-  #replay(round, { type, actor, updates, forwarded, replicas }) {
+  /** Applies a log entry to the model. Each subtransaction sets a unique value, which shows whether the entry includes it. */
+  #replay(round: DecidedRound, { type, actor, updates, forwarded, replicas }: LogEntry): void {
     const { world } = this;
     const attempt = this.attempts.get(actor.name);
     if (forwarded) world.count('forwarded write decided');
-    if (type === 'placement')
+    if (type === 'placement' && replicas && round.parent)
       world.count(`replica ${replicas.length > round.parent.replicas.length ? 'added' : 'removed'}`);
-    for (const subtransaction of attempt?.request.subtransactions ?? []) {
-      const isOwn = ({ new: oid }) => oid !== ZERO && subtransaction.updates.some((update) => update.new === oid);
+    if (!attempt) return;
+    for (const subtransaction of attempt.request.subtransactions) {
+      const isOwn = ({ new: oid }: RefUpdate) =>
+        oid !== ZERO && subtransaction.updates.some((update) => update.new === oid);
       if (attempt.request.subtransactions.length > 1 && !updates.some(isOwn)) continue;
       const stale = staleUpdate(subtransaction, round.refs);
       if (stale) world.violate('linearizable', `${attempt.name} was applied, and ${stale.ref} was not at ${stale.old}`);
@@ -130,11 +149,11 @@ export class Ledger {
   }
 }
 
-function isMajority(holders, replicas) {
+function isMajority(holders: string[], replicas: string[]): boolean {
   return replicas.filter((name) => holders.includes(name)).length >= majorityOf(replicas.length);
 }
 
-export function follows(later, round) {
+export function follows(later: DecidedRound | undefined, round: DecidedRound): boolean {
   let at = later;
   while (at && at.generation > round.generation) at = at.parent;
   return at === round;

@@ -2,8 +2,10 @@ import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { Worker } from 'node:worker_threads';
+import { messageOf } from '../../dist/common/errors.js';
+import { Violation } from './checks/violation.js';
 import { MUTATIONS } from './mutations.js';
-import { addTo, emptySummary, prepare } from './run.js';
+import { addTo, emptySummary, prepare, type Summary } from './run.js';
 import { SCRIPTS } from './scripts.js';
 
 const SEEDS_AT_ONCE = 50;
@@ -18,26 +20,36 @@ const USAGE = `Usage: npm run simulate -- [options]
   --bail           stop at the first violation
   --json           print the summary as JSON`;
 
-function refuse(why) {
+function refuse(why: string): never {
   console.error(`${why}\n${USAGE}`);
   process.exit(2);
 }
 
 function readOptions() {
-  const texts = ['seeds', 'from', 'jobs', 'seed', 'hashes', 'script', 'mutation'];
-  const flags = ['bail', 'json', 'help'].map((name) => [name, { type: 'boolean' }]);
-  const options = Object.fromEntries([...texts.map((name) => [name, { type: 'string' }]), ...flags]);
+  const [text, flag] = [{ type: 'string' }, { type: 'boolean' }] as const;
+  const options = {
+    seeds: text,
+    from: text,
+    jobs: text,
+    seed: text,
+    hashes: text,
+    script: text,
+    mutation: text,
+    bail: flag,
+    json: flag,
+    help: flag,
+  };
   try {
     return { seeds: '1000', from: '1', jobs: `${availableParallelism()}`, ...parseArgs({ options }).values };
   } catch (error) {
-    return refuse(error.message);
+    return refuse(messageOf(error));
   }
 }
 
-const number = (text) =>
+const number = (text: string): number =>
   /^[1-9]\d{0,14}$/.test(text) ? Number(text) : refuse(`${text} is not a whole number above 0`);
 
-async function runInThreads(from, count, jobs) {
+async function runInThreads(from: number, count: number, jobs: number): Promise<Summary> {
   const summary = emptySummary();
   let next = from;
   const work = async () => {
@@ -47,7 +59,8 @@ async function runInThreads(from, count, jobs) {
     while (next < from + count && !(options.bail && summary.violations.length > 0)) {
       worker.postMessage({ from: next, count: Math.min(SEEDS_AT_ONCE, from + count - next) });
       next += SEEDS_AT_ONCE;
-      const [part] = await once(worker, 'message');
+      const [part]: Summary[] = await once(worker, 'message');
+      if (!part) break;
       addTo(summary, part);
       if (options.json) continue;
       for (const { seed, promise, message } of part.violations) console.log(`seed ${seed}: ${promise}: ${message}`);
@@ -59,7 +72,7 @@ async function runInThreads(from, count, jobs) {
   return summary;
 }
 
-function print({ seeds, events, simulatedMs, violations, reached }) {
+function print({ seeds, events, simulatedMs, violations, reached }: Summary): void {
   for (const branch of Object.keys(reached).sort()) console.log(`${String(reached[branch]).padStart(10)}  ${branch}`);
   const { user, system } = process.cpuUsage();
   console.log(
@@ -72,7 +85,7 @@ const options = readOptions();
 for (const [name, table] of [
   [options.script, SCRIPTS],
   [options.mutation, MUTATIONS],
-]) {
+] as const) {
   if (name !== undefined && !Object.hasOwn(table, name)) refuse(`${name} is not known`);
 }
 
@@ -87,10 +100,10 @@ if (options.help) {
 } else if (options.seed !== undefined) {
   const { error, text, digest } = await prepare(options).replay(number(options.seed));
   console.log(`${text}\ntranscript ${digest}`);
-  if (error && !error.promise) console.error(error);
+  if (error && !(error instanceof Violation)) console.error(error);
   process.exitCode = error ? 1 : 0;
 } else {
-  const summary = await runInThreads(...[options.from, options.seeds, options.jobs].map(number));
+  const summary = await runInThreads(number(options.from), number(options.seeds), number(options.jobs));
   if (options.json) console.log(JSON.stringify(summary));
   else print(summary);
   process.exitCode = summary.violations.length > 0 ? 1 : 0;

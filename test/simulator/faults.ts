@@ -1,12 +1,19 @@
-const STEPS = ['vote', 'precommit', 'precommit', 'decide', 'commit', 'raiseEpoch', 'settle', 'snapshot', 'copy'];
+import type { Machine } from './cluster/machine.js';
+import type { Tables } from './cluster/memory-store.js';
+import type { NodeMachine } from './cluster/node-machine.js';
+import { emptyJournal } from './disk/disk.js';
+import type { World } from './world.js';
 
-export function rewindTo({ store, ledger }, backup) {
+/** Ends a fault that lasts. */
+type End = () => void;
+
+export function rewindTo({ store, ledger }: World, backup: Tables): void {
   store.started++;
   store.tables.restore(backup);
   ledger.rewinds.push(++ledger.ticks);
 }
 
-/** Each begins a fault on a machine or near it, and returns the way to end it, if it lasts. */
+/** Each function begins a fault on a machine or near it. For a fault that lasts, it returns a function that ends it. */
 export const FAULTS = {
   crash(_, machine) {
     machine.kill();
@@ -14,17 +21,17 @@ export const FAULTS = {
   },
 
   /** Nobody is told that the connections have ended. */
-  powerCut({ network }, machine) {
+  powerCut({ network, nodes }, machine) {
     const reconnect = network.isolate(machine.name);
     machine.kill();
-    machine.disk?.cutPower();
+    nodes.find((node) => node === machine)?.disk.cutPower();
     return () => {
       reconnect();
       machine.start();
     };
   },
 
-  blackout(world) {
+  blackout(world): End {
     const ends = [...world.machines.values()].map((machine) => FAULTS.powerCut(world, machine));
     return () => {
       for (const end of ends) end();
@@ -86,10 +93,10 @@ export const FAULTS = {
     return () => disk.failing--;
   },
 
-  wipe: (world, machine) =>
+  wipe: (world, machine): End | undefined =>
     loseData(world, machine, ({ disk }) => {
-      const journal = world.random.chance(0.7) ? { written: [], synced: [] } : undefined;
-      disk.restore({ journal, folders: [] });
+      const journal = world.random.chance(0.7) ? emptyJournal() : undefined;
+      disk.restore({ journal, folders: new Map() });
     }),
 
   /** The node never returns, and an operator removes it. */
@@ -98,7 +105,7 @@ export const FAULTS = {
     if (nodes.length === plan.copies || nodes.some(({ isGone }) => isGone)) return;
     loseData(world, machine, (node) => {
       node.isGone = true;
-      node.disk.restore({ journal: { written: [], synced: [] }, folders: [] });
+      node.disk.restore({ journal: emptyJournal(), folders: new Map() });
       const isRemoved = () => clients.remove(node).then(() => store.stateOf(node.name) === 'removed');
       void world
         .until('leaderless', `${node.name} cannot be removed`, isRemoved, 300)
@@ -106,28 +113,32 @@ export const FAULTS = {
     });
   },
 
-  restoreSnapshot: (world, machine) =>
+  restoreSnapshot: (world, machine): End | undefined =>
     loseData(world, machine, ({ disk, snapshots }) => {
       disk.restore(world.random.pick(snapshots));
       disk.cutPower();
     }),
 
-  editRefs: (world, machine) =>
+  editRefs: (world, machine): End | undefined =>
     loseData(world, machine, ({ disk }) => {
       for (const { refs, synced, objects } of disk.folders.values()) {
         for (const table of [refs, synced]) table.set('refs/heads/edited', [...objects][0] ?? 'nothing');
       }
     }),
-};
+} satisfies Record<string, (world: World, machine: Machine) => unknown>;
 
-export const DATA_LOSSES = ['wipe', 'destroy', 'restoreSnapshot', 'editRefs'];
+export type FaultKind = keyof typeof FAULTS;
 
-function nodeNear({ nodes, random }, machine) {
-  return machine.disk ? machine : random.pick(nodes);
+export const FAULT_KINDS = Object.keys(FAULTS) as FaultKind[];
+
+export const DATA_LOSSES: FaultKind[] = ['wipe', 'destroy', 'restoreSnapshot', 'editRefs'];
+
+function nodeNear({ nodes, random }: World, machine: Machine): NodeMachine {
+  return nodes.find((node) => node === machine) ?? random.pick(nodes);
 }
 
 /** Never takes the last good copy: no design survives that. */
-function loseData(world, machine, change) {
+function loseData(world: World, machine: Machine, change: (node: NodeMachine) => void): End | undefined {
   const node = nodeNear(world, machine);
   if (node.isGone || !world.ledger.canLose([node])) return undefined;
   world.count('disk lost data');
@@ -136,68 +147,4 @@ function loseData(world, machine, change) {
   node.kill();
   change(node);
   return () => node.start();
-}
-
-/** Strikes at random times, and in the middle of the protocol's steps. */
-export class Nemesis {
-  #ends = new Set();
-
-  constructor(world) {
-    this.world = world;
-  }
-
-  begin() {
-    const { world } = this;
-    const { plan, random } = world;
-    world.isStormy = true;
-    const takeSnapshots = () => {
-      for (const { disk, snapshots } of world.nodes) snapshots.push(disk.snapshot());
-    };
-    if (plan.faults.includes('restoreSnapshot')) {
-      for (const share of [0, 0.2, 0.4, 0.6]) world.later(share * plan.stormMs, takeSnapshots);
-    }
-    for (let count = 0; count < plan.strikes; count++) {
-      world.later(random.next() * plan.stormMs, () => (random.chance(0.6) ? this.#lieInWait() : this.#strike()));
-    }
-  }
-
-  /** Ends every fault. */
-  calm() {
-    this.world.isStormy = false;
-    this.world.watchers.clear();
-    for (const end of this.#ends) this.#end(end);
-  }
-
-  #lieInWait() {
-    const { world } = this;
-    const { random } = world;
-    const awaited = random.pick(STEPS);
-    world.watchers.add((step, caller, server) => {
-      if (step !== awaited || random.chance(0.3)) return false;
-      const machine = world.machines.get(random.chance(0.5) ? caller : server) ?? world.machines.get(caller);
-      world.later(random.chance(0.5) ? 0 : random.between(0.1, 10), () => this.#strike(machine));
-      return true;
-    });
-  }
-
-  #strike(near) {
-    const { world } = this;
-    const { random, plan } = world;
-    if (!world.isStormy) return;
-    const [kind, machine] = [random.pick(plan.faults), near ?? random.pick([...world.machines.values()])];
-    world.note(`FAULT ${kind} ${machine.name}`);
-    world.count(`fault: ${kind}`);
-    const undo = FAULTS[kind](world, machine);
-    if (!undo) return;
-    const end = () => {
-      world.note(`END ${kind} ${machine.name}`);
-      undo();
-    };
-    this.#ends.add(end);
-    world.later(random.chance(0.5) ? random.between(5, 500) : random.between(500, 4000), () => this.#end(end));
-  }
-
-  #end(end) {
-    if (this.#ends.delete(end)) end();
-  }
 }

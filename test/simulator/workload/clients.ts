@@ -1,14 +1,40 @@
-import { FULL_GRANT } from '../../dist/access/grant.js';
-import { RefCount } from '../../dist/common/async.js';
-import { ComitiaError } from '../../dist/common/errors.js';
-import { StagedPack } from '../../dist/coordinator/objects/staged-pack.js';
-import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
-import { removeNode, setNodeState } from '../../dist/operations/membership.js';
-import { findRepository } from '../../dist/operations/names.js';
-import { listRefs } from '../../dist/operations/refs.js';
-import { createPlanned, planRepository } from '../../dist/operations/repositories.js';
-import { INLINE } from '../../dist/rpc/contract.js';
-import { ZERO } from './ledger.js';
+import { FULL_GRANT } from '../../../dist/access/grant.js';
+import { RefCount } from '../../../dist/common/async.js';
+import type { ErrorBody } from '../../../dist/common/errors.js';
+import { ComitiaError } from '../../../dist/common/errors.js';
+import type { Coordinator } from '../../../dist/coordinator/coordinator.js';
+import type { Spool } from '../../../dist/coordinator/objects/spool.js';
+import { StagedPack } from '../../../dist/coordinator/objects/staged-pack.js';
+import { addReplica, removeReplica } from '../../../dist/coordinator/placement/placement.js';
+import type { Caller } from '../../../dist/coordinator/write/idempotency.js';
+import type { Write, WriteResult } from '../../../dist/coordinator/write/write.js';
+import { removeNode, setNodeState } from '../../../dist/operations/membership.js';
+import { findRepository } from '../../../dist/operations/names.js';
+import { listRefs } from '../../../dist/operations/refs.js';
+import { createPlanned, planRepository } from '../../../dist/operations/repositories.js';
+import type { Subtransaction } from '../../../dist/protocol/subtransaction.js';
+import { INLINE } from '../../../dist/rpc/contract.js';
+import type { RepositoryRecord } from '../../../dist/store/store.js';
+import type { CoordinatorMachine } from '../cluster/coordinator-machine.js';
+import type { NodeMachine } from '../cluster/node-machine.js';
+import type { Random } from '../runtime/random.js';
+import type { World } from '../world.js';
+import { type Answer, type Attempt, type Outcome, type Repo, type Request, refusalOf, ZERO } from './requests.js';
+
+type Via = CoordinatorMachine | undefined;
+type Submit = (
+  record: RepositoryRecord,
+  subtransactions: Subtransaction[],
+  objects: Pick<Write, 'pack' | 'attachment'>,
+) => Promise<WriteResult>;
+
+interface WriteOptions {
+  via?: Via;
+  hasKey?: boolean;
+  /** The write names no old values. */
+  isBlind?: boolean;
+  refs?: string[];
+}
 
 const REFS = ['refs/heads/a', 'refs/heads/b', 'refs/heads/c'];
 const PATIENCE_MS = 4000;
@@ -18,15 +44,13 @@ const NOT_APPLIED = new Set(['no_quorum', 'unavailable', 'overloaded']);
 /** Sends requests to the coordinators, and records in the ledger what they answer. */
 export class Clients {
   /** Those whose creation was acknowledged. */
-  repos = [];
+  readonly repos: Repo[] = [];
   #requests = 0;
 
-  constructor(world) {
-    this.world = world;
-  }
+  constructor(readonly world: World) {}
 
   /** A request of any kind, whose answer nobody waits for. */
-  async any() {
+  async any(): Promise<unknown> {
     const { random, plan } = this.world;
     const repo = random.pick(this.repos);
     if (random.chance(plan.creationShare)) return this.create();
@@ -38,7 +62,7 @@ export class Clients {
     return this.write(repo, { hasKey: random.chance(0.5) });
   }
 
-  async create(via) {
+  async create(via?: Via): Promise<void> {
     const { ledger } = this.world;
     const name = `repo${++this.#requests}`;
     await this.#send(via, `create ${name}`, async (coordinator) => {
@@ -49,7 +73,7 @@ export class Clients {
   }
 
   /** One step of moving a replica: adds one, or removes one if there are too many. */
-  move(repo, via) {
+  move(repo: Repo, via?: Via): Promise<void> {
     const { random, nodes } = this.world;
     return this.#send(via, `move ${repo.name}`, async (coordinator) => {
       const record = await findRepository(coordinator, repo.name);
@@ -72,7 +96,7 @@ export class Clients {
   /** Calls a drain off, if too few nodes are active. */
   async makeRoom() {
     const { nodes, store, plan } = this.world;
-    const [active, draining] = ['active', 'draining'].map((state) =>
+    const [active = [], draining = []] = ['active', 'draining'].map((state) =>
       nodes.filter(({ name }) => store.stateOf(name) === state),
     );
     if (active.length < plan.copies && draining.length > 0) await this.drain(draining[0]);
@@ -85,44 +109,44 @@ export class Clients {
   }
 
   /** For a node that is gone for good. */
-  remove({ name }) {
+  remove({ name }: NodeMachine): Promise<void> {
     return this.#send(undefined, `remove ${name}`, (coordinator) =>
       removeNode(coordinator, name, true, callerFor('operator')),
     );
   }
 
   /** `isLast` is for a read made once all is healed. */
-  read(repo, { via, isLast } = {}) {
-    return this.#attempt(this.#request(repo, { isLast }), via, async (coordinator) => {
+  read(repo: Repo, { via, isLast }: { via?: Via; isLast?: boolean } = {}): Promise<Attempt> {
+    return this.#attempt(this.#request(repo, { isLast, subtransactions: [] }), via, async (coordinator) => {
       const { generation, refs } = await listRefs(coordinator, repo.name, {});
-      return { listing: { generation, refs: refs.map(({ ref, oid }) => [ref, oid]) } };
+      return { listing: { generation, refs: refs.map((listed) => ['ref' in listed ? listed.ref : '', listed.oid]) } };
     });
   }
 
   /** An atomic write. With a key it is sent again, through any coordinator, until its answer is final. */
-  async write(repo, options = {}) {
+  async write(repo: Repo, options: WriteOptions = {}): Promise<Attempt> {
     const { random, scheduler } = this.world;
     const { hasKey } = options;
     const request = this.plan(repo, options);
     for (;;) {
       const attempt = await this.attemptWrite(request, options, hasKey ? random.between(20, PATIENCE_MS) : PATIENCE_MS);
       const [verdict] = attempt.verdicts ?? [];
-      const isFinal = verdict === 'applied' || verdict?.code === 'conflict';
+      const isFinal = verdict === 'applied' || refusalOf(verdict)?.code === 'conflict';
       if (isFinal || !hasKey || request.attempts.length === MAX_ATTEMPTS) return attempt;
       await scheduler.sleep(random.between(1, 500));
     }
   }
 
   /** An atomic write that is not sent yet. A blind one names no old values. */
-  plan(repo, options) {
+  plan(repo: Repo, options: WriteOptions): Request {
     return this.#request(repo, { subtransactions: [this.#subtransaction(repo, options)] });
   }
 
-  attemptWrite(request, { via, hasKey }, patienceMs) {
+  attemptWrite(request: Request, { via, hasKey }: WriteOptions, patienceMs?: number): Promise<Attempt> {
     const claim = hasKey ? { id: request.name, fingerprint: '' } : undefined;
-    const run = async (coordinator, name) => {
+    const run = async (coordinator: Coordinator, name: string): Promise<Answer> => {
       const caller = { ...callerFor(name), claim };
-      const submit = (record, [subtransaction], objects) =>
+      const submit: Submit = (record, [subtransaction = { updates: [] }], objects) =>
         coordinator.admission.submitAtomic(record, subtransaction, { ...caller, ...objects, type: 'refs' });
       const once = async () => (await this.#withObjects(coordinator, request, submit)).outcome;
       const outcome = await coordinator.idempotency.once(caller, once, (same) => same);
@@ -132,23 +156,23 @@ export class Clients {
   }
 
   /** A write of several subtransactions, each with a verdict of its own. */
-  push(repo) {
+  push(repo: Repo): Promise<Attempt> {
     const request = this.#request(repo, { subtransactions: [0, 1, 2].map(() => this.#subtransaction(repo)) });
     return this.#attempt(request, undefined, async (coordinator, name) => {
-      const submit = (record, subtransactions, objects) =>
+      const submit: Submit = (record, subtransactions, objects) =>
         coordinator.admission.submit(record, subtransactions, { type: 'push', ...callerFor(name), ...objects });
       const { verdicts, outcome } = await this.#withObjects(coordinator, request, submit);
       return { verdicts: verdicts.map(({ refusal }) => refusal ?? 'applied'), round: outcome.transaction };
     });
   }
 
-  #request(repo, fields) {
+  #request(repo: Repo, fields: Pick<Request, 'subtransactions' | 'isLast'>): Request {
     return { name: `r${++this.#requests}`, repo, began: ++this.world.ledger.ticks, attempts: [], ...fields };
   }
 
-  #subtransaction(repo, { isBlind, refs = someOf(REFS, this.world.random) } = {}) {
+  #subtransaction(repo: Repo, { isBlind, refs = someOf(REFS, this.world.random) }: WriteOptions = {}): Subtransaction {
     const { random, ledger, store } = this.world;
-    const newest = ledger.rounds.get(store.tables.byId(repo.id)?.round);
+    const newest = ledger.rounds.get(store.tables.byId(repo.id)?.round ?? '');
     const seen = random.chance(0.8) ? newest : newest?.parent;
     const updates = refs.map((ref, index) => ({
       ref,
@@ -159,14 +183,18 @@ export class Clients {
   }
 
   /** The new objects travel with the round, or are staged before it. */
-  async #withObjects(coordinator, { repo, subtransactions }, submit) {
+  async #withObjects(
+    coordinator: Coordinator,
+    { repo, subtransactions }: Request,
+    submit: Submit,
+  ): Promise<WriteResult> {
     const record = await findRepository(coordinator, repo.name);
     const tips = subtransactions.flatMap(({ updates }) => updates.map((update) => update.new));
-    const from = (quarantine) => subtransactions.map((subtransaction) => ({ ...subtransaction, quarantine }));
+    const from = (quarantine: string) => subtransactions.map((subtransaction) => ({ ...subtransaction, quarantine }));
     if (!this.world.random.chance(this.world.plan.stagedShare)) {
       return submit(record, from(INLINE), { pack: tips.join(' ') });
     }
-    const spool = { refCount: new RefCount(() => {}), filled: Promise.resolve(), read: () => [] };
+    const spool = { refCount: new RefCount(() => {}), filled: Promise.resolve(), read: () => [] } as unknown as Spool;
     const attachment = new StagedPack(coordinator, record, spool, { tips, shallow: [] }, () => {});
     try {
       await attachment.stage();
@@ -177,31 +205,40 @@ export class Clients {
   }
 
   /** An answer that comes after the client's patience has ended is still recorded, and checked. */
-  async #attempt(request, via, run, patienceMs) {
+  async #attempt(
+    request: Request,
+    via: Via,
+    run: (coordinator: Coordinator, name: string) => Promise<Answer>,
+    patienceMs?: number,
+  ): Promise<Attempt> {
     const { world } = this;
     const { ledger } = world;
-    const attempt = { name: `${request.name}.${request.attempts.length + 1}`, request };
+    const attempt: Attempt = { name: `${request.name}.${request.attempts.length + 1}`, request };
     request.attempts.push(attempt);
     ledger.attempts.set(attempt.name, attempt);
-    const judged = (refusal) => {
+    const judged = (refusal: ErrorBody): Outcome => {
       if (refusal.code === 'outcome_unknown') return 'unknown';
       const isLostName = refusal.reason === 'repository' && ledger.rewinds.length > 0;
       if (refusal.reason === 'stale' || NOT_APPLIED.has(refusal.code) || isLostName) return refusal;
-      return world.violate('honest', `${attempt.name} was told ${refusal.code}: ${refusal.message}`) ?? refusal;
+      world.violate('honest', `${attempt.name} was told ${refusal.code}: ${refusal.message}`);
+      return refusal;
     };
-    const failed = (error) => {
+    const failed = (error: Error): Answer => {
       world.checkError(error);
       const verdict = judged(ComitiaError.from(error).toBody());
-      return { verdicts: request.subtransactions?.map(() => verdict), error: error.message };
+      return {
+        verdicts: request.subtransactions.length > 0 ? request.subtransactions.map(() => verdict) : undefined,
+        error: error.message,
+      };
     };
-    const what = `${attempt.name} ${request.repo.name} ${world.transcript && JSON.stringify(request.subtransactions)}`;
-    const serve = async (coordinator) => {
+    const what = `${attempt.name} ${request.repo.name} ${world.transcript && JSON.stringify(request.subtransactions.length > 0 ? request.subtransactions : undefined)}`;
+    const serve = async (coordinator: Coordinator) => {
       const answer = await run(coordinator, attempt.name).catch(failed);
       Object.assign(attempt, answer, { ended: ++ledger.ticks });
       if (world.transcript) world.note(`answers ${attempt.name} ${JSON.stringify(answer)}`);
       for (const verdict of answer.verdicts ?? [])
-        world.count(`write: ${verdict.code ? judged(verdict).code : verdict}`);
-      if (!answer.verdicts?.includes('applied')) return;
+        world.count(`write: ${typeof verdict === 'string' ? verdict : refusalOf(judged(verdict))?.code}`);
+      if (!answer.verdicts?.includes('applied') || !answer.round) return;
       ledger.acknowledged(answer.round);
       const isRepeated = ledger.rounds.get(answer.round)?.steps.every((step) => step.attempt !== attempt);
       if (isRepeated) world.count('answer repeated for a key');
@@ -211,11 +248,16 @@ export class Clients {
   }
 
   /** Runs `task` in a coordinator's process. Resolves when it has ended, or after `patienceMs`. */
-  #send(via, what, task, patienceMs = PATIENCE_MS) {
+  #send(
+    via: Via,
+    what: string,
+    task: (coordinator: Coordinator) => Promise<unknown>,
+    patienceMs = PATIENCE_MS,
+  ): Promise<void> {
     const { world } = this;
     const { scheduler, random, coordinators } = world;
-    const { accept, process, coordinator } = via ?? random.pick(coordinators.filter((one) => one.accept)) ?? {};
-    if (!accept) return Promise.resolve();
+    const { accept, process, coordinator } = via ?? random.pickIfAny(coordinators.filter((one) => one.accept)) ?? {};
+    if (!accept || !process || !coordinator) return Promise.resolve();
     return new Promise((resolve) => {
       world.later(patienceMs, resolve);
       scheduler.after(0, process, async () => {
@@ -230,10 +272,10 @@ export class Clients {
   }
 }
 
-function someOf(items, random) {
+function someOf<T>(items: T[], random: Random): T[] {
   return random.shuffled(items).slice(random.below(items.length));
 }
 
-function callerFor(name) {
+function callerFor(name: string): Caller {
   return { actor: { tokenId: 'client', name }, grant: FULL_GRANT };
 }

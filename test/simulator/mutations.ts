@@ -2,19 +2,31 @@ import { StoreRollbackGuard } from '../../dist/coordinator/recovery/rollback-gua
 import { Round } from '../../dist/coordinator/write/round.js';
 import { Replica } from '../../dist/node/transaction/replica.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
-import { SimulatedJournal } from './journal.js';
-import { MemoryStore } from './memory-store.js';
+import { MemoryStore } from './cluster/memory-store.js';
+import { SimulatedJournal } from './disk/journal.js';
 
-function patch({ prototype }, method, replacement) {
-  const original = prototype[method];
-  if (!original) throw new Error(`there is no method ${method} to patch`);
-  prototype[method] = function (...args) {
-    return replacement(this, (...changed) => original.apply(this, changed), ...args);
-  };
+type Method = (...args: never[]) => unknown;
+
+/** Replaces a method of a class. A method that has been renamed, or has other parameters, does not compile. */
+function patch<Name extends string, Instance extends Record<Name, Method>>(
+  { prototype }: { prototype: Instance },
+  name: Name,
+  replacement: (
+    self: Instance,
+    original: (...args: Parameters<Instance[Name]>) => ReturnType<Instance[Name]>,
+    ...args: Parameters<Instance[Name]>
+  ) => ReturnType<Instance[Name]>,
+): void {
+  const original = prototype[name];
+  Object.assign(prototype, {
+    [name](this: Instance, ...args: Parameters<Instance[Name]>) {
+      return replacement(this, (...changed) => Reflect.apply(original, this, changed), ...args);
+    },
+  });
 }
 
 /** Each takes one safeguard out of this process's copy of the code. The simulator must then report a violation. */
-export const MUTATIONS = {
+export const MUTATIONS: Record<string, () => void> = {
   'no-epoch-check': () =>
     patch(MemoryStore, 'decide', (store, decide, decision) => {
       const { epoch } = store.byId(decision.next.id) ?? decision.previous;
@@ -27,7 +39,8 @@ export const MUTATIONS = {
 
   'no-ref-sync': () =>
     patch(Replica, 'checkpoint', async (replica) => {
-      if (replica.hasUnsyncedRefs) await replica.journal.checkpoint(replica.id, replica.metadata.generation);
+      if (replica.hasUnsyncedRefs && replica.metadata)
+        await replica.journal.checkpoint(replica.id, replica.metadata.generation);
       replica.hasUnsyncedRefs = false;
     }),
 

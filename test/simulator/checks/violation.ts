@@ -1,0 +1,11 @@
+/** The promises that the simulator checks. docs/simulator.md says what each check covers. */
+export type Guarantee = 'durable' | 'linearizable' | 'atomic' | 'honest' | 'leaderless' | 'self-repairing' | 'progress';
+
+export class Violation extends Error {
+  constructor(
+    readonly promise: Guarantee,
+    what: string,
+  ) {
+    super(what);
+  }
+}
