@@ -1,4 +1,4 @@
-import { ComitiaError } from '../../common/errors.js';
+import { ComitiaError, messageOf } from '../../common/errors.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
 import { type Cluster, majorityOf } from '../cluster/cluster.js';
 import { inventory } from '../cluster/inventory.js';
@@ -28,7 +28,9 @@ export async function purge(deps: PurgeDeps, record: RepositoryRecord): Promise<
     const unanswered = replicas.filter((name) => !answered.includes(name));
     throw cluster.noQuorum(replicas, new Map(unanswered.map((name) => [name, cluster.node(name).problem])));
   }
-  if (!(await store.maintenance.purge(record)))
-    throw new ComitiaError('conflict', 'the repository has changed meanwhile');
+  const purged = await store.maintenance.purge(record).catch((error: unknown) => {
+    throw new ComitiaError('outcome_unknown', `the store did not confirm the purge: ${messageOf(error)}`);
+  });
+  if (!purged) throw new ComitiaError('conflict', 'the repository has changed meanwhile');
   await Promise.all(answered.map((name) => reconciler.check(id, name)));
 }

@@ -81,7 +81,11 @@ export async function scanNode(deps: ScanDeps, node: NodeLink, after: string): P
   const { store, routines } = deps;
   const held = await node.call('holdings', { after, limit: HOLDINGS_AT_ONCE });
   const records = await store.byIds(held.map(({ repo }) => repo));
-  const strays = records.filter(({ purged, replicas }) => !purged && !replicas.includes(node.name));
+  const generations = new Map(held.map(({ repo, generation }) => [repo, generation]));
+  // A purge that is cut short leaves copies too. A copy that is newer than its purged repository is kept on purpose.
+  const strays = records.filter(({ id, purged, replicas, generation }) =>
+    purged ? (generations.get(id) ?? 0) <= generation : !replicas.includes(node.name),
+  );
   if (strays.length > 0) await new Condition().wait(GRACE_MS, routines.signal);
   await checkAll(
     deps,
