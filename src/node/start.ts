@@ -10,8 +10,8 @@ import type { Address, Listener, Tls } from '../common/network.js';
 import { Routines } from '../common/routines.js';
 import { VERSION } from '../common/version.js';
 import { checkGitVersion } from '../git/run.js';
-import type { Membership } from '../rpc/client.js';
-import type { CallHandlers, StreamHandlers } from '../rpc/contract.js';
+import { RpcClient } from '../rpc/client.js';
+import type { CallHandlers, Peer, StreamHandlers } from '../rpc/contract.js';
 import { createRpcServer } from '../rpc/server.js';
 import { PROTOCOL_VERSION } from '../rpc/wire.js';
 import { command } from './commands/command.js';
@@ -22,6 +22,7 @@ import { mergePacks } from './housekeeping/merge.js';
 import { optimize } from './housekeeping/optimize.js';
 import { TreeDepths } from './ingest/depth-walk.js';
 import { IncomingObjects } from './ingest/incoming-objects.js';
+import { GitPackChecks } from './ingest/pack-checks.js';
 import { PackIndexers } from './ingest/pack-indexer.js';
 import { Quarantines } from './ingest/quarantine.js';
 import { stage } from './ingest/stage.js';
@@ -79,18 +80,17 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const quarantines = new Quarantines();
   const maintenance = new Maintenance(replicas, (replica, signal) => mergePacks(scratch, replica, signal), logger);
   const onPacksAdded = (repo: string): void => maintenance.notePacks(repo);
-  const treeDepths = new TreeDepths();
   const packIndexers = new PackIndexers(dir);
+  const packChecks = new GitPackChecks(packIndexers, new TreeDepths());
   const disk = new DiskWatch(dir, options.minFreeBytes, logger);
   const transactions = new TransactionManager(
     replicas,
     journal,
-    (replica, proposal) =>
-      new IncomingObjects({ quarantines, packIndexers, treeDepths, onPacksAdded, logger }, replica, proposal),
+    (replica, proposal) => new IncomingObjects({ quarantines, packChecks, onPacksAdded, logger }, replica, proposal),
     await journal.unresolved(),
   );
-  const membership = (): Membership => ({ clusterId: journal.clusterId, secrets, tls });
-  const transfers = new Transfers({ scratch, membership, onPacksAdded });
+  const connect = (peer: Peer): RpcClient => new RpcClient(peer, { clusterId: journal.clusterId, secrets, tls });
+  const transfers = new Transfers({ scratch, connect, onPacksAdded });
   // A node that stops waits for its clients' work, but this signal cancels verification and repacking.
   const stop = new AbortController();
   await Promise.all([scratch.clear(), packIndexers.clear(), disk.check()]);
@@ -105,7 +105,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   });
 
   // Each handler declares which of these parts it uses.
-  const parts = { transactions, scratch, quarantines, treeDepths, logger };
+  const parts = { transactions, scratch, quarantines, packChecks, logger };
   const monitor = new NodeMonitor(name, { scratch, replicas, transactions, logger });
   const calls: CallHandlers = {
     ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),

@@ -2,6 +2,7 @@ import type { Machine } from './cluster/machine.js';
 import type { Tables } from './cluster/memory-store.js';
 import type { NodeMachine } from './cluster/node-machine.js';
 import { emptyJournal } from './disk/disk.js';
+import { objectsIn } from './disk/object-graph.js';
 import type { World } from './world.js';
 
 /** Ends a fault that lasts. */
@@ -101,15 +102,13 @@ export const FAULTS = {
 
   /** The node never returns, and an operator removes it. */
   destroy(world, machine) {
-    const { nodes, plan, clients, store } = world;
-    if (nodes.length === plan.copies || nodes.some(({ isGone }) => isGone)) return;
+    const { members, plan, operator, store } = world;
+    if (members.length === plan.copies || members.some(({ isGone }) => isGone)) return;
     loseData(world, machine, (node) => {
       node.isGone = true;
       node.disk.restore({ journal: emptyJournal(), folders: new Map() });
-      const isRemoved = () => clients.remove(node).then(() => store.stateOf(node.name) === 'removed');
-      void world
-        .until('leaderless', `${node.name} cannot be removed`, isRemoved, 300)
-        .then(() => world.count('node removed'));
+      const isRemoved = () => operator.removeNode(node).then(() => store.stateOf(node.name) === 'removed');
+      void world.until('leaderless', `${node.name} cannot be removed`, isRemoved, 300);
     });
   },
 
@@ -117,14 +116,49 @@ export const FAULTS = {
     loseData(world, machine, ({ disk, snapshots }) => {
       disk.restore(world.random.pick(snapshots));
       disk.cutPower();
+      world.objectChecks.restoredAt = ++world.ledger.ticks;
     }),
 
   editRefs: (world, machine): End | undefined =>
     loseData(world, machine, ({ disk }) => {
-      for (const { refs, synced, objects } of disk.folders.values()) {
-        for (const table of [refs, synced]) table.set('refs/heads/edited', [...objects][0] ?? 'nothing');
+      for (const { refs, synced, packs } of disk.folders.values()) {
+        for (const table of [refs, synced]) table.set('refs/heads/edited', objectsIn(packs.values())[0] ?? 'nothing');
       }
     }),
+
+  /** A node loses the objects that no ref reaches, as if someone had run `git gc` in its folder. */
+  pruneObjects(world, machine): End {
+    const node = nodeNear(world, machine);
+    node.kill();
+    world.objectChecks.hasGaps = true;
+    for (const [repo, folder] of node.disk.folders) {
+      const changes = node.disk.journal.written.get(repo)?.rows.flatMap(({ body }) => body?.changes ?? []) ?? [];
+      const tips = [...folder.refs, ...folder.synced, ...changes].flatMap(([, oid]) => oid ?? []);
+      const reachable = world.objects.reachableFrom(tips);
+      for (const packs of [folder.packs, folder.syncedPacks]) {
+        for (const [name, pack] of packs) packs.set(name, new Set([...pack].filter((oid) => reachable.has(oid))));
+      }
+    }
+    return () => node.start();
+  },
+
+  /** Every node returns with an empty or an old disk. Only `accept-data-loss` brings the repositories back. */
+  loseEveryCopy(world): End {
+    const { random, ledger, nodes } = world;
+    world.recoveries.isCatastrophe = true;
+    world.objectChecks.restoredAt = ++ledger.ticks;
+    for (const node of nodes) {
+      ledger.noteLoss(node);
+      node.kill();
+      node.disk.restore(
+        random.chance(0.5) ? random.pick(node.snapshots) : { journal: emptyJournal(), folders: new Map() },
+      );
+      node.disk.cutPower();
+    }
+    return () => {
+      for (const node of nodes) node.start();
+    };
+  },
 } satisfies Record<string, (world: World, machine: Machine) => unknown>;
 
 export type FaultKind = keyof typeof FAULTS;
@@ -133,8 +167,8 @@ export const FAULT_KINDS = Object.keys(FAULTS) as FaultKind[];
 
 export const DATA_LOSSES: FaultKind[] = ['wipe', 'destroy', 'restoreSnapshot', 'editRefs'];
 
-function nodeNear({ nodes, random }: World, machine: Machine): NodeMachine {
-  return nodes.find((node) => node === machine) ?? random.pick(nodes);
+function nodeNear({ members, random }: World, machine: Machine): NodeMachine {
+  return members.find((node) => node === machine) ?? random.pick(members);
 }
 
 /** Never takes the last good copy: no design survives that. */

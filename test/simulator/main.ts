@@ -3,6 +3,7 @@ import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { messageOf } from '../../dist/common/errors.js';
+import { unreachedBranches } from './branches.js';
 import { Violation } from './checks/violation.js';
 import { MUTATIONS } from './mutations.js';
 import { addTo, emptySummary, prepare, type Summary } from './run.js';
@@ -72,8 +73,9 @@ async function runInThreads(from: number, count: number, jobs: number): Promise<
   return summary;
 }
 
-function print({ seeds, events, simulatedMs, violations, reached }: Summary): void {
+function print({ seeds, events, simulatedMs, violations, reached }: Summary, unreached: string[]): void {
   for (const branch of Object.keys(reached).sort()) console.log(`${String(reached[branch]).padStart(10)}  ${branch}`);
+  for (const branch of unreached) console.log(`never reached: ${branch}`);
   const { user, system } = process.cpuUsage();
   console.log(
     `${seeds} seeds, ${violations.length} violations, ${events} events, ${Math.round(simulatedMs / 1000)} s simulated ` +
@@ -104,7 +106,9 @@ if (options.help) {
   process.exitCode = error ? 1 : 0;
 } else {
   const summary = await runInThreads(number(options.from), number(options.seeds), number(options.jobs));
-  if (options.json) console.log(JSON.stringify(summary));
-  else print(summary);
-  process.exitCode = summary.violations.length > 0 ? 1 : 0;
+  const isRandom = options.script === undefined && options.mutation === undefined;
+  const unreached = isRandom ? unreachedBranches(summary) : [];
+  if (options.json) console.log(JSON.stringify({ ...summary, unreached }));
+  else print(summary, unreached);
+  process.exitCode = summary.violations.length + unreached.length > 0 ? 1 : 0;
 }

@@ -42,6 +42,7 @@ test('the store in memory', async () => {
   const random = new Random(1);
   const [real, model] = [await openStore(join(dir, 'store.db')), new MemoryStore()];
   let now = 1000;
+  let purges = 0;
   const clock = vi.spyOn(Date, 'now').mockImplementation(() => now);
   onTestFinished(() => clock.mockRestore());
   onTestFinished(() => real.close());
@@ -58,7 +59,18 @@ test('the store in memory', async () => {
     // No two times are equal, and they do not come in order.
     const formerNames = random.pick([undefined, [{ name: key(), time: random.below(1000) * 10_000 + now }]]);
     return [
-      { previous, next: { ...next, name: name(), provisionalHead: random.chance(0.5) }, entries, answers, formerNames },
+      {
+        previous,
+        next: {
+          ...next,
+          name: name(),
+          provisionalHead: random.chance(0.5),
+          deletedAt: random.pick([null, null, null, now]),
+        },
+        entries,
+        answers,
+        formerNames,
+      },
     ];
   };
   const outcomes = await compare(
@@ -80,13 +92,17 @@ test('the store in memory', async () => {
       answer: () => [key()],
       remember: () => [{ ...answer(), reply: { body: now } }],
       'maintenance.prune': () => [{ log: now - 30, answers: now - 10 }],
+      // A purged repository stays purged, so only the last steps purge one.
+      'maintenance.purge': () => [{ ...record(), ...(++purges < 60 && { generation: -1 }) }],
       'maintenance.noteVerification': () => [id(), now++, null],
       'members.register': () => [{ name: name(), address: { host: 'h', port: now } }],
       'members.setState': () => [name(), random.pick(['active', 'draining', 'active', 'draining', 'removed'])],
+      'members.recall': () => [{ name: name(), address: { host: 'h', port: now } }],
       'members.nodes': () => [],
     },
     random,
   );
+  expect(outcomes.some(({ value }) => value?.purged)).toBe(true);
   const kinds = new Set(outcomes.flatMap(({ value }) => value?.kind ?? []));
   expect(kinds).toEqual(new Set(['decided', 'fenced', 'duplicate', 'name_taken']));
 });

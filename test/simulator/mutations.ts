@@ -1,9 +1,16 @@
+import { ComitiaError, hasReason, messageOf } from '../../dist/common/errors.js';
+import { NodeLink } from '../../dist/coordinator/cluster/node-link.js';
 import { StoreRollbackGuard } from '../../dist/coordinator/recovery/rollback-guard.js';
 import { Round } from '../../dist/coordinator/write/round.js';
+import { Quarantine } from '../../dist/node/ingest/quarantine.js';
 import { Replica } from '../../dist/node/transaction/replica.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
+import type { ReplicaDetails } from '../../dist/rpc/contract.js';
 import { MemoryStore } from './cluster/memory-store.js';
+import { SimulatedFolder } from './disk/folder.js';
 import { SimulatedJournal } from './disk/journal.js';
+import { SimulatedPacker } from './disk/packer.js';
+import { Operator } from './workload/operator.js';
 
 type Method = (...args: never[]) => unknown;
 
@@ -25,7 +32,7 @@ function patch<Name extends string, Instance extends Record<Name, Method>>(
   });
 }
 
-/** Each takes one safeguard out of this process's copy of the code. The simulator must then report a violation. */
+/** Each function takes one safeguard out of this process's copy of the code. The simulator must then report a violation. */
 export const MUTATIONS: Record<string, () => void> = {
   'no-epoch-check': () =>
     patch(MemoryStore, 'decide', (store, decide, decision) => {
@@ -45,8 +52,10 @@ export const MUTATIONS: Record<string, () => void> = {
     }),
 
   'acknowledge-before-quorum': () =>
-    patch(Round, 'commit', async (_, commit) => {
+    patch(Round, 'commit', async (round, commit) => {
       void commit();
+      // The product asserts that a majority has committed, so it is told that one has.
+      round.committedOn.push(...round.precommittedOn);
       return true;
     }),
 
@@ -56,4 +65,49 @@ export const MUTATIONS: Record<string, () => void> = {
     ),
 
   'trust-the-store': () => patch(StoreRollbackGuard, 'detectRollback', async () => false),
+
+  // This is what `git pack-objects --keep-unreachable` does once the replica has a bitmap.
+  'copy-only-reachable': () =>
+    patch(SimulatedPacker, 'streamEveryObject', (packer, streamEveryObject, signal) => {
+      const { bitmap, refs } = packer.disk.folder(packer.repo);
+      return bitmap ? packer.streamRevisions([...refs.values()], signal) : streamEveryObject(signal);
+    }),
+
+  'hear-before-fencing': () => {
+    const heard = new WeakMap<NodeLink, ReplicaDetails>();
+    patch(Operator, 'adoptCopy', async (_, adoptCopy, coordinator, repo, ...rest) => {
+      const hear = async (node: NodeLink) => heard.set(node, await node.call('testify', { repo }));
+      await Promise.allSettled(coordinator.cluster.nodes.map(hear));
+      return adoptCopy(coordinator, repo, ...rest);
+    });
+    patch(NodeLink, 'call', async (node, call, method, request, signal) => {
+      const earlier = method === 'testify' && 'epoch' in request && heard.get(node);
+      if (!earlier) return call(method, request, signal);
+      heard.delete(node);
+      return earlier;
+    });
+  },
+
+  'failed-read-lifts-guard': () =>
+    patch(StoreRollbackGuard, 'recover', (_, recover, id) =>
+      recover(id).catch((error: unknown) => {
+        if (hasReason(error, 'store_behind')) throw error;
+        throw new ComitiaError('unavailable', messageOf(error), { reason: 'store_behind', nodes: [] });
+      }),
+    ),
+
+  'quarantine-gives-pack-away': () => {
+    patch(Quarantine, 'moveIn', (quarantine, moveIn, ...args) => {
+      quarantine.isForOneRound = true;
+      return moveIn(...args);
+    });
+    // Git checks the objects only of refs that it writes itself, which it does not for a push of many refs.
+    patch(SimulatedFolder, 'requireObject', () => {});
+  },
+
+  // The coordinator takes every node for one of a release that keeps no marks.
+  'no-drop-marks': () =>
+    patch(NodeLink, 'call', (_, call, method, ...rest) =>
+      method === 'dropMark' ? Promise.reject(new Error('it does not serve dropMark')) : call(method, ...rest),
+    ),
 };

@@ -2,7 +2,18 @@ import type { Machine } from './cluster/machine.js';
 import { FAULTS } from './faults.js';
 import type { World } from './world.js';
 
-const STEPS = ['vote', 'precommit', 'precommit', 'decide', 'commit', 'raiseEpoch', 'settle', 'snapshot', 'copy'];
+const STEPS = [
+  'vote',
+  'precommit',
+  'precommit',
+  'decide',
+  'commit',
+  'raiseEpoch',
+  'settle',
+  'snapshot',
+  'copy',
+  'testify',
+];
 
 /** Strikes at random times, and in the middle of the protocol's steps. */
 export class Nemesis {
@@ -17,7 +28,7 @@ export class Nemesis {
     const takeSnapshots = () => {
       for (const { disk, snapshots } of world.nodes) snapshots.push(disk.snapshot());
     };
-    if (plan.faults.includes('restoreSnapshot')) {
+    if (plan.faults.includes('restoreSnapshot') || plan.faults.includes('loseEveryCopy')) {
       for (const share of [0, 0.2, 0.4, 0.6]) world.later(share * plan.stormMs, takeSnapshots);
     }
     for (let count = 0; count < plan.strikes; count++) {

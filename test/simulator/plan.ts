@@ -1,10 +1,17 @@
 import type { Quorum } from '../../dist/coordinator/cluster/cluster.js';
 import { DATA_LOSSES, FAULT_KINDS, type FaultKind } from './faults.js';
 import type { Random } from './runtime/random.js';
+import type { Mix } from './workload/mix.js';
+
+/** The part of the product that a seed's requests concentrate on. */
+type Focus = 'rounds' | 'objects' | 'first pushes' | 'names' | 'data loss';
 
 /** What a seed has chosen: the cluster, its speed, the faults and the mix of requests. */
 export interface Plan {
+  focus: Focus;
   nodes: number;
+  /** Nodes that run, and are not in the cluster until an operator adds them. */
+  spareNodes: number;
   coordinators: number;
   copies: number;
   quorum: Quorum;
@@ -23,24 +30,27 @@ export interface Plan {
   strikes: number;
   stormMs: number;
   bursts: number;
-  creationShare: number;
   /** The share of writes whose pack is staged before the round. */
   stagedShare: number;
-  moveShare: number;
+  mix: Mix;
 }
 
 const DAY_MS = 24 * 3600_000;
 
+const FOCUSES: Focus[] = ['rounds', 'rounds', 'rounds', 'objects', 'objects', 'first pushes', 'names', 'data loss'];
+
 /** Each seed has a cluster of its own and only some kinds of faults, so that no kind hides what another would show. */
 export function planFor(random: Random): Plan {
-  const nodes = random.pick([3, 3, 4, 4, 5]);
-  // A store and a disk that both forget a write leave no majority that knows of it.
-  const spared = random.pick<FaultKind[]>([['rewind'], ['rewind'], DATA_LOSSES, ['rewind', ...DATA_LOSSES]]);
-  const kinds = random.shuffled(FAULT_KINDS.filter((kind) => !spared.includes(kind)));
-  const faults = kinds.slice(0, 2 + random.below(5));
-  if (spared === DATA_LOSSES) faults.push('rewind');
+  const focus = random.pick(FOCUSES);
+  const machines = random.pick(focus === 'objects' ? [3, 4, 4, 4] : [3, 3, 4, 4, 5]);
+  const faults = faultsFor(focus, random);
+  const spareNodes = machines > 3 && !faults.includes('rewind') && random.chance(0.25) ? 1 : 0;
+  const nodes = machines - spareNodes;
+  const moves = machines > 3 ? random.pick(focus === 'objects' ? [2, 4] : [0.5, 3]) : 0;
   return {
+    focus,
     nodes,
+    spareNodes,
     coordinators: random.pick([1, 2, 2, 2, 3]),
     copies: nodes === 5 && random.chance(0.3) ? 5 : 3,
     quorum: random.chance(0.05) ? 'all' : 'majority',
@@ -55,9 +65,41 @@ export function planFor(random: Random): Plan {
     faults,
     strikes: 3 + random.below(10),
     stormMs: random.between(300, 4000),
-    bursts: 6 + random.below(10),
-    creationShare: random.pick([0, 0.05]),
+    bursts: focus === 'first pushes' ? 4 : 6 + random.below(10),
     stagedShare: random.pick([0, 0.3]),
-    moveShare: nodes > 3 ? random.pick([0.05, 0.3]) : 0,
+    mix: {
+      ...mixFor(focus, random),
+      move: 0.6 * moves,
+      drain: 0.28 * moves,
+      rebalance: 0.12 * moves,
+      addNode: 2 * spareNodes,
+    },
   };
+}
+
+function faultsFor(focus: Focus, random: Random): FaultKind[] {
+  // A store and a disk that both forget a write leave no majority that knows of it, so no seed has both.
+  const hasRewinds = focus === 'rounds' && random.chance(0.4);
+  const spared: FaultKind[] = ['rewind', 'loseEveryCopy', 'pruneObjects'];
+  if (hasRewinds || random.chance(0.3)) spared.push(...DATA_LOSSES);
+  const faults = random.shuffled(FAULT_KINDS.filter((kind) => !spared.includes(kind))).slice(0, 2 + random.below(5));
+  if (hasRewinds) faults.push('rewind');
+  if (focus === 'objects' && random.chance(0.2)) faults.push('pruneObjects');
+  if (focus === 'data loss') faults.push(random.pick(['loseEveryCopy', 'lostAnswers', 'pause']));
+  return faults;
+}
+
+function mixFor(focus: Focus, random: Random): Mix {
+  switch (focus) {
+    case 'rounds':
+      return { write: 5, push: 2, read: 3, create: random.pick([0, 0.5]), optimize: random.pick([0, 0, 0.5]) };
+    case 'objects':
+      return { write: 6, push: 2, read: 0.5, optimize: 1, drop: random.pick([0, 1.5, 1.5]), verify: 0.3 };
+    case 'first pushes':
+      return { firstPush: 5, write: 2, optimize: 1 };
+    case 'names':
+      return { write: 2, read: 1, createNamed: 0.7, rename: 2, delete: 1.5, restore: 2.5, purge: 0.4, lookUp: 2 };
+    case 'data loss':
+      return { write: 6, push: 1, read: 2, acceptDataLoss: 2, drop: 0.3 };
+  }
 }

@@ -1,5 +1,6 @@
 /** Races that are kept as tests. A seed means something else after any change, and a script does not. */
 
+import { ComitiaError } from '../../dist/common/errors.js';
 import { addReplica, removeReplica } from '../../dist/coordinator/placement/placement.js';
 import { Violation } from './checks/violation.js';
 import type { CoordinatorMachine } from './cluster/coordinator-machine.js';
@@ -27,6 +28,8 @@ function present<T>(value: T | undefined): T {
 
 const QUIET: Partial<Plan> = {
   nodes: 3,
+  spareNodes: 0,
+  mix: {},
   coordinators: 2,
   copies: 3,
   quorum: 'majority',
@@ -63,7 +66,7 @@ async function roles({ clients, coordinators, store, scheduler }: World): Promis
 
 async function mustApply(write: Promise<Attempt>, why: string): Promise<void> {
   const { verdicts, error } = await write;
-  if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error ?? 'no answer'}`);
+  if (verdicts?.[0] !== 'applied') throw new Violation('leaderless', `${why}: ${error?.message ?? 'no answer'}`);
 }
 
 /**
@@ -218,7 +221,7 @@ export const SCRIPTS: Record<string, Script> = {
       const backup = store.tables.backUp();
       await clients.create();
       const repo = present(clients.repos.at(-1));
-      await clients.move(repo);
+      await world.operator.move(repo);
       const record = present(store.tables.byId(repo.id));
       rewindTo(world, backup);
       await world.until('durable', 'it is not adopted', () => store.tables.byId(repo.id)?.generation);
@@ -251,6 +254,20 @@ export const SCRIPTS: Record<string, Script> = {
       await world.until('self-repairing', 'the copy stays', () => !learner.disk.folders.has(repo.id));
       restart();
       await world.until('progress', 'the coordinator does not start', () => writer.accept);
+    },
+  },
+
+  /** The store purges a repository, and its answer is lost. The command must say so, and the copies must still go. */
+  'unanswered-purge': {
+    plan: { ...QUIET, retentionMs: 3600_000, mix: { rename: 1 } },
+    async run(world) {
+      const { repo, writer } = await roles(world);
+      await world.operator.delete(repo, writer);
+      const { maintenance } = present(writer.coordinator).store;
+      const { purge } = maintenance;
+      maintenance.purge = (record) =>
+        purge(record).then(() => Promise.reject(new ComitiaError('unavailable', 'the store does not answer')));
+      await world.operator.purge(repo, writer);
     },
   },
 };

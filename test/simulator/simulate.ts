@@ -1,3 +1,4 @@
+import { checkCommands } from './checks/commands.js';
 import { flawOf } from './checks/convergence.js';
 import { checkHistory } from './checks/history.js';
 import { Violation } from './checks/violation.js';
@@ -7,6 +8,7 @@ import { planFor } from './plan.js';
 import { Scheduler } from './runtime/scheduler.js';
 import type { Script } from './scripts.js';
 import type { Clients } from './workload/clients.js';
+import { makeRequest } from './workload/mix.js';
 import type { Attempt } from './workload/requests.js';
 import { World } from './world.js';
 
@@ -30,22 +32,23 @@ export async function simulate(
     await world.start();
     await clients.create();
     if (clients.repos.length === 0) throw new Violation('progress', 'a healthy cluster creates no repository');
-    await (script?.run ?? storm)(world, clients);
+    await (script ? script.run(world, clients) : storm(world));
     await demandProgress(world, clients);
     await demandConvergence(world, clients);
     checkHistory(world);
+    checkCommands(world);
   });
   return { error, counts: world.counts, events: scheduler.events, simulatedMs: scheduler.now };
 }
 
-async function storm(world: World, clients: Clients): Promise<void> {
+async function storm(world: World): Promise<void> {
   const { random, plan, scheduler } = world;
   const nemesis = new Nemesis(world);
   nemesis.begin();
   for (let burst = 0; burst < plan.bursts; burst++) {
     const at = random.next() * plan.stormMs;
     for (let left = 1 + random.below(4); left > 0; left--) {
-      world.later(at + random.between(0.1, 30), () => void clients.any());
+      world.later(at + random.between(0.1, 30), () => void makeRequest(world));
     }
   }
   await scheduler.sleep(plan.stormMs + 50);
@@ -54,11 +57,15 @@ async function storm(world: World, clients: Clients): Promise<void> {
 
 /** With as many nodes out as the repositories can spare, and one coordinator, writes and reads must work. */
 async function demandProgress(world: World, clients: Clients): Promise<void> {
-  const { random, plan, ledger } = world;
+  const { random, plan, ledger, operator } = world;
   const [via, ...others] = random.shuffled(world.coordinators);
-  // After a rewind, the store must hear from every replica.
-  const needsAll = plan.quorum === 'all' || ledger.rewinds.length > 0 || world.nodes.some(({ isGone }) => isGone);
-  const nodes = random.shuffled(world.nodes).slice(0, needsAll ? 0 : (plan.copies - 1) / 2);
+  // After a rewind the store must hear from every replica, and after a loss only one replica may be current.
+  const needsAll =
+    plan.quorum === 'all' ||
+    ledger.rewinds.length > 0 ||
+    clients.repos.some(({ id }) => world.recoveries.mayHaveLostData(id)) ||
+    world.nodes.some(({ isGone }) => isGone);
+  const nodes = random.shuffled(world.members).slice(0, needsAll ? 0 : (plan.copies - 1) / 2);
   while (ledger.losses.length > 0 && nodes.length > 0 && !ledger.canLose(nodes)) nodes.pop();
   const ends = [...nodes, ...others.filter(() => random.chance(0.5))].map((machine) => {
     const kind = random.pick(['crash', 'crash', 'powerCut', 'pause', 'isolate'] as const);
@@ -71,10 +78,11 @@ async function demandProgress(world: World, clients: Clients): Promise<void> {
     const succeeds = async (request: Promise<Attempt>) => {
       last = await request;
       // No write succeeds until the replica of a node that is gone has somewhere to go.
-      if (plan.quorum === 'all') await clients.makeRoom();
-      return last.listing || last.verdicts?.[0] === 'applied';
+      if (plan.quorum === 'all') await operator.makeRoom();
+      await operator.rescue();
+      return ledger.newest(repo.id)?.isDeleted || last.listing || last.verdicts?.[0] === 'applied';
     };
-    const why = () => `${last?.name} to ${repo.name} fails with a majority up: ${last?.error ?? 'no answer'}`;
+    const why = () => `${last?.name} to ${repo.name} fails with a majority up: ${last?.error?.message ?? 'no answer'}`;
     await world.until('leaderless', why, () => succeeds(clients.write(repo, { via, isBlind: true })), 250);
     await world.until('leaderless', why, () => succeeds(clients.read(repo, { via })), 250);
   }
@@ -87,10 +95,20 @@ async function demandConvergence(world: World, clients: Clients): Promise<void> 
   await world.until(
     'self-repairing',
     () => flawOf(world) ?? '',
-    () => !flawOf(world),
+    () => world.operator.rescue().then(() => !flawOf(world)),
   );
   for (const repo of [...clients.repos]) {
-    const reads = async () => (await clients.read(repo, { isLast: true })).listing;
+    const reads = async () =>
+      (await clients.read(repo, { isLast: true })).listing || world.ledger.newest(repo.id)?.isDeleted;
     await world.until('self-repairing', `${repo.name} cannot be read`, reads);
+    world.objectChecks.checkRepository(repo.id);
+    if (!world.objectChecks.hasGaps) continue;
+    const gap = () => world.objectChecks.fillableGap(repo.id);
+    await world.until(
+      'undoable',
+      () => gap() ?? '',
+      () => world.operator.verify(repo).then(() => !gap()),
+      1000,
+    );
   }
 }

@@ -1,29 +1,12 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
-import { FAULTS } from '../../.build/simulator/faults.js';
+import { RARE_BRANCHES, SEEDS_FOR_EVERY_BRANCH, unreachedBranches } from '../../.build/simulator/branches.js';
+import { MUTATIONS } from '../../.build/simulator/mutations.js';
 import { SCRIPTS } from '../../.build/simulator/scripts.js';
 
 const MAIN = fileURLToPath(new URL('../../.build/simulator/main.js', import.meta.url));
-const SEEDS = process.env.CI ? 2000 : 600;
-
-const RARE_BRANCHES = [
-  ...Object.keys(FAULTS).map((kind) => `fault: ${kind}`),
-  ...['before', 'after', 'early'].map((when) => `decision's connection lost: ${when}`),
-  ...['fenced', 'duplicate', 'from an earlier era'].map((kind) => `decision: ${kind}`),
-  ...['applied', 'conflict', 'no_quorum', 'unavailable', 'unknown'].map((outcome) => `write: ${outcome}`),
-  ...['vote', 'settle', 'copy'].map((call) => `${call} refused: fenced`),
-  ...['vote', 'stage', 'listRefs'].map((call) => `${call} refused: behind`),
-  ...['answer repeated for a key', 'forwarded write decided', 'round with several writes'],
-  ...['power cut hit unsynced refs', 'power cut lost a journal write', 'disk write failed', 'disk lost data'],
-  ...['replica added', 'replica removed', 'replica moved by rebalancing', 'node made draining', 'node removed'],
-  'progress demanded of a bare majority',
-  'logged: could not write the refs; replaying the journal',
-  'logged: repaired a replica',
-  'logged: removed a replica',
-  'logged: set a diverged replica aside',
-  'logged: the store has adopted from the replicas',
-];
+const SEEDS = process.env.CI ? 2000 : SEEDS_FOR_EVERY_BRANCH;
 
 /** The simulator takes its process over, so it runs in another. */
 function simulate(...args) {
@@ -38,15 +21,22 @@ async function summaryOf(...args) {
   const { status, stdout, stderr } = await simulate('--json', ...args);
   expect(stderr).toBe('');
   const summary = JSON.parse(stdout);
-  expect(status).toBe(summary.violations.length > 0 ? 1 : 0);
+  expect(status).toBe(summary.violations.length + summary.unreached.length > 0 ? 1 : 0);
   return summary;
 }
 
 test(`${SEEDS} seeds keep the promises, and reach the rare branches`, { timeout: 900_000 }, async () => {
-  const { seeds, violations, reached } = await summaryOf('--seeds', SEEDS);
+  const { seeds, violations, reached, unreached } = await summaryOf('--seeds', SEEDS);
   expect(violations).toEqual([]);
   expect(seeds).toBe(SEEDS);
   expect(RARE_BRANCHES.filter((branch) => !reached[branch])).toEqual([]);
+  expect(unreached).toEqual([]);
+});
+
+test('a run that is long enough fails if it misses a listed branch', () => {
+  const reached = Object.fromEntries(RARE_BRANCHES.slice(1).map((branch) => [branch, 1]));
+  expect(unreachedBranches({ seeds: SEEDS_FOR_EVERY_BRANCH, reached })).toEqual([RARE_BRANCHES[0]]);
+  expect(unreachedBranches({ seeds: SEEDS_FOR_EVERY_BRANCH - 1, reached })).toEqual([]);
 });
 
 test('a seed replays exactly: in another process, after other seeds, and without its transcript', async () => {
@@ -67,18 +57,30 @@ test('threads share the seeds out, and change no result', async () => {
   expect(two).toMatchObject({ seeds: 60, events: one.events, reached: one.reached });
 });
 
-test.each([
-  ['no-epoch-check', /durable|honest/],
-  ['no-fence-on-nodes', /durable/, '--script', 'late-vote'],
-  ['no-journal-sync', /durable/],
-  ['no-ref-sync', /durable|self-repairing/],
-  ['acknowledge-before-quorum', /durable/],
-  ['read-any-replica', /linearizable/],
-  ['trust-the-store', /durable|leaderless|self-repairing/],
-])('the mutation %s is reported, and its seed replays', async (mutation, promise, ...script) => {
+/** Each mutation, and the violation that it must cause. */
+const EXPECTED = [
+  ['no-epoch-check', /^(durable|honest):/],
+  ['no-fence-on-nodes', /^durable:/, '--script', 'late-vote'],
+  ['no-journal-sync', /^durable:/],
+  ['no-ref-sync', /^(durable|self-repairing):/],
+  ['acknowledge-before-quorum', /^durable:/],
+  ['read-any-replica', /^linearizable:/],
+  ['trust-the-store', /^(durable|leaderless|self-repairing):/],
+  ['copy-only-reachable', /^undoable: .* which the log of .* names/],
+  ['hear-before-fencing', /^durable: .* accepts a loss, although .* is current/],
+  ['failed-read-lifts-guard', /^durable: .* accepts a loss, although .* is current/],
+  ['quarantine-gives-pack-away', /^durable: .* without the object/],
+  ['no-drop-marks', /^dropped: the new replica/],
+];
+
+test('every mutation is tested', () => {
+  expect(EXPECTED.map(([mutation]) => mutation).sort()).toEqual(Object.keys(MUTATIONS).sort());
+});
+
+test.each(EXPECTED)('the mutation %s is reported, and its seed replays', async (mutation, expected, ...script) => {
   // A mutation may break other promises too, so the search goes on past those.
-  let violation = { seed: 0, promise: '' };
-  while (!promise.test(violation.promise)) {
+  let violation = { seed: 0 };
+  while (!expected.test(`${violation.promise}: ${violation.message}`)) {
     const range = ['--from', violation.seed + 1, '--seeds', 1000 - violation.seed];
     const { violations } = await summaryOf(...script, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
     expect(violations).toHaveLength(1);

@@ -1,16 +1,20 @@
 import { type Logger, pino } from 'pino';
 import { InvariantViolation } from '../../dist/common/invariant.js';
+import { DataLossChecks } from './checks/data-loss.js';
 import { Ledger } from './checks/ledger.js';
+import { ObjectChecks } from './checks/objects.js';
 import { type Guarantee, Violation } from './checks/violation.js';
 import { CoordinatorMachine } from './cluster/coordinator-machine.js';
 import type { Machine } from './cluster/machine.js';
 import { Network } from './cluster/network.js';
 import { NodeMachine } from './cluster/node-machine.js';
 import { StoreServer } from './cluster/store-server.js';
+import { ObjectGraph } from './disk/object-graph.js';
 import type { Plan } from './plan.js';
 import type { Random } from './runtime/random.js';
 import type { Scheduler } from './runtime/scheduler.js';
 import { Clients } from './workload/clients.js';
+import { Operator } from './workload/operator.js';
 
 /** Is told of a step of the protocol that `server` has done for `caller`. It returns true to hear of no more. */
 type Watcher = (step: string, caller: string, server: string) => boolean;
@@ -28,6 +32,10 @@ export class World {
   readonly store: StoreServer = new StoreServer(this);
   readonly ledger: Ledger = new Ledger(this);
   readonly clients: Clients = new Clients(this);
+  readonly operator: Operator = new Operator(this);
+  readonly objects = new ObjectGraph();
+  readonly objectChecks: ObjectChecks = new ObjectChecks(this);
+  readonly recoveries: DataLossChecks = new DataLossChecks(this);
   /** How often each branch was reached. */
   readonly counts = new Map<string, number>();
   readonly watchers = new Set<Watcher>();
@@ -43,11 +51,16 @@ export class World {
     this.random = scheduler.random;
     const levels = ['debug', 'info', 'warn', 'error'].map((level) => [level, this.#log.bind(this, level)]);
     this.logger = Object.assign(SILENT_LOGGER.child({}), Object.fromEntries(levels));
-    this.nodes = Array.from({ length: plan.nodes }, (_, at) => new NodeMachine(this, `n${at + 1}`));
+    this.nodes = Array.from({ length: plan.nodes + plan.spareNodes }, (_, at) => new NodeMachine(this, `n${at + 1}`));
     this.coordinators = Array.from(
       { length: plan.coordinators },
       (_, at) => new CoordinatorMachine(this, `c${at + 1}`),
     );
+  }
+
+  /** The nodes that the store knows. A spare node is not among them until it is added. */
+  get members(): NodeMachine[] {
+    return this.nodes.filter(({ name }) => this.store.stateOf(name));
   }
 
   async start(): Promise<void> {
@@ -89,8 +102,9 @@ export class World {
   /** The product turns any error into an answer, so its own mistakes are picked out here. */
   checkError(error: unknown): void {
     const cause = (error instanceof Error && error.cause) || error;
-    const isMistake = [TypeError, RangeError, ReferenceError, InvariantViolation].some((type) => cause instanceof type);
-    if (isMistake) this.scheduler.fail(cause);
+    const isMistake = [TypeError, RangeError, ReferenceError].some((type) => cause instanceof type);
+    if (cause instanceof InvariantViolation) this.violate('invariant', cause.message);
+    else if (isMistake) this.scheduler.fail(cause);
   }
 
   /** Waits until `holds`, and reports a violation of `promise` if that takes too long. `what` gives its message. */

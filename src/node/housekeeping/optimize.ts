@@ -1,23 +1,20 @@
-import { readdir, readFile, rm, stat } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { ifAbsent, replaceFile } from '../../common/files.js';
+import { ifAbsent } from '../../common/files.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
-import type { ReplicaObjects } from '../storage/interfaces.js';
-import type { Scratch } from '../storage/scratch.js';
+import type { ScratchSpace } from '../storage/interfaces.js';
 import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
 import { repack } from './repack.js';
 
-/** This file holds the last generation at which the replica was known to have no unreachable objects. */
-const PRUNED = 'comitia-pruned';
 /** A pack index takes about 28 bytes for each object, so this is some 5,000 objects. Fewer need no bitmap. */
 const MIN_INDEX_BYTES = 160_000;
 const MIN_LOOSE_REFS = 256;
 
 export interface OptimizeDeps {
   transactions: ReplicaReader;
-  scratch: Scratch;
+  scratch: ScratchSpace;
   logger: Logger;
 }
 
@@ -35,14 +32,13 @@ export function optimize(
     replica.housekeeping.run(async () => {
       // A replica that is behind has older refs, which may still reach the objects that are to be dropped.
       if (dropMark > replica.intactMetadata().generation) throw replica.behind(read.state);
-      const marker = join(replica.path, PRUNED);
-      const generation = `${replica.intactMetadata().generation}\n`;
-      const mayHaveGarbage = prune && (await readFile(marker, 'latin1').catch(ifAbsent)) !== generation;
-      if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica.objects))) {
+      const { generation } = replica.intactMetadata();
+      const mayHaveGarbage = prune && !(await replica.packer.isPrunedAt(generation));
+      if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica))) {
         const work = (): Promise<boolean> =>
           repack(deps.scratch, replica, prune ? { kept, dropMark } : undefined, signal);
         const isBare = await deps.scratch.jobs.run(work, signal);
-        await replica.locked(() => (isBare ? replaceFile(marker, generation) : rm(marker, { force: true })));
+        await replica.locked(() => replica.packer.setPrunedAt(isBare ? generation : undefined));
         deps.logger.debug({ repo: replica.id, prune }, 'repacked a replica');
       }
       await packRefs(replica, force, signal);
@@ -53,11 +49,11 @@ export function optimize(
 /**
  * Waits until the objects have grown by a quarter, which keeps the total work in proportion to the repository's size.
  */
-async function hasOutgrownBitmap(objects: ReplicaObjects): Promise<boolean> {
+async function hasOutgrownBitmap({ objects, packer }: Replica): Promise<boolean> {
   const bitmapped = await objects.bitmapped();
   let [inside, outside] = [0, 0];
   for (const name of await objects.packs()) {
-    const size = (await stat(join(objects.packFolder, `${name}.idx`)).catch(ifAbsent))?.size ?? 0;
+    const size = await packer.indexBytes(name);
     if (bitmapped.includes(name)) inside += size;
     else outside += size;
   }
@@ -67,7 +63,7 @@ async function hasOutgrownBitmap(objects: ReplicaObjects): Promise<boolean> {
 async function packRefs(replica: Replica, force: boolean, signal: AbortSignal): Promise<void> {
   const total = replica.refs.values.size;
   if (!force && total < MIN_LOOSE_REFS) return;
-  const loose = await readdir(join(replica.path, 'refs'), { recursive: true }).catch(ifAbsent);
+  const loose = force ? [] : await readdir(join(replica.path, 'refs'), { recursive: true }).catch(ifAbsent);
   if (!force && (loose?.length ?? 0) < Math.max(MIN_LOOSE_REFS, total / 50)) return;
   await replica.betweenRounds(() => replica.files.rewrite(replica.refs.values), signal);
 }

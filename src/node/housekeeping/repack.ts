@@ -1,11 +1,8 @@
-import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ComitiaError } from '../../common/errors.js';
-import { ifAbsent } from '../../common/files.js';
 import { invariant } from '../../common/invariant.js';
-import { asLines, runGit } from '../../git/run.js';
-import { COMMIT_GRAPH, typesOf } from '../storage/objects.js';
-import type { Scratch } from '../storage/scratch.js';
+import type { ScratchSpace } from '../storage/interfaces.js';
+import { typesOf } from '../storage/objects.js';
 import type { Replica } from '../transaction/replica.js';
 import { type Snapshot, snapshotOf } from '../transaction/snapshot.js';
 
@@ -16,22 +13,13 @@ export interface Pruning {
   dropMark: number;
 }
 
-const PACK_OBJECTS = [
-  'pack-objects',
-  '--non-empty',
-  '--delta-base-offset',
-  '--threads=1',
-  '--window-memory=128m',
-  '-q',
-];
-
 /**
  * Packs everything that the refs reach into one pack, with a bitmap and a commit graph, while writes go on. Unreachable
  * objects get a separate pack: all of them, or only the objects that `pruning` keeps. Returns true if no unreachable
  * object was left to pack.
  */
 export async function repack(
-  scratch: Scratch,
+  scratch: ScratchSpace,
   replica: Replica,
   pruning: Pruning | undefined,
   signal: AbortSignal,
@@ -74,17 +62,14 @@ class Repacking {
   }
 
   async packReachable(tips: Iterable<string>): Promise<string[]> {
-    const { gitDir, signal } = this;
-    const packs = await this.#pack(['--all', '--write-bitmap-index'], []);
+    const packs = await this.replica.packer.packReachable(this.gitDir, this.signal);
     for (const oid of tips) this.#covered.add(oid);
-    await runGit({ args: ['commit-graph', 'write', '--reachable', '--no-progress'], gitDir, signal });
     return packs;
   }
 
   packRest(base: string[]): Promise<string[]> {
     const old = this.replica.objects.pinned.filter((name) => !base.includes(name));
-    const listing = [...old, ...base.map((name) => `^${name}`)].map((name) => `${name}.pack`);
-    return this.#pack(['--stdin-packs'], listing);
+    return this.replica.packer.packDifference(this.gitDir, old, base, this.signal);
   }
 
   async packKept({ kept }: Pruning): Promise<string[]> {
@@ -127,27 +112,17 @@ class Repacking {
   async #cover(oids: Iterable<string>): Promise<string[]> {
     const tips = [...oids].filter((oid) => !this.#covered.has(oid));
     if (tips.length === 0) return [];
-    const packs = await this.#pack(['--revs'], [...tips, ...Array.from(this.#covered, (oid) => `^${oid}`)]);
+    const revisions = [...tips, ...Array.from(this.#covered, (oid) => `^${oid}`)];
+    const packs = await this.replica.packer.packRevisions(this.gitDir, revisions, this.signal);
     for (const oid of tips) this.#covered.add(oid);
     return packs;
   }
 
-  async #pack(options: string[], input: string[]): Promise<string[]> {
-    const args = [...PACK_OBJECTS, ...options, join(this.#folder, 'pack')];
-    const command = { args, gitDir: this.gitDir, signal: this.signal, walksTrees: true };
-    return (await runGit(command, asLines(input))).map((id) => `pack-${id}`);
-  }
-
   async #moveIn(): Promise<string[]> {
-    const { objects, valuesDuringRepack, path } = this.replica;
+    const { objects, valuesDuringRepack, packer } = this.replica;
     if (valuesDuringRepack !== this.later) throw replaced();
     const fresh = await objects.admit(this.#folder);
-    // Git uses only one bitmap, and warns if it finds a second.
-    for (const name of await objects.bitmapped()) await rm(join(objects.packFolder, `${name}.bitmap`));
-    await rm(join(path, COMMIT_GRAPH), { force: true });
-    for (const file of [COMMIT_GRAPH, ...fresh.map((name) => `objects/pack/${name}.bitmap`)]) {
-      await rename(join(this.gitDir, file), join(path, file)).catch(ifAbsent);
-    }
+    await packer.replaceIndexes(this.gitDir, fresh);
     return fresh;
   }
 }

@@ -1,7 +1,5 @@
 import type { Logger } from 'pino';
-import { hasReason } from '../../common/errors.js';
 import { isOid, isZeroOid } from '../../git/object-id.js';
-import { joinPacks, objectCount } from '../../git/pack.js';
 import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
@@ -9,16 +7,12 @@ import { INLINE, type Proposal } from '../../rpc/contract.js';
 import { borrowing } from '../storage/scratch.js';
 import type { RoundObjects } from '../transaction/ballot.js';
 import type { Replica } from '../transaction/replica.js';
-import type { TreeDepths } from './depth-walk.js';
-import { isPackAtFault } from './index-pack.js';
-import type { PackIndexers } from './pack-indexer.js';
-import { Quarantine, type Quarantines } from './quarantine.js';
-import { checkTreeDepth, readIndexedPack } from './tree-depth.js';
+import type { PackChecks } from './pack-checks.js';
+import type { Quarantine, Quarantines } from './quarantine.js';
 
 export interface IncomingObjectsDeps {
   quarantines: Quarantines;
-  packIndexers: PackIndexers;
-  treeDepths: TreeDepths;
+  packChecks: PackChecks;
   onPacksAdded(repo: string): void;
   logger: Logger;
 }
@@ -95,38 +89,21 @@ export class IncomingObjects implements RoundObjects {
     return [...ids].flatMap((id) => this.#quarantine(id) ?? []);
   }
 
-  /** Checks the packs that came with the vote as one joined pack, which is as strict as checking each pack alone. */
+  /** Puts the packs that came with the vote into a quarantine that serves only this round. */
   async #indexInline(): Promise<void> {
     const { replica, proposal, deps } = this;
     if (!proposal.inline) return;
     const { objectFormat } = replica.intactMetadata();
-    const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
-    const joined = joinPacks(packs, objectFormat);
-    if (objectCount(joined) === 0) return;
-    const indexer = await deps.packIndexers.acquire(objectFormat);
-    this.#releaseIndexer = () => deps.packIndexers.release(indexer);
-    const name = await indexer.index(joined, replica.path, proposal.inline.fsckIgnore).catch((error: unknown) => {
-      if (!isPackAtFault(error)) throw error;
-    });
-    this.mustBeStaged = !name;
-    if (!name) return;
-
-    const quarantine = new Quarantine(indexer.gitDir, replica, true);
-    const pack = { quarantine, name, format: objectFormat, count: objectCount(joined) };
-    await checkTreeDepth(deps.treeDepths, pack).catch((error: unknown) => {
-      if (!hasReason(error, 'bad_pack')) throw error;
-      this.mustBeStaged = true;
-    });
-    if (this.mustBeStaged) return;
-    const indexed = readIndexedPack(pack);
     const tips = proposal.subtransactions
       .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
       .map((update) => update.new)
       .filter((revision) => isOid(revision, objectFormat));
-    for (const oid of tips) {
-      const type = indexed.typeOf(oid);
-      if (type) quarantine.kinds.set(oid, type);
-    }
+    const onAcquired = (release: () => Promise<void>): void => {
+      this.#releaseIndexer = release;
+    };
+    const quarantine = await deps.packChecks.checkInline(replica, proposal.inline, tips, onAcquired);
+    this.mustBeStaged = quarantine === 'refused';
+    if (quarantine === 'refused' || quarantine === 'empty') return;
     quarantine.isForOneRound = true;
     quarantine.content = 'closed';
     this.#inline = quarantine;

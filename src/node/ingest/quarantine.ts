@@ -1,12 +1,8 @@
-import { mkdir, readdir, rename } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Semaphore, untilAborted } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
-import { linkOnce } from '../../common/files.js';
-import { asLines, isGitRefusal, runGit } from '../../git/run.js';
 import type { ObjectKind } from '../../protocol/judge.js';
-import { LOOK_UP, parseFound, typesOf } from '../storage/objects.js';
-import { borrowing } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 
 /** A write's new objects, kept out of the replica until a quorum has accepted the write. */
@@ -57,14 +53,8 @@ export class Quarantine {
    */
   async recheck(): Promise<void> {
     if (!this.isOutdated) return;
-    const args = ['rev-list', '--objects', '--quiet', '--stdin'];
-    await runGit(
-      { args, gitDir: this.gitDir, walksTrees: true },
-      asLines([...this.kinds.keys(), ...this.exclusions()]),
-    ).catch((error) => {
-      if (!isGitRefusal(error)) throw error;
-      this.kinds.clear();
-    });
+    const revisions = [...this.kinds.keys(), ...this.exclusions()];
+    if (!(await this.replica.packer.isConnected(this.gitDir, revisions))) this.kinds.clear();
     if (this.content === 'closed') this.content = 'mixed';
     this.#drops = this.replica.objects.drops;
   }
@@ -80,8 +70,7 @@ export class Quarantine {
 
   async lookUp(tips: string[], signal: AbortSignal): Promise<void> {
     if (tips.length === 0) return;
-    const lines = await runGit({ args: LOOK_UP, gitDir: this.gitDir, signal }, asLines(tips));
-    for (const [oid, type] of typesOf(lines.map(parseFound))) this.kinds.set(oid, type);
+    for (const [oid, type] of await this.replica.packer.typesIn(this.gitDir, tips, signal)) this.kinds.set(oid, type);
   }
 
   /** The IDs of the quarantine's loose objects. */
@@ -100,22 +89,10 @@ export class Quarantine {
   async #moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
     if (this.content === 'nothing' || accepted.size === 0) return;
     if (this.content === 'closed' && noneRefused && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
-      await this.replica.objects.admit(this.packFolder, this.isForOneRound ? rename : linkOnce);
+      await this.replica.objects.admit(this.packFolder, this.isForOneRound ? 'move' : 'link');
       return;
     }
-    const folder = join(this.gitDir, 'accepted');
-    await mkdir(folder, { recursive: true });
-    const env = borrowing([this.replica.path]);
-    const args = [
-      'pack-objects',
-      '--revs',
-      '--local',
-      '--non-empty',
-      '--delta-base-offset',
-      '-q',
-      join(folder, 'pack'),
-    ];
-    await runGit({ args, gitDir: this.gitDir, env, walksTrees: true }, asLines([...accepted, ...this.exclusions()]));
+    const folder = await this.replica.packer.packOwn(this.gitDir, [...accepted, ...this.exclusions()]);
     await this.replica.objects.admit(folder);
   }
 }

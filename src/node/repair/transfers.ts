@@ -1,14 +1,13 @@
 /** Copying a replica from node to node. */
 
 import type { RefName } from '../../git/ref-name.js';
-import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import { checksumOf } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
-import { type Membership, RpcClient } from '../../rpc/client.js';
-import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
+import type { Connection } from '../../rpc/client.js';
+import type { Calls, Exchange, Peer, State, Streams } from '../../rpc/contract.js';
 import { Quarantine } from '../ingest/quarantine.js';
+import type { ScratchSpace } from '../storage/interfaces.js';
 import { typesOf } from '../storage/objects.js';
-import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
@@ -23,7 +22,6 @@ export interface Fetched {
 }
 
 const PEER_WAIT_MS = 5000;
-const SEND_PACK = ['pack-objects', '--stdout', '--delta-base-offset', '-q'];
 
 export interface SnapshotDeps {
   transactions: ReplicaReader;
@@ -43,7 +41,7 @@ export function snapshot(
     const { objects } = replica;
     const isWhole = !since || !request.have;
     const pack = isWhole
-      ? everyObject(replica, signal)
+      ? replica.packer.streamEveryObject(signal)
       : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
     try {
       // Git would miss packs that are merged while it lists the objects, so merging waits until Git's first bytes. By
@@ -61,7 +59,7 @@ export function snapshot(
 
 /** A thin pack of the objects that are reachable from `wanted` and not from `have`. */
 async function* newObjects(
-  { objects, path }: Replica,
+  { objects, packer }: Replica,
   wanted: string[],
   have: string[],
   signal: AbortSignal,
@@ -69,35 +67,17 @@ async function* newObjects(
   const known = typesOf(await objects.find([...new Set([...wanted, ...have])]));
   const present = (oids: string[]): string[] => oids.filter((oid) => known.has(oid));
   const revisions = new Set([...present(wanted), ...present(have).map((oid) => `^${oid}`)]);
-  const args = [...SEND_PACK, '--revs', '--thin'];
-  yield* streamGit({ args, gitDir: path, signal, walksTrees: true }, asLines(revisions));
-}
-
-/**
- * A pack of every object, which reuses the stored deltas. It comes from a listing rather than a walk, because with a
- * bitmap Git would leave out unreachable objects even if told to keep them.
- */
-async function* everyObject({ path: gitDir }: Replica, signal: AbortSignal): AsyncGenerator<Buffer> {
-  const args = ['cat-file', '--batch-all-objects', '--unordered', '--buffer', '--batch-check=%(objectname)'];
-  let isComplete = false;
-  const listing = async function* (): AsyncGenerator<Buffer> {
-    yield* streamGit({ args, gitDir, signal });
-    isComplete = true;
-  };
-  for await (const chunk of streamGit({ args: [...SEND_PACK, '--window=0'], gitDir, signal }, listing())) {
-    if (!isComplete) throw new Error('Git could not list the objects');
-    yield chunk;
-  }
+  yield* packer.streamRevisions(revisions, signal);
 }
 
 export interface TransfersDeps {
-  scratch: Scratch;
-  /** The credentials for calls to other nodes. */
-  membership(): Membership;
+  scratch: ScratchSpace;
+  /** Opens a connection to another node. */
+  connect(peer: Peer): Connection;
   onPacksAdded(repo: string): void;
 }
 
-/** The receiving side of a copy. The simulator has its own implementation. */
+/** The receiving side of a copy. */
 export type PeerFetcher = Pick<Transfers, 'fetch'>;
 
 export class Transfers {
@@ -109,10 +89,10 @@ export class Transfers {
     signal: AbortSignal,
     install: (fetched: Fetched) => Promise<T>,
   ): Promise<T> {
-    const { scratch, onPacksAdded, membership } = this.deps;
+    const { scratch, onPacksAdded, connect } = this.deps;
     const exists = expected.condition === 'intact';
     const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
-    const client = new RpcClient(peer, membership());
+    const client = connect(peer);
     try {
       const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [] };
       const stream = client.stream('snapshot', request, [], signal);
@@ -131,7 +111,7 @@ export class Transfers {
       const borrows = exists ? [replica.path] : [];
       return await scratch.withRepository({ objectFormat: metadata.objectFormat, borrows }, async (gitDir) => {
         const quarantine = new Quarantine(gitDir, replica, exists);
-        await indexPeerPack(gitDir, stream as AsyncIterable<Buffer>, signal);
+        await replica.packer.indexPeerPack(gitDir, stream as AsyncIterable<Buffer>, signal);
         const tips = [...new Set(refs.map(([, oid]) => oid))];
         await quarantine.lookUp(tips, signal);
         if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
@@ -151,13 +131,4 @@ export class Transfers {
       client.close('the copy has ended');
     }
   }
-}
-
-/** Checks the links between objects but not their format: the cluster has accepted them, perhaps under laxer rules. */
-async function indexPeerPack(gitDir: string, pack: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
-  const args = ['index-pack', '--stdin', '--fix-thin', '--check-self-contained-and-connected'];
-  await runGit({ args, gitDir, signal }, pack).catch((error: unknown) => {
-    const buildsOnTheReplica = isGitRefusal(error) && error.exit.code === 1;
-    if (!buildsOnTheReplica) throw error;
-  });
 }

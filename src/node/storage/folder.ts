@@ -9,6 +9,7 @@ import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { replicaPath } from '../../rpc/contract.js';
 import { clearLocks, initReplica, readHead, readRefs } from './layout.js';
 import { Objects } from './objects.js';
+import { Packer } from './packer.js';
 import { RefFiles } from './ref-files.js';
 
 /** A replica that has this file counts as damaged. The file says why. */
@@ -19,6 +20,7 @@ export class Folder {
   readonly path: string;
   readonly files: RefFiles;
   readonly objects: Objects;
+  readonly packer: Packer;
 
   constructor(
     readonly dir: string,
@@ -27,6 +29,7 @@ export class Folder {
   ) {
     this.path = join(dir, replicaPath(repo));
     this.objects = new Objects(this.path);
+    this.packer = new Packer(this.path, this.objects);
     this.files = new RefFiles(this.path, this.objects);
   }
 

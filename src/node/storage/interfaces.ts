@@ -6,7 +6,9 @@
 import type { Folder } from './folder.js';
 import type { Journal } from './journal.js';
 import type { Objects } from './objects.js';
+import type { Packer } from './packer.js';
 import type { RefFiles } from './ref-files.js';
+import type { Scratch } from './scratch.js';
 
 export type ReplicaJournal = Omit<Journal, 'clusterId' | 'join' | 'close'>;
 
@@ -14,7 +16,12 @@ export type ReplicaRefFiles = Omit<RefFiles, 'gitDir' | 'objects'>;
 
 export type ReplicaObjects = Omit<Objects, 'finishDropping' | 'close'>;
 
-export interface ReplicaFolder extends Omit<Folder, 'dir' | 'repo' | 'logger' | 'files' | 'objects'> {
+export type ReplicaPacker = Pick<Packer, keyof Packer>;
+
+export type ScratchSpace = Pick<Scratch, 'jobs' | 'withRepository'>;
+
+export interface ReplicaFolder extends Omit<Folder, 'dir' | 'repo' | 'logger' | 'files' | 'objects' | 'packer'> {
   readonly files: ReplicaRefFiles;
   readonly objects: ReplicaObjects;
+  readonly packer: ReplicaPacker;
 }

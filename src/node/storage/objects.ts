@@ -1,7 +1,7 @@
 import { readdir, readFile, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Semaphore } from '../../common/async.js';
-import { ifAbsent, replaceFile, sync } from '../../common/files.js';
+import { ifAbsent, linkOnce, replaceFile, sync } from '../../common/files.js';
 import type { ListedRef } from '../../git/advertisement.js';
 import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectType } from '../../git/object-id.js';
@@ -105,9 +105,11 @@ export class Objects {
     return packsWith(this.packFolder, 'bitmap');
   }
 
-  /** Moves in the packs of `folder`, which Git has synced. Git sees a pack once its index is there. */
-  async admit(folder: string, place: (from: string, to: string) => Promise<void> = rename): Promise<string[]> {
+  /** Moves in the packs of `folder`, which Git has synced. With `link`, the folder keeps them too. */
+  async admit(folder: string, how: 'move' | 'link' = 'move'): Promise<string[]> {
+    const place = how === 'move' ? rename : linkOnce;
     const packs = await this.packs(folder);
+    // Git sees a pack once its index is there, so the index goes last.
     for (const suffix of ['pack', 'idx']) {
       for (const pack of packs)
         await place(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));

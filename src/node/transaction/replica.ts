@@ -6,7 +6,13 @@ import type { RefName } from '../../git/ref-name.js';
 import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { isSameState, type Report, type State } from '../../rpc/contract.js';
-import type { ReplicaFolder, ReplicaJournal, ReplicaObjects, ReplicaRefFiles } from '../storage/interfaces.js';
+import type {
+  ReplicaFolder,
+  ReplicaJournal,
+  ReplicaObjects,
+  ReplicaPacker,
+  ReplicaRefFiles,
+} from '../storage/interfaces.js';
 import type { JournalRecord } from '../storage/journal.js';
 import { RecentValues } from './recent-values.js';
 
@@ -62,6 +68,7 @@ export class Replica {
   readonly path: string;
   readonly files: ReplicaRefFiles;
   readonly objects: ReplicaObjects;
+  readonly packer: ReplicaPacker;
   readonly #lock = new Semaphore();
   #loaded = false;
   /** Set when a load found the right refs but could not write to the disk. The replay must be repeated to sync them. */
@@ -78,6 +85,7 @@ export class Replica {
     this.path = folder.path;
     this.files = folder.files;
     this.objects = folder.objects;
+    this.packer = folder.packer;
   }
 
   get isLoaded(): boolean {

@@ -10,7 +10,7 @@ export function flawOf({ nodes, store }: World): string | undefined {
   }
   for (const { name, disk, isGone } of nodes) {
     if (isGone && active.includes(name)) return `${name} is not removed`;
-    if (isGone) continue;
+    if (isGone || !store.stateOf(name)) continue;
     const assigned = records.filter(({ replicas }) => replicas.includes(name));
     for (const [repo, { rows }] of disk.journal.written) {
       if (rows.some((row) => !row.committed)) return `${name} keeps a round of ${repo} in doubt`;

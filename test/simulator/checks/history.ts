@@ -11,13 +11,13 @@ type Answered = Attempt & { ended: number };
 
 const shown = (refs: Iterable<[string, string]>): string => JSON.stringify([...refs].sort());
 
-export function checkHistory({ ledger, store }: World): void {
+export function checkHistory({ ledger }: World): void {
   const answered = [...ledger.attempts.values()]
     .filter((attempt): attempt is Answered => attempt.ended !== undefined)
     .sort((a, b) => a.ended - b.ended);
   for (const repo of new Set(answered.map(({ request }) => request.repo.id))) {
     const attempts = answered.filter(({ request }) => request.repo.id === repo);
-    const last = ledger.rounds.get(store.tables.byId(repo)?.round ?? '');
+    const last = ledger.newest(repo);
     if (!last) throw new Violation('durable', `the repository ${repo} is gone`);
     checkRepository(ledger, repo, statesUpTo(last), attempts);
   }

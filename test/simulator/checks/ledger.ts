@@ -5,7 +5,7 @@ import type { RefUpdate, ReplicaMetadata, Subtransaction } from '../../../dist/p
 import type { Decision, LogEntry } from '../../../dist/store/store.js';
 import type { NodeMachine } from '../cluster/node-machine.js';
 import type { Refs, Survivors } from '../disk/disk.js';
-import { type Attempt, type Request, ZERO } from '../workload/requests.js';
+import { type Attempt, type Command, type Request, ZERO } from '../workload/requests.js';
 import type { World } from '../world.js';
 
 /** A subtransaction that a round has applied, and the refs after it. */
@@ -25,6 +25,12 @@ export interface DecidedRound {
   /** When it was decided. */
   tick: number;
   refs: Refs;
+  name: string;
+  isDeleted: boolean;
+  /** The names of the operator's commands that it carries out. */
+  commands: string[];
+  /** Set if the round accepts a loss of data, and so replaces the refs with those of one copy. */
+  isLoss: boolean;
 }
 
 /** The update whose old value is not the one in `refs`. */
@@ -40,6 +46,10 @@ export class Ledger {
   readonly rounds = new Map<string, DecidedRound>();
   /** The clients' attempts, by the name that they give as their actor. */
   readonly attempts = new Map<string, Attempt>();
+  /** The operator's commands, by the name that they give as their actor. */
+  readonly commands = new Map<string, Command>();
+  /** When each repository was purged. */
+  readonly purges = new Map<string, number>();
   /** Orders the starts and ends of requests, the decisions and the rewinds. */
   ticks = 0;
   readonly rewinds: number[] = [];
@@ -51,12 +61,36 @@ export class Ledger {
   decided({ previous, next, entries }: Decision): void {
     const { world } = this;
     const { id: repo, round: id, generation, replicas, checksum, head } = next;
-    if (entries[0]?.type === 'recover') return this.committed('the store', next);
+    if (entries[0]?.type === 'recover') {
+      this.committed('the store', next);
+      return;
+    }
     const parent = this.rounds.get(previous.round);
     const refs = parent?.refs ?? new Map();
-    const round: DecidedRound = { id, repo, generation, replicas, parent, steps: [], tick: ++this.ticks, refs };
+    const round: DecidedRound = {
+      id,
+      repo,
+      generation,
+      replicas,
+      parent,
+      steps: [],
+      tick: ++this.ticks,
+      refs,
+      name: parent?.name ?? next.name,
+      isDeleted: parent?.isDeleted ?? false,
+      commands: [],
+      isLoss: entries[0]?.type === 'accept-data-loss',
+    };
     for (const entry of entries) this.#replay(round, entry);
     this.rounds.set(id, round);
+    if (round.isLoss) {
+      round.refs = world.recoveries.accepted(round, previous, next);
+      return;
+    }
+    if (this.rewinds.length === 0 && (next.name !== round.name || (next.deletedAt !== null) !== round.isDeleted)) {
+      world.violate('atomic', `round ${id} leaves another name or deletion than its writes ask for`);
+    }
+    if (entries[0]?.type === 'placement') world.objectChecks.checkRepository(repo);
     if (entries.length > 1) world.count('round with several writes');
     if (checksumOf(round.refs, head) !== checksum) world.violate('atomic', `round ${id} is not the sum of its writes`);
     if (replicas.length < next.copies) world.violate('durable', `round ${id} leaves only the replicas [${replicas}]`);
@@ -65,6 +99,16 @@ export class Ledger {
       if (isMajority(holders, names)) continue;
       world.violate('durable', `round ${id} was decided while it was synced only on [${holders}] of [${names}]`);
     }
+  }
+
+  /** The round that the store has as the repository's newest. */
+  newest(repo: string): DecidedRound | undefined {
+    return this.rounds.get(this.world.store.tables.byId(repo)?.round ?? '');
+  }
+
+  purged(repo: string): void {
+    if (this.newest(repo)?.isDeleted === false) this.world.violate('durable', `${repo} was purged, and is not deleted`);
+    if (!this.purges.has(repo)) this.purges.set(repo, ++this.ticks);
   }
 
   committed(where: string, { round }: { round: string }): void {
@@ -83,12 +127,17 @@ export class Ledger {
   /** Called in the very step in which a client is told of success. */
   acknowledged(id: string): void {
     const round = this.rounds.get(id);
-    if (!round) return this.world.violate('durable', `round ${id} is acknowledged, and was never decided`);
+    if (!round) {
+      this.world.violate('durable', `round ${id} is acknowledged, and was never decided`);
+      return;
+    }
     const holders = this.#holders(round.repo, ({ committed }) =>
       follows(this.rounds.get(committed?.round ?? ''), round),
     );
     // An answer may be so long on its way that the replicas have moved.
     const since = [...this.rounds.values()].filter((later) => follows(later, round));
+    // It may even be so late that an operator has given the data up.
+    if (this.purges.has(round.repo) || since.some(({ isLoss }) => isLoss)) return;
     if (since.some(({ replicas }) => isMajority(holders, replicas))) return;
     this.world.violate(
       'durable',
@@ -132,6 +181,13 @@ export class Ledger {
     if (forwarded) world.count('forwarded write decided');
     if (type === 'placement' && replicas && round.parent)
       world.count(`replica ${replicas.length > round.parent.replicas.length ? 'added' : 'removed'}`);
+    const command = this.commands.get(actor.name);
+    if (command) round.commands.push(command.name);
+    if (round.isDeleted && !['restore', 'placement', 'accept-data-loss'].includes(type)) {
+      world.violate('linearizable', `${actor.name} was applied to a deleted repository`);
+    }
+    if (command && (type === 'rename' || type === 'restore')) round.name = command.argument;
+    if (type === 'delete' || type === 'restore') round.isDeleted = type === 'delete';
     if (!attempt) return;
     for (const subtransaction of attempt.request.subtransactions) {
       const isOwn = ({ new: oid }: RefUpdate) =>

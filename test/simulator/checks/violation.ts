@@ -1,5 +1,15 @@
 /** The promises that the simulator checks. docs/simulator.md says what each check covers. */
-export type Guarantee = 'durable' | 'linearizable' | 'atomic' | 'honest' | 'leaderless' | 'self-repairing' | 'progress';
+export type Guarantee =
+  | 'durable'
+  | 'linearizable'
+  | 'atomic'
+  | 'honest'
+  | 'leaderless'
+  | 'self-repairing'
+  | 'progress'
+  | 'undoable'
+  | 'dropped'
+  | 'invariant';
 
 export class Violation extends Error {
   constructor(

@@ -3,6 +3,7 @@ import { Channel, type Frame, type Serve } from '../../../dist/rpc/channel.js';
 import type { Connection, StreamInput } from '../../../dist/rpc/client.js';
 import type { Calls, Peer, Streams } from '../../../dist/rpc/contract.js';
 import { type Network, type Socket, unreachable } from './network.js';
+import { callStream } from './streams.js';
 
 export function channelOn(socket: Socket, serve?: Serve): Channel<Calls> {
   const channel = new Channel<Calls>((frames) => socket.send(frames), serve);
@@ -17,6 +18,7 @@ export function channelOn(socket: Socket, serve?: Serve): Channel<Calls> {
 export class SimulatedConnection implements Connection {
   readonly #lines: Partial<Record<string, { socket: Socket<Frame[]>; channel: Channel<Calls> }>> = {};
   #closedBecause?: ComitiaError;
+  readonly #closed = new AbortController();
 
   constructor(
     readonly network: Network,
@@ -36,25 +38,27 @@ export class SimulatedConnection implements Connection {
       const socket = this.network.open(host, this.network.world.machines.get(host)?.accept);
       line = this.#lines[kind] = { socket, channel: channelOn(socket) };
     }
-    return line.channel.call(method, request, signal);
+    const answer = line.channel.call(method, request, signal);
+    if (method === 'testify') this.network.world.recoveries.watchReport(this.peer.name, request, answer);
+    return answer;
   }
 
-  /** Only `stage` is simulated. Its quarantine lasts as long as a call that is never answered. */
-  async *stream<M extends keyof Streams>(
+  stream<M extends keyof Streams>(
     method: M,
     request: Streams[M]['request'],
-    _input: StreamInput<M>,
+    input: StreamInput<M>,
     signal?: AbortSignal,
   ): AsyncGenerator<Streams[M]['output']> {
-    if (method !== 'stage') return;
-    const open = this.call('holdQuarantine' as never, request as never, signal);
-    open.catch(() => {});
-    yield await this.call(method as never, request as never, signal);
-    await open;
+    const { host } = this.peer.address;
+    const socket = this.network.open(host, this.network.world.machines.get(host)?.acceptStream);
+    return callStream(socket, method, request, input, [signal, this.#closed.signal]) as AsyncGenerator<
+      Streams[M]['output']
+    >;
   }
 
   close(because: string): void {
     this.#closedBecause ??= unreachable(because);
+    this.#closed.abort(this.#closedBecause);
     for (const line of Object.values(this.#lines)) {
       line?.channel.close(this.#closedBecause);
       line?.socket.close();

@@ -17,7 +17,7 @@ export class CoordinatorMachine extends Machine {
       store: 'simulated',
       secrets: [],
       tls: {},
-      nodes: world.nodes.map((node) => node.peer),
+      nodes: world.nodes.slice(0, plan.nodes).map((node) => node.peer),
       replicationFactor: plan.copies,
       quorum: plan.quorum,
       retentionMs: plan.retentionMs,

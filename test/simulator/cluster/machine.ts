@@ -1,11 +1,14 @@
 import { Process } from '../runtime/scheduler.js';
 import type { World } from '../world.js';
 import type { Socket } from './network.js';
+import type { StreamMessage } from './streams.js';
 
 /** A machine that runs one program, which can be killed and started again. */
 export abstract class Machine {
   /** Serves a new connection, once the program listens. */
   accept?: (socket: Socket) => void;
+  /** Serves a new streaming call. Only a node has any. */
+  acceptStream?: (socket: Socket<StreamMessage>) => void;
   process: Process;
   /** It will never start again. */
   isGone = false;
@@ -29,7 +32,7 @@ export abstract class Machine {
 
   kill(): void {
     this.process.alive = false;
-    this.accept = undefined;
+    this.accept = this.acceptStream = undefined;
     for (const socket of this.process.sockets) socket.close();
   }
 }

@@ -13,6 +13,7 @@ export const unreachable = (why: string): ComitiaError =>
 /** What `JSON.parse(JSON.stringify(value))` makes of plain data, but quicker. */
 function throughJson(value: unknown): unknown {
   if (typeof value !== 'object' || value === null) return value ?? null;
+  if (Buffer.isBuffer(value)) return value;
   if (Array.isArray(value)) return value.map(throughJson);
   const copy: Record<string, unknown> = {};
   const fields = value as Record<string, unknown>;
@@ -54,9 +55,12 @@ class Pipe {
   }
 
   readonly #pump = (): void => {
-    if (!this.network.isCut(this.from.name, this.to.name)) return this.#queue.shift()?.();
-    this.#stalled++;
-    this.network.stalled.add(this);
+    if (this.network.isCut(this.from.name, this.to.name)) {
+      this.#stalled++;
+      this.network.stalled.add(this);
+    } else {
+      this.#queue.shift()?.();
+    }
   };
 }
 
@@ -116,7 +120,9 @@ export class Socket<Message = Frame[]> implements OpenSocket {
   #deliver(message: Message): void {
     if (!this.isOpen) return;
     const { world } = this.#pipe.network;
-    const text = world.transcript && JSON.stringify(message);
+    const text =
+      world.transcript &&
+      JSON.stringify(message, (_, part) => (part?.type === 'Buffer' ? Buffer.from(part.data).toString() : part));
     if (text && !HEARTBEAT.test(text)) world.note(`<- ${this.other.owner.name} ${text}`);
     this.#receive?.(message);
   }

@@ -44,7 +44,7 @@ export class StoreClient implements Store {
     this.maintenance = {
       prune: this.#remote('prune', tables.maintenance.prune),
       expired: this.#remote('expired', tables.maintenance.expired),
-      purge: this.#remote('purge', tables.maintenance.purge),
+      purge: this.#remote('purge', (record) => world.store.purge(record)),
       claimVerification: this.#remote('claimVerification', tables.maintenance.claimVerification),
       noteVerification: this.#remote('noteVerification', tables.maintenance.noteVerification),
     };

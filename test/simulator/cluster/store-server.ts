@@ -1,5 +1,5 @@
 import type { NodeState } from '../../../dist/store/members.js';
-import type { Decision, DecisionResult } from '../../../dist/store/store.js';
+import type { Decision, DecisionResult, RepositoryRecord } from '../../../dist/store/store.js';
 import { Process } from '../runtime/scheduler.js';
 import type { World } from '../world.js';
 import { MemoryStore, type Tables } from './memory-store.js';
@@ -36,6 +36,12 @@ export class StoreServer {
     }
     if (isProtocolStep) world.reach(method, caller.name);
     return result;
+  }
+
+  purge(record: RepositoryRecord): RepositoryRecord | undefined {
+    const left = this.tables.maintenance.purge(record);
+    if (left) this.world.ledger.purged(record.id);
+    return left;
   }
 
   decide(decision: Decision): DecisionResult {

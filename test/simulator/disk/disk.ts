@@ -2,6 +2,7 @@ import { applyChanges, checksumOf } from '../../../dist/protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../../dist/protocol/subtransaction.js';
 import type { World } from '../world.js';
 import { type JournalDisk, NO_PAGE, type Page } from './journal.js';
+import { holds, type Packs } from './object-graph.js';
 
 export type Refs = Map<string, string>;
 
@@ -14,7 +15,16 @@ export interface FolderData {
   synced: Refs;
   /** The refs that have been written and not synced. */
   dirty: Set<string>;
-  objects: Set<string>;
+  packs: Packs;
+  /** The packs as of the last sync of their folder. */
+  syncedPacks: Packs;
+  /** The pack that has a bitmap. */
+  bitmap?: string;
+  /** The packs that an unfinished drop is removing. */
+  dropping?: string[];
+  dropMark: number;
+  prunedAt?: number;
+  isMarkedCorrupt?: boolean;
   /** Git's lock files exist. */
   locked: boolean;
 }
@@ -43,8 +53,21 @@ export class Disk implements JournalDisk {
   folders = new Map<string, FolderData>();
   /** While it is above zero, some writes fail. */
   failing = 0;
+  /** Gives each pack a name of its own. */
+  packsMade = 0;
 
   constructor(readonly world: World) {}
+
+  folder(repo: string): FolderData {
+    const folder = this.folders.get(repo);
+    if (!folder) throw new Error('ENOENT: no such file or directory');
+    return folder;
+  }
+
+  has(repo: string, oid: string): boolean {
+    const folder = this.folders.get(repo);
+    return folder !== undefined && holds(folder.packs, oid);
+  }
 
   wait(): Promise<void> {
     return this.world.scheduler.sleep(this.world.delay(this.world.plan.diskMs));
@@ -73,6 +96,9 @@ export class Disk implements JournalDisk {
       }
       folder.synced = new Map(folder.refs);
       folder.dirty.clear();
+      if ([...folder.packs.keys()].some((name) => !folder.syncedPacks.has(name)))
+        this.world.count('power cut lost a pack');
+      folder.packs = new Map(folder.syncedPacks);
     }
   }
 
@@ -98,10 +124,12 @@ export class Disk implements JournalDisk {
     if (!folder) return {};
     const refs = new Map(folder.synced);
     for (const ref of folder.dirty) refs.set(ref, GARBAGE);
+    const packs = new Map(folder.syncedPacks);
+    for (const name of folder.dropping ?? []) packs.delete(name);
     const replay = (some: Page['rows']) => {
       const metadata = some.at(-1)?.metadata;
       for (const { body } of some) applyChanges(refs, body?.changes ?? []);
-      const isWhole = metadata && [...refs.values()].every((oid) => folder.objects.has(oid));
+      const isWhole = metadata && !this.world.objects.missingFrom(packs, refs.values());
       return isWhole && checksumOf(refs, metadata.head) === metadata.checksum ? metadata : undefined;
     };
     const committed = replay(rows.filter((row) => row.committed));
@@ -115,7 +143,8 @@ function copyOf(folders: Map<string, FolderData>): Map<string, FolderData> {
     refs: new Map(folder.refs),
     synced: new Map(folder.synced),
     dirty: new Set(folder.dirty),
-    objects: new Set(folder.objects),
+    packs: new Map(folder.packs),
+    syncedPacks: new Map(folder.syncedPacks),
   });
   return new Map(Array.from(folders, ([repo, folder]) => [repo, copy(folder)]));
 }

@@ -1,40 +1,37 @@
-import type { ReplicaFolder, ReplicaObjects, ReplicaRefFiles } from '../../../dist/node/storage/interfaces.js';
+import type { ReplicaFolder, ReplicaRefFiles } from '../../../dist/node/storage/interfaces.js';
 import { applyChanges, type RefChange, type RefTable } from '../../../dist/protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../../dist/protocol/subtransaction.js';
 import type { Disk, FolderData, Refs } from './disk.js';
+import { holds } from './object-graph.js';
+import { SimulatedObjects } from './objects.js';
+import { SimulatedPacker } from './packer.js';
+import type { SimulatedScratch } from './scratch.js';
 
-/** Stands in for `Folder`, `RefFiles` and `Objects`. It syncs where they do, and may be cut short where they can. */
+/** Stands in for `Folder` and `RefFiles`. It syncs where they do, and can be cut short between the same steps. */
 export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   readonly path: string;
-  readonly objects = {} as ReplicaObjects;
+  readonly objects: SimulatedObjects;
+  readonly packer: SimulatedPacker;
   readonly files = this;
   #prepared = false;
   readonly #unsynced = new Set<string>();
 
   constructor(
+    scratch: SimulatedScratch,
     readonly disk: Disk,
     readonly repo: string,
   ) {
     this.path = repo;
+    this.objects = new SimulatedObjects(scratch, disk, repo);
+    this.packer = new SimulatedPacker(scratch, disk, repo);
   }
 
   get #folder(): FolderData {
-    const folder = this.disk.folders.get(this.repo);
-    if (!folder) throw new Error('ENOENT: no such file or directory');
-    return folder;
+    return this.disk.folder(this.repo);
   }
 
   folderId(): string | undefined {
     return this.disk.folders.get(this.repo)?.folderId;
-  }
-
-  has(oid: string): boolean {
-    return this.disk.folders.get(this.repo)?.objects.has(oid) ?? false;
-  }
-
-  async admit(oids: string[]): Promise<void> {
-    await this.disk.beforeWrite();
-    for (const oid of oids) this.#folder.objects.add(oid);
   }
 
   async init({ head }: ReplicaMetadata): Promise<void> {
@@ -44,7 +41,9 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
       refs: new Map(),
       synced: new Map(),
       dirty: new Set<string>(),
-      objects: new Set<string>(),
+      packs: new Map(),
+      syncedPacks: new Map(),
+      dropMark: 0,
       locked: false,
     };
     disk.folders.set(repo, { ...empty, ...disk.folders.get(repo), head, folderId: disk.world.random.hex(8) });
@@ -52,23 +51,30 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
 
   async clearLocks(): Promise<void> {
     this.#folder.locked = false;
+    await this.objects.recover();
   }
 
   async read(): Promise<{ refs: Refs; head: string } | undefined> {
     await this.disk.wait();
     const folder = this.disk.folders.get(this.repo);
     if (!folder) return undefined;
-    const { refs, head, objects } = folder;
-    return [...refs.values()].every((oid) => objects.has(oid)) ? { refs: new Map(refs), head } : undefined;
+    const { refs, head, packs } = folder;
+    this.disk.world.recoveries.noteReading(this.disk, this.repo, refs);
+    return [...refs.values()].every((oid) => holds(packs, oid)) ? { refs: new Map(refs), head } : undefined;
   }
 
   async isMarkedCorrupt(): Promise<boolean> {
-    return false;
+    return this.disk.folders.get(this.repo)?.isMarkedCorrupt ?? false;
   }
 
-  async markCorrupt(): Promise<void> {}
+  async markCorrupt(): Promise<void> {
+    await this.disk.beforeWrite();
+    this.#folder.isMarkedCorrupt = true;
+  }
 
-  async clearCorrupt(): Promise<void> {}
+  async clearCorrupt(): Promise<void> {
+    this.#folder.isMarkedCorrupt = false;
+  }
 
   async setAside(): Promise<string> {
     await this.remove();
@@ -93,9 +99,13 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
     if (folder.locked) throw new Error('cannot lock ref: File exists');
     for (const [ref, oid] of changes) {
       if (folder.refs.get(ref) !== refs.values.get(ref)) throw new Error(`cannot lock ref '${ref}'`);
-      if (oid !== null && !folder.objects.has(oid)) throw new Error(`nonexistent object ${oid}`);
+      if (oid !== null) this.requireObject(oid);
     }
     folder.locked = this.#prepared = true;
+  }
+
+  requireObject(oid: string): void {
+    if (!this.disk.has(this.repo, oid)) throw new Error(`nonexistent object ${oid}`);
   }
 
   async commit(refs: RefTable, changes: RefChange[]): Promise<void> {

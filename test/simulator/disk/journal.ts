@@ -27,10 +27,11 @@ export const NO_PAGE: Page = { epoch: 0, rows: [] };
 export class SimulatedJournal implements ReplicaJournal {
   #tail: Promise<unknown> = Promise.resolve();
 
-  /** `onCommit` is called for each record that becomes committed. */
+  /** `onCommit` is called for each record that becomes committed, and `onPrecommit` for each that is precommitted. */
   constructor(
     readonly disk: JournalDisk,
     readonly onCommit: (metadata: ReplicaMetadata) => void = () => {},
+    readonly onPrecommit: (repo: string, record: JournalRecord) => void = () => {},
   ) {}
 
   history(repo: string): ReturnType<ReplicaJournal['history']> {
@@ -69,6 +70,7 @@ export class SimulatedJournal implements ReplicaJournal {
   }
 
   precommit(repo: string, record: JournalRecord): Promise<void> {
+    this.onPrecommit(repo, record);
     return this.#write(repo, (rows) => inserted(rows, record, false));
   }
 

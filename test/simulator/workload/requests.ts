@@ -31,7 +31,7 @@ export interface Answer {
   verdicts?: Outcome[];
   /** The round that applied the write. */
   round?: string;
-  error?: string;
+  error?: ErrorBody;
 }
 
 /** One sending of a request. It has the fields of its answer once that has come. */
@@ -42,6 +42,25 @@ export interface Attempt extends Answer {
   ended?: number;
 }
 
+/** The objects that a write brings. */
+export function tipsOf({ subtransactions }: Request): string[] {
+  return subtransactions.flatMap(({ updates }) => updates.map((update) => update.new)).filter((oid) => oid !== ZERO);
+}
+
 export function refusalOf(outcome: Outcome | undefined): ErrorBody | undefined {
   return typeof outcome === 'object' ? outcome : undefined;
+}
+
+/** An operator's command whose answer is checked against the history. */
+export interface Command {
+  /** The command gives this as the name of its actor. */
+  name: string;
+  kind: 'create' | 'rename' | 'delete' | 'restore' | 'purge' | 'look up' | 'accept-data-loss';
+  /** The repository's ID. For a creation or a look-up, it is set once the answer names a repository. */
+  repo?: string;
+  /** The repository name that the command asks for, or the node whose copy it chooses. */
+  argument: string;
+  began: number;
+  ended?: number;
+  error?: ErrorBody;
 }
