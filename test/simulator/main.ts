@@ -6,6 +6,7 @@ import { messageOf } from '../../dist/common/errors.js';
 import { unreachedBranches } from './branches.js';
 import { Violation } from './checks/violation.js';
 import { MUTATIONS } from './mutations.js';
+import { FOCUSES } from './plan.js';
 import { addTo, emptySummary, prepare, type Summary } from './run.js';
 import { SCRIPTS } from './scripts.js';
 
@@ -18,6 +19,7 @@ const USAGE = `Usage: npm run simulate -- [options]
   --hashes K,L,M   for each of these seeds, print its transcript's hash and its number of events
   --script NAME    run a script in place of random faults: ${Object.keys(SCRIPTS).join(', ')}
   --mutation NAME  take a safeguard out: ${Object.keys(MUTATIONS).join(', ')}
+  --focus NAME     skip the seeds that have another focus: ${[...new Set(FOCUSES)].join(', ')}
   --bail           stop at the first violation
   --json           print the summary as JSON`;
 
@@ -36,6 +38,7 @@ function readOptions() {
     hashes: text,
     script: text,
     mutation: text,
+    focus: text,
     bail: flag,
     json: flag,
     help: flag,
@@ -84,11 +87,12 @@ function print({ seeds, events, simulatedMs, violations, reached }: Summary, unr
 }
 
 const options = readOptions();
-for (const [name, table] of [
-  [options.script, SCRIPTS],
-  [options.mutation, MUTATIONS],
+for (const [name, known] of [
+  [options.script, Object.keys(SCRIPTS)],
+  [options.mutation, Object.keys(MUTATIONS)],
+  [options.focus, FOCUSES],
 ] as const) {
-  if (name !== undefined && !Object.hasOwn(table, name)) refuse(`${name} is not known`);
+  if (name !== undefined && !known.some((one) => one === name)) refuse(`${name} is not known`);
 }
 
 if (options.help) {
@@ -106,7 +110,7 @@ if (options.help) {
   process.exitCode = error ? 1 : 0;
 } else {
   const summary = await runInThreads(number(options.from), number(options.seeds), number(options.jobs));
-  const isRandom = options.script === undefined && options.mutation === undefined;
+  const isRandom = !options.script && !options.mutation && !options.focus;
   const unreached = isRandom ? unreachedBranches(summary) : [];
   if (options.json) console.log(JSON.stringify({ ...summary, unreached }));
   else print(summary, unreached);

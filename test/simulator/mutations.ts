@@ -105,9 +105,9 @@ export const MUTATIONS: Record<string, () => void> = {
     patch(SimulatedFolder, 'requireObject', () => {});
   },
 
-  // The coordinator takes every node for one of a release that keeps no marks.
-  'no-drop-marks': () =>
-    patch(NodeLink, 'call', (_, call, method, ...rest) =>
-      method === 'dropMark' ? Promise.reject(new Error('it does not serve dropMark')) : call(method, ...rest),
+  // Only a drop that is under way still reads the marks, to confirm its own work on the assigned replicas.
+  'ignore-drop-marks': () =>
+    patch(NodeLink, 'call', async (_, call, method, request, signal) =>
+      method === 'dropMark' && !('epoch' in request && request.epoch) ? 0 : call(method, request, signal),
     ),
 };

@@ -4,7 +4,7 @@ import type { Random } from './runtime/random.js';
 import type { Mix } from './workload/mix.js';
 
 /** The part of the product that a seed's requests concentrate on. */
-type Focus = 'rounds' | 'objects' | 'first pushes' | 'names' | 'data loss';
+type Focus = 'rounds' | 'objects' | 'first-pushes' | 'names' | 'data-loss';
 
 /** What a seed has chosen: the cluster, its speed, the faults and the mix of requests. */
 export interface Plan {
@@ -25,6 +25,8 @@ export interface Plan {
   /** The share of delays that are unusually long while faults strike, and the longest of those. */
   slowShare: number;
   slowestMs: number;
+  /** How long a copy from a peer may take while faults strike. */
+  transferMs: number;
   faults: FaultKind[];
   /** How many faults strike, within how long a time, and during how many bursts of requests. */
   strikes: number;
@@ -37,7 +39,17 @@ export interface Plan {
 
 const DAY_MS = 24 * 3600_000;
 
-const FOCUSES: Focus[] = ['rounds', 'rounds', 'rounds', 'objects', 'objects', 'first pushes', 'names', 'data loss'];
+/** A focus that is listed more often gets more of the seeds. */
+export const FOCUSES: Focus[] = [
+  'rounds',
+  'rounds',
+  'rounds',
+  'objects',
+  'objects',
+  'first-pushes',
+  'names',
+  'data-loss',
+];
 
 /** Each seed has a cluster of its own and only some kinds of faults, so that no kind hides what another would show. */
 export function planFor(random: Random): Plan {
@@ -62,10 +74,11 @@ export function planFor(random: Random): Plan {
     diskMs: random.between(0.05, 3),
     slowShare: random.pick([0, 0.002, 0.02]),
     slowestMs: random.between(50, 2000),
+    transferMs: focus === 'objects' ? random.pick([5, 800]) : 5,
     faults,
     strikes: 3 + random.below(10),
     stormMs: random.between(300, 4000),
-    bursts: focus === 'first pushes' ? 4 : 6 + random.below(10),
+    bursts: focus === 'first-pushes' ? 4 : 6 + random.below(10),
     stagedShare: random.pick([0, 0.3]),
     mix: {
       ...mixFor(focus, random),
@@ -85,7 +98,7 @@ function faultsFor(focus: Focus, random: Random): FaultKind[] {
   const faults = random.shuffled(FAULT_KINDS.filter((kind) => !spared.includes(kind))).slice(0, 2 + random.below(5));
   if (hasRewinds) faults.push('rewind');
   if (focus === 'objects' && random.chance(0.2)) faults.push('pruneObjects');
-  if (focus === 'data loss') faults.push(random.pick(['loseEveryCopy', 'lostAnswers', 'pause']));
+  if (focus === 'data-loss') faults.push(random.pick(['loseEveryCopy', 'lostAnswers', 'pause']));
   return faults;
 }
 
@@ -95,11 +108,11 @@ function mixFor(focus: Focus, random: Random): Mix {
       return { write: 5, push: 2, read: 3, create: random.pick([0, 0.5]), optimize: random.pick([0, 0, 0.5]) };
     case 'objects':
       return { write: 6, push: 2, read: 0.5, optimize: 1, drop: random.pick([0, 1.5, 1.5]), verify: 0.3 };
-    case 'first pushes':
+    case 'first-pushes':
       return { firstPush: 5, write: 2, optimize: 1 };
     case 'names':
       return { write: 2, read: 1, createNamed: 0.7, rename: 2, delete: 1.5, restore: 2.5, purge: 0.4, lookUp: 2 };
-    case 'data loss':
+    case 'data-loss':
       return { write: 6, push: 1, read: 2, acceptDataLoss: 2, drop: 0.3 };
   }
 }

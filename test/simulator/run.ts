@@ -2,6 +2,8 @@ import { hash } from 'node:crypto';
 import { messageOf } from '../../dist/common/errors.js';
 import { Violation } from './checks/violation.js';
 import { MUTATIONS } from './mutations.js';
+import { planFor } from './plan.js';
+import { Random } from './runtime/random.js';
 import { takeOverProcess } from './runtime/take-over.js';
 import { SCRIPTS } from './scripts.js';
 import { simulate } from './simulate.js';
@@ -9,6 +11,7 @@ import { simulate } from './simulate.js';
 export interface RunOptions {
   script?: string;
   mutation?: string;
+  focus?: string;
   bail?: boolean;
 }
 
@@ -28,7 +31,7 @@ export interface Summary {
 }
 
 /** Hands this thread's clock and timers to the simulator, and returns the functions that run seeds in it. */
-export function prepare({ script: name = '', mutation = '', bail }: RunOptions) {
+export function prepare({ script: name = '', mutation = '', focus, bail }: RunOptions) {
   const script = SCRIPTS[name];
   MUTATIONS[mutation]?.();
   takeOverProcess();
@@ -46,6 +49,7 @@ export function prepare({ script: name = '', mutation = '', bail }: RunOptions) 
     Error.stackTraceLimit = 0;
     const summary = emptySummary();
     for (let seed = from; seed < from + count && !(bail && summary.violations.length > 0); seed++) {
+      if (focus && planFor(new Random(seed)).focus !== focus) continue;
       const { error, counts, events, simulatedMs } = await simulate(seed, { script });
       const violations = error ? [violationOf(seed, error)] : [];
       addTo(summary, { seeds: 1, events, simulatedMs, violations, reached: Object.fromEntries(counts) });

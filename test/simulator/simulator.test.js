@@ -66,39 +66,39 @@ const EXPECTED = [
   ['acknowledge-before-quorum', /^durable:/],
   ['read-any-replica', /^linearizable:/],
   ['trust-the-store', /^(durable|leaderless|self-repairing):/],
-  ['copy-only-reachable', /^undoable: .* which the log of .* names/],
-  ['hear-before-fencing', /^durable: .* accepts a loss, although .* is current/],
-  ['failed-read-lifts-guard', /^durable: .* accepts a loss, although .* is current/],
-  ['quarantine-gives-pack-away', /^durable: .* without the object/],
-  ['no-drop-marks', /^dropped: the new replica/],
+  ['copy-only-reachable', /^undoable: .* which the log of .* names/, '--focus', 'objects'],
+  ['hear-before-fencing', /^durable: .* accepts a loss, although .* is current/, '--focus', 'data-loss'],
+  ['failed-read-lifts-guard', /^durable: .* accepts a loss, although .* is current/, '--focus', 'data-loss'],
+  ['quarantine-gives-pack-away', /^durable: .* without the object/, '--focus', 'first-pushes'],
+  ['ignore-drop-marks', /^dropped: the new replica/, '--focus', 'objects'],
 ];
 
 test('every mutation is tested', () => {
   expect(EXPECTED.map(([mutation]) => mutation).sort()).toEqual(Object.keys(MUTATIONS).sort());
 });
 
-test.each(EXPECTED)('the mutation %s is reported, and its seed replays', async (mutation, expected, ...script) => {
+test.each(EXPECTED)('the mutation %s is reported, and its seed replays', async (mutation, expected, ...options) => {
   // A mutation may break other promises too, so the search goes on past those.
   let violation = { seed: 0 };
   while (!expected.test(`${violation.promise}: ${violation.message}`)) {
-    const range = ['--from', violation.seed + 1, '--seeds', 1000 - violation.seed];
-    const { violations } = await summaryOf(...script, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
+    const range = ['--from', violation.seed + 1, '--seeds', 5000 - violation.seed];
+    const { violations } = await summaryOf(...options, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
     expect(violations).toHaveLength(1);
     [violation] = violations;
   }
   const { seed, message } = violation;
-  expect(await simulate(...script, '--mutation', mutation, '--seed', seed)).toMatchObject({
+  expect(await simulate(...options, '--mutation', mutation, '--seed', seed)).toMatchObject({
     status: 1,
     stdout: expect.stringContaining(message),
   });
-  expect((await simulate(...script, '--seed', seed)).status).toBe(0);
+  expect((await simulate(...options, '--seed', seed)).status).toBe(0);
 });
 
 test.each(Object.keys(SCRIPTS))('the race %s does no harm', async (script) => {
   expect(await summaryOf('--script', script, '--seeds', 10)).toMatchObject({ seeds: 10, violations: [] });
 });
 
-test.each([['--seeds', 'many'], ['--jobs', '0'], ['--mutation', 'toString'], ['--what']])(
+test.each([['--seeds', 'many'], ['--jobs', '0'], ['--mutation', 'toString'], ['--focus', 'nothing'], ['--what']])(
   '%s %s is refused',
   async (...args) => {
     expect(await simulate(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining('Usage:') });

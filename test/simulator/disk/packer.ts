@@ -49,6 +49,8 @@ export class SimulatedPacker implements ReplicaPacker {
 
   async indexPeerPack(gitDir: string, pack: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
     const oids = await receivePack(pack);
+    const { isStormy, scheduler, random, plan } = this.disk.world;
+    if (isStormy) await scheduler.sleep(random.next() * plan.transferMs);
     await this.#run(signal);
     if (!this.scratch.index(gitDir, oids)) throw new Error('fatal: did not receive expected object');
   }
