@@ -14,11 +14,24 @@ const QUICK = [
   'test/{api/refs,cli/configuration,client/retries,commands/policy,gitaly/yamux}.test.js',
 ];
 
+/**
+ * CI's pass on the newest Node and Git leaves these out. They test Comitia's own rules, and they reach Git and Node only
+ * by paths that other suites in that pass take too.
+ */
+const SAME_ON_EVERY_VERSION = [
+  'test/{chaos,cluster,dashboard,deploy,placement,recovery,simulator,upgrade}/**',
+  'test/access/{coordinators,replays,table,tokens}.test.js',
+  'test/api/{log-and-keys,repositories}.test.js',
+  'test/events/{coordinators,idle}.test.js',
+  'test/{monitoring/alerts,unit/layers}.test.js',
+];
+
 /** `--mode` chooses a suite. Without it, Vitest runs every test or the files that it is given. */
 const SUITES = {
   main: { exclude: FAULTS },
   quick: { include: QUICK },
   faults: { include: FAULTS },
+  versions: { exclude: SAME_ON_EVERY_VERSION },
 };
 
 /** These take minutes, so a run would end on one busy core if they began last. */

@@ -67,7 +67,7 @@ test('without a quorum every write is UNAVAILABLE and not applied, and reads go 
 
 test('a store that refuses the decision makes a write UNAVAILABLE', async () => {
   const { name, commits } = await cluster.seed();
-  await cluster.coordinator.trap('before', DECIDE, 'fail', { code: 'unavailable' });
+  await cluster.coordinator.trap('before', POINTS.Sqlite.updateThenInsert, 'fail', { code: 'unavailable' });
   expect((await writeMain(name, commits[0])).code).toBe('UNAVAILABLE');
   await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
 });

@@ -24,6 +24,7 @@ const TABLE = {
   ...pointsOf(() => import('../../dist/coordinator/write/router.js'), 'WriteRouter', ['submit']),
   ...pointsOf(() => import('../../dist/coordinator/write/write-queue.js'), 'WriteQueue', ['add']),
   ...pointsOf(() => import('../../dist/coordinator/write/writer.js'), 'Writer', ['gatherQuorum', 'runRound', 'submit']),
+  ...pointsOf(() => import('../../dist/database/sqlite.js'), 'Sqlite', ['updateThenInsert']),
   ...pointsOf(() => import('../../dist/node/housekeeping/maintenance.js'), 'Maintenance', ['checkpoint', 'mergePacks']),
   ...pointsOf(() => import('../../dist/node/ingest/incoming-objects.js'), 'IncomingObjects', ['lookUp']),
   ...pointsOf(() => import('../../dist/node/ingest/quarantine.js'), 'Quarantine', ['lookUp']),

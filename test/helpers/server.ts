@@ -10,8 +10,6 @@ import type { Order, Report, Trap } from './faults.js';
 export const BIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 const FAULTS = new URL('../../.build/helpers/faults.js', import.meta.url).href;
 const BUNDLED = fileURLToPath(new URL('../../.build/helpers/bundled.cjs', import.meta.url));
-/** Few servers live long enough to repay the work of V8's optimizing compiler and parallel garbage collector. */
-const SHORT_LIVED = ['--no-opt', '--single-threaded-gc'];
 
 /** The script that Node should run for a build. For this checkout's, it is the bundle, which starts much faster. */
 export function scriptOf(bin = BIN): string {
@@ -59,7 +57,7 @@ export class Server {
     const child = fork(script, [...this.args, '--listen', this.address], {
       env: { PATH: process.env.PATH, ...this.env },
       execPath,
-      execArgv: script === BUNDLED ? [...launch, ...SHORT_LIVED] : [...launch, '--import', FAULTS],
+      execArgv: script === BUNDLED ? launch : [...launch, '--import', FAULTS],
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
     });
     this.#child = child.setMaxListeners(0);
