@@ -36,7 +36,7 @@ test("a request has no time limit, although Node's default is 300 s", async () =
   subscribe('http.server.request.start', note);
   onTestFinished(() => void unsubscribe('http.server.request.start', note));
   const { address, close } = await startHttp({
-    coordinator: { options: { limits: DEFAULT_LIMITS }, peers: { forwarding: { drained: async () => {} } } },
+    deps: { limits: DEFAULT_LIMITS, forwarding: { drained: async () => {} } },
     monitor: { requestEnded() {} },
     listen: { host: '127.0.0.1', port: 0 },
     tls: {},
