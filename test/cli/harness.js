@@ -10,9 +10,11 @@ import { scriptOf } from '../helpers/server.js';
 
 export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
-/** Nothing of the developer's own cluster, Git configuration or proxy may reach a test. */
+/** Nothing of the developer's own cluster, Git configuration, proxy or certificates may reach a test. */
 const ENV = {
-  ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(COMITIA_|GIT_|npm_)|_proxy$/i.test(name))),
+  ...Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => !/^(COMITIA_|GIT_|npm_|NODE_EXTRA_CA_CERTS)|_proxy$/i.test(name)),
+  ),
   GIT_CONFIG_GLOBAL: '/dev/null',
   GIT_CONFIG_NOSYSTEM: '1',
   GIT_TERMINAL_PROMPT: '0',

@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { ClusterView, RefList, ReplicaView, RepositoryView } from '../../dist/api/types.js';
@@ -32,6 +32,14 @@ export interface ClusterOptions {
 type Request = [body?: unknown, headers?: Record<string, string>, coordinator?: Server];
 
 let repositories = 0;
+
+/** Every file and folder below a folder. Node's own recursive listing is much slower, since it calls `stat` on each. */
+function pathsIn(folder: string): string[] {
+  return readdirSync(folder, { withFileTypes: true }).flatMap((entry) => {
+    const path = `${folder}/${entry.name}`;
+    return entry.isDirectory() ? [path, ...pathsIn(path)] : [path];
+  });
+}
 
 /** A coordinator and its nodes as real processes, on loopback. */
 export class Cluster {
@@ -174,12 +182,11 @@ export class Cluster {
    * `replicas`: the kill may cut short background work on another replica, which keeps its locks until it is next opened.
    */
   tidy(replicas: { dir: string }[] = this.nodes) {
-    const filesIn = (folders: { dir: string }[]) =>
-      folders.flatMap(({ dir }) => readdirSync(dir, { recursive: true, encoding: 'utf8' }));
     return until('no quarantine or lock is left', () => {
+      const quarantines = this.nodes.map(({ dir }) => join(dir, 'quarantine')).filter((folder) => existsSync(folder));
       const left = [
-        ...filesIn(this.nodes).filter((file) => file.startsWith('quarantine/')),
-        ...filesIn(replicas).filter((file) => file.endsWith('.lock')),
+        ...quarantines.flatMap(pathsIn),
+        ...replicas.flatMap(({ dir }) => pathsIn(dir)).filter((path) => path.endsWith('.lock')),
       ];
       if (left.length > 0) throw new Error(left.join(', '));
       return true;

@@ -12,7 +12,9 @@ box.env.PATH = process.env.PATH.split(delimiter)
   .filter((folder) => !folder.includes('node_modules'))
   .join(delimiter);
 const NETWORK = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => /_proxy$|^npm_config_(registry|userconfig)$/i.test(name)),
+  Object.entries(process.env).filter(([name]) =>
+    /_proxy$|^NODE_EXTRA_CA_CERTS$|^npm_config_(registry|userconfig)$/i.test(name),
+  ),
 );
 const source = box.path('source');
 let tarball;
