@@ -65,7 +65,7 @@ test('the store in memory', async () => {
           ...next,
           name: name(),
           provisionalHead: random.chance(0.5),
-          deletedAt: random.pick([null, null, null, now]),
+          deletedAt: previous.purged ? now : random.pick([null, null, null, now]),
         },
         entries,
         answers,
@@ -93,7 +93,7 @@ test('the store in memory', async () => {
       remember: () => [{ ...answer(), reply: { body: now } }],
       'maintenance.prune': () => [{ log: now - 30, answers: now - 10 }],
       // A purged repository stays purged, so only the last steps purge one.
-      'maintenance.purge': () => [{ ...record(), ...(++purges < 60 && { generation: -1 }) }],
+      'maintenance.purge': () => [{ ...record(), ...(++purges < 40 && { generation: -1 }) }],
       'maintenance.noteVerification': () => [id(), now++, null],
       'members.register': () => [{ name: name(), address: { host: 'h', port: now } }],
       'members.setState': () => [name(), random.pick(['active', 'draining', 'active', 'draining', 'removed'])],

@@ -72,7 +72,8 @@ function checkCommand(ledger: Ledger, command: Command): void {
       // A purge is also refused if the repository changes while it runs.
       case 'purge: conflict':
         return round !== undefined && (!round.isDeleted || round.tick > began);
-      // These refusals depend on what the nodes hold. All that they promise is that nothing was decided.
+      // These refusals depend on the nodes: how many are active, or what they hold. They promise only that nothing was decided.
+      case 'create: invalid':
       case 'accept-data-loss: conflict':
       case 'accept-data-loss: invalid':
         return true;

@@ -65,6 +65,7 @@ export class Ledger {
       this.committed('the store', next);
       return;
     }
+    if (this.purges.has(repo)) world.violate('linearizable', `round ${id} was decided for a purged repository`);
     const parent = this.rounds.get(previous.round);
     const refs = parent?.refs ?? new Map();
     const round: DecidedRound = {

@@ -4,20 +4,18 @@ import { hash } from 'node:crypto';
 export class Random {
   #drawn = 0;
 
-  constructor(seed) {
-    this.seed = seed;
-  }
+  constructor(readonly seed: number | string) {}
 
-  between(low, high) {
+  between(low: number, high: number): number {
     return low + ((high - low) * hash('sha256', `${this.seed} ${this.#drawn++}`, 'buffer').readUInt32BE()) / 2 ** 32;
   }
 
-  shuffled(items) {
-    const lots = items.map((item) => [this.between(0, 1), item]);
+  shuffled<T>(items: readonly T[]): T[] {
+    const lots = items.map((item) => [this.between(0, 1), item] as const);
     return lots.sort(([a], [b]) => a - b).map(([, item]) => item);
   }
 
-  pick(items) {
+  pick<T>(items: readonly T[]): T | undefined {
     return items[Math.floor(this.between(0, items.length))];
   }
 }
