@@ -159,6 +159,36 @@ export const FAULTS = {
       for (const node of nodes) node.start();
     };
   },
+
+  /** One replica misses a write. It returns when the others have crashed, and an operator gives those up. */
+  strandStaleCopy(world): End {
+    const { random, clients, operator, nodes, store } = world;
+    const repo = random.pick(clients.repos);
+    const replicas = nodes.filter(({ name }) => store.tables.byId(repo.id)?.replicas.includes(name));
+    const stale = random.pick(replicas);
+    let hasEnded = false;
+    const strand = async (): Promise<void> => {
+      stale.kill();
+      await clients.write(repo, { isBlind: true });
+      if (hasEnded) return;
+      for (const node of replicas) node.kill();
+      stale.start();
+      await world.scheduler.sleep(20);
+      // The chosen node may also die between the decision and hearing of it.
+      if (random.chance(0.6)) {
+        world.watchers.add((step) => {
+          if (step === 'decide' && !hasEnded) stale.kill();
+          return step === 'decide';
+        });
+      }
+      if (!hasEnded) await operator.acceptDataLoss(repo.id, stale.name);
+    };
+    void strand();
+    return () => {
+      hasEnded = true;
+      for (const node of replicas) node.start();
+    };
+  },
 } satisfies Record<string, (world: World, machine: Machine) => unknown>;
 
 export type FaultKind = keyof typeof FAULTS;

@@ -25,7 +25,7 @@ export interface Plan {
   /** The share of delays that are unusually long while faults strike, and the longest of those. */
   slowShare: number;
   slowestMs: number;
-  /** How long a copy from a peer may take while faults strike. */
+  /** How long a copy from a peer, or the upload of a pack, may take while faults strike. */
   transferMs: number;
   faults: FaultKind[];
   /** How many faults strike, within how long a time, and during how many bursts of requests. */
@@ -93,12 +93,12 @@ export function planFor(random: Random): Plan {
 function faultsFor(focus: Focus, random: Random): FaultKind[] {
   // A store and a disk that both forget a write leave no majority that knows of it, so no seed has both.
   const hasRewinds = focus === 'rounds' && random.chance(0.4);
-  const spared: FaultKind[] = ['rewind', 'loseEveryCopy', 'pruneObjects'];
+  const spared: FaultKind[] = ['rewind', 'loseEveryCopy', 'strandStaleCopy', 'pruneObjects'];
   if (hasRewinds || random.chance(0.3)) spared.push(...DATA_LOSSES);
   const faults = random.shuffled(FAULT_KINDS.filter((kind) => !spared.includes(kind))).slice(0, 2 + random.below(5));
   if (hasRewinds) faults.push('rewind');
   if (focus === 'objects' && random.chance(0.2)) faults.push('pruneObjects');
-  if (focus === 'data-loss') faults.push(random.pick(['loseEveryCopy', 'lostAnswers', 'pause']));
+  if (focus === 'data-loss') faults.push(random.pick(['loseEveryCopy', 'strandStaleCopy', 'lostAnswers']));
   return faults;
 }
 

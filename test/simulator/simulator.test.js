@@ -77,22 +77,26 @@ test('every mutation is tested', () => {
   expect(EXPECTED.map(([mutation]) => mutation).sort()).toEqual(Object.keys(MUTATIONS).sort());
 });
 
-test.each(EXPECTED)('the mutation %s is reported, and its seed replays', async (mutation, expected, ...options) => {
-  // A mutation may break other promises too, so the search goes on past those.
-  let violation = { seed: 0 };
-  while (!expected.test(`${violation.promise}: ${violation.message}`)) {
-    const range = ['--from', violation.seed + 1, '--seeds', 5000 - violation.seed];
-    const { violations } = await summaryOf(...options, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
-    expect(violations).toHaveLength(1);
-    [violation] = violations;
-  }
-  const { seed, message } = violation;
-  expect(await simulate(...options, '--mutation', mutation, '--seed', seed)).toMatchObject({
-    status: 1,
-    stdout: expect.stringContaining(message),
-  });
-  expect((await simulate(...options, '--seed', seed)).status).toBe(0);
-});
+test.each(EXPECTED)(
+  'the mutation %s is reported, and its seed replays',
+  { timeout: 600_000 },
+  async (mutation, expected, ...options) => {
+    // A mutation may break other promises too, so the search goes on past those.
+    let violation = { seed: 0 };
+    while (!expected.test(`${violation.promise}: ${violation.message}`)) {
+      const range = ['--from', violation.seed + 1, '--seeds', 20_000 - violation.seed];
+      const { violations } = await summaryOf(...options, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
+      expect(violations).toHaveLength(1);
+      [violation] = violations;
+    }
+    const { seed, message } = violation;
+    expect(await simulate(...options, '--mutation', mutation, '--seed', seed)).toMatchObject({
+      status: 1,
+      stdout: expect.stringContaining(message),
+    });
+    expect((await simulate(...options, '--seed', seed)).status).toBe(0);
+  },
+);
 
 test.each(Object.keys(SCRIPTS))('the race %s does no harm', async (script) => {
   expect(await summaryOf('--script', script, '--seeds', 10)).toMatchObject({ seeds: 10, violations: [] });

@@ -193,6 +193,8 @@ export class Clients {
     const attachment = new StagedPack(coordinator, record, spool, { tips, shallow: [] }, () => {});
     try {
       await attachment.stage();
+      // A large upload may take so long that objects are dropped before its round.
+      if (this.world.isStormy) await this.world.scheduler.sleep(this.world.random.next() * this.world.plan.transferMs);
       return await submit(record, inQuarantine(request, attachment.id), { attachment });
     } finally {
       attachment.release();
