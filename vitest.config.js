@@ -35,7 +35,7 @@ const SUITES = {
 };
 
 /** These take minutes, so a run would end on one busy core if they began last. */
-const LONGEST = /test\/(simulator|upgrade|clients|cluster\/(memory|crashes))/;
+const LONGEST = /test\/(simulator|upgrade|clients|cluster\/(memory|crashes)|recovery\/replicas)/;
 
 class LongestFirst extends BaseSequencer {
   async sort(files) {
