@@ -270,4 +270,22 @@ export const SCRIPTS: Record<string, Script> = {
       await world.operator.purge(repo, writer);
     },
   },
+
+  /** A force-push overtakes a copy, and replaces a value whose own log entry has expired. Undo needs that value. */
+  'overtaken-copy': {
+    plan: QUIET,
+    async run(world, clients) {
+      const { repo, writer } = await roles(world);
+      const behind = present(world.nodes[2]);
+      const forcePush = () => clients.write(repo, { via: writer, isBlind: true, refs: ['refs/heads/a'] });
+      const restart = FAULTS.crash(world, behind);
+      await forcePush();
+      world.store.tables.maintenance.prune({ log: Infinity, answers: 0 });
+      const heal = world.network.cut((from, to) => from === behind.name && to.startsWith('n'));
+      restart();
+      await world.scheduler.sleep(1500);
+      await forcePush();
+      heal();
+    },
+  },
 };

@@ -241,10 +241,12 @@ export class Replica {
     try {
       await this.files.commit(this.refs, changes);
       if (metadata.head !== this.metadata?.head) await this.files.setHead(metadata.head);
+      // The round's log entry names the old values too, even after the entries that set them have expired.
+      const replaced = changes.flatMap(([ref]) => this.refs.values.get(ref) ?? []);
       this.refs.apply(changes);
       const values = new Set([...changes.flatMap(([, oid]) => oid ?? []), ...passed]);
       for (const oid of values) this.valuesDuringRepack?.add(oid);
-      this.recentValues.note(metadata.generation, [...values]);
+      this.recentValues.note(metadata.generation, [...values, ...replaced]);
       this.metadata = metadata;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;
