@@ -8,10 +8,10 @@ const FAULTS = [
   'test/{commands/mirror-failures,gitaly/faults}.test.js',
 ];
 
-/** The tests that need no cluster, and one pass through a real cluster's API. */
+/** The tests that need no cluster. */
 const QUICK = [
   'test/{chaos,deploy,unit,voting}/*.test.js',
-  'test/{api/refs,cli/configuration,client/retries,commands/policy,gitaly/yamux}.test.js',
+  'test/{cli/configuration,client/retries,commands/policy,gitaly/yamux}.test.js',
 ];
 
 /**
@@ -29,7 +29,8 @@ const SAME_ON_EVERY_VERSION = [
 /** `--mode` chooses a suite. Without it, Vitest runs every test or the files that it is given. */
 const SUITES = {
   main: { exclude: FAULTS },
-  quick: { include: QUICK },
+  // The store's tests start PostgreSQL.
+  quick: { include: QUICK, exclude: ['test/unit/store.test.js'] },
   faults: { include: FAULTS },
   versions: { exclude: SAME_ON_EVERY_VERSION },
 };
