@@ -53,7 +53,8 @@ export class Server {
 
   async start(): Promise<void> {
     const [execPath, ...launch] = [...this.launcher, process.execPath];
-    const script = scriptOf(this.bin);
+    // A module that is preloaded to patch the product would not reach the bundle's copy of it.
+    const script = this.env.NODE_OPTIONS?.includes('--import') ? this.bin : scriptOf(this.bin);
     const child = fork(script, [...this.args, '--listen', this.address], {
       env: { PATH: process.env.PATH, ...this.env },
       execPath,
