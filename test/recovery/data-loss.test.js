@@ -1,12 +1,12 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
-import { MAIN, setAside, snapshotSqlite, wipe, write } from './harness.js';
+import { MAIN, setAside, snapshotNode, snapshotSqlite, wipe, write } from './harness.js';
 
 let cluster;
 beforeAll(async () => {
@@ -168,4 +168,39 @@ test('a store that is behind need not wait for a node that is down', async () =>
     'refs/tags/kept': commits[1],
     'refs/tags/later': commits[1],
   });
+});
+
+test('an old copy that a move has left behind can be chosen, once no replica has a copy', async () => {
+  const four = await Cluster.start({ nodes: 4 });
+  onTestFinished(() => four.stop());
+  const { name, path, commits } = await four.seed();
+  const assigned = async () => (await four.ok('GET', path)).replicas.map(({ node }) => node);
+  const [first] = await assigned();
+  const left = four.nodes.find((node) => node.name === first);
+  const others = four.nodes.filter((node) => node !== left);
+  const restore = await snapshotNode(left);
+  await left.start();
+  expect(await four.cli('cluster', 'drain-node', left.name)).toMatchObject({ code: 0 });
+  await until('the replica has moved', async () => !(await assigned()).includes(left.name));
+  expect(await four.cli('cluster', 'drain-node', left.name, '--cancel')).toMatchObject({ code: 0 });
+  expect((await write(four, path, 'refs/tags/lost', 'main')).status).toBe(200);
+
+  const choose = (node) => four.api('POST', `${path}/accept-data-loss`, { node: node.name });
+  await Promise.all(others.map((node) => node.kill()));
+  await restore();
+  await left.start();
+  await Promise.all(others.slice(1).map(wipe));
+  await until('the node is heard again', async () =>
+    (await four.ok('GET', '/cluster')).nodes.some((node) => node.name === left.name && node.healthy),
+  );
+  // The replica that does not answer may still have a copy.
+  expect((await choose(left)).body.error.message).toContain('not assigned');
+  await wipe(others[0]);
+  expect((await choose(others[0])).body.error.message).toContain(`an old copy is left on ${left.name}`);
+
+  expect((await choose(left)).status).toBe(200);
+  expect(await assigned()).toEqual([left.name, others[0].name, others[1].name].sort());
+  expect((await write(four, path, 'refs/tags/after', 'main')).status).toBe(200);
+  const refs = await Promise.all((await four.settled(name)).map((replica) => replica.refs()));
+  expect(refs).toEqual(Array(3).fill({ [MAIN]: commits[1], 'refs/tags/after': commits[1] }));
 });

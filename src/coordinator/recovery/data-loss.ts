@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { Actor } from '../../api/types.js';
 import { type Condition, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
+import type { RefName } from '../../git/ref-name.js';
 import { checksumOf } from '../../protocol/ref-table.js';
 import type { ReplicaDetails } from '../../rpc/contract.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
@@ -74,7 +75,7 @@ async function fenceAndQueryNodes(
   const { store, cluster, rollbackGuard } = deps;
   const { era } = store;
   const found = await store.byId(id);
-  if (!found?.replicas.includes(name)) throw new ComitiaError('invalid', `${name} is not assigned a replica of it`);
+  if (!found || !(found.replicas.includes(name) || cluster.find(name)?.isMember)) throw notAssigned(name);
   const record = await store.raiseEpoch(id, found.epoch, epochAbove(found.epoch, above), null);
   if (!record) return undefined;
 
@@ -116,6 +117,39 @@ function refuseIfCurrent({ record, replies, storeIsBehind }: FencedRepository): 
     throw new ComitiaError('conflict', `nothing is lost: the copy on ${current} is current`);
 }
 
+function notAssigned(name: string): ComitiaError {
+  return new ComitiaError('invalid', `${name} is not assigned a replica of it`);
+}
+
+/**
+ * What the repository keeps if the node's copy is chosen, and its replicas then. A move can leave an old copy on a node
+ * that is no longer assigned. That node may be chosen once no replica has a copy, and then takes a replica's place.
+ */
+function chooseCopy(
+  cluster: Cluster,
+  { record, replies }: FencedRepository,
+  name: string,
+): { chosen: ReplicaDetails; kept: { head: RefName; checksum: string }; replicas: string[] } {
+  const { head, replicas } = record;
+  const isRemoved = (node: string): boolean => cluster.node(node).state === 'removed';
+  const holders = [...replies].flatMap(([node, { report }]) => (report.condition === 'missing' ? [] : node)).sort();
+  const replicasAreEmpty = replicas.every((node) => (replies.has(node) ? !holders.includes(node) : isRemoved(node)));
+  const chosen = replies.get(name);
+  if (!replicas.includes(name)) {
+    if (!replicasAreEmpty || !chosen?.found) throw notAssigned(name);
+    const replaced = replicas.find(isRemoved) ?? replicas.at(-1);
+    return { chosen, kept: chosen.found, replicas: replicas.map((node) => (node === replaced ? name : node)).sort() };
+  }
+  if (!chosen) throw new ComitiaError('conflict', `${name} does not answer`);
+  if (chosen.found) return { chosen, kept: chosen.found, replicas };
+  if (replicasAreEmpty && holders.length === 0)
+    return { chosen, kept: { head, checksum: checksumOf([], head) }, replicas };
+  const advice = replicasAreEmpty
+    ? `, but an old copy is left on ${holders.join(', ')}: choose that, or stop that node`
+    : '';
+  throw new ComitiaError('conflict', `${name} has no copy that Git can read${advice}`);
+}
+
 /**
  * Decides the chosen copy's state and tells its node. Returns false if nothing was decided, because the repository has
  * changed since the fence.
@@ -124,24 +158,24 @@ async function promote(deps: DataLossDeps, fenced: FencedRepository, name: strin
   const { store, cluster, logger, reconciler } = deps;
   const { record, era, replies, storeIsBehind } = fenced;
   const { id } = record;
-  const chosen = replies.get(name);
-  const isAllGone =
-    record.replicas.every((node) => replies.has(node) || cluster.node(node).state === 'removed') &&
-    [...replies.values()].every(({ report }) => report.condition === 'missing');
-  const kept = chosen?.found ?? (isAllGone ? { head: record.head, checksum: checksumOf([], record.head) } : undefined);
-  if (!chosen || !kept)
-    throw new ComitiaError('conflict', `${name} ${chosen ? 'has no copy that Git can read' : 'does not answer'}`);
-
+  const { chosen, kept, replicas } = chooseCopy(cluster, fenced, name);
   const highest = Math.max(
     record.generation,
     ...Array.from(replies.values(), ({ facts, pending }) => (pending ?? facts)?.generation ?? 0),
   );
   const generation = highest + (storeIsBehind ? SKIPPED_GENERATIONS : 1);
   const state = { ...kept, generation, round: randomUUID() };
-  const next = { ...record, ...state, forkedAt: generation, provisionalHead: false };
+  const next = { ...record, ...state, replicas, forkedAt: generation, provisionalHead: false };
   const formerNames = (await store.formerNames.of([id])).get(id);
   // The store is written first. If the node then fails, there is still no current copy, so the command can be repeated.
-  const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];
+  const entries = [
+    {
+      type: 'accept-data-loss' as const,
+      actor,
+      updates: [],
+      head: state.head,
+    },
+  ];
   const outcome = await decide(store, { previous: record, next, era, entries, answers: [] });
   if (outcome.kind === 'unknown') throw ComitiaError.from(outcome.error);
   if (outcome.kind === 'refused') {
@@ -153,7 +187,7 @@ async function promote(deps: DataLossDeps, fenced: FencedRepository, name: strin
     `data loss accepted: the copy on ${name} is now generation ${generation}`,
   );
 
-  const { objectFormat, protections, replicas, deletedAt } = next;
+  const { objectFormat, protections, deletedAt } = next;
   const metadata = {
     ...state,
     objectFormat,

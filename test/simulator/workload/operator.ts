@@ -117,12 +117,15 @@ export class Operator {
     const { store, recoveries, nodes } = this.world;
     for (const { id, round, replicas } of store.tables.scan('', Infinity)) {
       if (!recoveries.mayHaveLostData(id)) continue;
-      const copies = nodes
-        .filter(({ name, isGone }) => replicas.includes(name) && !isGone)
+      const all = nodes
+        .filter(({ isGone }) => !isGone)
         .map(({ name, disk }) => ({ name, exists: disk.folders.has(id), ...disk.survivors(id) }));
+      const copies = all.filter(({ name }) => replicas.includes(name));
       if (copies.some(({ committed, pending }) => committed?.round === round || pending?.round === round)) continue;
       const rank = (copy: (typeof copies)[number]): number => copy.committed?.generation ?? (copy.exists ? 0 : -1);
-      const [best] = copies.sort((a, b) => rank(b) - rank(a));
+      // A copy that a move has left behind is the last resort.
+      const choices = copies.some(({ exists }) => exists) ? copies : [...copies, ...all.filter(({ exists }) => exists)];
+      const [best] = choices.sort((a, b) => rank(b) - rank(a));
       if (best) await this.acceptDataLoss(id, best.name);
     }
   }
