@@ -108,6 +108,9 @@ describe('a clone of more than the sockets hold', () => {
     expect(await rawPush(cluster, name, [[ZERO, oid, NEW]], pack)).toEqual(['unpack ok', `ok ${NEW}`]);
     const clone = await Repo.clone(cluster.dir, cluster.gitUrl(name), '--bare');
     expect(await clone.refs()).toEqual({ [MAIN]: large.oid, [NEW]: oid });
+    // Node gives a socket a second timeout if a write made progress during the first.
+    await stallUntilDropped(name);
+    await stallUntilDropped(name);
     await nothingLeft(cluster);
     expect((await stalled.answer()).complete).toBe(false);
   });
