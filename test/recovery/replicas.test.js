@@ -221,7 +221,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
     await limitFiles(0)(node);
     checkpoint.release();
     await until('the checkpoint has failed', () =>
-      node.logs.some(({ msg, repo }) => msg === 'upkeep failed' && repo === id),
+      node.logs.some(({ msg, repo }) => msg === 'maintenance failed' && repo === id),
     );
     await Promise.all(others.map((other) => other.kill()));
     const clone = await Repo.clone(cluster.dir, cluster.gitUrl(name));

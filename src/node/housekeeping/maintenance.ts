@@ -41,7 +41,7 @@ export class Maintenance {
 
   #warn(repo: string, signal?: AbortSignal): (error: unknown) => void {
     return (error) => {
-      if (!signal?.aborted) this.logger.warn({ err: error, repo }, 'upkeep failed');
+      if (!signal?.aborted) this.logger.warn({ err: error, repo }, 'maintenance failed');
     };
   }
 }
