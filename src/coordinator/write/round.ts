@@ -74,7 +74,7 @@ export async function runRound(
   };
 
   try {
-    // 1. Vote. Each replica judges the subtransactions, and a quorum must reach the same verdicts.
+    // Phase 1: vote. Each replica judges the subtransactions, and a quorum must reach the same verdicts.
     const ballot = await round.vote();
     if (!ballot) return abortWithoutQuorum();
     const { verdicts, facts: metadata } = ballot;
@@ -100,7 +100,7 @@ export async function runRound(
       return abort({ record, retry: batch.retryAll(error) });
     }
 
-    // 2. Precommit. A quorum syncs the round to disk, so that it can finish the round after a crash.
+    // Phase 2: precommit. A quorum syncs the round to disk, so that it can finish the round after a crash.
     if (!(await round.precommit())) return abortWithoutQuorum();
     const next = { ...recordAfter(record, metadata, batch), provisionalHead };
     invariant(
@@ -112,7 +112,7 @@ export async function runRound(
       'a majority of the old and of the new replicas has precommitted a round before it is decided',
     );
 
-    // 3. Decide. One conditional write to the store makes the round part of the history.
+    // The decision. One conditional write to the store makes the round part of the history.
     const records = batch.records(verdicts, outcome);
     const decision = await decide(store, { previous: record, next, era, formerNames, ...records });
     round.trace.endPhase('decide');
@@ -133,7 +133,7 @@ export async function runRound(
       }
     }
 
-    // 4. Commit. The writes are acknowledged once a quorum has applied the round.
+    // Phase 3: commit. The writes are acknowledged once a quorum has applied the round.
     if (await round.commit()) {
       invariant(isMajority(round.committedOn, next.replicas), 'a majority has committed a write that is acknowledged');
       batch.answer(verdicts, outcome, round.committedOn.toSorted(), round.trace);
@@ -278,6 +278,7 @@ export class Round {
     note(agreed ? 'agreed' : 'no quorum', ballot.digests.at(-1));
     this.trace.noteVote(node.name, agreed ? 'agreed' : 'no_quorum');
     if (agreed) this.#agreed.resolve(ballot);
+    // A ballot without `facts` says that the round changes nothing, so the node holds no lock and has no more to do.
     if (!ballot.facts) return;
 
     if (agreed && !ended.aborted) {
@@ -291,6 +292,7 @@ export class Round {
     const resolution = await abortable(this.#resolution.promise, signal);
     if (resolution === 'unknown') return;
     begin('commit');
+    // This is the call `commit` or `abort`.
     await node.call(resolution, { repo, round }, signal);
     note(resolution === 'commit' ? 'committed' : 'aborted');
     if (resolution === 'abort') return;
