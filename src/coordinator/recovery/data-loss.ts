@@ -168,14 +168,7 @@ async function promote(deps: DataLossDeps, fenced: FencedRepository, name: strin
   const next = { ...record, ...state, replicas, forkedAt: generation, provisionalHead: false };
   const formerNames = (await store.formerNames.of([id])).get(id);
   // The store is written first. If the node then fails, there is still no current copy, so the command can be repeated.
-  const entries = [
-    {
-      type: 'accept-data-loss' as const,
-      actor,
-      updates: [],
-      head: state.head,
-    },
-  ];
+  const entries = [{ type: 'accept-data-loss' as const, actor, updates: [], head: state.head }];
   const outcome = await decide(store, { previous: record, next, era, entries, answers: [] });
   if (outcome.kind === 'unknown') throw ComitiaError.from(outcome.error);
   if (outcome.kind === 'refused') {

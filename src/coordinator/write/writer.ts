@@ -268,8 +268,8 @@ export class Writer {
   }
 
   #hasQuorum(): boolean {
-    const usable = this.lanes.filter((lane) => !lane.problem);
-    return usable.length >= this.deps.cluster.threshold(this.#replicas.length);
+    const { lanes, threshold } = this.electorate;
+    return lanes.filter((lane) => !lane.problem).length >= threshold;
   }
 
   /**
