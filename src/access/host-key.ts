@@ -1,16 +1,16 @@
 /** The private host keys that every coordinator presents to SSH clients. Each is generated when it is first needed. */
 
 import { promisify } from 'node:util';
-import ssh2, { type ParsedKey } from 'ssh2';
+import type { ParsedKey } from 'ssh2';
 import type { HostKeyView } from '../api/access.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Store } from '../store/store.js';
 import { describeKey } from './public-key.js';
+import { sshUtils } from './ssh-utils.js';
 
-const generateKeyPair = promisify(ssh2.utils.generateKeyPair) as (
-  kind: string,
-  options: { bits?: number },
-) => Promise<{ private: string }>;
+type Generate = (kind: string, options: { bits?: number }) => Promise<{ private: string }>;
+
+const generateKeyPair: Generate = (kind, options) => (promisify(sshUtils().generateKeyPair) as Generate)(kind, options);
 
 /** Keys are generated off the event loop, since an RSA key takes about a second. */
 const GENERATORS = {
@@ -46,12 +46,12 @@ export async function storedHostKeys(store: Store): Promise<string[] | undefined
 /** Replaces the key of the same type. */
 export async function restoreHostKey(store: Store, privateKey: string): Promise<void> {
   // `parseKey` returns undefined for an OpenSSH file that holds no key.
-  const key: ParsedKey | Error | undefined = ssh2.utils.parseKey(privateKey);
+  const key: ParsedKey | Error | undefined = sshUtils().parseKey(privateKey);
   if (!key || key instanceof Error || !Object.hasOwn(GENERATORS, key.type) || !key.isPrivateKey())
     throw new ComitiaError('invalid', 'the host key is not a private Ed25519, ECDSA P-256 or RSA key');
   await store.hostKeys.replace(key.type, privateKey);
 }
 
 export function hostKeyView(privateKey: string): HostKeyView {
-  return describeKey(ssh2.utils.parseKey(privateKey) as ParsedKey);
+  return describeKey(sshUtils().parseKey(privateKey) as ParsedKey);
 }

@@ -1,6 +1,7 @@
 import { createPublicKey, hash } from 'node:crypto';
-import ssh2, { type ParsedKey } from 'ssh2';
+import type { ParsedKey } from 'ssh2';
 import { ComitiaError } from '../common/errors.js';
+import { sshUtils } from './ssh-utils.js';
 
 export interface PublicKey {
   /** The type and the key. */
@@ -49,7 +50,7 @@ export function parsePublicKey(text: string): PublicKey {
   if (names.some((name) => /^cert-authority$/i.test(name)))
     throw refuse('is a certificate authority, and SSH certificates are not served');
 
-  const parsed = ssh2.utils.parseKey(`${type} ${data}`);
+  const parsed = sshUtils().parseKey(`${type} ${data}`);
   const bits = parsed instanceof Error || parsed.type !== type ? undefined : bitsOf(parsed);
   if (parsed instanceof Error || bits === undefined) throw refuse('is damaged or cut short');
   if (bits < LEAST_RSA_BITS) throw refuse(`has ${bits} bits, and an RSA key needs ${LEAST_RSA_BITS}`);
