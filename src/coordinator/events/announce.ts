@@ -27,11 +27,6 @@ export async function announceAll(store: Store, signal: AbortSignal): Promise<bo
   }
 }
 
-export async function announceOne(store: Store, id: string): Promise<void> {
-  const repository = await store.deliveries.unannouncedOf(id);
-  if (repository) await announce(store, repository, await store.webhooks.all());
-}
-
 async function announce(store: Store, repository: Unannounced, webhooks: Webhook[]): Promise<void> {
   const { id: repo, generation: target } = repository;
   const isFor = (webhook: Webhook, name: string | null): boolean =>
