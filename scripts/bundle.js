@@ -12,6 +12,8 @@ import { pathToFileURL } from 'node:url';
 import { rolldown } from 'rolldown';
 
 const ENTRY = '\0entry';
+const RUNNER = 'helpers/bundled.cjs';
+const SQLITE_WORKER = 'sqlite-worker.cjs';
 const HOST = '\0host:';
 /** Packages with native code, and optional packages that are not installed. */
 const UNBUNDLED = /^(libsql|ssh2|pg-native|pino-pretty)$/;
@@ -31,14 +33,20 @@ export async function bundle(root, folder) {
       if (id === ENTRY) return `import ${hook}; import ${main};`;
       return id.startsWith(HOST) ? `module.exports = hostRequire(${JSON.stringify(id.slice(HOST.length))});` : null;
     },
-    /** A module finds its files, such as a worker's script, from its own place on disk. */
+    /**
+     * A module finds its files from its own place on disk. The exceptions are the scripts that the product starts:
+     * the servers of `comitia up`, and the thread of each SQLite database.
+     */
     transform(code, id) {
       if (id.startsWith('\0')) return null;
       return code
+        .replace("new URL('./sqlite-worker.js', import.meta.url)", JSON.stringify(join(folder, SQLITE_WORKER)))
+        .replace("new URL('../main.js', import.meta.url)", JSON.stringify(pathToFileURL(join(folder, RUNNER)).href))
         .replaceAll('import.meta.url', JSON.stringify(pathToFileURL(id).href))
         .replace(/\b__dirname\b/g, JSON.stringify(dirname(id)));
     },
   };
+  await bundleSqliteWorker(root, folder);
   const build = await rolldown({
     input: ENTRY,
     cwd: root,
@@ -60,4 +68,12 @@ export async function bundle(root, folder) {
     .replace(/[\u0080-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
   const script = `(async function (hostRequire) { 'use strict'; const require = hostRequire;\n${body}\n})`;
   writeFileSync(join(folder, 'bundle.js'), `${script}\n// ${createHash('sha256').update(script).digest('hex')}`);
+}
+
+/** Every server starts this thread. As CommonJS, it does without Node's loader of ES modules. */
+async function bundleSqliteWorker(root, folder) {
+  const input = join(root, 'dist/database/sqlite-worker.js');
+  const build = await rolldown({ input, platform: 'node', external: UNBUNDLED, logLevel: 'silent' });
+  await build.write({ format: 'cjs', file: join(folder, SQLITE_WORKER) });
+  await build.close();
 }

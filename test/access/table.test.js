@@ -74,11 +74,13 @@ test('every route has a row in rows.js, and every row a route', () => {
 
 test.each(ROUTES.filter(({ name }) => ROWS[name]))('$method $path', async (route) => {
   const [need, makeRequest] = ROWS[route.name];
+  /** The state after the last refusal, as long as nothing has run since that could change it. */
+  let known;
   for (const [holder, token] of Object.entries(tokens)) {
     const { body, query, status, outsider, ...params } = { repo: 'in/app', ...(await makeRequest?.(cluster)) };
     const elsewhere = route.path.includes(':repo') ? 404 : need === 'admin' ? 'ok' : 403;
     const expected = due(holder, need, outsider ?? elsewhere);
-    const before = expected !== 'ok' && route.method !== 'GET' && (await state());
+    const before = expected !== 'ok' && route.method !== 'GET' && ((!makeRequest && known) || (await state()));
     const path = urlOf(route).replace(/:(\w+)/g, (_, name) => encodeURIComponent(params[name]));
     const response = await fetch(`${cluster.url}${path}?${new URLSearchParams(query)}`, {
       method: route.method,
@@ -90,6 +92,7 @@ test.each(ROUTES.filter(({ name }) => ROWS[name]))('$method $path', async (route
       expected === 'ok' ? (status ?? route.status ?? 200) : expected,
     );
     if (before) expect(await state(), holder).toEqual(before);
+    known = before;
     // Parsing drops a field that the schema lacks, and that OpenAPI would so leave out.
     if (response.ok && route.answer.parse) expect(route.answer.parse(JSON.parse(text))).toEqual(JSON.parse(text));
   }

@@ -15,6 +15,7 @@ const ENV = {
   ...Object.fromEntries(
     Object.entries(process.env).filter(([name]) => !/^(COMITIA_|GIT_|npm_|NODE_EXTRA_CA_CERTS)|_proxy$/i.test(name)),
   ),
+  NODE_OPTIONS: process.env.TEST_NODE_OPTIONS,
   GIT_CONFIG_GLOBAL: '/dev/null',
   GIT_CONFIG_NOSYSTEM: '1',
   GIT_TERMINAL_PROMPT: '0',

@@ -1,5 +1,5 @@
 import { chmodSync, existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
-import { afterEach, beforeEach, expect, test } from 'vitest';
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { eventually, isAlive, Sandbox } from './harness.js';
 
 const PROCESSES = ['coordinator', 'node-1', 'node-2', 'node-3'];
@@ -9,7 +9,10 @@ let box;
 beforeEach(() => {
   box = new Sandbox();
 });
-afterEach(() => box.close());
+afterEach(() => {
+  vi.unstubAllEnvs();
+  return box.close();
+});
 
 const pidOf = (name) => Number(box.read(`.comitia/${name}.pid`));
 const replicaStates = async () => (await box.json(['repo', 'show', 'demo'])).replicas.map(({ state }) => state);
@@ -24,6 +27,9 @@ async function paste(up, words, options) {
 }
 
 test('the printed commands work, and killed processes come back on their addresses', async () => {
+  // This one runs as it does for users: from the modules, and on Node as it was installed.
+  vi.stubEnv('UNBUNDLED', '1');
+  box.env.NODE_OPTIONS = undefined;
   const commit = await box.commit('first');
   const up = await box.up();
   const before = await box.json(['status']);

@@ -13,7 +13,7 @@ import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { cached, runTool } from '../helpers/cache.js';
+import { buildGoDriver, cached, runTool } from '../helpers/cache.js';
 
 const sourceOf = (name) => fileURLToPath(new URL(`drivers/${name}`, import.meta.url));
 
@@ -46,9 +46,7 @@ export const DRIVERS = [
     wrongHostKey: /knownhosts: key mismatch/,
     hasEd25519: true,
     async build() {
-      const folder = await built('go-git', go, (source, output) =>
-        runTool(source, 'go', 'build', '-buildvcs=false', '-o', join(output, 'driver')),
-      );
+      const folder = await built('go-git', go, buildGoDriver);
       return () => [join(folder, 'driver')];
     },
   },

@@ -11,6 +11,7 @@ const FILE_BYTES = 16 * 2 ** 20;
 test('pushing, repairing and cloning 1 GiB keeps each process under 250 MB', { timeout: 900_000 }, async () => {
   // The limit is a promise about the modules as users run them.
   vi.stubEnv('UNBUNDLED', '1');
+  onTestFinished(() => vi.unstubAllEnvs());
   const cluster = await Cluster.start();
   onTestFinished(() => cluster.stop());
   const client = await Repo.init(cluster.dir);

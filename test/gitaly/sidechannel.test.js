@@ -5,7 +5,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { BUILD_TIMEOUT_MS, cached, runTool } from '../helpers/cache.js';
+import { BUILD_TIMEOUT_MS, buildGoDriver, cached } from '../helpers/cache.js';
 import { Cluster, GITALY_TOKEN } from '../helpers/cluster.js';
 import { Repo, run } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -188,7 +188,7 @@ describe('a yamux session', () => {
 describe("Gitaly's own Go client", () => {
   const source = fileURLToPath(new URL('go-client', import.meta.url));
   const files = readdirSync(source).map((file) => readFileSync(join(source, file), 'utf8'));
-  const build = (output) => runTool(source, 'go', 'build', '-buildvcs=false', '-o', join(output, 'driver'));
+  const build = (output) => buildGoDriver(source, output);
 
   async function useGit(scheme, plain, extraEnv) {
     onTestFinished(() => plain.close());

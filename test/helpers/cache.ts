@@ -43,3 +43,9 @@ export async function runTool(cwd: string, program: string, ...args: string[]): 
     throw new Error(`${message}${stdout}`);
   }
 }
+
+/** Builds the Go program in `source` as `output/driver`. Inlining and debug information would take a third of the time. */
+export function buildGoDriver(source: string, output: string): Promise<string> {
+  const flags = ['-buildvcs=false', '-gcflags=all=-l -dwarf=false', '-ldflags=-s'];
+  return runTool(source, 'go', 'build', ...flags, '-o', join(output, 'driver'));
+}

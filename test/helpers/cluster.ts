@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import type { ClusterView, RefList, ReplicaView, RepositoryView } from '../../dist/api/types.js';
+import type { ClusterView, RefList, RepositoryList, RepositoryView } from '../../dist/api/types.js';
 import { type Arguments, type Outcome, type Refs, Repo, type RunOptions, run, splitArguments } from './git.js';
 import { seed } from './seed.js';
 import { BIN, type Env, Server, scriptOf } from './server.js';
@@ -146,8 +146,15 @@ export class Cluster {
   async seed(...initOptions: string[]) {
     const name = `repo-${++repositories}`;
     const { client, commits } = await seed(this.dir, this.gitUrl(name), initOptions);
-    await this.settled(name);
+    await this.#untilCurrent(name, () => this.listed(name));
     return { name, path: `/repos/${name}`, client, commits };
+  }
+
+  /** A repository as the listing shows it. Unlike a request for the repository itself, this starts no Git on the nodes. */
+  async listed(name: string): Promise<RepositoryView> {
+    const [first] = (await this.ok<RepositoryList>('GET', `/repos?prefix=${encodeURIComponent(name)}&limit=1`)).repos;
+    if (first?.name !== name) throw new Error(`${name} is not listed`);
+    return first;
   }
 
   /** A repository's refs, as the API lists them. */
@@ -161,20 +168,28 @@ export class Cluster {
     );
   }
 
-  /** Waits until the replica on every running node is current. Returns the replicas on disk, in the nodes' order. */
+  /**
+   * Waits until the replica on every running node is current, which each node checks against its disk. Returns the
+   * replicas on disk, in the nodes' order.
+   */
   async settled(name: string, timeoutMs?: number): Promise<Repo[]> {
-    const nodeOf = (replica: ReplicaView) => this.nodes.find((node) => node.name === replica.node) as StorageNode;
-    const { replicas } = await until(
-      `the replicas of ${name} are current`,
-      async () => {
-        const view = await this.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);
-        const lagging = view.replicas.filter((replica) => replica.state !== 'current' && nodeOf(replica).isRunning);
-        if (lagging.length > 0) throw new Error(JSON.stringify(lagging));
-        return view;
-      },
-      timeoutMs,
-    );
-    return replicas.map((replica) => new Repo(join(nodeOf(replica).dir, replica.path)));
+    const show = () => this.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);
+    const { replicas } = await this.#untilCurrent(name, show, timeoutMs);
+    return replicas.map(({ node, path }) => new Repo(join(this.#node(node).dir, path)));
+  }
+
+  #untilCurrent(name: string, describe: () => Promise<RepositoryView>, timeoutMs?: number) {
+    const check = async () => {
+      const view = await describe();
+      const lagging = view.replicas.filter(({ node, state }) => state !== 'current' && this.#node(node).isRunning);
+      if (lagging.length > 0) throw new Error(JSON.stringify(lagging));
+      return view;
+    };
+    return until(`the replicas of ${name} are current`, check, timeoutMs);
+  }
+
+  #node(name: string): StorageNode {
+    return this.nodes.find((node) => node.name === name) as StorageNode;
   }
 
   /**

@@ -111,8 +111,8 @@ function obey(order: Order): void {
   else holdOf(order.release).release();
 }
 
-// A client command that runs from the bundle has this hook too, but no channel.
-if (process.channel) {
+// The bundle has this hook in every process. In a server that `comitia up` starts, the channel is the product's own.
+if (process.env.TEST_TRAPS && process.channel) {
   process.on('message', obey);
   // A test run that dies leaves no server behind.
   process.on('disconnect', () => process.exit(1));

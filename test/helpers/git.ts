@@ -7,6 +7,7 @@ export const ZERO = '0'.repeat(40);
 
 export const GIT_ENV = {
   PATH: process.env.PATH,
+  NODE_OPTIONS: process.env.TEST_NODE_OPTIONS,
   LC_ALL: 'C',
   GIT_CONFIG_NOSYSTEM: '1',
   GIT_CONFIG_GLOBAL: '/dev/null',
@@ -45,12 +46,20 @@ export function splitArguments<Options extends object>(all: Arguments<Options>):
   return typeof last === 'object' ? [all.slice(0, -1) as string[], last] : [all as string[], {}];
 }
 
+/** Vitest ends its workers. In any other program the shells would keep Node running. */
+const shells = process.env.VITEST ? new Shells(GIT_ENV) : undefined;
+
+/** Git commands that start a transport. If Git fails, that process can outlive it, and write to its output later. */
+const REMOTE = /^(archive|clone|fetch|fetch-pack|ls-remote|pull|push|send-pack|submodule)$/;
+
 /** Runs a program to its end, whatever its exit status. Output is latin1, so that no byte is lost. */
 export function run<Output extends string | Buffer = string>(
   program: string,
   args: string[],
   { cwd, env, input = '', encoding = 'latin1' }: RunOptions = {},
 ): Promise<Outcome<Output>> {
+  if (shells && program === 'git' && !args.some((arg) => REMOTE.test(arg)) && input === '' && encoding === 'latin1')
+    return shells.run(cwd ?? process.cwd(), [program, ...args], env) as Promise<Outcome<Output>>;
   return new Promise((resolve) => {
     const options = { cwd, env: { ...GIT_ENV, ...env }, encoding, maxBuffer: 2 ** 29 };
     const child = execFile(program, args, options, (error, stdout, stderr) => {
@@ -59,12 +68,6 @@ export function run<Output extends string | Buffer = string>(
     child.stdin?.on('error', () => {}).end(input, 'latin1');
   });
 }
-
-/** Git commands that talk to no server and leave no process behind. */
-const LOCAL =
-  /^(add|branch|cat-file|checkout|commit|config|for-each-ref|fsck|init|log|remote|reset|rev-list|rev-parse|tag|update-ref)$/;
-/** Vitest ends its workers. In any other program the shells would keep Node running. */
-const shells = process.env.VITEST ? new Shells(GIT_ENV) : undefined;
 
 /** A Git repository on disk: a client's clone, a plain bare repository, or a replica. */
 export class Repo {
@@ -85,9 +88,6 @@ export class Repo {
   /** The last argument may be options for `run`. */
   try(...all: Arguments): Promise<Outcome> {
     const [args, options] = splitArguments<RunOptions>(all);
-    const subcommand = args.find((arg, index) => arg !== '-c' && args[index - 1] !== '-c') ?? '';
-    if (shells && LOCAL.test(subcommand) && Object.keys(options).length === 0)
-      return shells.run(this.dir, ['git', ...args].map(String));
     return run('git', args, { cwd: this.dir, ...options });
   }
 

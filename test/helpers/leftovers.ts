@@ -1,7 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import type { RepositoryView } from '../../dist/api/types.js';
 import type { Cluster, StorageNode } from './cluster.js';
 import type { Refs, Repo } from './git.js';
 import { openFiles, processes } from './processes.js';
@@ -52,7 +51,7 @@ export async function contentsOf(cluster: Cluster, name: string) {
     refs: await replica.refs(),
     objects: await replica.git('cat-file', '--batch-all-objects', '--batch-check'),
   });
-  const { generation } = await cluster.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);
+  const { generation } = await cluster.listed(name);
   return { generation, replicas: await Promise.all(replicas.map(read)) };
 }
 

@@ -56,7 +56,7 @@ export class Server {
     // A module that is preloaded to patch the product would not reach the bundle's copy of it.
     const script = this.env.NODE_OPTIONS?.includes('--import') ? this.bin : scriptOf(this.bin);
     const child = fork(script, [...this.args, '--listen', this.address], {
-      env: { PATH: process.env.PATH, ...this.env },
+      env: { PATH: process.env.PATH, NODE_OPTIONS: process.env.TEST_NODE_OPTIONS, TEST_TRAPS: '1', ...this.env },
       execPath,
       execArgv: script === BUNDLED ? launch : [...launch, '--import', FAULTS],
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],

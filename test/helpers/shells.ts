@@ -10,7 +10,7 @@ import type { Readable } from 'node:stream';
 const MARK = randomUUID();
 const END = new RegExp(`${MARK} (\\d+)\n$`);
 
-const quote = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
+const quote = (word: unknown) => `'${String(word).replaceAll("'", "'\\''")}'`;
 
 /** What a command wrote to the stream, as latin1, and the exit status that the shell wrote after it. */
 function readToMark(stream: Readable): Promise<{ text: string; code: number }> {
@@ -37,10 +37,14 @@ export class Shells {
   constructor(readonly env: NodeJS.ProcessEnv) {}
 
   /** The command gets no input, and must leave no process behind that could write to its output later. */
-  async run(cwd: string, command: string[]) {
+  async run(cwd: string, command: string[], env: NodeJS.ProcessEnv = {}) {
     const shell = this.#idle.pop() ?? this.#start();
     const output = Promise.all([readToMark(shell.stdout), readToMark(shell.stderr)]);
-    const line = `(cd ${quote(cwd)} && exec ${command.map(quote).join(' ')}) </dev/null`;
+    const settings = Object.entries(env).map(([name, value]) =>
+      value === undefined ? `unset ${name}` : `export ${name}=${quote(value)}`,
+    );
+    const steps = [`cd ${quote(cwd)}`, ...settings, `exec ${command.map(quote).join(' ')}`];
+    const line = `(${steps.join(' && ')}) </dev/null`;
     shell.stdin.write(`${line}; end="${MARK} $?"; echo "$end"; echo "$end" >&2\n`);
     const [stdout, stderr] = await output;
     this.#idle.push(shell);

@@ -11,11 +11,15 @@ const box = new Sandbox();
 box.env.PATH = process.env.PATH.split(delimiter)
   .filter((folder) => !folder.includes('node_modules'))
   .join(delimiter);
-const NETWORK = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) =>
-    /_proxy$|^NODE_EXTRA_CA_CERTS$|^npm_config_(registry|userconfig)$/i.test(name),
+const NETWORK = {
+  ...Object.fromEntries(
+    Object.entries(process.env).filter(([name]) =>
+      /_proxy$|^NODE_EXTRA_CA_CERTS$|^npm_config_(registry|userconfig)$/i.test(name),
+    ),
   ),
-);
+  // Asking the registry about each package takes half of an install's time, so only one install does that again.
+  npm_config_prefer_offline: 'true',
+};
 const source = box.path('source');
 let tarball;
 
@@ -76,9 +80,9 @@ const { refs } = await new Client({ url, token }).refs('demo');
 console.log(JSON.stringify({ refs, voting: Object.keys(voting) }));
 `;
 
-async function expectToWork(name, spec) {
+async function expectToWork(name, ...installArgs) {
   const cwd = newProject(name);
-  await npm(cwd, 'install', spec);
+  await npm(cwd, 'install', ...installArgs);
   const installed = join(cwd, 'node_modules/comitia');
   for (const file of ['dist/client/index.d.ts', 'dist/voting/index.d.ts', 'deploy/comitia-node.service'])
     expect([file, existsSync(join(installed, file))]).toEqual([file, true]);
@@ -112,7 +116,8 @@ test("the tarball leaves out the Compose file's secrets", async () => {
   expect(files).not.toContain('package/deploy/.env');
 });
 
-test('from the tarball', () => expectToWork('from-tarball', tarball));
+// It gets the newest versions that the ranges allow, as a user does, and so notices one that needs a newer Node.
+test('from the tarball', () => expectToWork('from-tarball', '--no-prefer-offline', tarball));
 
 test('from a git URL', () => expectToWork('from-git', `git+${pathToFileURL(source)}`));
 
