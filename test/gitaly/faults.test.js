@@ -126,7 +126,14 @@ test('a push that is cancelled in the middle of its pack leaves nothing behind',
 describe('a coordinator with its own storage name, and little patience', () => {
   let coordinator;
   let impatient;
+  let large;
   beforeAll(async () => {
+    // On a busy machine, Git could pause in this push for longer than the impatient coordinator allows.
+    const { name, client } = await cluster.seed();
+    const size = 16 * 2 ** 20;
+    large = { name, size, commit: await client.commit(randomBytes(size)) };
+    await client.git('-c', 'core.compression=0', 'push', '-q', 'origin', 'main');
+    await cluster.settled(name);
     await cluster.coordinator.kill();
     const patience = ['--idle-timeout', '2s', '--client-wait', '5s'];
     coordinator = await cluster.startCoordinator([...WITH_GRPC, '--gitaly-storage', 'east', ...patience]);
@@ -175,10 +182,7 @@ describe('a coordinator with its own storage name, and little patience', () => {
   });
 
   test('does not run ahead of a client that has stopped reading', async () => {
-    const { name, client } = await cluster.seed();
-    const size = 16 * 2 ** 20;
-    const commit = await client.commit(randomBytes(size));
-    await client.git('-c', 'core.compression=0', 'push', '-q', 'origin', 'main');
+    const { name, commit, size } = large;
     const seen = coordinator.logs.length;
     const stream = impatient.open('SSHUploadPack');
     stream.write({ repository: repositoryOf(name, 'east') });

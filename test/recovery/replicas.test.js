@@ -153,6 +153,10 @@ test('a replica that is 1,000 pushes behind rejoins while pushes go on', { timeo
       const text = await replica.git('log', '-1', '--format=%s', MAIN);
       return text.startsWith('meanwhile');
     });
+    // That push may have come with a copy, during a round that the node has no part in. Such a round could not be
+    // confirmed once a second node is gone.
+    const { sprung } = await cluster.nodes[0].trap('before', POINTS.TransactionManager.precommit, 'watch');
+    await until('it votes again', () => Promise.race([sprung, false]));
     // From here on, no push succeeds without it.
     await cluster.nodes[1].kill();
   } finally {
