@@ -4,6 +4,7 @@ import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { repack } from '../../dist/node/housekeeping/repack.js';
 import { Replacements } from '../../dist/node/repair/replacements.js';
 import { Folder } from '../../dist/node/storage/folder.js';
 import { Journal } from '../../dist/node/storage/journal.js';
@@ -120,6 +121,34 @@ const BUGS = [
       vi.spyOn(journal, 'commit').mockResolvedValueOnce();
       vi.spyOn(replica.files, 'commit').mockRejectedValueOnce(new Error('injected fault'));
       return write(REPO, created, 'next');
+    },
+  ],
+  [
+    'a checkpoint meets damaged refs',
+    'only once intact refs are synced',
+    () => replica.locked(() => Object.assign(replica, { condition: 'damaged', hasUnsyncedRefs: true }).checkpoint()),
+  ],
+  [
+    'a repack drops objects during a round',
+    'only between two rounds',
+    () => {
+      vi.spyOn(replica.packer, 'packReachable').mockResolvedValueOnce([]);
+      vi.spyOn(replica, 'betweenRounds').mockImplementationOnce(async (task) => {
+        await vote(REPO, created, 'next');
+        await replica.locked(task);
+      });
+      const scratch = { withRepository: (_snapshot, use) => use(dir) };
+      return repack(scratch, replica, { kept: () => [], dropMark: 0 }, signal);
+    },
+  ],
+  [
+    'a copy lands on a damaged replica',
+    'set aside before a copy replaces it',
+    () => {
+      vi.spyOn(replica.files, 'close').mockImplementationOnce(async () => {
+        replica.condition = 'damaged';
+      });
+      return copy();
     },
   ],
   [
