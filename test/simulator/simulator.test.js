@@ -73,6 +73,9 @@ const EXPECTED = [
   ['ignore-drop-marks', /^dropped: the new replica/, '--focus', 'objects'],
 ];
 
+/** These mutations need a rare schedule, so the search starts at a seed that is known to have one, and goes on from there. */
+const FIRST_SEED = { 'failed-read-lifts-guard': 3590, 'ignore-drop-marks': 1341 };
+
 test('every mutation is tested', () => {
   expect(EXPECTED.map(([mutation]) => mutation).sort()).toEqual(Object.keys(MUTATIONS).sort());
 });
@@ -82,7 +85,7 @@ test.each(EXPECTED)(
   { timeout: 600_000 },
   async (mutation, expected, ...options) => {
     // A mutation may break other promises too, so the search goes on past those.
-    let violation = { seed: 0 };
+    let violation = { seed: (FIRST_SEED[mutation] ?? 1) - 1 };
     while (!expected.test(`${violation.promise}: ${violation.message}`)) {
       const range = ['--from', violation.seed + 1, '--seeds', 20_000 - violation.seed];
       const { violations } = await summaryOf(...options, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
