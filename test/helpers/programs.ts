@@ -1,4 +1,4 @@
-import { test } from 'vitest';
+import { type TestContext, test } from 'vitest';
 import { findProgram, findPrograms } from './find-program.js';
 
 export { findProgram, findPrograms };
@@ -15,12 +15,12 @@ export function testNeeding(...programs: string[]) {
 /** The same for any need. `reason` says what is missing, and is false if nothing is. */
 export function testUnless(reason: string | false | undefined) {
   if (!reason) return test;
-  const standIn = (name: string) =>
-    test(name, ({ skip }) => {
-      if (process.env.CI) throw new Error(`this test may not be skipped in CI, and ${reason}`);
-      // Most reporters only count skipped tests.
-      console.warn(`Skipped "${name}": ${reason}.`);
-      skip(reason);
-    });
-  return Object.assign(standIn, { each: () => standIn, for: () => standIn });
+  const refuse = ({ skip, task }: TestContext) => {
+    if (process.env.CI) throw new Error(`this test may not be skipped in CI, and ${reason}`);
+    // Most reporters only count skipped tests.
+    console.warn(`Skipped "${task.name}": ${reason}.`);
+    skip(reason);
+  };
+  const each = (rows: unknown[]) => (name: string) => test.for(rows)(name, (_row, context) => refuse(context));
+  return Object.assign((name: string) => test(name, (context) => refuse(context)), { each, for: each });
 }
