@@ -2,11 +2,17 @@ import { availableParallelism } from 'node:os';
 import { configDefaults, defineConfig } from 'vitest/config';
 import { BaseSequencer } from 'vitest/node';
 
-/** The long suites that kill, freeze, damage or upgrade processes, and the simulator. */
+/** The long suites that kill, freeze, stall, overload, damage or upgrade processes, and the simulator. */
 const FAULTS = [
-  'test/{cluster,durability,placement,recovery,simulator,upgrade}/**/*.test.js',
-  'test/{commands/mirror-failures,gitaly/faults}.test.js',
+  'test/{cluster,durability,housekeeping,placement,recovery,simulator,upgrade}/**/*.test.js',
+  'test/*/coordinators.test.js',
+  'test/commands/{mirror-failures,versions,voting}.test.js',
+  'test/git/{overload,replicas,slow}.test.js',
+  'test/{access/rotation,gitaly/faults,transfer/restore}.test.js',
 ];
+
+/** Other implementations of Git, which take three more toolchains to build. */
+const CLIENTS = ['test/clients/*.test.js'];
 
 /** The tests that need no cluster. */
 const QUICK = [
@@ -28,10 +34,11 @@ const SAME_ON_EVERY_VERSION = [
 
 /** `--mode` chooses a suite. Without it, Vitest runs every test or the files that it is given. */
 const SUITES = {
-  main: { exclude: FAULTS },
+  main: { exclude: [...FAULTS, ...CLIENTS] },
   // The store's tests start PostgreSQL.
   quick: { include: QUICK, exclude: ['test/unit/store.test.js'] },
   faults: { include: FAULTS },
+  clients: { include: CLIENTS },
   versions: { exclude: SAME_ON_EVERY_VERSION },
 };
 
@@ -54,6 +61,8 @@ export default defineConfig(({ mode }) => {
       globalSetup: 'scripts/build.js',
       // A file's cluster keeps about one core busy. The extra worker uses the time in which others wait.
       maxWorkers: Math.min(availableParallelism() + 1, 12),
+      // A new worker for each file would load Vitest, gRPC and the helpers again.
+      isolate: false,
       sequence: { sequencer: LongestFirst },
       testTimeout: 120_000,
       hookTimeout: 120_000,
