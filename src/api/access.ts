@@ -30,6 +30,16 @@ export interface TokenView extends Scope {
   expiresAt: string | null;
 }
 
+/** Who the caller is, and which cluster it has reached. */
+export interface Identity {
+  tokenId: string;
+  name: string;
+  role: Role;
+  isClusterAdmin: boolean;
+  /** Where clients reach the cluster. A repository's URL is this, a slash, its name and `.git`. */
+  url: string;
+}
+
 export interface CreatedToken extends TokenView {
   /** The secret. It is shown only this once. */
   token: string;

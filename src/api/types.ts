@@ -150,6 +150,8 @@ export interface SubtransactionRow {
   /** What was voted on, in a few words. */
   summary: string;
   state: 'open' | 'decided' | 'failed' | 'cancelled';
+  /** True if what the quorum has agreed on is to refuse the subtransaction. */
+  refused?: boolean;
   /** Only the nodes that have voted on it. */
   votes: { node: string; value: string; result: 'committed' | 'aborted' | 'waiting' }[];
 }
@@ -174,6 +176,8 @@ export interface TransactionView {
   /** The first hundred of `subtransactionCount`. For a Git command, these are its hook's votes. */
   subtransactions: SubtransactionRow[];
   subtransactionCount: number;
+  /** How many of the subtransactions were refused. Absent if an older release ran the transaction. */
+  refusedCount?: number;
 }
 
 /** Recent transactions, newest first. Each has only its first subtransaction. */

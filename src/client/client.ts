@@ -3,6 +3,7 @@ import type {
   CreatedToken,
   HostKeyList,
   HostKeyView,
+  Identity,
   KeyList,
   KeyView,
   NewKey,
@@ -79,7 +80,9 @@ export class Client {
   }
 
   /** Lists recent transactions, newest first. */
-  transactions(query?: { repoId?: string; limit?: number } & ReadOptions): Promise<TransactionList> {
+  transactions(
+    query?: { repoId?: string; generation?: number; limit?: number } & ReadOptions,
+  ): Promise<TransactionList> {
     return this.#get('/transactions', query);
   }
 
@@ -198,7 +201,7 @@ export class Client {
   }
 
   /** Without a `limit`, all refs come in one snapshot. With a limit, the pages may show different generations. */
-  refs(repo: string, query?: { prefix?: string } & ListOptions): Listing<RefList, 'refs'> {
+  refs(repo: string, query?: { prefix?: string; search?: string } & ListOptions): Listing<RefList, 'refs'> {
     return this.#list(repoPath(repo, '/refs'), 'refs', query);
   }
 
@@ -283,6 +286,10 @@ export class Client {
 
   createToken(token: NewToken, options?: ReadOptions): Promise<CreatedToken> {
     return this.request({ method: 'POST', path: '/tokens', body: token, signal: options?.signal, unkeyed: true });
+  }
+
+  whoami(options?: ReadOptions): Promise<Identity> {
+    return this.#get('/whoami', options);
   }
 
   tokens(query?: ListOptions): Listing<TokenList, 'tokens'> {

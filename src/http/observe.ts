@@ -19,6 +19,8 @@ const ROUTINE = new Set([
   'ready',
   'metrics',
   'dashboard',
+  'whoami',
+  'changes',
   'cluster',
   'activity',
   'transactions',

@@ -14,6 +14,9 @@ import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type LookupDeps, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
 
+/** What may stand before the short name of a ref. */
+const NAMESPACES = ['', 'refs/', 'refs/heads/', 'refs/remotes/', 'refs/tags/'];
+
 export interface RefsDeps extends LookupDeps, ReadDeps {
   limits: Limits;
   admission: Admission;
@@ -57,11 +60,12 @@ export async function resolveRevisions(
 export async function listRefs(
   deps: RefsDeps,
   repo: Repo,
-  { prefix = '', limit, cursor }: PageQuery & { prefix?: string },
+  { prefix = '', search, limit, cursor }: PageQuery & { prefix?: string; search?: string },
   signal?: AbortSignal,
 ): Promise<RefList> {
   const after = cursor === undefined ? undefined : fromCursor(cursor, /^refs\//);
-  const query = { prefixes: [refFromText(prefix)], after, limit: limit && limit + 1 };
+  const prefixes = search === undefined ? [prefix] : NAMESPACES.map((namespace) => namespace + search);
+  const query = { prefixes: prefixes.map(refFromText), after, limit: limit && limit + 1 };
   const { generation, refs } = await snapshotRefs(deps, await findRepository(deps, repo), query, signal);
   const page = refs.slice(0, limit);
   const last = page.at(-1);

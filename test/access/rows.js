@@ -69,6 +69,7 @@ export const ROWS = {
   addKey: ['admin', () => ({ body: newKey(), outsider: 403 })],
   keys: ['admin'],
   removeKey: ['admin', async (c) => ({ id: (await c.ok('POST', '/keys', newKey())).id, outsider: 404 })],
+  whoami: ['token'],
   hostKey: ['token'],
   hostKeys: ['token'],
   addWebhook: ['cluster', (c) => ({ body: newWebhook(c) })],

@@ -96,6 +96,6 @@ test('the OpenAPI document has every route, and the schemas that validate', asyn
     properties: { role: { enum: ['read', 'write', 'admin'] } },
   });
   const { get, post } = paths['/api/v1/repos/{repo}/refs'];
-  expect(get.parameters.map(({ name }) => name)).toEqual(['repo', 'limit', 'cursor', 'prefix']);
+  expect(get.parameters.map(({ name }) => name)).toEqual(['repo', 'limit', 'cursor', 'prefix', 'search']);
   expect(post.parameters.map(({ name }) => name)).toEqual(['repo', 'Idempotency-Key']);
 });

@@ -32,6 +32,8 @@ export class Trace {
   round?: Trace;
   #outcome: TransactionView['outcome'] = 'running';
   #generation?: number;
+  #refusedCount = 0;
+  #refusedRows: boolean[] = [];
   readonly #voters: string[];
   readonly #threshold: number;
   readonly #origin: Pick<TransactionView, 'repo' | 'writes' | 'writeCount'>;
@@ -67,6 +69,12 @@ export class Trace {
 
   noteVote(node: string, result: VoteResult): void {
     this.#observer?.voted(node, result);
+  }
+
+  /** Records which subtransactions a quorum has agreed to refuse. */
+  noteRefusals(isRefused: boolean[]): void {
+    this.#refusedCount = isRefused.filter(Boolean).length;
+    this.#refusedRows = isRefused.slice(0, KEPT_ROWS);
   }
 
   /** Counts the transaction in the metrics, once it has its outcome. */
@@ -115,6 +123,7 @@ export class Trace {
       generation: this.#generation,
       finished: 'subtransactionCount' in this.#votes && (round?.finished ?? true),
       phases: round?.phases ?? phases.map((phase) => shift({ ...phase, nodes: phase.nodes.map(shift) })),
+      refusedCount: this.#refusedCount,
       ...this.#origin,
       ...this.#table(),
     };
@@ -129,6 +138,7 @@ export class Trace {
         index,
         summary: this.#summaries.get(`${index} ${decided ?? votes[0]?.value}`) ?? '',
         state,
+        refused: this.#refusedRows[index],
         votes: votes.map(({ voter, value }) => ({
           node: voter,
           value,

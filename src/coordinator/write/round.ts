@@ -277,7 +277,10 @@ export class Round {
     const agreed = await this.#cast(node, ballot.digests);
     note(agreed ? 'agreed' : 'no quorum', ballot.digests.at(-1));
     this.trace.noteVote(node.name, agreed ? 'agreed' : 'no_quorum');
-    if (agreed) this.#agreed.resolve(ballot);
+    if (agreed) {
+      this.trace.noteRefusals(ballot.verdicts.map(({ effect }) => !effect));
+      this.#agreed.resolve(ballot);
+    }
     // A ballot without `facts` says that the round changes nothing, so the node holds no lock and has no more to do.
     if (!ballot.facts) return;
 

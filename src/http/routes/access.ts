@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { isClusterAdmin } from '../../access/authorize.js';
 import { hostKeyOf, hostKeysOf, hostKeyView } from '../../access/host-key.js';
 import {
   addKey,
@@ -60,6 +61,20 @@ const publicKey = { key: z.string(), fingerprint: z.string() };
 const key = token.extend(publicKey);
 
 export const accessRoutes = [
+  route({
+    name: 'whoami',
+    method: 'GET',
+    path: '/whoami',
+    summary: "Describe the token in use, and give the cluster's URL",
+    access: 'token',
+    answer: z.object({ tokenId: z.string(), name: z.string(), role, isClusterAdmin: z.boolean(), url: z.string() }),
+    handle: async ({ caller: { actor, grant }, baseUrl }) => ({
+      ...actor,
+      role: grant.role,
+      isClusterAdmin: isClusterAdmin(grant),
+      url: baseUrl,
+    }),
+  }),
   route({
     name: 'createToken',
     method: 'POST',

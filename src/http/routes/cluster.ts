@@ -3,7 +3,7 @@ import type { ClusterView, TransactionView, WriteType } from '../../api/types.js
 import { describeCluster } from '../../operations/cluster-view.js';
 import { findTransaction, listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
-import { page, time } from '../schemas.js';
+import { page, time, whole } from '../schemas.js';
 
 export const nodeView = z.object({
   name: z.string(),
@@ -68,6 +68,7 @@ const subtransaction = z.object({
   index: z.int(),
   summary: z.string(),
   state: z.enum(['open', 'decided', 'failed', 'cancelled']),
+  refused: z.boolean().optional(),
   votes: z.array(
     z.object({ node: z.string(), value: z.string(), result: z.enum(['committed', 'aborted', 'waiting']) }),
   ),
@@ -95,6 +96,7 @@ const transactionView: z.ZodType<TransactionView> = z
     phases: z.array(phase),
     subtransactions: z.array(subtransaction),
     subtransactionCount: z.int(),
+    refusedCount: z.int().optional(),
   })
   .describe('A diagnostic: its shape may change between releases.');
 
@@ -115,7 +117,13 @@ export const clusterRoutes = [
     path: '/transactions',
     summary: 'List the most recent transactions, each with its first subtransaction',
     access: 'cluster',
-    query: z.strictObject({ repoId: z.string().optional(), limit: page.limit }),
+    query: z
+      .strictObject({
+        repoId: z.string().optional(),
+        generation: whole.optional().describe('List only the transaction that decided this generation of `repoId`.'),
+        limit: page.limit,
+      })
+      .refine(({ repoId, generation }) => generation === undefined || repoId !== undefined, 'generation needs repoId'),
     answer: z.object({ transactions: z.array(transactionView) }),
     handle: ({ deps, query }) => listTransactions(deps, query),
   }),

@@ -45,7 +45,13 @@ export const refRoutes = [
     path: '/repos/:repo/refs',
     summary: 'List refs',
     access: 'read',
-    query: z.strictObject({ ...page, prefix: text.optional() }),
+    query: z
+      .strictObject({
+        ...page,
+        prefix: text.optional(),
+        search: text.optional().describe("The start of a ref's full or short name."),
+      })
+      .refine(({ prefix, search }) => prefix === undefined || search === undefined, 'give either prefix or search'),
     answer: z.object({ generation: z.int(), refs: z.array(withRef({ oid: z.string() })), next }),
     handle: ({ deps, repo, query, signal }) => listRefs(deps, repo, query, signal),
   }),
