@@ -38,10 +38,39 @@ export interface CoordinatorView {
   self: boolean;
   version: string;
   protocol: number;
+  /** Why the store takes no writes from this coordinator. */
+  storeProblem?: string;
+  /** Why it cannot buffer packs in its spool folder. It then refuses every pack of more than 64 KiB. */
+  spoolProblem?: string;
+}
+
+/** A coordinator that does not answer, and has not been stopped cleanly. */
+export interface MissingCoordinator {
+  address: string;
+  /** Its last heartbeat in the store. */
+  lastSeenAt: string;
+}
+
+/** Whether the cluster takes reads, or writes. `partial` means that it takes some and refuses others. */
+export interface ServiceView {
+  state: 'ok' | 'partial' | 'refused';
+  /** The causes, unless the state is `ok`. */
+  why?: string;
 }
 
 /** An `unavailable` repository takes no writes. If it has no current replica, it serves no reads either. */
 export type Trouble = 'unavailable' | 'damaged' | 'underReplicated';
+
+export interface RepositoryHealth {
+  state: Trouble | 'healthy';
+  readable: boolean;
+  writable: boolean;
+  /** `current` is how many current replicas the repository has, and `copies` is how many it is meant to have. */
+  current: number;
+  copies: number;
+  /** The causes, unless the state is `healthy`. */
+  why?: string;
+}
 
 export interface TroubledRepository {
   id: string;
@@ -58,6 +87,12 @@ export interface ClusterView {
   version: string;
   quorum: 'majority' | 'all';
   replicationFactor: number;
+  reads: ServiceView;
+  writes: ServiceView;
+  /** How many writes the cluster could not take in the last five minutes, on the coordinators that answer. */
+  failedWrites: number;
+  /** Why the store takes no writes from the coordinator that gave this answer, although it answers reads. */
+  storeProblem?: string;
   /** The number of repositories that are not deleted. `health` breaks this number down. */
   repositories: number;
   deletedRepositories: number;
@@ -70,7 +105,10 @@ export interface ClusterView {
   repairs: { running: number; completed: number };
   /** A removed node is listed until its replicas have been rebuilt elsewhere. */
   nodes: NodeView[];
+  /** The coordinators that answer. */
   coordinators: CoordinatorView[];
+  /** Left out if no coordinator is missing. */
+  missingCoordinators?: MissingCoordinator[];
 }
 
 export interface NewNode {

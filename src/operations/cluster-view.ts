@@ -9,8 +9,10 @@ import type { Mover } from '../coordinator/placement/mover.js';
 import type { RepairLoad } from '../coordinator/repair/repair.js';
 import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
 import type { Store } from '../store/store.js';
+import { type RecentDeps, readActivity } from './recent.js';
+import { describeReads, describeWrites } from './service-views.js';
 
-export interface ClusterViewDeps {
+export interface ClusterViewDeps extends RecentDeps {
   store: Store;
   cluster: Cluster;
   peers: Peers;
@@ -25,10 +27,11 @@ export async function describeCluster(deps: ClusterViewDeps, fresh = false): Pro
   // A node may just have been added, drained or removed through another coordinator.
   await deps.nodeRegistry.refresh();
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
-  const [summary, coordinators, problems] = await Promise.all([
+  const [summary, coordinators, problems, activity] = await Promise.all([
     healthSummaries.take(fresh),
     peers.describeAll(),
     mover.currentProblems(),
+    readActivity(deps),
   ]);
   const moveProblems = new Map(Object.entries(problems));
   const names = new Set([...cluster.nodes.map((node) => node.name), ...summary.replicas.keys()]);
@@ -37,6 +40,9 @@ export async function describeCluster(deps: ClusterViewDeps, fresh = false): Pro
     version: VERSION,
     quorum: cluster.quorum,
     replicationFactor: cluster.replicationFactor,
+    reads: describeReads(cluster, summary),
+    writes: describeWrites(cluster, summary),
+    failedWrites: activity.seconds.reduce((sum, { failed }) => sum + failed, 0),
     repositories: summary.total - summary.deleted,
     deletedRepositories: summary.deleted,
     health: summary.health,

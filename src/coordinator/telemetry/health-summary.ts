@@ -4,9 +4,13 @@ import { FreshReads } from '../../common/fresh-reads.js';
 import type { Report } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import { type InventoryDeps, inventory, listReplicas, type Reports, SCAN_PAGE_SIZE } from '../cluster/inventory.js';
-import { hasCommitted, replicaStatus } from '../cluster/replica-status.js';
-import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
-import type { Writers } from '../write/writers.js';
+import {
+  isUpToDate,
+  type ReportOf,
+  type RepositoryHealthDeps,
+  repositoryHealth,
+  votersOf,
+} from './repository-health.js';
 
 const LISTED = 100;
 const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
@@ -18,10 +22,7 @@ const RECHECK_PAUSES_MS = [10, 40, 150, 300, 500, 1000];
  */
 const KEPT_MS_PER_REPOSITORY = 2;
 
-export interface HealthSummaryDeps extends InventoryDeps {
-  rollbackGuard: StoreRollbackGuard;
-  writers: Writers;
-}
+export type HealthSummaryDeps = InventoryDeps & RepositoryHealthDeps;
 
 /** The health of all repositories, added up from their replicas' reports. */
 export class HealthSummary {
@@ -29,6 +30,8 @@ export class HealthSummary {
   total = 0;
   deleted = 0;
   readonly health = { healthy: 0, underReplicated: 0, damaged: 0, unavailable: 0 };
+  /** How many of the unavailable repositories serve no reads either. */
+  unreadable = 0;
   readonly troubled: TroubledRepository[] = [];
   /** The number of replicas that are assigned to each node. */
   readonly replicas = new Map<string, number>();
@@ -40,34 +43,23 @@ export class HealthSummary {
   constructor(readonly deps: HealthSummaryDeps) {}
 
   add(record: RepositoryRecord, reports: Reports): void {
-    const { cluster, rollbackGuard } = this.deps;
-    const { id, name, replicas, copies, fault } = record;
+    const { cluster } = this.deps;
+    const { id, name, replicas } = record;
     this.total++;
     for (const node of replicas) this.replicas.set(node, (this.replicas.get(node) ?? 0) + 1);
     if (record.deletedAt !== null) {
       this.deleted++;
       return;
     }
-    const current = replicas.filter((node) => isUpToDate(reports(record, node), record));
-    for (const node of replicas) this.#noteIfStale(record, node, reports(record, node));
-    const voters = current.filter((node) => !cluster.node(node).writeProblem);
-    const threshold = cluster.threshold(replicas.length);
-    if (voters.length <= threshold) for (const node of voters) this.needed.add(node);
+    const reportOf: ReportOf = (node) => reports(record, node);
+    for (const node of replicas) this.#noteIfStale(record, node, reportOf(node));
+    const voters = votersOf(cluster, record, reportOf);
+    if (voters.length <= cluster.threshold(replicas.length)) for (const node of voters) this.needed.add(node);
 
-    const why = replicas
-      .filter((node) => !voters.includes(node))
-      .map((node) => `${node} ${this.#describeProblem(record, node, reports(record, node))}`);
-    let trouble: Trouble | undefined = voters.length < copies ? 'underReplicated' : undefined;
-    if (fault !== null || replicas.some((node) => reports(record, node)?.condition === 'damaged')) trouble = 'damaged';
-    if (fault !== null) why.push(`no replica is sound: ${fault}`);
-    if (replicas.length < copies) why.push(`it is assigned only ${replicas.length} of ${copies} replicas`);
-    if (rollbackGuard.isStoreBehind(id)) why.unshift('the store is behind its replicas');
-    else if (current.length === 0) why.unshift('no current replica can be read');
-    else if (voters.length < threshold) why.unshift(`it can be read, but a write needs ${threshold} replicas`);
-    if (voters.length < threshold || rollbackGuard.isStoreBehind(id)) trouble = 'unavailable';
-
-    this.health[trouble ?? 'healthy']++;
-    if (trouble) this.troubled.push({ id, name, trouble, current: current.length, copies, why: why.join('; ') });
+    const { state, readable, current, copies, why = '' } = repositoryHealth(this.deps, record, reportOf);
+    this.health[state]++;
+    if (!readable) this.unreadable++;
+    if (state !== 'healthy') this.troubled.push({ id, name, trouble: state, current, copies, why });
     if (this.troubled.length >= 2 * LISTED) this.keepWorst();
   }
 
@@ -83,31 +75,6 @@ export class HealthSummary {
     const lacks = record.generation - report.generation;
     this.stale.set(node, { replicas: replicas + 1, generations: Math.max(generations, lacks) });
   }
-
-  #describeProblem(record: RepositoryRecord, name: string, report: Report | undefined): string {
-    const node = this.deps.cluster.node(name);
-    switch (replicaStatus(report, record)) {
-      case 'offline':
-        return node.state === 'removed' ? 'has been removed' : 'is offline';
-      case 'current':
-      case 'ahead':
-        return 'cannot write';
-      case 'missing':
-        return 'has no copy';
-      case 'damaged':
-        return 'has a damaged copy';
-      case 'diverged':
-        return 'has diverged';
-      case 'behind':
-      case 'precommitted':
-        return `is at generation ${report?.generation} of ${record.generation}`;
-    }
-  }
-}
-
-/** The report is newer than the record, so a replica that is ahead is healthy too. */
-function isUpToDate(report: Report | undefined, record: RepositoryRecord): boolean {
-  return hasCommitted(replicaStatus(report, record));
 }
 
 /** Computes the `HealthSummary`, and caches it for callers that poll. */

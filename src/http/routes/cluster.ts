@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { ClusterView, TransactionView, WriteType } from '../../api/types.js';
+import type { ClusterView, RepositoryHealth, TransactionView, WriteType } from '../../api/types.js';
 import { describeCluster } from '../../operations/cluster-view.js';
 import { findTransaction, listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
@@ -32,11 +32,35 @@ const troubledRepository = z.object({
   why: z.string(),
 });
 
+export const repositoryHealth: z.ZodType<RepositoryHealth> = z.object({
+  state: z.enum(['healthy', 'unavailable', 'damaged', 'underReplicated']),
+  readable: z.boolean(),
+  writable: z.boolean(),
+  current: z.int(),
+  copies: z.int(),
+  why: z.string().optional(),
+});
+
+const serviceView = z.object({ state: z.enum(['ok', 'partial', 'refused']), why: z.string().optional() });
+
+const coordinatorView = z.object({
+  address: z.string().nullable(),
+  self: z.boolean(),
+  version: z.string(),
+  protocol: z.int(),
+  storeProblem: z.string().optional(),
+  spoolProblem: z.string().optional(),
+});
+
 export const clusterView: z.ZodType<ClusterView> = z.object({
   id: z.string(),
   version: z.string(),
   quorum: z.enum(['majority', 'all']),
   replicationFactor: z.int(),
+  reads: serviceView,
+  writes: serviceView,
+  failedWrites: z.int(),
+  storeProblem: z.string().optional(),
   repositories: z.int(),
   deletedRepositories: z.int(),
   health: z.object({ healthy: z.int(), underReplicated: z.int(), damaged: z.int(), unavailable: z.int() }),
@@ -44,9 +68,8 @@ export const clusterView: z.ZodType<ClusterView> = z.object({
   surveyedAt: time,
   repairs: z.object({ running: z.int(), completed: z.int() }),
   nodes: z.array(nodeView),
-  coordinators: z.array(
-    z.object({ address: z.string().nullable(), self: z.boolean(), version: z.string(), protocol: z.int() }),
-  ),
+  coordinators: z.array(coordinatorView),
+  missingCoordinators: z.array(z.object({ address: z.string(), lastSeenAt: time })).optional(),
 });
 
 const phase = z.object({
