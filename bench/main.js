@@ -1,4 +1,4 @@
-/** `npm run bench -- [--runs N] [--json FILE] [ROW...]`. It needs Linux and lighttpd. See docs/performance.md. */
+/** `npm run bench -- [OPTIONS] [ROW...]`. It needs Linux and lighttpd. See docs/performance.md. */
 
 import { writeFileSync } from 'node:fs';
 import { cpus, totalmem } from 'node:os';
@@ -7,6 +7,8 @@ import { Repo } from '../.build/helpers/git.js';
 import { median, quantile } from './measure.js';
 import { READS } from './reads.js';
 import { Baseline, Comitia, SCRATCH } from './servers.js';
+import { runLoad } from './stall/run.js';
+import { HEADER, LOADS, loadLine } from './stall/table.js';
 import { WRITES } from './writes.js';
 
 /** Longer than a coordinator waits before it starts the housekeeping. */
@@ -14,16 +16,21 @@ const HOUSEKEEPING_SECONDS = 3.5;
 const ROWS = [...WRITES, ...READS];
 
 const { values, positionals } = parseArgs({
-  options: { runs: { type: 'string', default: '3' }, json: { type: 'string' } },
+  options: {
+    runs: { type: 'string', default: '3' },
+    scale: { type: 'string', default: '1' },
+    json: { type: 'string' },
+  },
   allowPositionals: true,
 });
 const runs = Number(values.runs);
-if (!(Number.isInteger(runs) && runs > 0) || positionals.some((id) => !ROWS.some((row) => row.id === id))) {
-  console.error(
-    `usage: npm run bench -- [--runs N] [--json FILE] [ROW...]\nrows: ${ROWS.map((row) => row.id).join(' ')}`,
-  );
+const scale = Number(values.scale);
+const ids = [...ROWS.map(({ id }) => id), 'loads', ...LOADS.map(({ id }) => id)];
+if (!(Number.isInteger(runs) && runs > 0 && scale > 0) || positionals.some((id) => !ids.includes(id))) {
+  console.error(`usage: npm run bench -- [--runs N] [--scale FRACTION] [--json FILE] [ROW...]\nrows: ${ids.join(' ')}`);
   process.exit(2);
 }
+const chosen = ({ id }) => positionals.length === 0 || positionals.includes(id);
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
 
 function summarize(samples) {
@@ -67,14 +74,22 @@ const machine = {
   node: process.version,
   git: await new Repo(SCRATCH).git('version'),
 };
-const servers = { comitia: await new Comitia().start(), baseline: await new Baseline().start() };
-const result = { machine, runs, rows: [], figures: {} };
-console.log('| Work | Comitia | Compared with | Ratio |\n| --- | --- | --- | --- |');
-for (const row of ROWS.filter(({ id }) => positionals.length === 0 || positionals.includes(id))) {
-  result.rows.push(await measure(row, servers, result.figures));
-  console.log(line(result.rows.at(-1)));
+const result = { machine, runs, rows: [], figures: {}, loads: [] };
+if (ROWS.some(chosen)) {
+  const servers = { comitia: await new Comitia().start(), baseline: await new Baseline().start() };
+  console.log('| Work | Comitia | Compared with | Ratio |\n| --- | --- | --- | --- |');
+  for (const row of ROWS.filter(chosen)) {
+    result.rows.push(await measure(row, servers, result.figures));
+    console.log(line(result.rows.at(-1)));
+  }
+  await Promise.all([servers.comitia.stop(), servers.baseline.stop()]);
+  for (const [name, value] of Object.entries(result.figures)) console.log(`\n${name}: ${figure(value)}`);
 }
-await Promise.all([servers.comitia.stop(), servers.baseline.stop()]);
-for (const [name, value] of Object.entries(result.figures)) console.log(`\n${name}: ${figure(value)}`);
+for (const load of LOADS.filter((load) => chosen(load) || positionals.includes('loads'))) {
+  if (result.loads.length === 0) console.log(`\n${HEADER}`);
+  result.loads.push(await runLoad(load, scale));
+  console.log(loadLine(result.loads.at(-1)));
+}
+if (result.loads.some(({ error }) => error)) process.exitCode = 1;
 if (values.json) writeFileSync(values.json, `${JSON.stringify(result, null, 2)}\n`);
 else console.log(`\n${JSON.stringify(result)}`);
