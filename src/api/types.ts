@@ -1,5 +1,8 @@
 /** The JSON bodies of the HTTP API. */
 
+import type { RepositoryHealth } from './cluster.js';
+
+export type * from './changes.js';
 export type * from './cluster.js';
 
 export interface Page {
@@ -33,6 +36,8 @@ export interface RepositoryView {
   createdAt: string;
   deletedAt?: string;
   replicas: ReplicaView[];
+  /** Absent once deleted, and in the answer to a write. */
+  health?: RepositoryHealth;
   /** Where Git finds it. Absent once deleted. */
   url?: string;
 }

@@ -26,6 +26,7 @@ import type {
 import { endsInAction } from '../api/paths.js';
 import type {
   ActivityView,
+  ChangeList,
   CheckedRepository,
   ClusterView,
   CommandAnswer,
@@ -80,14 +81,17 @@ export class Client {
   }
 
   /** Lists recent transactions, newest first. */
-  transactions(
-    query?: { repoId?: string; generation?: number; limit?: number } & ReadOptions,
-  ): Promise<TransactionList> {
+  transactions(query?: { repoId?: string; limit?: number } & ReadOptions): Promise<TransactionList> {
     return this.#get('/transactions', query);
   }
 
   activity(options?: ReadOptions): Promise<ActivityView> {
     return this.#get('/activity', options);
+  }
+
+  /** Lists the recent changes in the condition of the nodes, the coordinators and the store, newest first. */
+  changes(options?: ReadOptions): Promise<ChangeList> {
+    return this.#get('/changes', options);
   }
 
   /** Returns the metrics in Prometheus's text format. */
@@ -124,7 +128,7 @@ export class Client {
   }
 
   repositories(
-    query?: { prefix?: string; search?: string; deleted?: boolean } & ListOptions,
+    query?: { prefix?: string; search?: string; deleted?: boolean; unhealthy?: boolean } & ListOptions,
   ): Listing<RepositoryList, 'repos'> {
     return this.#list('/repos', 'repos', query);
   }

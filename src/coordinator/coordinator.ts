@@ -22,6 +22,7 @@ import { Reconciler } from './repair/reconciler.js';
 import { RepairLoad } from './repair/repair.js';
 import { RepairScheduler } from './repair/repair-scheduler.js';
 import { Activity } from './telemetry/activity.js';
+import { Changes } from './telemetry/changes.js';
 import { HealthSummaries } from './telemetry/health-summary.js';
 import { Traces } from './telemetry/trace.js';
 import { Admission } from './write/admission.js';
@@ -103,6 +104,7 @@ export class Coordinator {
   readonly healthSummaries: HealthSummaries = new HealthSummaries(this);
   readonly traces = new Traces();
   readonly activity = new Activity();
+  readonly changes: Changes = new Changes(this);
 
   constructor(options: CoordinatorOptions, { store, connect, dial }: World) {
     const { logger, limits, quorum, nodeTimeoutMs: timeoutMs, replicationFactor } = options;

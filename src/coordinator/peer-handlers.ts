@@ -6,6 +6,7 @@ import type { Peers } from './cluster/peers.js';
 import type { ReplicaChecks } from './cluster/replica-checks.js';
 import type { Mover } from './placement/mover.js';
 import type { Activity } from './telemetry/activity.js';
+import type { Changes } from './telemetry/changes.js';
 import type { Traces } from './telemetry/trace.js';
 import type { Forwarding } from './write/forwarding.js';
 import type { Writers } from './write/writers.js';
@@ -15,6 +16,7 @@ export interface PeerHandlerDeps {
   cluster: Cluster;
   traces: Traces;
   activity: Activity;
+  changes: Changes;
   reconciler: ReplicaChecks;
   peers: Peers;
   forwarding: Forwarding;
@@ -24,7 +26,7 @@ export interface PeerHandlerDeps {
 
 /** The handlers for the calls that other coordinators make to this one. */
 export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel): Handlers<PeerCalls> {
-  const { cluster, store, peers, forwarding, writers, reconciler, mover, traces, activity } = deps;
+  const { cluster, store, peers, forwarding, writers, reconciler, mover, traces, activity, changes } = deps;
   return {
     submit: (request) => forwarding.receive(request, channel()),
     ready: async ({ id, node, state }) => {
@@ -58,5 +60,6 @@ export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel):
     trace: async ({ id }) => traces.view(id),
     traces: async (wanted) => traces.list(wanted),
     activity: async () => activity.seconds,
+    changes: async () => changes.list(),
   };
 }

@@ -33,6 +33,7 @@ export async function startCoordinator(options: CoordinatorOptions, clusterId?: 
     }
     await coordinator.begin();
     coordinator.events.start();
+    coordinator.changes.start();
     if (coordinator.cluster.nodes.every(({ state }) => state === 'active')) coordinator.cluster.place();
   } catch (error) {
     await coordinator.stop();

@@ -85,6 +85,7 @@ export const ROWS = {
   cluster: ['cluster'],
   metrics: ['token'],
   activity: ['cluster'],
+  changes: ['cluster'],
   transactions: ['cluster'],
   addNode: ['cluster', ({ nodes: [{ name, address }] }) => ({ body: { name, address } })],
   updateNode: ['cluster', () => ({ id: 'node-1', body: { state: 'active' } })],

@@ -1,5 +1,5 @@
 import type { CoordinatorView } from '../../api/cluster.js';
-import type { TransactionView } from '../../api/types.js';
+import type { ChangeList, TransactionView } from '../../api/types.js';
 import type { ErrorBody } from '../../common/errors.js';
 import type { Channel } from '../../rpc/channel.js';
 import type { State } from '../../rpc/contract.js';
@@ -41,6 +41,8 @@ export interface PeerCalls {
   trace: Call<{ id: string }, TransactionView>;
   traces: Call<{ repoId?: string; limit: number }, TransactionView[]>;
   activity: Call<object, Second[]>;
+  /** A coordinator of an older release refuses this call. */
+  changes: Call<object, ChangeList>;
 }
 
 export type PeerChannel = Channel<PeerCalls>;

@@ -1,9 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Trouble, TroubledRepository } from '../../api/cluster.js';
 import { FreshReads } from '../../common/fresh-reads.js';
 import type { Report } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import { type InventoryDeps, inventory, listReplicas, type Reports, SCAN_PAGE_SIZE } from '../cluster/inventory.js';
+import { type InventoryDeps, listReplicas, type Reports, SCAN_PAGE_SIZE } from '../cluster/inventory.js';
 import {
   isUpToDate,
   type ReportOf,
@@ -11,11 +10,10 @@ import {
   repositoryHealth,
   votersOf,
 } from './repository-health.js';
+import { recheckTrailing } from './trailing.js';
 
 const LISTED = 100;
 const WORST_FIRST: Trouble[] = ['unavailable', 'damaged', 'underReplicated'];
-/** The pauses before each further check of a replica that is behind, but may only be lagging by a few rounds. */
-const RECHECK_PAUSES_MS = [10, 40, 150, 300, 500, 1000];
 /**
  * A summary is cached for longer the more repositories it covers, so that polling takes the same share of the time in a
  * cluster of any size.
@@ -105,36 +103,10 @@ export class HealthSummaries {
     const { deps } = this;
     const nodes = this.#nodes();
     const summary = new HealthSummary(deps);
-    let lagging: RepositoryRecord[] = [];
-    const addOrDefer = (record: RepositoryRecord, reports: Reports, isLast = false): void => {
-      if (!isLast && record.replicas.some((node) => this.#mayTrail(record, node, reports))) lagging.push(record);
-      else summary.add(record, reports);
-    };
-    for await (const [record, reports] of listReplicas(deps)) addOrDefer(record, reports);
-    // The records are not read again, so a replica that keeps up reaches them however busy the repository is.
-    for (const pauseMs of RECHECK_PAUSES_MS) {
-      if (lagging.length === 0) break;
-      await sleep(pauseMs);
-      const again = lagging;
-      lagging = [];
-      while (again.length > 0) {
-        const records = again.splice(-SCAN_PAGE_SIZE);
-        const reports = await inventory(deps.cluster.nodes, records);
-        const isLast = pauseMs === RECHECK_PAUSES_MS.at(-1) || lagging.length >= SCAN_PAGE_SIZE;
-        for (const record of records) addOrDefer(record, reports, isLast);
-      }
-    }
+    for await (const [record, reports] of recheckTrailing(deps, listReplicas(deps))) summary.add(record, reports);
     summary.keepWorst();
     const keptMs = summary.total > SCAN_PAGE_SIZE ? summary.total * KEPT_MS_PER_REPOSITORY : 0;
     this.#cached = { summary, nodes, until: performance.now() + keptMs };
     return summary;
-  }
-
-  #mayTrail(record: RepositoryRecord, node: string, reports: Reports): boolean {
-    const { cluster, writers } = this.deps;
-    const report = reports(record, node);
-    if (!report || report.condition === 'damaged' || report.generation >= record.generation) return false;
-    const hasDroppedOut = writers.get(record.id)?.lanes.some((lane) => lane.node.name === node && !lane.isOpen);
-    return record.deletedAt === null && !hasDroppedOut && !cluster.node(node).writeProblem;
   }
 }

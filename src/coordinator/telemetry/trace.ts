@@ -2,6 +2,7 @@ import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '.
 import { ComitiaError } from '../../common/errors.js';
 import type { Transaction } from '../../voting/index.js';
 import type { Observer, TransactionKind, VoteResult } from './observer.js';
+import { abbreviate } from './verdict-summary.js';
 
 const KEPT_TRACES = 2000;
 const KEPT_ROWS = 100;
@@ -84,7 +85,7 @@ export class Trace {
 
   /** Records a readable summary of the vote `value` on the subtransaction at `index`. */
   explain(index: number, value: string, summary: () => string): void {
-    if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, summary().slice(0, 200));
+    if (index < KEPT_ROWS) this.#summaries.set(`${index} ${value}`, abbreviate(summary()));
   }
 
   noteNode({ phase, since }: { phase: PhaseName; since: number }, node: string, result: string, detail?: string): void {

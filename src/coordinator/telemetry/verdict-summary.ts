@@ -1,6 +1,22 @@
 import { refToText } from '../../git/ref-name.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
 
+const MAX_WORD = 64;
+const MAX_SUMMARY = 300;
+
+/** Bounds a summary. A long name loses its middle, so that the object IDs or the reason after the name are kept. */
+export function abbreviate(summary: string): string {
+  if (summary.length <= MAX_WORD) return summary;
+  const words = summary.split(' ').map((word) => cutMiddle(word, MAX_WORD));
+  return cutMiddle(words.join(' '), MAX_SUMMARY);
+}
+
+function cutMiddle(text: string, most: number): string {
+  if (text.length <= most) return text;
+  // A cut may split a surrogate pair.
+  return `${text.slice(0, most / 2)}…${text.slice(1 - most / 2)}`.replace(/\p{Surrogate}/gu, '');
+}
+
 /** Describes a verdict in a few words, for a trace. */
 export function summarizeVerdict(verdict: Verdict | undefined): string {
   if (!verdict?.effect) return `refused: ${verdict?.refusal.message}`;

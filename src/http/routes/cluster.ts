@@ -3,7 +3,7 @@ import type { ClusterView, RepositoryHealth, TransactionView, WriteType } from '
 import { describeCluster } from '../../operations/cluster-view.js';
 import { findTransaction, listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
-import { page, time, whole } from '../schemas.js';
+import { page, time } from '../schemas.js';
 
 export const nodeView = z.object({
   name: z.string(),
@@ -140,13 +140,7 @@ export const clusterRoutes = [
     path: '/transactions',
     summary: 'List the most recent transactions, each with its first subtransaction',
     access: 'cluster',
-    query: z
-      .strictObject({
-        repoId: z.string().optional(),
-        generation: whole.optional().describe('List only the transaction that decided this generation of `repoId`.'),
-        limit: page.limit,
-      })
-      .refine(({ repoId, generation }) => generation === undefined || repoId !== undefined, 'generation needs repoId'),
+    query: z.strictObject({ repoId: z.string().optional(), limit: page.limit }),
     answer: z.object({ transactions: z.array(transactionView) }),
     handle: ({ deps, query }) => listTransactions(deps, query),
   }),

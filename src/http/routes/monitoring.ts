@@ -1,7 +1,8 @@
 import { z } from 'zod';
-import type { ActivityView } from '../../api/types.js';
-import { readActivity } from '../../operations/recent.js';
+import type { ActivityView, ChangeList } from '../../api/types.js';
+import { listChanges, readActivity } from '../../operations/recent.js';
 import { route } from '../route.js';
+import { time } from '../schemas.js';
 
 const activityView: z.ZodType<ActivityView> = z
   .object({
@@ -11,6 +12,22 @@ const activityView: z.ZodType<ActivityView> = z
       z.object({ time: z.int(), writes: z.int(), failed: z.int(), p50Ms: z.number(), p99Ms: z.number() }),
     ),
   })
+  .describe('A diagnostic: its shape may change between releases.');
+
+const condition = z.enum(['up', 'down', 'readOnly', 'catchingUp', 'draining', 'removed']);
+
+const change = z.object({
+  time,
+  part: z.enum(['node', 'coordinator', 'store', 'spool']),
+  name: z.string().optional(),
+  condition,
+  why: z.string().optional(),
+  was: condition.optional(),
+  afterMs: z.number().optional(),
+});
+
+const changeList: z.ZodType<ChangeList> = z
+  .object({ since: time, changes: z.array(change) })
   .describe('A diagnostic: its shape may change between releases.');
 
 export const monitoringRoutes = [
@@ -35,5 +52,14 @@ export const monitoringRoutes = [
     access: 'cluster',
     answer: activityView,
     handle: ({ deps }) => readActivity(deps),
+  }),
+  route({
+    name: 'changes',
+    method: 'GET',
+    path: '/changes',
+    summary: 'List when nodes, coordinators and the store last failed and recovered',
+    access: 'cluster',
+    answer: changeList,
+    handle: ({ deps }) => listChanges(deps),
   }),
 ];

@@ -7,6 +7,7 @@ import { createRepository, deleteRepository, updateRepository } from '../../oper
 import { listRepositories, showRepository } from '../../operations/repository-views.js';
 import { type Context, route } from '../route.js';
 import { next, objectFormat, page, text, time } from '../schemas.js';
+import { repositoryHealth } from './cluster.js';
 
 const replica = z.object({
   node: z.string(),
@@ -26,6 +27,7 @@ export const repositoryView = z.object({
   createdAt: time,
   deletedAt: time.optional(),
   replicas: z.array(replica),
+  health: repositoryHealth.optional().describe('Absent once deleted, and in the answer to a write.'),
   url: z.string().optional().describe('Where Git finds it. Absent once deleted.'),
 }) satisfies z.ZodType<RepositoryView>;
 
@@ -49,6 +51,10 @@ export const repositoryRoutes = [
       prefix: text.optional(),
       search: text.max(255).optional(),
       deleted: z.stringbool().optional(),
+      unhealthy: z
+        .stringbool()
+        .optional()
+        .describe('Leave out the healthy. A page may be empty and still have `next`.'),
     }),
     answer: z.object({ repos: z.array(repositoryView), next }),
     async handle(context) {

@@ -1,0 +1,131 @@
+import type { Change, ChangeList, PartCondition } from '../../api/changes.js';
+import { ignore } from '../../common/async.js';
+import type { Routines } from '../../common/routines.js';
+import type { Cluster } from '../cluster/cluster.js';
+import type { NodeLink } from '../cluster/node-link.js';
+import type { Peers } from '../cluster/peers.js';
+import type { HealthSummaries } from './health-summary.js';
+
+const KEPT = 100;
+const LOOK_MS = 250;
+/** The pause between two surveys is this share of the time since a node returned, so a stuck repair costs little. */
+const SURVEY_SHARE = 0.05;
+const MAX_SURVEY_PAUSE_MS = 30_000;
+
+export interface ChangesDeps {
+  routines: Routines;
+  cluster: Cluster;
+  peers: Peers;
+  healthSummaries: HealthSummaries;
+}
+
+type Sighting = Pick<Change, 'part' | 'name' | 'condition' | 'why'>;
+
+/** Remembers when the parts of the cluster failed and recovered, since a part may recover before anyone has looked. */
+export class Changes {
+  readonly #changes: Change[] = [];
+  /** Each part's condition, and when it began, unless that was before the first look. */
+  readonly #known = new Map<string, Sighting & { since?: number }>();
+  /** The nodes that have returned and are not known to have caught up, each with its stale replicas if counted. */
+  readonly #returned = new Map<string, number | undefined>();
+  #since = Date.now();
+  #returnedAt = 0;
+  #surveyAt = 0;
+
+  constructor(readonly deps: ChangesDeps) {}
+
+  start(): void {
+    const { routines } = this.deps;
+    const pause = (): number => LOOK_MS;
+    this.#since = Date.now();
+    for (const sighting of this.#sightings()) this.#known.set(keyOf(sighting), sighting);
+    routines.repeat('noting changes', pause, async () => this.#look());
+    routines.repeat('watching nodes catch up', pause, () => this.#survey());
+  }
+
+  list(): ChangeList {
+    this.#look();
+    return { since: new Date(this.#since).toISOString(), changes: [...this.#changes] };
+  }
+
+  #look(): void {
+    const now = Date.now();
+    for (const sighting of this.#sightings()) {
+      const { part, name = '', condition } = sighting;
+      const before = this.#known.get(keyOf(sighting));
+      const was = before?.condition;
+      if (was === condition) continue;
+      this.#known.set(keyOf(sighting), { ...sighting, since: now });
+      // A coordinator finds the others only after it has started, so meeting one is no news.
+      if (part === 'coordinator' && !was) continue;
+      const afterMs = before?.since === undefined ? undefined : now - before.since;
+      if (this.#changes.unshift({ time: new Date(now).toISOString(), ...sighting, was, afterMs }) > KEPT) {
+        this.#changes.pop();
+      }
+      if (part !== 'node') continue;
+      if (condition === 'down' || condition === 'readOnly') this.#returned.delete(name);
+      else if (was === 'down' || was === 'readOnly') {
+        this.#returned.set(name, undefined);
+        this.#returnedAt = this.#surveyAt = performance.now();
+      }
+    }
+  }
+
+  /** It asks nobody, so that watching costs an idle cluster nothing. */
+  #sightings(): Sighting[] {
+    const { cluster, peers } = this.deps;
+    const including = (part: Change['part'], names: string[]): string[] => {
+      const known = [...this.#known.values()].flatMap((each) => (each.part === part ? (each.name ?? []) : []));
+      return [...new Set([...known, ...names])];
+    };
+    const { live } = peers;
+    const members = cluster.nodes.map(({ name }) => name);
+    return [
+      ...including('node', members).map(
+        (name): Sighting => ({ part: 'node', name, ...this.#conditionOf(cluster.node(name)) }),
+      ),
+      ...including('coordinator', live).map(
+        (name): Sighting => ({ part: 'coordinator', name, condition: live.includes(name) ? 'up' : 'down' }),
+      ),
+    ];
+  }
+
+  #conditionOf({ name, state, problem, writeProblem }: NodeLink): { condition: PartCondition; why?: string } {
+    const stale = this.#returned.get(name);
+    if (state === 'removed') return { condition: 'removed' };
+    if (writeProblem) return { condition: problem ? 'down' : 'readOnly', why: writeProblem.message };
+    if (stale) return { condition: 'catchingUp', why: `${stale} ${stale === 1 ? 'replica' : 'replicas'} to repair` };
+    return { condition: state === 'draining' ? 'draining' : 'up' };
+  }
+
+  async #survey(): Promise<void> {
+    if (this.#returned.size === 0 || performance.now() < this.#surveyAt) return;
+    const returnedAt = this.#returnedAt;
+    const summary = await this.deps.healthSummaries.take().catch(ignore);
+    // A summary says nothing about a node that has returned since it began.
+    if (returnedAt !== this.#returnedAt) return;
+    const now = performance.now();
+    this.#surveyAt = now + Math.min((now - returnedAt) * SURVEY_SHARE, MAX_SURVEY_PAUSE_MS);
+    if (!summary) return;
+    for (const name of this.#returned.keys()) {
+      const stale = summary.stale.get(name)?.replicas;
+      if (stale) this.#returned.set(name, stale);
+      else this.#returned.delete(name);
+    }
+    this.#look();
+  }
+}
+
+function keyOf({ part, name }: Sighting): string {
+  return `${part} ${name}`;
+}
+
+/**
+ * Every coordinator watches the same parts, so the list of the coordinator that has watched longest stands for all.
+ * Only the spool folders are each coordinator's own.
+ */
+export function mergeChanges(own: ChangeList, others: ChangeList[]): ChangeList {
+  const [oldest = own, ...rest] = [own, ...others].sort((a, b) => Date.parse(a.since) - Date.parse(b.since));
+  const all = [...oldest.changes, ...rest.flatMap(({ changes }) => changes.filter(({ part }) => part === 'spool'))];
+  return { since: oldest.since, changes: all.sort((a, b) => Date.parse(b.time) - Date.parse(a.time)).slice(0, KEPT) };
+}
