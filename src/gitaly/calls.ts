@@ -9,7 +9,7 @@ import { ComitiaError, idleFor } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { forRequest, requestIdFrom } from '../common/request-id.js';
 import { sendOn } from '../common/streams.js';
-import type { Monitor } from '../monitor/monitor.js';
+import type { EndedRequest, Monitor } from '../monitor/monitor.js';
 import { GitalyError, toStatus } from './errors.js';
 import { serviceDefinition } from './protos.js';
 import type { RepositoryRequest } from './requests.js';
@@ -77,7 +77,7 @@ export function addService(
       const client = stream.getPeer();
       const stop = new AbortController();
       let repo: string | undefined;
-      let outcome: { code: string; status: number; why?: string } = { code: 'ok', status: status.OK };
+      let outcome: Pick<EndedRequest, 'code' | 'status' | 'why' | 'reason'> = { code: 'ok', status: status.OK };
       stream.on('cancelled', () => stop.abort(CLIENT_LEFT)).on('error', ignore);
       let idle: NodeJS.Timeout | undefined;
       const limitSilence = (ms: number | undefined, errorFor: (ms: number) => ComitiaError): void => {
@@ -113,7 +113,8 @@ export function addService(
       } catch (error) {
         const failure = toStatus(error);
         failure.metadata.set(REQUEST_ID, requestId);
-        outcome = { code: codeOf(error, stop.signal), status: failure.code, why: failure.details };
+        const { reason } = ComitiaError.from(error).details;
+        outcome = { code: codeOf(error, stop.signal), status: failure.code, why: failure.details, reason };
         if (failure.code === status.INTERNAL && !(error instanceof GitalyError) && !stop.signal.aborted)
           logger.error({ err: error, method: path, requestId }, 'call failed');
         // Emitting an error is how grpc-js sets a stream's status. The status is sent after the queued messages.

@@ -28,6 +28,9 @@ const ROUTINE = new Set([
   'repositories',
 ]);
 
+/** Both requests of a push. The URL tells, because a push can fail before it has a route, when its token is looked up. */
+const PUSH = /\/(info\/refs\?service=)?git-receive-pack$/;
+
 /** Sends the request's ID to its client, and reports the request to the monitor when it has ended in any way. */
 export function observe(monitor: Monitor, request: FastifyRequest, { raw }: FastifyReply): void {
   const began = performance.now();
@@ -41,9 +44,11 @@ export function observe(monitor: Monitor, request: FastifyRequest, { raw }: Fast
     const code = error?.code ?? (raw.writableEnded ? (raw.statusCode < 400 ? 'ok' : 'invalid') : 'client_left');
     const ms = performance.now() - began;
     const actor = request.principal?.actor;
+    const cause = { why: error?.message, reason: error?.details.reason };
     monitor.requestEnded(
-      { requestId: request.id, door: 'http', route, code, status, ms, repo, actor, client, why: error?.message },
+      { requestId: request.id, door: 'http', route, code, status, ms, repo, actor, client, ...cause },
       ROUTINE.has(route),
+      PUSH.test(request.url),
     );
   });
 }

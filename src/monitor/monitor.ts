@@ -1,9 +1,11 @@
 import type { Logger } from 'pino';
 import { Counter, Histogram, Registry } from 'prom-client';
 import type { Actor, PhaseName, TransactionView, WriteType } from '../api/types.js';
+import type { ReasonName } from '../common/error-reasons.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
 import type { RepairLoad } from '../coordinator/repair/repair.js';
+import type { Activity } from '../coordinator/telemetry/activity.js';
 import {
   FAILURES,
   type Observer,
@@ -13,10 +15,12 @@ import {
 } from '../coordinator/telemetry/observer.js';
 import type { Traces } from '../coordinator/telemetry/trace.js';
 import { type ReadingDeps, Readings } from './readings.js';
+import { CountedFailures, isWriteRoute } from './turned-away.js';
 
 export interface MonitorDeps extends ReadingDeps {
   logger: Logger;
   traces: Traces;
+  activity: Activity;
   repairs: RepairLoad;
 }
 
@@ -35,6 +39,7 @@ export interface EndedRequest {
   actor?: Actor;
   client?: string;
   why?: string;
+  reason?: ReasonName;
 }
 
 const MAX_TEXT = 300;
@@ -57,6 +62,7 @@ export class Monitor implements Observer {
     registers: [this.#registry],
   });
   readonly #readings: FreshReads<string>;
+  readonly #failures = new CountedFailures();
 
   readonly #deps: MonitorDeps;
 
@@ -83,9 +89,11 @@ export class Monitor implements Observer {
 
   /**
    * Counts and logs a request. `isRoutine` is for probes and polls, which are logged at debug level if they succeed.
+   * `isWrite` is for a request whose route does not show that it is a write.
    */
-  requestEnded(request: EndedRequest, isRoutine = false): void {
+  requestEnded(request: EndedRequest, isRoutine = false, isWrite = false): void {
     const { door, route, code, ms, repo, why } = request;
+    if (isWrite || isWriteRoute(route)) this.#countIfTurnedAway(request);
     this.#requests.inc({ door, route, code });
     this.#requestTime.observe({ door, route }, ms / 1000);
     request.ms = Math.round(ms * 100) / 100;
@@ -94,7 +102,8 @@ export class Monitor implements Observer {
     this.#deps.logger[isRoutine && code === 'ok' ? 'debug' : 'info'](request, 'request');
   }
 
-  writeEnded(type: WriteType, outcome: WriteOutcome, ms: number): void {
+  writeEnded(type: WriteType, outcome: WriteOutcome, ms: number, requestId?: string): void {
+    if (requestId !== undefined && FAILURES.includes(outcome)) this.#failures.add(requestId);
     this.#writes.inc({ outcome });
     this.#writeTime.observe({ type }, ms / 1000);
   }
@@ -110,6 +119,14 @@ export class Monitor implements Observer {
   transactionEnded(kind: TransactionKind, outcome: TransactionView['outcome'], subtransactions: number): void {
     this.#transactions.inc({ kind, outcome });
     this.#subtransactions.observe({ kind }, subtransactions);
+  }
+
+  #countIfTurnedAway({ requestId, code, reason, ms }: EndedRequest): void {
+    const isCounted = this.#failures.take(requestId);
+    // A client that has stalled is no failure of the cluster.
+    if (isCounted || reason === 'idle' || !FAILURES.includes(code as WriteOutcome)) return;
+    this.#writes.inc({ outcome: code });
+    this.#deps.activity.note(ms, true);
   }
 
   #counter(name: string, help: string, ...labelNames: string[]): Counter {

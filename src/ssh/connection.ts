@@ -137,7 +137,8 @@ export class SshConnection {
     } catch (caught) {
       const error = ComitiaError.from(terminal.signal.aborted ? terminal.signal.reason : caught);
       if (error.code === 'internal') this.#deps.logger.error({ err: caught, requestId }, 'SSH command failed');
-      Object.assign(notes, { code: error === CLIENT_LEFT ? 'client_left' : error.code, why: error.message });
+      const code = error === CLIENT_LEFT ? 'client_left' : error.code;
+      Object.assign(notes, { code, why: error.message, reason: error.details.reason });
       report();
       return terminal.fail(error.message);
     }

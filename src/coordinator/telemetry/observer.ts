@@ -17,7 +17,7 @@ export type VoteResult = 'agreed' | 'outvoted' | 'no_quorum' | 'withdrawn';
  * Receives a coordinator's events, for the metrics. It is called during every write, so it must do no more than count.
  */
 export interface Observer {
-  writeEnded(type: WriteType, outcome: WriteOutcome, ms: number): void;
+  writeEnded(type: WriteType, outcome: WriteOutcome, ms: number, requestId?: string): void;
   phaseEnded(phase: PhaseName, ms: number): void;
   voted(node: string, result: VoteResult): void;
   transactionEnded(kind: TransactionKind, outcome: TransactionView['outcome'], subtransactions: number): void;

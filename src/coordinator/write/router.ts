@@ -86,7 +86,7 @@ export class WriteRouter {
     const note = (outcome: WriteOutcome): void => {
       const ms = performance.now() - began;
       activity.note(ms, FAILURES.includes(outcome));
-      traces.observer?.writeEnded(write.type, outcome, ms);
+      traces.observer?.writeEnded(write.type, outcome, ms, write.requestId);
     };
     try {
       const result = await deliver();
