@@ -32,7 +32,7 @@ export class GitBatchProcess {
   request(input: string, replyLines: number, hold = false): Promise<string[]> {
     return this.#lock.run(async () => {
       clearTimeout(this.#idle);
-      this.#running ??= this.#start();
+      this.#running ??= await this.#start();
       const running = this.#running;
       running.held = hold;
       running.git.stdin.write(input, 'latin1');
@@ -57,8 +57,8 @@ export class GitBatchProcess {
     return this.#lock.run(() => this.#end());
   }
 
-  #start(): Running {
-    const git = startGit(this.command);
+  async #start(): Promise<Running> {
+    const git = await startGit(this.command);
     const lines = createInterface({ input: git.stdout.setEncoding('latin1') })[Symbol.asyncIterator]();
     void git.exit.then(() => {
       if (this.#running?.git === git && !this.#running.held) this.#running = undefined;

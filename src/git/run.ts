@@ -1,10 +1,13 @@
 /** The only module that starts Git. No shell evaluates an argument, and the host's Git settings are not used. */
 
 import { spawn } from 'node:child_process';
+import { closeSync, openSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { ignore, onAbort } from '../common/async.js';
+import { ignore, onAbort, Semaphore } from '../common/async.js';
+import { messageOf } from '../common/errors.js';
 
 export interface GitCommand {
   args: string[];
@@ -78,6 +81,9 @@ export function isGitRefusal(error: unknown): error is GitError {
 }
 
 const STDERR_CHARACTERS = 64 * 1024;
+const MAX_THREADS = 4;
+/** A start takes up to ten descriptors. The others allow for the files that Node's threads open at the same moment. */
+const DESCRIPTORS_TO_START = 24;
 
 const DEFAULT_CONFIG = [
   'core.hooksPath=/dev/null',
@@ -90,6 +96,11 @@ const DEFAULT_CONFIG = [
   'core.bigFileThreshold=32m',
   'core.packedGitWindowSize=16m',
   'core.packedGitLimit=128m',
+  // By default Git starts a thread for each core, and each thread's search for deltas may hold any number of bytes.
+  `pack.threads=${Math.min(MAX_THREADS, availableParallelism())}`,
+  'pack.windowMemory=32m',
+  'pack.deltaCacheSize=32m',
+  'core.deltaBaseCacheLimit=48m',
   // Comitia limits the depth of trees when they arrive. Every version of Git must be able to walk what is stored.
   'core.maxTreeDepth=1000000000',
 ];
@@ -109,7 +120,35 @@ const ENVIRONMENT = {
 
 const WITH_DEEP_STACK = ['/bin/sh', '-c', 'ulimit -S -s unlimited 2>/dev/null; exec "$@"', 'sh'];
 
-export function startGit(command: GitCommand): GitProcess {
+/**
+ * Starting a process blocks the event loop until the child has been scheduled, which takes long on a busy machine. So
+ * each turn of the loop starts at most one, and health checks and votes are answered in between.
+ */
+const starting = new Semaphore();
+
+export async function startGit(command: GitCommand): Promise<GitProcess> {
+  await starting.acquire(command.signal);
+  setImmediate(() => starting.release());
+  requireDescriptors();
+  return spawnGit(command);
+}
+
+/**
+ * If `spawn` can make its pipes but then runs out of descriptors, Node leaves one end of each pipe open for ever, out of
+ * this code's reach. So Git is started only after the descriptors have been found to be there.
+ */
+function requireDescriptors(): void {
+  const opened: number[] = [];
+  try {
+    while (opened.length < DESCRIPTORS_TO_START) opened.push(openSync('/dev/null', 'r'));
+  } catch (error) {
+    throw new Error(`cannot start git: too few file descriptors are free (${messageOf(error)})`);
+  } finally {
+    for (const descriptor of opened) closeSync(descriptor);
+  }
+}
+
+function spawnGit(command: GitCommand): GitProcess {
   const { args, gitDir, config = [], env, channel, walksTrees, onStderr, signal } = command;
   signal?.throwIfAborted();
   const settings = [...DEFAULT_CONFIG, ...config].flatMap((setting) => ['-c', setting]);
@@ -158,7 +197,7 @@ export function startGit(command: GitCommand): GitProcess {
  * Yields Git's output with back-pressure, and throws unless Git exits with 0. The process never outlives the generator.
  */
 export async function* streamGit(command: GitCommand, input: GitInput = ''): AsyncGenerator<Buffer> {
-  const git = startGit(command);
+  const git = await startGit(command);
   // If the input fails, Git sees it end early, and reports that as an error.
   if (typeof input === 'string' || Buffer.isBuffer(input)) git.stdin.end(input, 'latin1');
   else pipeline(input, git.stdin).catch(ignore);

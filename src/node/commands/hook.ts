@@ -36,7 +36,7 @@ export async function runHooked(
   committed: (refs: RefName[]) => Promise<void>,
 ): Promise<GitExit & { stdout: string }> {
   const config = [...(command.config ?? []), `core.hooksPath=${join(command.gitDir, 'hooks')}`];
-  const git = startGit({ ...command, config, channel: true });
+  const git = await startGit({ ...command, config, channel: true });
   const listen = async (): Promise<void> => {
     const lines = createInterface({ input: git.channel.setEncoding('latin1') });
     git.channel.on('close', () => lines.close());
