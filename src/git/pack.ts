@@ -1,6 +1,7 @@
-/** The parts of Git's pack format that are needed to join packs. */
+/** The parts of Git's pack format that are needed to join packs, and to find a pack's end. */
 
 import { createHash } from 'node:crypto';
+import { ignore } from '../common/async.js';
 import { type ObjectFormat, zeroOid } from './object-id.js';
 
 const HEADER_BYTES = 12;
@@ -24,6 +25,27 @@ export function isWholePack(pack: Buffer, format: ObjectFormat): boolean {
 export function endsWithItsHash(file: Buffer, format: ObjectFormat): boolean {
   const end = -hashBytes(format);
   return createHash(format).update(file.subarray(0, end)).digest().equals(file.subarray(end));
+}
+
+/**
+ * Passes a pack on from a source that may stay open after it. It ends with the chunk that ends in the hash of all the
+ * earlier bytes, or with the chunk that shows that this is no pack.
+ */
+export async function* untilPackEnds(source: AsyncIterator<Buffer>, format: ObjectFormat): AsyncGenerator<Buffer> {
+  const hash = createHash(format);
+  let tail = Buffer.alloc(0);
+  let start = '';
+  for (let next = await source.next(); !next.done; next = await source.next()) {
+    yield next.value;
+    start += next.value.toString('latin1', 0, 'PACK'.length - start.length);
+    const unhashed = Buffer.concat([tail, next.value]);
+    tail = unhashed.subarray(-hashBytes(format));
+    hash.update(unhashed.subarray(0, unhashed.length - tail.length));
+    if ('PACK'.startsWith(start) && !hash.copy().digest().equals(tail)) continue;
+    // The transport still needs a reader to take the end of its input.
+    source.next().catch(ignore);
+    return;
+  }
 }
 
 export function objectCount(pack: Buffer): number {

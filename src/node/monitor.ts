@@ -46,6 +46,11 @@ export class NodeMonitor {
     exposeProcess(this.#registry, 'comitia_node_');
     add('comitia_node_git_running', 'Git jobs that hold a slot', () => scratch.jobs.running);
     add('comitia_node_git_waiting', 'Git jobs that wait for a slot', () => scratch.jobs.waiting);
+    add(
+      'comitia_node_git_paused',
+      'Git jobs that wait for a client or a peer, without a slot',
+      () => scratch.jobs.paused,
+    );
     add('comitia_node_open_replicas', 'Replicas that are held in memory', () => replicas.open().length);
     const unresolved = (): number => transactions.unresolved().length;
     add('comitia_node_unresolved_rounds', 'Precommitted rounds whose decision is overdue', unresolved);

@@ -5,6 +5,7 @@ import { ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { Spool } from '../coordinator/objects/spool.js';
 import { isZeroOid } from '../git/object-id.js';
+import { untilPackEnds } from '../git/pack.js';
 import { PacketReader, toBytes } from '../git/pkt-line.js';
 import { advertisePush, PushRequest } from '../git/receive-pack.js';
 import { isHidden } from '../git/ref-name.js';
@@ -28,11 +29,6 @@ export interface PushClient {
 }
 
 const KEEP_ALIVE_MS = 5000;
-/**
- * How long to wait for a duplex client to end its input, since not every client does so after the pack. After this wait
- * the pack is staged, and Git finds where it ends.
- */
-const END_OF_INPUT_MS = 50;
 
 /** Returns the ref advertisement for a push. It throws without a quorum, so that the client fails before it uploads. */
 export async function advertiseForPush(deps: PushDeps, push: Push): Promise<Buffer> {
@@ -78,7 +74,9 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
     const tooLarge = maxBytes === push.maxPackBytes ? overMaxInputSize(maxBytes) : undefined;
     if (request.commands.some((command) => !isZeroOid(command.new))) {
       await client.awaitClient?.(reader.hasMore());
-      spool = new Spool(reader.rest(), maxBytes, client.duplex ? END_OF_INPUT_MS : undefined, tooLarge);
+      // Not every duplex client ends its input after the pack.
+      const pack = client.duplex ? untilPackEnds(reader.rest(), request.format) : reader.rest();
+      spool = new Spool(pack, maxBytes, client.duplex ? limits.idleMs / 2 : undefined, tooLarge);
     }
     // Keep-alives begin only after the pack, so that a client that stalls in the middle of its pack still times out.
     const isWaitingForUs = (): boolean => !spool || spool.hasEnded;

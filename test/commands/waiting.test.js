@@ -1,10 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { deferred, Semaphore, untilAborted } from '../../dist/common/async.js';
+import { deferred, untilAborted } from '../../dist/common/async.js';
 import { Traces } from '../../dist/coordinator/telemetry/trace.js';
 import { CommandRun } from '../../dist/coordinator/write/command-run.js';
 import { Lane } from '../../dist/coordinator/write/lane.js';
 import { CommandSlots } from '../../dist/node/storage/command-slots.js';
+import { GitSlots } from '../../dist/node/storage/git-slots.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
@@ -36,8 +37,8 @@ test('nodes that have each given their only Git process to another command do no
 });
 
 test('commands that have stepped aside are bounded too, and give their places back', async () => {
-  const slots = new CommandSlots(new Semaphore(1), 1);
-  const waitFor = ({ promise }) => slots.run((awaitPeers) => awaitPeers(promise), new AbortController().signal);
+  const slots = new CommandSlots(new GitSlots({ gitProcesses: 1, gitQueue: 1 }), 1);
+  const waitFor = ({ promise }) => slots.run('repo', (awaitPeers) => awaitPeers(promise), new AbortController().signal);
   for (const peers of [deferred(), deferred()]) {
     const first = waitFor(peers);
     await expect(waitFor(peers)).rejects.toMatchObject({

@@ -182,9 +182,9 @@ describe('a client that hangs up', () => {
     ['a new one', () => 'abandoned'],
   ])('in the middle of a push to %s leaves nothing', (_, target) =>
     harmless(cluster, name, async () => {
-      const { oid, pack } = change({ size: 500_000 });
+      const { oid, pack } = change({ size: 5_000_000 });
       const exchange = Exchange.post(cluster, target(), 'receive-pack');
-      await exchange.write(pushBody([[ZERO, oid, NEW]], pack.subarray(0, 300_000)));
+      await exchange.write(pushBody([[ZERO, oid, NEW]], pack.subarray(0, 4_500_000)));
       await untilRunning(cluster, 'index-pack', 3);
       exchange.hangUp();
       await nothingLeft(cluster);
@@ -208,18 +208,18 @@ describe('a client that hangs up', () => {
 
 test('a push that is under way is not harmed by bad requests to its repository', async () => {
   const seed = await cluster.seed();
-  const good = change({ size: 300_000 });
+  const good = change({ size: 5_000_000 });
   const bystander = Exchange.post(cluster, seed.name, 'receive-pack');
-  await bystander.write(pushBody([[ZERO, good.oid, NEW]], good.pack.subarray(0, 150_000)));
+  await bystander.write(pushBody([[ZERO, good.oid, NEW]], good.pack.subarray(0, 4_500_000)));
   const quitter = Exchange.post(cluster, seed.name, 'receive-pack');
-  await quitter.write(pushBody([[ZERO, good.oid, NEW]], good.pack.subarray(0, 150_000)));
+  await quitter.write(pushBody([[ZERO, good.oid, NEW]], good.pack.subarray(0, 4_500_000)));
   await untilRunning(cluster, 'index-pack', 6);
   quitter.hangUp();
   expect((await rawPush(cluster, seed.name, [[ZERO, good.oid, NEW]], flipped(good.pack, -1)))[1]).toMatch(/^ng /);
   for (const service of ['receive-pack', 'upload-pack']) {
     expect((await post(cluster, seed.name, service, 'zzzz')).status).toBe(400);
   }
-  const { text } = await bystander.end(good.pack.subarray(150_000)).answer();
+  const { text } = await bystander.end(good.pack.subarray(4_500_000)).answer();
   expect(wire.reportIn(text)).toEqual(['unpack ok', `ok ${NEW}`]);
   await expectReplicas(cluster, seed.name, { [MAIN]: seed.commits[1], [NEW]: good.oid });
 });

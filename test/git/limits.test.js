@@ -7,13 +7,14 @@ import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Gitaly, joined, repositoryOf, WITH_GRPC } from '../gitaly/client.js';
 import { Cluster } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo, ZERO } from '../helpers/git.js';
-import { errorsLogged, expectReplicas, harmless, nothingLeft, untilRunning } from '../helpers/leftovers.js';
+import { errorsLogged, expectReplicas, harmless, nothingLeft } from '../helpers/leftovers.js';
 import { until } from '../helpers/wait.js';
 import { change, packOf } from './helpers/pack.js';
 import * as wire from './helpers/wire.js';
 
-const { Exchange, post, pushBody, rawPush } = wire;
+const { post, pushBody, rawPush } = wire;
 const MAIN = 'refs/heads/main';
 const NEW = 'refs/heads/new';
 const MIB = 2 ** 20;
@@ -164,9 +165,9 @@ test('past --max-git-processes a request waits, and past --max-git-queue it is r
   await other.client.commit(randomBytes(100_000));
   await nothingLeft(cluster);
   const [running, waiting] = [change({ size: 100_000 }), change({ size: 100_000 })];
-  const first = Exchange.post(cluster, name, 'receive-pack');
-  await first.write(pushBody([[ZERO, running.oid, NEW]], running.pack.subarray(0, 80_000)));
-  await untilRunning(cluster, 'index-pack', 3);
+  const holds = await Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.Quarantine.lookUp, 'hold')));
+  const first = rawPush(cluster, name, [[ZERO, running.oid, NEW]], running.pack);
+  await Promise.all(holds.map((hold) => hold.sprung));
   const second = rawPush(cluster, name, [[ZERO, waiting.oid, 'refs/heads/waited']], waiting.pack);
   const quarantinesOf = ({ dir }) =>
     readdirSync(join(dir, 'quarantine')).filter((id) => existsSync(join(dir, 'quarantine', id, 'HEAD')));
@@ -177,7 +178,8 @@ test('past --max-git-processes a request waits, and past --max-git-queue it is r
   expect(await client.try('clone', cluster.gitUrl(name), 'clone')).toMatchObject({ code: 128, stderr: refusal });
   expect(await other.client.try('push', 'origin', 'main:side')).toMatchObject({ code: 1, stderr: refusal });
 
-  expect(wire.reportIn((await first.end(running.pack.subarray(80_000)).answer()).text)[1]).toBe(`ok ${NEW}`);
+  for (const hold of holds) hold.release();
+  expect((await first)[1]).toBe(`ok ${NEW}`);
   expect((await second)[1]).toBe('ok refs/heads/waited');
   await expectReplicas(cluster, name, { [MAIN]: commits[1], [NEW]: running.oid, 'refs/heads/waited': waiting.oid });
   await expectReplicas(cluster, other.name, { [MAIN]: other.commits[1] });

@@ -52,15 +52,16 @@ async function leavesNothing(load) {
 test('of 1,000 clones at once, those past the limit are told so, and the others are served', () =>
   leavesNothing(async () => {
     const clones = times(CLIENTS, startClone);
-    // Nobody reads, so the clones that run hold their places, and the rest can only be refused.
+    // Nobody reads, so the clones that have begun, at most four for each slot, hold their places,
+    // and the rest can only be refused.
     const refusals = [];
     for (const clone of clones) {
       void clone.begun.then((response) =>
         response?.once('readable', () => refusals.push(String(response.read(200) ?? response.read()))),
       );
     }
-    const refused = () => refusals.filter((text) => /ERR .*8 Git processes are running/.test(text)).length;
-    await until('most are refused', () => refused() >= CLIENTS - 3 * (8 + 32));
+    const refused = () => refusals.filter((text) => /ERR .*share of 8 Git processes is in use/.test(text)).length;
+    await until('most are refused', () => refused() >= CLIENTS - 3 * (4 * 8 + 32));
     await until('some are served', () => refusals.some((text) => text.includes('packfile')));
     for (const clone of clones) clone.hangUp();
   }));

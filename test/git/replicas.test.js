@@ -170,12 +170,12 @@ describe('a node', () => {
 
   test('that dies in the middle of a pack stops no push, creation or clone, and catches up', async () => {
     const { name, commits } = await cluster.seed();
-    const { oid, pack } = change({ size: 300_000, parent: commits[1] });
+    const { oid, pack } = change({ size: 5_000_000, parent: commits[1] });
     const exchange = Exchange.post(cluster, name, 'receive-pack');
-    await exchange.write(pushBody([[commits[1], oid, MAIN]], pack.subarray(0, 200_000)));
+    await exchange.write(pushBody([[commits[1], oid, MAIN]], pack.subarray(0, 4_500_000)));
     await untilRunning(cluster, 'index-pack', 3);
     await cluster.nodes[0].kill();
-    expect(reportIn((await exchange.end(pack.subarray(200_000)).answer()).text)).toEqual(['unpack ok', `ok ${MAIN}`]);
+    expect(reportIn((await exchange.end(pack.subarray(4_500_000)).answer()).text)).toEqual(['unpack ok', `ok ${MAIN}`]);
     expect(await cloneAndCheck(name)).toEqual({ [MAIN]: oid });
     const root = change();
     expect(await rawPush(cluster, 'made-by-two', [[ZERO, root.oid, NEW]], root.pack)).toContain(`ok ${NEW}`);

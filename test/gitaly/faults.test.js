@@ -112,11 +112,12 @@ test('UpdateReferences applies nothing if the connection breaks before the last 
 
 test('a push that is cancelled in the middle of its pack leaves nothing behind', async () => {
   const { name, client, commits } = await cluster.seed();
-  await client.commit(randomBytes(200_000));
+  await client.commit(randomBytes(5_000_000));
   const { sprung } = await cluster.coordinator.trap('before', POINTS.Spool.read, 'watch');
   const stream = gitaly.open('PostReceivePack');
   stream.write({ repository: repositoryOf(name), gl_id: 'u' });
-  stream.write({ data: (await pushBody(client, MAIN, commits[1])).subarray(0, 100_000) });
+  const body = await pushBody(client, MAIN, commits[1]);
+  for (const at of [0, 1_500_000, 3_000_000]) stream.write({ data: body.subarray(at, at + 1_500_000) });
   await sprung;
   stream.cancel();
   await cluster.tidy();
@@ -238,7 +239,7 @@ test('a revision is not resolved to an old value while a replica replays its jou
   await gitaly.ok('WriteRef', { repository: repositoryOf(name), ref: bytes(MAIN), revision: bytes(commits[0]) });
   await cluster.settled(name);
 
-  const jobs = await trapAll('before', POINTS.Semaphore.run, 'hold', { matching: '[null,{' });
+  const jobs = await trapAll('before', POINTS.GitSlots.run, 'hold', { matching: '["read",' });
   const copy = { repository: repositoryOf(name), ref: bytes('refs/heads/copy'), revision: bytes('main') };
   const copying = gitaly.ok('WriteRef', copy);
   const reader = await Promise.race(jobs.map((trap, index) => trap.sprung.then(() => index)));

@@ -4,7 +4,6 @@
  */
 
 const TABLE = {
-  ...pointsOf(() => import('../../dist/common/async.js'), 'Semaphore', ['run']),
   ...pointsOf(() => import('../../dist/common/async.js'), 'Condition', ['wait']),
   ...pointsOf(() => import('../../dist/common/byte-reader.js'), 'ByteReader', ['run']),
   ...pointsOf(() => import('../../dist/common/fresh-reads.js'), 'FreshReads', ['get']),
@@ -13,7 +12,7 @@ const TABLE = {
   ...pointsOf(() => import('../../dist/coordinator/coordinator.js'), 'Coordinator', ['checkReady']),
   ...pointsOf(() => import('../../dist/coordinator/events/log-watch.js'), 'LogWatch', ['wait']),
   ...pointsOf(() => import('../../dist/coordinator/housekeeping/housekeeping.js'), 'Housekeeping', ['optimize']),
-  ...pointsOf(() => import('../../dist/coordinator/objects/spool.js'), 'Spool', ['read']),
+  ...pointsOf(() => import('../../dist/coordinator/objects/spool.js'), 'Spool', ['read', 'worthStaging']),
   ...pointsOf(() => import('../../dist/coordinator/objects/staged-pack.js'), 'StagedPack', ['stage']),
   ...pointsOf(() => import('../../dist/coordinator/recovery/rollback-guard.js'), 'StoreRollbackGuard', [
     'check',
@@ -35,6 +34,7 @@ const TABLE = {
     'promote',
   ]),
   ...pointsOf(() => import('../../dist/node/storage/folder.js'), 'Folder', ['init']),
+  ...pointsOf(() => import('../../dist/node/storage/git-slots.js'), 'GitSlots', ['run']),
   ...pointsOf(() => import('../../dist/node/storage/journal.js'), 'Journal', [
     'checkpoint',
     'commit',

@@ -5,6 +5,8 @@ import { limited } from '../../common/streams.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
 
 const IN_MEMORY_BYTES = 64 * 1024;
+/** Git indexes this much in a moment, so up to this size nothing is gained by indexing a pack while it arrives. */
+const HEAD_START_BYTES = 4 * 2 ** 20;
 
 /**
  * Buffers a pack on its way to the replicas. Each replica reads the pack at its own pace, even while it is still
@@ -18,14 +20,15 @@ export class Spool {
   #start: Buffer = Buffer.alloc(0);
   #file?: Promise<FileHandle>;
   #fileBytes = 0;
+  #grewAt = performance.now();
   #ended = false;
   #disposed = false;
 
-  /** `endWaitMs` limits how long `whole` waits, for a source that may stay open after the pack's last byte. */
+  /** `silenceMs` is for a source that may stay open after a damaged pack, whose end only Git can find. */
   constructor(
     source: AsyncIterable<Buffer>,
     maxBytes: number,
-    readonly endWaitMs = Number.POSITIVE_INFINITY,
+    readonly silenceMs = Number.POSITIVE_INFINITY,
     tooLarge: Error = packTooLarge(maxBytes),
   ) {
     this.filled = this.#fill(limited(source, maxBytes, tooLarge)).finally(() => {
@@ -39,10 +42,15 @@ export class Spool {
     return this.#ended;
   }
 
-  /** Returns the whole pack, if the source ends within `endWaitMs` and the pack is small enough to be in memory. */
+  /** Resolves when the pack is worth a Git process on each replica. Until then, an upload costs the nodes nothing. */
+  async worthStaging(signal: AbortSignal): Promise<void> {
+    await this.#untilEndOr(() => this.#fileBytes >= HEAD_START_BYTES, signal);
+  }
+
+  /** Returns the whole pack, if it is small enough to be in memory. */
   async whole(): Promise<Buffer | undefined> {
-    const isKnown = await this.#grew.until(() => this.#ended || this.#file !== undefined, this.endWaitMs);
-    if (!isKnown || this.#file) return undefined;
+    await this.#untilEndOr(() => this.#file !== undefined);
+    if (!this.#ended || this.#file) return undefined;
     return this.filled.then(() => this.#start, ignore) as Promise<Buffer | undefined>;
   }
 
@@ -62,6 +70,14 @@ export class Spool {
     }
   }
 
+  async #untilEndOr(isEnough: () => boolean, signal?: AbortSignal): Promise<void> {
+    const patienceMs = (): number => this.#grewAt + this.silenceMs - performance.now();
+    while (!this.#ended && !isEnough() && patienceMs() > 0) {
+      signal?.throwIfAborted();
+      await this.#grew.wait(patienceMs(), signal);
+    }
+  }
+
   async #fill(source: AsyncIterable<Buffer>): Promise<void> {
     for await (const chunk of source) {
       if (this.#disposed) return;
@@ -72,6 +88,7 @@ export class Spool {
         await (await this.#file).appendFile(chunk);
         this.#fileBytes += chunk.length;
       }
+      this.#grewAt = performance.now();
       this.#grew.notify();
     }
   }

@@ -121,6 +121,7 @@ export class StagedPack implements Attachment {
     };
     const follow = async (): Promise<void> => {
       try {
+        await this.spool.worthStaging(signal);
         for await (const message of node.stream('stage', request, this.spool.read(signal), signal)) {
           if ('staged' in message) {
             staged.resolve(message);

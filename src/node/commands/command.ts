@@ -42,19 +42,23 @@ export function command(deps: CommandDeps, request: CommandRequest, exchange: Ex
 
     await deps.scratch.withRepository(snapshot, async (gitDir) => {
       const quarantine = new Quarantine(gitDir, replica, true);
-      const closing = await deps.scratch.commands.run(async (awaitPeers) => {
-        const run = new Run(gitDir, snapshot, request.identity, exchange, awaitPeers);
-        await installHook(gitDir);
-        if (program.kind === 'mirror') return run.close(await mirror(deps, run, program));
-        const vote = await run.close(await run.git(program.args, Buffer.from(program.stdin)));
-        const zero = zeroOid(snapshot.objectFormat);
-        await quarantine.lookUp(
-          vote.result.updates.flatMap((update) => (update.new === zero ? [] : update.new)),
-          signal,
-        );
-        if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
-        return vote;
-      }, signal);
+      const closing = await deps.scratch.commands.run(
+        request.repo,
+        async (awaitPeers) => {
+          const run = new Run(gitDir, snapshot, request.identity, exchange, awaitPeers);
+          await installHook(gitDir);
+          if (program.kind === 'mirror') return run.close(await mirror(deps, run, program));
+          const vote = await run.close(await run.git(program.args, Buffer.from(program.stdin)));
+          const zero = zeroOid(snapshot.objectFormat);
+          await quarantine.lookUp(
+            vote.result.updates.flatMap((update) => (update.new === zero ? [] : update.new)),
+            signal,
+          );
+          if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
+          return vote;
+        },
+        signal,
+      );
       await deps.quarantines.offer(request.id, quarantine, signal, () => send(closing));
     });
   });

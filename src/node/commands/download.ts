@@ -42,7 +42,7 @@ function refusal(url: string, why: string): ComitiaError {
 
 async function clone(
   deps: DownloadDeps,
-  { url, username, password, fsckIgnore, idleMs, maxBytes }: Request,
+  { repo, url, username, password, fsckIgnore, idleMs, maxBytes }: Request,
   { send, signal }: Exchange<'download'>,
   known?: Snapshot & { gitDir: string },
 ): Promise<void> {
@@ -73,47 +73,52 @@ async function clone(
       });
   };
   return deps.scratch.withPath((gitDir) =>
-    deps.scratch.jobs.run(async () => {
-      const reference = known ? ['--reference', known.gitDir] : [];
-      const args = [
-        'clone',
-        '--mirror',
-        '--reject-shallow',
-        '--progress',
-        '--template=',
-        ...reference,
-        '--',
-        url,
-        gitDir,
-      ];
-      const run = (stop: AbortSignal): Promise<unknown> =>
-        runGit({ args, config, env, onStderr, walksTrees: true, signal: stop });
-      await withinLimit(gitDir, maxBytes, signal, run).catch((error: unknown) => {
-        if (!isGitRefusal(error)) throw error;
-        const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.join('; ') ?? error.message;
-        const why = /could not read (Username|Password)/.test(said) ? 'the server asks for credentials' : said;
-        throw refusal(url, why);
-      });
-      // The later fetch would refuse such a branch too, but by then an import would have created the repository.
-      const branches = await runGit({
-        args: ['for-each-ref', '--format=%(objecttype) %(refname)', BRANCH_PREFIX],
-        gitDir,
-        signal,
-      });
-      const [type, odd] = branches.find((line) => !line.startsWith('commit '))?.split(' ') ?? [];
-      if (odd) throw refusal(url, `the branch ${refToText(odd)} points at a ${type}, and not at a commit`);
-      const refs = await readRefs({ gitDir, signal });
-      const head = await readHead(gitDir);
-      const objectFormat = /objectformat = sha256/i.test(await readFile(join(gitDir, 'config'), 'utf8'))
-        ? 'sha256'
-        : 'sha1';
-      await send({ objectFormat, head, refs: [...refs] });
+    deps.scratch.jobs.run(
+      'mirror',
+      repo,
+      async () => {
+        const reference = known ? ['--reference', known.gitDir] : [];
+        const args = [
+          'clone',
+          '--mirror',
+          '--reject-shallow',
+          '--progress',
+          '--template=',
+          ...reference,
+          '--',
+          url,
+          gitDir,
+        ];
+        const run = (stop: AbortSignal): Promise<unknown> =>
+          runGit({ args, config, env, onStderr, walksTrees: true, signal: stop });
+        await withinLimit(gitDir, maxBytes, signal, run).catch((error: unknown) => {
+          if (!isGitRefusal(error)) throw error;
+          const said = error.exit.stderr.match(/(?<=^(error|fatal): ).*/gm)?.join('; ') ?? error.message;
+          const why = /could not read (Username|Password)/.test(said) ? 'the server asks for credentials' : said;
+          throw refusal(url, why);
+        });
+        // The later fetch would refuse such a branch too, but by then an import would have created the repository.
+        const branches = await runGit({
+          args: ['for-each-ref', '--format=%(objecttype) %(refname)', BRANCH_PREFIX],
+          gitDir,
+          signal,
+        });
+        const [type, odd] = branches.find((line) => !line.startsWith('commit '))?.split(' ') ?? [];
+        if (odd) throw refusal(url, `the branch ${refToText(odd)} points at a ${type}, and not at a commit`);
+        const refs = await readRefs({ gitDir, signal });
+        const head = await readHead(gitDir);
+        const objectFormat = /objectformat = sha256/i.test(await readFile(join(gitDir, 'config'), 'utf8'))
+          ? 'sha256'
+          : 'sha1';
+        await send({ objectFormat, head, refs: [...refs] });
 
-      const present = known?.objectFormat === objectFormat ? [...known.refs.values()] : [];
-      const revisions = new Set([...refs.values(), ...present.map((oid) => `^${oid}`)]);
-      const pack = ['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q'];
-      for await (const chunk of streamGit({ args: pack, gitDir, walksTrees: true, signal }, asLines(revisions)))
-        await send(chunk);
-    }, signal),
+        const present = known?.objectFormat === objectFormat ? [...known.refs.values()] : [];
+        const revisions = new Set([...refs.values(), ...present.map((oid) => `^${oid}`)]);
+        const pack = ['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q'];
+        for await (const chunk of streamGit({ args: pack, gitDir, walksTrees: true, signal }, asLines(revisions)))
+          await send(chunk);
+      },
+      signal,
+    ),
   );
 }

@@ -21,17 +21,22 @@ export function contentCalls(deps: ContentDeps): Pick<CallHandlers, keyof Conten
 export function contentStreams(deps: ContentDeps): Pick<StreamHandlers, keyof ContentStreams> {
   return {
     bytes: (request, { send, signal }) =>
-      withView(deps, request, signal, (view) =>
-        sendBytes(view, deps.scratch, request, send).catch((error: unknown) => send(asRefusal(error))),
+      withView(deps, request, signal, (view, slot) =>
+        sendBytes(view, deps.scratch, request, slot.sending(send)).catch((error: unknown) => send(asRefusal(error))),
       ),
     bundle: (request, { send, signal }) =>
-      withView(deps, request, signal, (view) => sendBundle(view, request.have, send)),
+      withView(deps, request, signal, (view, slot) => sendBundle(view, request.have, slot.sending(send))),
     uploadArchive: (request, exchange) => uploadArchive(deps, request, exchange),
     build: (request, exchange) =>
-      withView(deps, request, exchange.signal, (view) =>
-        'merge' in request
-          ? buildMerge(view, deps.scratch, request.branch, request.merge, exchange)
-          : buildCommits(view, request.branch, request.commits, exchange),
+      withView(
+        deps,
+        request,
+        exchange.signal,
+        (view) =>
+          'merge' in request
+            ? buildMerge(view, deps.scratch, request.branch, request.merge, exchange)
+            : buildCommits(view, request.branch, request.commits, exchange),
+        'write',
       ),
   };
 }

@@ -24,7 +24,12 @@ export function uploadArchive(
   const serve = async (gitDir: string): Promise<void> => {
     await disarmAttributes(gitDir);
     const command = { args: ['upload-archive', gitDir], env: { TZ: 'UTC' }, signal };
-    await scratch.jobs.run(() => sendGathered(streamGit(command, input), send), signal);
+    await scratch.jobs.run(
+      'read',
+      request.repo,
+      (slot) => sendGathered(streamGit(command, input), slot.sending(send)),
+      signal,
+    );
   };
   return transactions
     .read(request, signal, (replica) => scratch.withRepository(snapshotOf(replica), serve))

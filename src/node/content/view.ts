@@ -16,7 +16,9 @@ import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
 import type { Refused } from '../../rpc/content.js';
 import type { Read } from '../../rpc/contract.js';
+import type { JobKind } from '../storage/git-slots.js';
 import type { Scratch } from '../storage/scratch.js';
+import type { Slot } from '../storage/slot.js';
 import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
@@ -38,16 +40,22 @@ export function asRefusal(error: unknown): Refused {
 }
 
 /** Runs `task` with a view of a current replica. It counts towards the node's limit on Git processes. */
-export function withView<T>(deps: ContentDeps, read: Read, signal: AbortSignal, task: (view: View) => Promise<T>) {
-  const job = (replica: Replica): Promise<T> => {
+export function withView<T>(
+  deps: ContentDeps,
+  read: Read,
+  signal: AbortSignal,
+  task: (view: View, slot: Slot) => Promise<T>,
+  kind: JobKind = 'read',
+) {
+  const job = (replica: Replica, slot: Slot): Promise<T> => {
     const gitInput = new PassThrough();
     const gitOutput = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, gitInput);
-    return reading(gitOutput, (reader) => task(new View(replica, gitInput, reader, signal))).finally(() =>
+    return reading(gitOutput, (reader) => task(new View(replica, gitInput, reader, signal), slot)).finally(() =>
       gitInput.destroy(),
     );
   };
   return deps.transactions
-    .read(read, signal, (replica) => deps.scratch.jobs.run(() => job(replica), signal))
+    .read(read, signal, (replica) => deps.scratch.jobs.run(kind, read.repo, (slot) => job(replica, slot), signal))
     .catch((error: unknown) => {
       // Git is asked only for objects that exist, so a failure means that this replica is damaged.
       throw isGitRefusal(error) ? new ComitiaError('unavailable', error.message, { reason: 'git' }) : error;

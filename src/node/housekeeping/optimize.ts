@@ -37,7 +37,7 @@ export function optimize(
       if (force || mayHaveGarbage || (await hasOutgrownBitmap(replica))) {
         const work = (): Promise<boolean> =>
           repack(deps.scratch, replica, prune ? { kept, dropMark } : undefined, signal);
-        const isBare = await deps.scratch.jobs.run(work, signal);
+        const isBare = await deps.scratch.jobs.run('housekeeping', replica.id, work, signal);
         await replica.locked(() => replica.packer.setPrunedAt(isBare ? generation : undefined));
         deps.logger.debug({ repo: replica.id, prune }, 'repacked a replica');
       }

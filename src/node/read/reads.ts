@@ -11,6 +11,9 @@ import type { Replica } from '../transaction/replica.js';
 import { snapshotOf } from '../transaction/snapshot.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
 
+/** The packet with which a client asks for its pack. */
+const DONE = '0009done\n';
+
 export interface ReadDeps {
   transactions: ReplicaReader;
   scratch: Scratch;
@@ -49,7 +52,9 @@ export function searchRefs(deps: ReadDeps, search: Read & RefSearch, signal: Abo
       ...search.patterns,
     ];
     return deps.scratch.withRepository({ ...snapshot, refs: encoded }, async (gitDir) => {
-      const lines = await deps.scratch.jobs.run(() => runGit({ args, gitDir, signal }), signal).catch(asInvalidRequest);
+      const lines = await deps.scratch.jobs
+        .run('read', search.repo, () => runGit({ args, gitDir, signal }), signal)
+        .catch(asInvalidRequest);
       const found = Array.from(parseRefLines(lines), ([ref, oid]): [RefName, string] => [refToText(ref), oid]);
       return {
         generation,
@@ -79,7 +84,9 @@ export function resolve(
   };
   // This uses a snapshot, since the replica's own files can show half of a round, or old values during a replay.
   return deps.transactions.read(request, signal, (replica) =>
-    deps.scratch.withRepository(snapshotOf(replica), (gitDir) => deps.scratch.jobs.run(() => lookUp(gitDir), signal)),
+    deps.scratch.withRepository(snapshotOf(replica), (gitDir) =>
+      deps.scratch.jobs.run('read', request.repo, () => lookUp(gitDir), signal),
+    ),
   );
 }
 
@@ -96,16 +103,27 @@ export function uploadPack(
     ...(options.hideRefs ?? []).map((rule) => `transfer.hideRefs=${refToText(rule)}`),
   ];
   const serve = (gitDir: string): Promise<void> =>
-    deps.scratch.jobs.run(() => {
-      const args = ['upload-pack', '--strict', ...(session ? [] : ['--stateless-rpc']), gitDir];
-      // Git writes a pack in pieces of 8 KB, and a message costs about the same at any size.
-      return sendGathered(streamGit({ args, config, env: { GIT_PROTOCOL: options.protocol }, signal }, input), send);
-    }, signal);
+    deps.scratch.jobs.run(
+      'read',
+      request.repo,
+      (slot) => {
+        const args = ['upload-pack', '--strict', ...(session ? [] : ['--stateless-rpc']), gitDir];
+        const command = { args, config, env: { GIT_PROTOCOL: options.protocol }, signal };
+        const output = streamGit(command, session ? slot.reading(input, endsNegotiation) : input);
+        // Git writes a pack in pieces of 8 KB, and a message costs about the same at any size.
+        return sendGathered(output, slot.sending(send));
+      },
+      signal,
+    );
   return deps.transactions
     .read(request, signal, (replica) =>
       session ? deps.scratch.withRepository(snapshotOf(replica), serve) : serve(replica.path),
     )
     .catch(asInvalidRequest);
+}
+
+function endsNegotiation(chunk: Buffer): boolean {
+  return chunk.subarray(-DONE.length).toString('latin1') === DONE;
 }
 
 function toListing(

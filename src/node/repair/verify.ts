@@ -36,7 +36,7 @@ export function verify(deps: VerifyDeps, request: Read, signal: AbortSignal): Pr
         }, signal);
         await dropDamagedIndexes(deps, replica);
         await deps.scratch.withRepository(snapshotOf(replica), (gitDir) =>
-          deps.scratch.jobs.run(() => inspect(gitDir), signal),
+          deps.scratch.jobs.run('housekeeping', replica.id, () => inspect(gitDir), signal),
         );
         return { stamp: folderId };
       } catch (error) {

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Semaphore } from '../../common/async.js';
+import type { GitSlots } from './git-slots.js';
 
 const MOVE_AFTER_MS = 1000;
 
@@ -15,7 +16,7 @@ export class CommandSlots {
   readonly #spare: Semaphore;
 
   constructor(
-    readonly jobs: Semaphore,
+    readonly jobs: GitSlots,
     spare: number,
   ) {
     this.#spare = new Semaphore(spare, {
@@ -24,9 +25,9 @@ export class CommandSlots {
     });
   }
 
-  async run<T>(task: (awaitPeers: AwaitPeers) => Promise<T>, signal: AbortSignal): Promise<T> {
-    await this.jobs.acquire(signal);
-    let held: Semaphore | undefined = this.jobs;
+  async run<T>(repo: string, task: (awaitPeers: AwaitPeers) => Promise<T>, signal: AbortSignal): Promise<T> {
+    const slot = await this.jobs.acquire('command', repo, signal);
+    let held: { release(): void } | undefined = slot;
     const moveToSpare = async (waiting: AbortSignal): Promise<void> => {
       await sleep(MOVE_AFTER_MS, undefined, { signal: waiting });
       await this.#spare.acquire();
@@ -36,7 +37,7 @@ export class CommandSlots {
     };
     const awaitPeers: AwaitPeers = async (result) => {
       const waiting = new AbortController();
-      if (held === this.jobs) await Promise.race([result, moveToSpare(waiting.signal)]).finally(() => waiting.abort());
+      if (held === slot) await Promise.race([result, moveToSpare(waiting.signal)]).finally(() => waiting.abort());
       return result;
     };
     try {

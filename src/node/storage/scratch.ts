@@ -2,12 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { Semaphore } from '../../common/async.js';
 import { ifAbsent } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
 import { headText, packedRefsText } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
 import { CommandSlots } from './command-slots.js';
+import { type GitLimits, GitSlots } from './git-slots.js';
 import { configText } from './layout.js';
 
 export interface ScratchOptions {
@@ -23,19 +23,16 @@ export interface ScratchOptions {
  */
 export class Scratch {
   readonly #folder: string;
-  readonly jobs: Semaphore;
+  readonly jobs: GitSlots;
   readonly commands: CommandSlots;
 
   constructor(
     dir: string,
-    limits: { gitProcesses: number; gitQueue: number },
+    limits: GitLimits,
     readonly logger: Logger,
   ) {
     this.#folder = join(dir, 'quarantine');
-    this.jobs = new Semaphore(limits.gitProcesses, {
-      limit: limits.gitQueue,
-      refusal: `${limits.gitProcesses} Git processes are running and ${limits.gitQueue} waiting (--max-git-processes, --max-git-queue)`,
-    });
+    this.jobs = new GitSlots(limits);
     this.commands = new CommandSlots(this.jobs, limits.gitProcesses);
   }
 

@@ -1,4 +1,4 @@
-import { Semaphore } from '../../../dist/common/async.js';
+import { GitSlots } from '../../../dist/node/storage/git-slots.js';
 import type { ScratchSpace } from '../../../dist/node/storage/interfaces.js';
 import type { ScratchOptions } from '../../../dist/node/storage/scratch.js';
 import type { Disk } from './disk.js';
@@ -13,7 +13,7 @@ export interface ScratchRepository {
 
 /** Stands in for `Scratch`. A node clears its scratch repositories when it starts, so they live in its process. */
 export class SimulatedScratch implements ScratchSpace {
-  readonly jobs = new Semaphore(4);
+  readonly jobs = new GitSlots({ gitProcesses: 4, gitQueue: 1024 });
   readonly #repositories = new Map<string, ScratchRepository>();
   #names = 0;
 
