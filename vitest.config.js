@@ -8,7 +8,7 @@ const FAULTS = [
   'test/*/coordinators.test.js',
   'test/commands/{mirror-failures,versions,voting}.test.js',
   'test/git/{overload,replicas,slow}.test.js',
-  'test/{access/rotation,gitaly/faults,transfer/restore}.test.js',
+  'test/{access/rotation,deploy/haproxy,gitaly/faults,transfer/restore}.test.js',
 ];
 
 /** Other implementations of Git, which take three more toolchains to build. */
@@ -16,8 +16,8 @@ const CLIENTS = ['test/clients/*.test.js'];
 
 /** The tests that need no cluster. */
 const QUICK = [
-  'test/{chaos,deploy,unit,voting}/*.test.js',
-  'test/{cli/configuration,client/retries,commands/policy,gitaly/yamux}.test.js',
+  'test/{chaos,unit,voting}/*.test.js',
+  'test/{cli/configuration,client/retries,commands/policy,deploy/files,gitaly/yamux}.test.js',
 ];
 
 /**

@@ -1,6 +1,5 @@
 /** What deploy/ starts goes through the real option parser, so a renamed option cannot leave it behind. */
 
-import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { afterAll, expect, test } from 'vitest';
 import { parse as parseYaml } from 'yaml';
@@ -12,6 +11,7 @@ import { loadTls } from '../../dist/cli/config/tls.js';
 import { formatAddress } from '../../dist/common/network.js';
 import { MAIN, Sandbox } from '../cli/harness.js';
 import { testNeeding } from '../helpers/programs.js';
+import { shipped } from '../helpers/shipped.js';
 
 const COMMANDS = {
   up: [UP, []],
@@ -22,7 +22,6 @@ const COMMANDS = {
 const box = new Sandbox();
 afterAll(() => box.close());
 
-const shipped = (name) => readFileSync(`deploy/${name}`, 'utf8');
 const all = (pattern, text) => Array.from(text.matchAll(pattern), (match) => match[1]);
 
 /** The product ignores a variable that it does not know. Here that is a mistake. */
@@ -49,6 +48,7 @@ async function unit(name) {
   expect([program, args[0]]).toEqual(['comitia', name]);
   const values = await valuesOf(args, env);
   expect(lines('TimeoutStopSec')[0] * 1000).toBeGreaterThan(values['drain-timeout']);
+  expect(lines('OOMPolicy')).toEqual(['continue']);
   return { values, lines };
 }
 
@@ -62,10 +62,14 @@ test('the units, their configuration files and the load balancer fit together', 
     address: { host: coordinator.advertise.host, port: node.listen.port },
   });
   expect(coordinator.advertise.port).toBe(coordinator.listen.port);
-  const served = [coordinator.listen, coordinator['ssh-listen']].flatMap(({ port }) =>
+  const served = [coordinator.listen, coordinator.listen, coordinator['ssh-listen']].flatMap(({ port }) =>
     coordinator.node.map(({ address }) => formatAddress({ ...address, port })),
   );
-  expect(all(/^ +server \S+ (\S+)/gm, shipped('haproxy.cfg'))).toEqual(served);
+  const haproxy = shipped('haproxy.cfg');
+  expect(all(/^ +server \S+ (\S+)/gm, haproxy)).toEqual(served);
+  const [, seconds, checks] = /fastinter (\d+)s fall (\d+) .*shutdown-sessions/.exec(haproxy);
+  expect((checks - 1) * seconds * 1000).toBeGreaterThan(coordinator['drain-timeout']);
+  expect(shipped('keepalived.conf')).toContain(`http://${all(/bind (\S+)\n.*\n *monitor-uri/g, haproxy)[0]}/`);
 });
 
 testNeeding('systemd-analyze')('systemd finds no fault in the units', async () => {

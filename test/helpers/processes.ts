@@ -55,3 +55,8 @@ export function descendants(pid: number, all = processes()): Process[] {
 export function openFiles(pid: number): string[] {
   return HAS_PROC ? numbered(`/proc/${pid}/fd`, (path) => readlinkSync(path)) : [];
 }
+
+/** Signals a process that may have ended since it was listed. */
+export function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
+  attempt(() => process.kill(pid, signal));
+}
