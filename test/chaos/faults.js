@@ -4,6 +4,10 @@
  * served meanwhile. A fault with a `goalMs` for its pause lasts longer than that, so healing cannot meet the goal.
  */
 
+import { descendants, signalIfAlive } from '../helpers/processes.js';
+
+const GIT_KILL_EVERY_MS = 150;
+
 async function kill(...servers) {
   await Promise.all(servers.map((server) => server.kill()));
   return () => Promise.all(servers.map((server) => server.start()));
@@ -14,8 +18,16 @@ function freeze(server) {
   return () => server.signal('SIGCONT');
 }
 
+/** Keeps killing the processes that a node has started, as the kernel does when memory runs out. */
+function killGit(node) {
+  const timer = setInterval(() => {
+    for (const { pid } of descendants(node.pid)) signalIfAlive(pid, 'SIGKILL');
+  }, GIT_KILL_EVERY_MS);
+  return () => clearInterval(timer);
+}
+
 /** Cuts every link between `one` and any of `others`. */
-function cut({ rig, reset }, one, others = [...rig.servers, rig.postgres]) {
+function cut({ rig, reset }, one, others = [...rig.servers, rig.store.postgres]) {
   const links = rig.links.filter(
     ({ from, to }) => (from === one && others.includes(to)) || (to === one && others.includes(from)),
   );
@@ -34,6 +46,7 @@ export const FAULTS = [
   { name: 'node killed', ...NODE, strike: ({ nodes }) => kill(nodes[0]) },
   { name: 'node frozen', ...NODE, strike: ({ nodes }) => freeze(nodes[0]) },
   { name: 'node cut off', ...NODE, strike: (scene) => cut(scene, scene.nodes[0]) },
+  { name: 'Git killed', ...NODE, strike: ({ nodes }) => killGit(nodes[0]) },
   { name: 'writer killed', ...WRITER, strike: ({ writer }) => kill(writer) },
   { name: 'writer frozen', ...WRITER, strike: ({ writer }) => freeze(writer) },
   { name: 'writer cut off', ...WRITER, strike: (scene) => cut(scene, scene.writer) },
@@ -48,10 +61,10 @@ export const FAULTS = [
     name: 'writer cut from the store',
     ...OTHER,
     hitsWriter: true,
-    strike: (scene) => cut(scene, scene.writer, [scene.rig.postgres]),
+    strike: (scene) => cut(scene, scene.writer, [scene.rig.store.postgres]),
   },
   { name: 'writer and node killed', ...OTHER, hitsWriter: true, strike: ({ writer, nodes }) => kill(writer, nodes[0]) },
   { name: 'two nodes killed', ...OUTAGE, strike: ({ nodes }) => kill(...nodes.slice(1)) },
-  { name: 'store killed', ...OUTAGE, strike: ({ rig }) => kill(rig.postgres) },
+  { name: 'store killed', ...OUTAGE, strike: ({ rig }) => kill(rig.store.postgres) },
   { name: 'all of Comitia killed', ...OUTAGE, strike: ({ rig }) => kill(...rig.servers) },
 ];

@@ -10,9 +10,12 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { until } from '../helpers/wait.js';
 import { FAULTS } from './faults.js';
 import { findViolation } from './linearizability.js';
+import { PATRONI_FAULTS } from './patroni/faults.js';
+import { PatroniStore } from './patroni/store.js';
 import { Random } from './random.js';
 import { printReport } from './report.js';
 import { Rig } from './rig.js';
+import { SingleStore } from './single-store.js';
 import { Workload } from './workload.js';
 
 const CALM_MS = 2000;
@@ -23,18 +26,35 @@ function wholeNumber(text) {
   return Number(text);
 }
 
-const names = FAULTS.map(({ name }) => name);
-const { seconds, seed, fault, keep } = new Command('npm run chaos --')
+const STORES = {
+  postgres: { Store: SingleStore, faults: FAULTS },
+  patroni: { Store: PatroniStore, faults: PATRONI_FAULTS },
+};
+
+const namesOf = (faults) => faults.map(({ name }) => name);
+const names = namesOf([...FAULTS, ...PATRONI_FAULTS]);
+const command = new Command('npm run chaos --')
+  .addOption(
+    new Option('--store <kind>', 'one PostgreSQL server, or three that fail over')
+      .choices(Object.keys(STORES))
+      .default('postgres'),
+  )
+  .option('--shipped-timings', 'keep the ttl and retry_timeout of deploy/patroni.yml, which makes failovers slower')
   .option('--seconds <n>', 'strike every kind of fault once, and go on until this time is up', wholeNumber, 60)
   .option('--seed <n>', 'repeats the faults and their order, but not the timing', wholeNumber, randomInt(2 ** 32))
-  .addOption(new Option('--fault <kinds...>', 'only these kinds of fault').choices(names).default(names, 'all'))
+  .addOption(new Option('--fault <kinds...>', 'only these kinds of fault').choices(names))
   .option('--keep', 'save the history and the logs also without a violation')
-  .parse()
-  .opts();
+  .parse();
+const { store, shippedTimings, seconds, seed, keep } = command.opts();
+const { Store, faults } = STORES[store];
+const { fault = namesOf(faults) } = command.opts();
+const foreign = fault.find((name) => !namesOf(faults).includes(name));
+if (foreign) command.error(`error: --store ${store} has no fault '${foreign}'`);
+const kinds = faults.filter(({ name }) => fault.includes(name));
 
-const rig = new Rig();
+const rig = new Rig(new Store({ shippedTimings }));
 const workload = new Workload();
-/** `{kind, start, healed, end, pauseMs}`, from the strike until the cluster has recovered. */
+/** `{kind, start, healed, end, pauseMs, promotions}`, from the strike until the cluster has recovered. */
 const episodes = [];
 const violations = [];
 
@@ -61,11 +81,11 @@ async function endure(kind, random) {
   await awaitRecovery();
   episode.end = performance.now();
   episode.pauseMs = workload.longestPause(episode.start, episode.end, kind.hitsWriter ? writer : undefined);
+  episode.promotions = rig.store.promotions.filter(({ at }) => at > episode.start);
 }
 
 async function run() {
   const random = new Random(seed);
-  const kinds = FAULTS.filter(({ name }) => fault.includes(name));
   await awaitRecovery();
   const deadline = performance.now() + seconds * 1000;
   await endure({ name: 'none', lastsMs: [CALM_MS, CALM_MS], strike: () => () => {} }, random);
@@ -78,6 +98,26 @@ async function run() {
   let hasStopped = false;
   void workload.stop().then(() => (hasStopped = true));
   await until('every client has its answer', () => hasStopped, LAST_ANSWERS_MS);
+}
+
+/** The replicas give a store back what it has lost, so the clients' histories alone would not show such a loss. */
+function checkStore() {
+  for (const { name, logs } of rig.coordinators) {
+    const loss = logs.find(({ msg }) => msg.includes('the store has lost writes'));
+    if (loss) violations.push(`${name} logged: ${JSON.stringify(loss)}`);
+  }
+}
+
+/** One for each promotion in an episode that has ended. The times count from the promotion. */
+function failovers() {
+  return episodes.flatMap(({ kind, start, promotions = [] }) =>
+    promotions.map(({ at, committedAt }) => ({
+      kind,
+      afterMs: at - start,
+      commitMs: committedAt - at,
+      resumeMs: Object.fromEntries(rig.coordinators.map((via) => [via.name, workload.resumedAt(at, via) - at])),
+    })),
+  );
 }
 
 async function check(subject) {
@@ -109,7 +149,7 @@ function saveEvidence() {
     episodes.map((episode) => ({ ...episode, timeOrigin: performance.timeOrigin })),
   );
   for (const { name, history } of workload.subjects) save(name, history);
-  for (const { name, logs } of rig.servers) save(name, logs);
+  for (const { name, logs } of [...rig.servers, ...rig.store.members]) save(name, logs);
   console.log(`The histories and the servers' logs are in ${folder}`);
 }
 
@@ -121,16 +161,14 @@ try {
   try {
     await run();
     for (const subject of workload.subjects) await check(subject);
+    checkStore();
     await rig.cluster.tidy();
   } catch (error) {
     const cause = error.cause ? ` (${error.cause.message})` : '';
     violations.push(`after the fault "${episodes.at(-1)?.kind.name}": ${error.message}${cause}`);
   }
-  printReport(
-    workload.subjects.flatMap(({ history }) => history),
-    episodes,
-    violations,
-  );
+  const history = workload.subjects.flatMap((subject) => subject.history);
+  printReport({ history, kinds, episodes, failovers: failovers(), violations });
   if (keep || violations.length > 0) saveEvidence();
 } finally {
   void workload.stop();

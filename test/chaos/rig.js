@@ -1,18 +1,20 @@
 import { Cluster } from '../helpers/cluster.js';
 import { Link } from '../helpers/link.js';
-import { Postgres } from '../helpers/postgres.js';
 import { until } from '../helpers/wait.js';
 
-/** PostgreSQL, three nodes and two coordinators. Every connection between them goes through a link that can be cut. */
+/** A store, three nodes and two coordinators. Comitia's processes reach each other through links that can be cut. */
 export class Rig {
   coordinators = [];
-  /** Each has `from` and `to`: a server, or `postgres`. */
+  /** Each has `from` and `to`: a server, or the store's `postgres`. */
   links = [];
 
+  /** `store` is a `SingleStore` or a `PatroniStore`. */
+  constructor(store) {
+    this.store = store;
+  }
+
   async start() {
-    this.postgres = await Postgres.start();
-    if (!this.postgres) throw new Error('PostgreSQL is not installed');
-    this.store = await this.postgres.database();
+    await this.store.start();
     this.cluster = await Cluster.start({ coordinator: false });
     this.nodes = this.cluster.nodes;
     for (const name of ['coordinator-1', 'coordinator-2']) await this.#startCoordinator(name);
@@ -22,7 +24,7 @@ export class Rig {
   }
 
   async stop() {
-    await Promise.all([this.cluster?.stop(), this.postgres?.stop()]);
+    await Promise.all([this.cluster?.stop(), this.store.stop()]);
     for (const link of this.links) link.close();
   }
 
@@ -32,12 +34,13 @@ export class Rig {
 
   /** The coordinator that the store names as a repository's writer, if it names one. */
   async writerOf({ id }) {
-    const [{ writer }] = await this.postgres.query(this.store, `select writer from repositories where id = '${id}'`);
+    const [{ writer }] = await this.store.query(`select writer from repositories where id = '${id}'`);
     return this.coordinators.find(({ door }) => door.address === writer);
   }
 
-  /** Waits until each coordinator has found that the cluster could lose any one node. */
+  /** Waits until the store is whole, and each coordinator has found that the cluster could lose any one node. */
   async recovered() {
+    await this.store.recovered();
     for (const coordinator of this.coordinators) {
       await until(`${coordinator.name} finds every node healthy and current`, async () => {
         const { nodes } = await this.cluster.ok('GET', '/cluster', undefined, {}, coordinator);
@@ -49,15 +52,16 @@ export class Rig {
   async #startCoordinator(name) {
     let coordinator;
     const door = await this.#link(undefined, () => coordinator?.address);
-    const toStore = await this.#link(this.postgres, () => `127.0.0.1:${this.postgres.port}`);
+    const firstOwnLink = this.links.length;
+    const storeUrl = await this.store.url((to, target) => this.#link(to, target));
     const toNodes = await Promise.all(this.nodes.map((node) => this.#link(node, () => node.address)));
     coordinator = await this.cluster.startCoordinator(
       ['--advertise', door.address],
-      Object.assign(new URL(this.store), { host: toStore.address }).href,
+      storeUrl,
       (node) => toNodes.find(({ to }) => to === node).address,
     );
     door.to = coordinator;
-    for (const link of [toStore, ...toNodes]) link.from = coordinator;
+    for (const link of this.links.slice(firstOwnLink)) link.from = coordinator;
     this.coordinators.push(Object.assign(coordinator, { name, door }));
   }
 

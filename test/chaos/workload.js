@@ -70,6 +70,12 @@ export class Workload {
     return longest;
   }
 
+  /** The time by which each probe of a coordinator had a write acknowledged, counting only those after `from`. */
+  resumedAt(from, via) {
+    const probes = this.probes.filter(({ coordinator }) => coordinator === via);
+    return Math.max(...probes.map(({ acknowledged }) => acknowledged.find((at) => at > from)));
+  }
+
   /** Repeats `operate`, and keeps what its answers say of the refs in `believed`. */
   #run(seed, believed, restMs, operate) {
     const random = new Random(`${seed} client ${this.#clients.length}`);
