@@ -68,3 +68,11 @@ export function hasReason<Name extends ReasonName>(
 export function idleFor(ms: number): ComitiaError {
   return new ComitiaError('unavailable', `no bytes have moved for ${ms / 1000} s (--idle-timeout)`, { reason: 'idle' });
 }
+
+/** For a later step of a request that has changed something. An outage then must not read as "not applied". */
+export function afterWrite<T>(step: Promise<T>): Promise<T> {
+  return step.catch((error: unknown) => {
+    if (error instanceof ComitiaError && error.code !== 'unavailable') throw error;
+    throw new ComitiaError('outcome_unknown', `the write has begun, but ${messageOf(error)}`);
+  });
+}

@@ -14,6 +14,9 @@ export class UniqueViolation extends Error {}
 /** A write that the database may have committed, although it did not say so. */
 export class UnconfirmedCommit extends Error {}
 
+/** A write that changed nothing, because the database takes no writes at present. */
+export class WritesRefused extends Error {}
+
 /** What differs between SQLite and PostgreSQL. Every commit is synced. */
 export interface Database<Schema> {
   readonly db: Kysely<Schema>;
@@ -30,4 +33,9 @@ export interface Database<Schema> {
     inserts: Rows[],
     era?: number,
   ): Promise<boolean>;
+  /**
+   * Resolves once all that has been read so far will survive a failover. A commit can be seen before any standby has
+   * it, if its wait for the standby was cancelled or the server restarted.
+   */
+  sync(): Promise<void>;
 }

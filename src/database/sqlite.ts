@@ -64,6 +64,9 @@ export class Sqlite<Schema> implements Database<Schema> {
     return (await this.run([{ sql, parameters }, ...rest], true)).changes > 0;
   }
 
+  /** A commit cannot be seen before it is synced. */
+  async sync(): Promise<void> {}
+
   #send(statements: Script['statements'], isConditional = false): Promise<Result> {
     if (this.#closed) return Promise.reject(new Error('the database is closed'));
     const result = deferred<Result>();

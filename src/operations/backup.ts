@@ -4,7 +4,7 @@ import { excessOver } from '../access/containment.js';
 import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
 import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
-import { ComitiaError } from '../common/errors.js';
+import { afterWrite, ComitiaError } from '../common/errors.js';
 import type { ReadDeps } from '../coordinator/read/routing.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
@@ -116,8 +116,11 @@ export async function restoreSettings(
     if (excess)
       throw new ComitiaError('forbidden', `this token cannot restore ${name}, which has more than it: ${excess}`);
   }
-  for (const key of new Set([hostKey ?? [], hostKeys].flat())) await restoreHostKey(store, key);
-  for (const token of tokens) await store.tokens.add(token);
-  for (const key of keys) await store.keys.add(key);
-  for (const webhook of webhooks) await storeWebhook(deps, webhook);
+  const steps = [
+    ...Array.from(new Set([hostKey ?? [], hostKeys].flat()), (key) => () => restoreHostKey(store, key)),
+    ...tokens.map((token) => () => store.tokens.add(token)),
+    ...keys.map((key) => () => store.keys.add(key)),
+    ...webhooks.map((webhook) => () => storeWebhook(deps, webhook)),
+  ];
+  for (const [index, step] of steps.entries()) await (index === 0 ? step() : afterWrite<unknown>(step()));
 }

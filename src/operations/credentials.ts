@@ -16,7 +16,7 @@ import type {
   Scope,
   TokenView,
 } from '../api/access.js';
-import { ComitiaError } from '../common/errors.js';
+import { afterWrite, ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import { type Credential, type Credentials, isRevoked } from '../store/credentials.js';
@@ -52,10 +52,13 @@ export function addKey({ store, idempotency }: CredentialDeps, wanted: NewKey, c
     const label = [...comment.replace(/\p{Cc}/gu, ' ')].slice(0, MAX_NAME_LENGTH).join('');
     const grant = await delegate(store, caller.grant, wanted);
     const name = wanted.name ?? (label || fingerprint);
-    const credential = { ...creationFields(caller), digest: fingerprint, name, grant, publicKey: key };
+    const fields = await idempotency.plan(caller, () => creationFields(caller));
+    const credential = { ...fields, digest: fingerprint, name, grant, publicKey: key };
     const earlier = await store.keys.byDigest(fingerprint);
     if (earlier && hasExpired(earlier)) await store.keys.revoke(earlier.id);
-    if (!(await addMinted(store, store.keys, credential)))
+    // An earlier attempt may have added the key, which must not come back if it has been removed since.
+    if (await store.keys.byId(fields.id)) await store.sync();
+    else if (!(await addMinted(store, store.keys, credential)) && !(await store.keys.byId(fields.id)))
       throw new ComitiaError('exists', `the key ${fingerprint} has been added already; remove it to change its scope`);
     return { ...keyView(credential), ignoredOptions: options };
   };
@@ -77,8 +80,8 @@ async function addMinted(store: Store, table: Credentials, credential: Credentia
   };
   if (await isMinterValid()) {
     if (!(await table.add(credential))) return false;
-    if (await isMinterValid()) return true;
-    await table.revoke(id);
+    if (await afterWrite(isMinterValid())) return true;
+    await afterWrite(table.revoke(id));
   }
   throw new ComitiaError('unauthenticated', 'the token is not valid');
 }
@@ -150,22 +153,29 @@ export function revokeToken(
   caller: Caller,
 ): Promise<RevokedToken> {
   const run = async (): Promise<RevokedToken> => {
-    const view = tokenView(await revoke(store.tokens, id, caller, cascade));
-    return cascade ? { ...view, cascaded: await store.tokens.revokeDescendants(id) } : view;
+    const view = await idempotency.plan(caller, () => findManaged(store.tokens, id, caller, cascade).then(tokenView));
+    await store.tokens.revoke(id);
+    return cascade ? { ...view, cascaded: await afterWrite(store.tokens.revokeDescendants(id)) } : view;
   };
   return idempotency.once(caller, run, (view) => view);
 }
 
 export function removeKey({ store, idempotency }: CredentialDeps, id: string, caller: Caller): Promise<KeyView> {
-  return idempotency.once(
-    caller,
-    async () => keyView(await revoke(store.keys, id, caller)),
-    (view) => view,
-  );
+  const run = async (): Promise<KeyView> => {
+    const view = await idempotency.plan(caller, () => findManaged(store.keys, id, caller).then(keyView));
+    await store.keys.revoke(id);
+    return view;
+  };
+  return idempotency.once(caller, run, (view) => view);
 }
 
-/** Revokes a credential, and returns it as it was before. */
-async function revoke(table: Credentials, id: string, caller: Principal, mayBeRevoked = false): Promise<Credential> {
+/** Returns the credential, if the caller may revoke it. */
+async function findManaged(
+  table: Credentials,
+  id: string,
+  caller: Principal,
+  mayBeRevoked = false,
+): Promise<Credential> {
   const credential = ID.test(id) ? await table.byId(id) : undefined;
   // The message does not repeat the ID, because the user may have given the secret token by mistake.
   if (!credential || !isManagedBy(caller, credential) || (isRevoked(credential) && !mayBeRevoked))
@@ -173,7 +183,6 @@ async function revoke(table: Credentials, id: string, caller: Principal, mayBeRe
       'not_found',
       `there is no ${table.kind} with this ID: comitia ${table.kind} list shows the IDs`,
     );
-  await table.revoke(id);
   return credential;
 }
 

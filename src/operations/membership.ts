@@ -38,7 +38,7 @@ export function addNode(deps: MembershipDeps, peer: Peer, caller: Caller): Promi
       const message = `the node ${peer.name} is at ${formatAddress(fixed.address)}. To move it, change --node on the coordinators`;
       throw new ComitiaError('exists', message);
     }
-    if (known && !wasRemoved) return;
+    if (known && !wasRemoved) return store.sync();
     const { connect, timeoutMs } = cluster.linkOptions;
     const client = connect(peer);
     const asking = client.call('ping', {});
@@ -75,7 +75,7 @@ export function removeNode(deps: MembershipDeps, name: string, force: boolean, c
   const { cluster, store } = deps;
   return change(deps, name, caller, async () => {
     const node = knownNode(deps, name);
-    if (node.state === 'removed') return;
+    if (node.state === 'removed') return store.sync();
     if (cluster.nodes.length === 1) throw new ComitiaError('conflict', `${name} is the last node`);
     const { healthy, replicas } = await describeNode(deps, name);
     if (healthy && replicas > 0) {

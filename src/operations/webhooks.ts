@@ -1,6 +1,6 @@
 import { hash, randomBytes } from 'node:crypto';
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
-import { ComitiaError } from '../common/errors.js';
+import { afterWrite, ComitiaError } from '../common/errors.js';
 import type { Routines } from '../common/routines.js';
 import { announceAll } from '../coordinator/events/announce.js';
 import { keyOf, SECRET_PREFIX, standardSecret } from '../coordinator/events/post.js';
@@ -43,7 +43,7 @@ export async function storeWebhook({ store, routines }: WebhookDeps, webhook: We
     throw new ComitiaError('too_large', `the cluster has reached the limit of ${MAX_WEBHOOKS} webhooks`);
   await announceAll(store, routines.signal);
   await store.webhooks.add({ ...webhook, url });
-  return (await store.webhooks.all()).find(({ id }) => id === webhook.id) ?? webhook;
+  return (await afterWrite(store.webhooks.all())).find(({ id }) => id === webhook.id) ?? webhook;
 }
 
 /** No message repeats the URL, which may hold a secret. */
@@ -78,11 +78,15 @@ export async function listWebhooks({ store }: WebhookDeps, { limit, cursor }: Pa
 }
 
 export function removeWebhook({ store, idempotency }: WebhookDeps, id: string, caller: Caller): Promise<WebhookView> {
-  const run = async (): Promise<WebhookView> => {
+  const find = async (): Promise<WebhookView> => {
     const webhook = (await store.webhooks.all()).find((each) => each.id === id);
     if (!webhook) throw new ComitiaError('not_found', 'there is no webhook with this ID');
-    await store.webhooks.remove(id);
     return viewOf(webhook);
+  };
+  const run = async (): Promise<WebhookView> => {
+    const view = await idempotency.plan(caller, find);
+    await store.webhooks.remove(id);
+    return view;
   };
   return idempotency.once(caller, run, (view) => view);
 }

@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
-import { type Db, orUnavailable } from './query.js';
+import { type Db, orUnavailable, preparatory } from './query.js';
 import type { Schema } from './schema.js';
 
 /** What a token or a key may do. */
@@ -190,7 +190,7 @@ export class HostKeys {
 
   async #make(type: string, generate: () => Promise<string>): Promise<string> {
     const insert = this.db.insertInto('host_keys').values({ type, private_key: await generate() });
-    await orUnavailable(insert.onConflict((conflict) => conflict.doNothing()).execute());
+    await preparatory(insert.onConflict((conflict) => conflict.doNothing()).execute());
     const stored = this.db.selectFrom('host_keys').select('private_key').where('type', '=', type);
     return (await orUnavailable(stored.executeTakeFirstOrThrow())).private_key;
   }

@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import type { Database } from '../database/database.js';
-import { type Db, orUnavailable } from './query.js';
+import { type Db, orUnavailable, preparatory } from './query.js';
 import type { StoredLogEntry } from './records.js';
 import type { Schema } from './schema.js';
 
@@ -54,7 +54,7 @@ export class Deliveries {
    */
   announce(id: string, from: number, to: Mark, rows: Delivery[]): Promise<boolean> {
     const move = this.#db.updateTable('repositories').set(to).where('id', '=', id).where('announced', '=', from);
-    return orUnavailable(this.database.updateThenInsert(move as never, [{ table: 'deliveries', rows }]));
+    return preparatory(this.database.updateThenInsert(move as never, [{ table: 'deliveries', rows }]));
   }
 
   /** The repository whose delivery has been due the longest, leaving out the `busy` repositories. */

@@ -3,8 +3,10 @@ import { realpath } from 'node:fs/promises';
 import { messageOf } from '../common/errors.js';
 import type { Database } from '../database/database.js';
 import { migrate } from '../database/migrate.js';
+import { parsePostgresUrl } from '../database/postgres/url.js';
 import { Sqlite } from '../database/sqlite.js';
 import { MIGRATIONS } from './migrations.js';
+import type { Db } from './query.js';
 import type { Schema } from './schema.js';
 import { SqlStore } from './sql-store.js';
 
@@ -14,9 +16,12 @@ export function isPostgresUrl(location: string): boolean {
 
 /** Describes the store's location for messages, without the password that a URL may hold. */
 export function describeLocation(location: string): string {
-  if (!isPostgresUrl(location)) return location;
-  const url = URL.parse(location);
-  return url ? `postgres://${url.host}${url.pathname}` : 'on PostgreSQL';
+  return isPostgresUrl(location) ? parsePostgresUrl(location).description : location;
+}
+
+/** What an operator must be told about the location: that it asks for TLS, and does not check the certificate fully. */
+export function warningAbout(location: string): string | undefined {
+  return isPostgresUrl(location) ? parsePostgresUrl(location).warning : undefined;
 }
 
 /**
@@ -30,23 +35,31 @@ export async function openStore(location: string, clusterId: string = randomUUID
   };
   try {
     const postgres =
-      isPostgresUrl(location) && new (await import('../database/postgres.js')).Postgres<Schema>(location);
+      isPostgresUrl(location) && new (await import('../database/postgres/postgres.js')).Postgres<Schema>(location);
     if (!postgres) await lockBeside(location, opened);
     const database: Database<Schema> = postgres || new Sqlite({ path: location, exclusive: false });
     opened.unshift(database);
     await migrate(database, MIGRATIONS);
-    const insert = database.db.insertInto('cluster').values({ one: 1, id: clusterId });
-    await insert.onConflict((conflict) => conflict.doNothing()).execute();
-    const { id } = await database.db.selectFrom('cluster').select('id').executeTakeFirstOrThrow();
+    const id = await claim(database.db, clusterId);
     if (postgres) {
       const refusal = `it is no longer the store of the cluster ${id}`;
-      postgres.guard = { sql: 'select from cluster where id = $1', parameters: [id], refusal };
+      postgres.guardWith({ sql: 'select from cluster where id = $1', parameters: [id], refusal });
     }
     return new SqlStore(database, id, close);
   } catch (error) {
     await close();
     throw new Error(`cannot open the store ${describeLocation(location)}: ${messageOf(error)}`);
   }
+}
+
+/** Returns the ID of the store's cluster. Only a new store is written to, so one that takes no writes still opens. */
+async function claim(db: Db, clusterId: string): Promise<string> {
+  const owner = db.selectFrom('cluster').select('id');
+  if (!(await owner.executeTakeFirst())) {
+    const insert = db.insertInto('cluster').values({ one: 1, id: clusterId });
+    await insert.onConflict((conflict) => conflict.doNothing()).execute();
+  }
+  return (await owner.executeTakeFirstOrThrow()).id;
 }
 
 /** The lock is on a file of its own, so that SQLite's tools can still read the store and back it up. */

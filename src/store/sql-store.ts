@@ -8,7 +8,7 @@ import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
-import { type Db, orUnavailable, unavailable } from './query.js';
+import { type Db, orUnavailable, preparatory, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
 import type {
   Decision,
@@ -68,6 +68,10 @@ export class SqlStore implements Store {
     await orUnavailable(this.#db.selectFrom('cluster').select('id').execute());
   }
 
+  sync(): Promise<void> {
+    return orUnavailable(this.database.sync());
+  }
+
   /** Assigns a store without repositories to another cluster, from its next opening on. Returns false if it has any. */
   async handOver(clusterId: string): Promise<boolean> {
     const update = this.#db
@@ -119,12 +123,12 @@ export class SqlStore implements Store {
 
   async reserve(record: RepositoryRecord): Promise<void> {
     const insert = this.#db.insertInto('repositories').values(toRow(record));
-    await orUnavailable(insert.onConflict((conflict) => conflict.column('id').doNothing()).execute());
+    await preparatory(insert.onConflict((conflict) => conflict.column('id').doNothing()).execute());
   }
 
   async raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined> {
     const raise = this.#db.updateTable('repositories').set({ epoch: to, writer }).where('id', '=', id);
-    const row = await orUnavailable(raise.where('epoch', '=', from).returningAll().executeTakeFirst());
+    const row = await preparatory(raise.where('epoch', '=', from).returningAll().executeTakeFirst());
     return row && toRecord(row);
   }
 

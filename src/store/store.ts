@@ -44,7 +44,10 @@ export interface RepositoryQuery {
   limit: number;
 }
 
-/** The cluster's one authority. A store that cannot answer throws `unavailable`, except from `decide`. */
+/**
+ * The cluster's one authority. A store that cannot answer throws `unavailable`, or `outcome_unknown` after a write that
+ * may have been committed.
+ */
 export interface Store {
   readonly clusterId: string;
   /** Changes whenever the store may have gone back in time. */
@@ -60,6 +63,8 @@ export interface Store {
   readonly keys: Credentials;
   readonly hostKeys: HostKeys;
   ping(): Promise<void>;
+  /** Resolves once all that has been read will survive a failover. Call it before you acknowledge another's write. */
+  sync(): Promise<void>;
 
   byId(id: string): Promise<RepositoryRecord | undefined>;
   byIds(ids: string[]): Promise<RepositoryRecord[]>;

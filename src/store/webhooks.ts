@@ -1,4 +1,5 @@
 import { sql } from 'kysely';
+import { afterWrite } from '../common/errors.js';
 import { type Db, orUnavailable } from './query.js';
 import type { Schema } from './schema.js';
 
@@ -32,7 +33,7 @@ export class Webhooks {
 
   async remove(id: string): Promise<void> {
     await orUnavailable(this.db.deleteFrom('webhooks').where('id', '=', id).execute());
-    await orUnavailable(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute());
+    await afterWrite(orUnavailable(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute()));
   }
 
   /** The webhooks that have a delivery due, and whose lease no other coordinator holds. */

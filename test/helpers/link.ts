@@ -4,6 +4,8 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 /** A TCP proxy on loopback that can be cut. A cut link is silent, as in a partition: it closes nothing. */
 export class Link {
   address = '';
+  /** How long the bytes take in each direction. Lower it only while nothing is under way. */
+  delayMs = 0;
   #server = createServer({ noDelay: true, allowHalfOpen: true }, (socket) => this.#accept(socket));
   #sockets = new Set<Socket>();
   /** What would have happened since the cut, in order. */
@@ -48,7 +50,8 @@ export class Link {
   }
 
   #relay(from: Socket, to: Socket): void {
-    const pass = (step: () => unknown) => (this.#delayed ? this.#delayed.push(step) : step());
+    const arrive = (step: () => unknown) => (this.#delayed ? this.#delayed.push(step) : step());
+    const pass = (step: () => unknown) => (this.delayMs > 0 ? setTimeout(arrive, this.delayMs, step) : arrive(step));
     this.#sockets.add(from);
     from.on('error', () => {});
     from.on('data', (bytes) => pass(() => to.write(bytes)));

@@ -1,6 +1,6 @@
 import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chownSync, mkdtempSync, rmSync } from 'node:fs';
+import { chownSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -10,7 +10,7 @@ import { freePort } from './ports.js';
 import { until } from './wait.js';
 
 /** PostgreSQL refuses to run as root. */
-const USER = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
+export const USER = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : undefined;
 
 const pathOf = (program: string) => findProgram(program) ?? program;
 
@@ -21,12 +21,16 @@ export class Postgres {
   exited?: Promise<unknown>;
   #child?: ChildProcess;
   #databases = 0;
+  #frozen: number[] = [];
+
+  constructor() {
+    if (USER) chownSync(this.dir, USER.uid, USER.gid);
+  }
 
   /** Nothing, if PostgreSQL is not installed. */
   static async start(): Promise<Postgres | undefined> {
     if (!findProgram('postgres')) return undefined;
     const server = new Postgres();
-    if (USER) chownSync(server.dir, USER.uid, USER.gid);
     await server.#run(pathOf('initdb'), '--no-sync', '--auth=trust', '--username=comitia', '-E', 'UTF8', 'data');
     server.port = await freePort();
     await server.start();
@@ -41,8 +45,57 @@ export class Postgres {
     await until('PostgreSQL answers', () => this.query('postgres', 'select'), 60_000);
   }
 
+  /** Starts a copy that follows this server, and that every commit here waits for. */
+  async startStandby(): Promise<Postgres> {
+    const standby = new Postgres();
+    const source = `host=127.0.0.1 port=${this.port} user=comitia`;
+    await standby.#run(pathOf('pg_basebackup'), '--no-sync', '--checkpoint=fast', '-R', '-d', source, '-D', 'data');
+    standby.port = await freePort();
+    await standby.start();
+    await this.configure({ synchronous_standby_names: '*' });
+    const streaming = "select from pg_stat_replication where sync_state = 'sync'";
+    await until('the standby follows', async () => (await this.query('postgres', streaming)).length > 0);
+    return standby;
+  }
+
+  async promote(): Promise<void> {
+    await this.query('postgres', 'select pg_promote()');
+  }
+
+  /** Changes settings that need no restart. */
+  async configure(settings: Record<string, string>): Promise<void> {
+    for (const [name, value] of Object.entries(settings)) {
+      await this.query('postgres', `alter system set ${name} = '${value}'`);
+      await this.query('postgres', 'select pg_reload_conf()');
+      await until(`${name} is set`, async () => (await this.query('postgres', `show ${name}`))[0]?.[name] === value);
+    }
+  }
+
+  /** Writes a file that only the server may read, and returns its path. */
+  write(name: string, content: string | Buffer): string {
+    const path = join(this.dir, name);
+    writeFileSync(path, content, { mode: 0o600 });
+    if (USER) chownSync(path, USER.uid, USER.gid);
+    return path;
+  }
+
+  /** Stops the server and its children, which do not share its process group. */
+  freeze(): void {
+    const pid = Number(this.#child?.pid);
+    process.kill(pid, 'SIGSTOP');
+    // A stopped parent reaps no child, so these IDs stay valid until the parent is thawed, last.
+    const children = readFileSync(`/proc/${pid}/task/${pid}/children`, 'latin1').match(/\d+/g) ?? [];
+    for (const child of children) process.kill(Number(child), 'SIGSTOP');
+    this.#frozen = [...children.map(Number), pid];
+  }
+
+  thaw(): void {
+    for (const pid of this.#frozen.splice(0)) process.kill(pid, 'SIGCONT');
+  }
+
   /** As in a crash: no checkpoint, and every connection breaks. */
   async kill(): Promise<void> {
+    this.thaw();
     this.#child?.kill('SIGQUIT');
     await this.exited;
   }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import Database from 'libsql';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { migrate } from '../../dist/database/migrate.js';
-import { Postgres as PostgresDatabase } from '../../dist/database/postgres.js';
+import { Postgres as PostgresDatabase } from '../../dist/database/postgres/postgres.js';
 import { Sqlite } from '../../dist/database/sqlite.js';
 import { Journal } from '../../dist/node/storage/journal.js';
 import { MIGRATIONS } from '../../dist/store/migrations.js';

@@ -32,7 +32,8 @@ function fromVariable(key: string, setting: Setting, env: NodeJS.ProcessEnv): Gi
 }
 
 function hasPassword(text: string): boolean {
-  const url = URL.parse(text);
+  // A list of hosts is not a valid URL, so the first host stands for all.
+  const url = URL.parse(text.replace(/,[^/?#@]*(?=[/?#]|$)/, ''));
   return url !== null && (url.password !== '' || url.searchParams.has('password'));
 }
 

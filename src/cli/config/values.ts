@@ -1,4 +1,5 @@
 import { type Address, NODE_NAME, parseAddress } from '../../common/network.js';
+import { parsePostgresUrl } from '../../database/postgres/url.js';
 
 /** Parses an option's text. Its error says what was expected, and the caller adds where the text came from. */
 export type Parser<T> = (text: string) => T;
@@ -107,6 +108,6 @@ export function isUrl(text: string): boolean {
 export function storeLocation(text: string): string {
   if (!isUrl(text)) return path(text);
   if (!/^postgres(ql)?:/.test(text)) throw new Error('expected the path of an SQLite file, or a postgres:// URL');
-  if (!URL.canParse(text)) throw new Error('it is not a valid URL: percent-encode special characters in the password');
+  parsePostgresUrl(text);
   return text;
 }

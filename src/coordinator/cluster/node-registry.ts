@@ -25,7 +25,11 @@ export class NodeRegistry {
   /** Registers the configured nodes in the store, and checks every node once. */
   async start(): Promise<void> {
     const { cluster, store, logger } = this.deps;
-    for (const node of this.configured) await store.members.register(node);
+    // Nothing is written without need, so that a coordinator can start while the store takes no writes.
+    const stored = new Map((await store.members.nodes()).map(({ name, address }) => [name, formatAddress(address)]));
+    for (const node of this.configured) {
+      if (stored.get(node.name) !== formatAddress(node.address)) await store.members.register(node);
+    }
     await this.refresh();
     if (cluster.nodes.length === 0) throw new Error('there are no nodes: name them with --node');
     await Promise.all(cluster.nodes.map((node) => node.probe()));

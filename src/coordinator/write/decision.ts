@@ -32,12 +32,18 @@ export async function decide(store: Store, decision: Decision): Promise<Decision
  * Finds out what became of a decision whose answer was lost. The writer is fenced first, so that the decision cannot
  * still be made after the log has been read.
  */
-async function readOutcome(store: Store, { previous, next }: Decision): Promise<DecisionOutcome> {
-  const fenced = { kind: 'refused', why: { kind: 'fenced' } } as const;
-  if (((await fence(store, previous))?.generation ?? 0) < next.generation) return fenced;
+async function readOutcome(store: Store, { previous, next, era }: Decision): Promise<DecisionOutcome> {
+  if (((await fence(store, previous))?.generation ?? 0) < next.generation) return absent(store, era);
   const decided = await store.roundAt(next.id, next.generation);
   if (!decided) throw new Error('the log no longer has that generation');
-  return decided.round === next.round ? { kind: 'decided', keptEpoch: false } : fenced;
+  return decided.round === next.round ? { kind: 'decided', keptEpoch: false } : absent(store, era);
+}
+
+/** After a failover, a decision that the log lacks may have been made on the former primary, and been read there. */
+function absent(store: Store, era = store.era): DecisionOutcome {
+  if (era === store.era) return { kind: 'refused', why: { kind: 'fenced' } };
+  const message = 'the store restarted or failed over before it confirmed the decision';
+  return { kind: 'unknown', error: new ComitiaError('outcome_unknown', message) };
 }
 
 /**

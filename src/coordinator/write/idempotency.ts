@@ -90,6 +90,23 @@ export class Idempotency {
     return answer && this.#reply(claim, answer, withUnknownOnError(present));
   }
 
+  /**
+   * For a write that no round records, such as a revocation: returns what the first attempt with the caller's key set
+   * out to do, or records what `make` returns. A retry after an unknown outcome then finishes that same write, and is
+   * not refused because the first attempt has succeeded.
+   */
+  async plan<Plan>({ claim }: Caller, make: () => Plan | Promise<Plan>): Promise<Plan> {
+    if (!claim) return make();
+    const key = { ...claim, id: hash('sha256', `plan ${claim.id} ${claim.fingerprint}`) };
+    const earlier = await this.store.answer(key.id);
+    if (earlier) return earlier.outcome as Plan;
+    const recorded = await this.store.remember({ ...key, outcome: await make() }).catch((error: unknown) => {
+      // The write itself has not begun.
+      throw new ComitiaError('unavailable', messageOf(error));
+    });
+    return recorded.outcome as Plan;
+  }
+
   async #answer<Outcome, Body>(
     claim: IdempotencyKey,
     run: () => Promise<Outcome>,

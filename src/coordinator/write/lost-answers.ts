@@ -19,6 +19,7 @@ export async function confirmDecided(deps: ReadDeps, { repoId, generation }: Out
   const { era } = store;
   const record = await store.byId(repoId);
   if (record?.purged) return [];
+  await store.sync();
   if (!record || record.generation < generation || era !== store.era) {
     throw new ComitiaError('unavailable', 'the store may have lost it since');
   }

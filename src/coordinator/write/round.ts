@@ -86,7 +86,9 @@ export async function runRound(
     // store must confirm that the base is still the newest state.
     if (!metadata) {
       const confirmed = await confirmBase(store, term, provisionalHead).catch(ComitiaError.from);
-      if (confirmed instanceof ComitiaError) return failAll('aborted', confirmed);
+      if (confirmed instanceof ComitiaError) {
+        return failAll(confirmed.code === 'outcome_unknown' ? 'unknown' : 'aborted', confirmed);
+      }
       if (!confirmed) return abortAsFenced();
       round.end('unchanged');
       batch.answer(verdicts, outcome, [], round.trace);

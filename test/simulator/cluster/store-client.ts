@@ -16,6 +16,7 @@ export class StoreClient implements Store {
   readonly maintenance: Store['maintenance'];
   readonly formerNames: Store['formerNames'];
   readonly ping: Store['ping'];
+  readonly sync: Store['sync'];
   readonly byId: Store['byId'];
   readonly byIds: Store['byIds'];
   readonly byName: Store['byName'];
@@ -54,6 +55,7 @@ export class StoreClient implements Store {
       trim: this.#remote('trim', tables.formerNames.trim),
     };
     this.ping = this.#remote('ping', tables.ping.bind(tables));
+    this.sync = this.#remote('sync', tables.ping.bind(tables));
     this.byIds = this.#remote('byIds', tables.byIds.bind(tables));
     this.list = this.#remote('list', tables.list.bind(tables));
     this.scan = this.#remote('scan', tables.scan.bind(tables));
