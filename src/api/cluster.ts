@@ -27,6 +27,8 @@ export interface NodeView {
   staleReplicas: number;
   /** Why some of its replicas cannot be moved away. */
   moveProblem?: string;
+  /** Why a stale replica could not be copied to the node. */
+  repairProblem?: string;
   /** True if every repository keeps a quorum of current replicas without this node. */
   safeToStop: boolean;
 }

@@ -37,11 +37,11 @@ export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel):
       forwarding.release(id);
       return null;
     },
-    check: async ({ node, ...addressed }) => {
+    check: async ({ node, now, ...addressed }) => {
       const term = forwarding.writerFor(addressed)?.leadership.term;
       if (!term) return false;
       await Promise.all([store.ping(), cluster.requireQuorum(term.record.replicas)]);
-      await reconciler.check(addressed.repo, node, false);
+      await reconciler.check(addressed.repo, node, { mayForward: false, now });
       return true;
     },
     describe: async () => ({ ...peers.describe(), self: false }),

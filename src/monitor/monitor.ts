@@ -4,7 +4,7 @@ import type { Actor, PhaseName, TransactionView, WriteType } from '../api/types.
 import type { ReasonName } from '../common/error-reasons.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
-import type { RepairLoad } from '../coordinator/repair/repair.js';
+import type { RepairLoad } from '../coordinator/repair/load.js';
 import type { Activity } from '../coordinator/telemetry/activity.js';
 import {
   FAILURES,

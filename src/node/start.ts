@@ -99,6 +99,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const ping: CallHandlers['ping'] = async () => ({
     ...constants,
     ...disk.status,
+    repairProblem: transfers.problem(),
     stopping: stop.signal.aborted,
     clusterId: journal.clusterId,
     unresolved: transactions.unresolved(),

@@ -6,7 +6,7 @@ import type { NodeLink } from '../coordinator/cluster/node-link.js';
 import type { NodeRegistry } from '../coordinator/cluster/node-registry.js';
 import type { Peers } from '../coordinator/cluster/peers.js';
 import type { Mover } from '../coordinator/placement/mover.js';
-import type { RepairLoad } from '../coordinator/repair/repair.js';
+import type { RepairLoad } from '../coordinator/repair/load.js';
 import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
 import type { Store } from '../store/store.js';
 import { type RecentDeps, readActivity } from './recent.js';
@@ -81,6 +81,7 @@ function viewOf(
     gitVersion: status?.gitVersion ?? null,
     replicas: summary.replicas.get(name) ?? 0,
     staleReplicas: summary.stale.get(name)?.replicas ?? 0,
+    repairProblem: healthy && summary.stale.get(name)?.replicas ? status?.repairProblem : undefined,
     moveProblem: state === 'active' || !summary.replicas.has(name) ? undefined : moveProblem,
     safeToStop: canCreate && summary.health.unavailable === 0 && !summary.needed.has(name),
   };

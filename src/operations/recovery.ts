@@ -25,7 +25,7 @@ function describe({ state, generation }: ReplicaView): string {
 async function repairAll(deps: RecoveryDeps, repo: Repo): Promise<{ id: string; faults: Faults }> {
   const { id, replicas } = await showRepository(deps, repo);
   const faulty = replicas.filter(({ state }) => state !== 'current');
-  await Promise.all(faulty.map(({ node }) => deps.reconciler.check(id, node)));
+  await Promise.all(faulty.map(({ node }) => deps.reconciler.check(id, node, { now: true })));
   return { id, faults: new Map(faulty.map((replica) => [replica.node, describe(replica)])) };
 }
 

@@ -55,6 +55,8 @@ export interface NodeStatus {
   disk: { freeBytes: number; totalBytes: number };
   /** Why the node cannot write, if it cannot. It still serves reads. */
   writeProblem?: string;
+  /** Why a replica could not be copied to the node, if that replica has not been copied since. */
+  repairProblem?: string;
   /** The node is finishing the work that it has begun, and accepts no new work. */
   stopping?: boolean;
   gitVersion: string;
@@ -251,11 +253,15 @@ export interface Streams extends ContentStreams {
    * `dropMark` is that generation.
    */
   optimize: Stream<Read & { force: boolean; prune: boolean; dropMark?: number }, string[], 'list'>;
-  /** Sends another node the metadata and refs, and then a pack. Without `have`, the pack holds every object. */
+  /**
+   * Sends another node the metadata and refs, and then a pack. Without `have`, the pack holds every object,
+   * and has about `leastBytes` or more.
+   */
   snapshot: Stream<
     Read & { have?: string[]; keep: string[] },
     never,
-    { facts: ReplicaMetadata; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean } | Buffer
+    | { facts: ReplicaMetadata; refs: [RefName, string][]; dropMark?: number; isWhole?: boolean; leastBytes?: number }
+    | Buffer
   >;
   /**
    * Runs a Git command. The node sends `ready` once it has its snapshot. The first `go` starts Git, and each later `go`

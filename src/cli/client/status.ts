@@ -39,8 +39,8 @@ function printNodes(nodes: NodeView[]): void {
       node.safeToStop ? 'yes' : 'no',
     ]),
   ]);
-  const notes = nodes.flatMap(({ name, problem, writeProblem, moveProblem }) =>
-    [problem, writeProblem, moveProblem].flatMap((note) => (note ? `${name}: ${note}` : [])),
+  const notes = nodes.flatMap(({ name, problem, writeProblem, repairProblem, moveProblem }) =>
+    [problem, writeProblem, repairProblem, moveProblem].flatMap((note) => (note ? `${name}: ${note}` : [])),
   );
   if (notes.length > 0) printLine();
   for (const note of notes) printLine(note);

@@ -41,6 +41,8 @@ export class NodeLink {
   readonly #onDisconnect = new Set<() => void>();
   #client?: Connection;
   #probing?: Promise<void>;
+  /** How long the health check under way has waited since the node last answered any call. */
+  #unheardMs = 0;
   #closed = false;
 
   constructor(
@@ -70,7 +72,9 @@ export class NodeLink {
     signal?: AbortSignal,
   ): Promise<Calls[M]['response']> {
     try {
-      return await this.#connection(method).call(method, request, signal);
+      const answer = await this.#connection(method).call(method, request, signal);
+      this.#unheardMs = 0;
+      return answer;
     } catch (error) {
       throw this.#probeIfUnreachable(error);
     }
@@ -140,9 +144,12 @@ export class NodeLink {
     const client = this.#client;
     // Counting ticks, not time, keeps a pause of this process from being blamed on the node.
     let waitedMs = 0;
+    this.#unheardMs = 0;
     const timer = setInterval(() => {
       waitedMs += TICK_MS;
-      if (waitedMs >= timeoutMs) client.close(`no answer for ${timeoutMs / 1000} s`);
+      // A node that answers other calls is busy, not down.
+      this.#unheardMs += TICK_MS;
+      if (this.#unheardMs >= timeoutMs) client.close(`no answer for ${timeoutMs / 1000} s`);
       if (waitedMs < SILENT_MS) return;
       this.isSilent = true;
       for (const giveUp of this.#onSilence) giveUp();

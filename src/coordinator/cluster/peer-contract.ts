@@ -30,7 +30,7 @@ export interface PeerCalls {
   ready: Call<{ id: string; node: string; state: State }, null>;
   release: Call<{ id: string }, null>;
   /** Asks the writer to check a replica. The answer is false if the receiver is not the writer or is stopping. */
-  check: Call<Addressed & { node: string }, boolean>;
+  check: Call<Addressed & { node: string; now?: boolean }, boolean>;
   describe: Call<object, CoordinatorView>;
   /** Asks the writer to pause between two rounds, and is answered once it has. The writer then waits for `tookOver`. */
   handOver: Call<Addressed, null>;

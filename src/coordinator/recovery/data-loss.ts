@@ -201,6 +201,6 @@ async function promote(deps: DataLossDeps, fenced: FencedRepository, name: strin
   // This only brings the next verification forward, so a failure is harmless.
   await store.maintenance.noteVerification(id, 0, null).catch(ignore);
   deps.decisions.notify();
-  await Promise.all(replicas.map((node) => reconciler.check(id, node)));
+  await Promise.all(replicas.map((node) => reconciler.check(id, node, { now: true })));
   return true;
 }

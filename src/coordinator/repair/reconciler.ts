@@ -2,11 +2,12 @@ import { Condition, ignore } from '../../common/async.js';
 import { hasReason, messageOf } from '../../common/errors.js';
 import type { NodeEvents, NodeLink } from '../cluster/node-link.js';
 import type { Peers } from '../cluster/peers.js';
-import type { ReplicaChecks } from '../cluster/replica-checks.js';
+import type { CheckOptions, ReplicaChecks } from '../cluster/replica-checks.js';
 import { type EvictionDeps, evict, evictPurged } from '../placement/eviction.js';
 import { reserveFor } from '../recovery/adoption.js';
 import { Redirect } from '../write/term.js';
 import type { Writers } from '../write/writers.js';
+import type { RepairLoad } from './load.js';
 import { discover, fullScan, type ScanDeps } from './scans.js';
 
 const FIRST_RETRY_MS = 600;
@@ -17,6 +18,7 @@ const MAX_CHECKS = 256;
 export interface ReconcilerDeps extends EvictionDeps, ScanDeps {
   peers: Peers;
   writers: Writers;
+  repairs: RepairLoad;
 }
 
 /**
@@ -52,6 +54,7 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
 
   returned(node: NodeLink): void {
     this.#retryMs = FIRST_RETRY_MS;
+    this.deps.repairs.failures.endPauses();
     this.#undiscovered.add(node);
     this.#scanWithin(0);
     for (const writer of this.deps.writers.values()) void writer.repairs.schedule(writer.laneTo(node.name));
@@ -77,12 +80,12 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     return true;
   }
 
-  check(repo: string, node: string, mayForward = true): Promise<void> {
+  check(repo: string, node: string, { mayForward = true, now = false }: CheckOptions = {}): Promise<void> {
     const { routines, logger, cluster } = this.deps;
-    const key = `${repo} ${node} ${mayForward}`;
+    const key = `${repo} ${node} ${mayForward} ${now}`;
     if (!this.#checks.has(key) && !routines.signal.aborted) {
       if (this.#checks.size >= MAX_CHECKS) return Promise.resolve(this.scanSoon());
-      const checking = this.#check(repo, node, mayForward)
+      const checking = this.#check(repo, node, { mayForward, now })
         .catch((error: unknown) => {
           logger.debug({ repo, node, why: messageOf(error) }, 'could not check a replica');
           this.#undiscovered.add(cluster.node(node));
@@ -95,7 +98,7 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     return this.#checks.get(key) ?? Promise.resolve();
   }
 
-  async #check(repo: string, node: string, mayForward: boolean): Promise<void> {
+  async #check(repo: string, node: string, { mayForward, now }: CheckOptions): Promise<void> {
     const { deps } = this;
     const { store, cluster, peers } = deps;
     const record = await store.byId(repo);
@@ -108,6 +111,7 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     }
     const writer = deps.writers.of(record);
     const reconcile = async (): Promise<void> => {
+      if (now) deps.repairs.failures.forget(repo, cluster.node(node));
       await writer.check(node);
       if (!writer.lanes.includes(writer.laneTo(node))) await evict(deps, writer, node);
       else if (!writer.laneTo(node).isOpen && cluster.node(node).healthy) this.scanSoon();
@@ -119,7 +123,7 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
       if (
         await peers
           .channelTo(address ?? '')
-          ?.call('check', { repo, epoch, node })
+          ?.call('check', { repo, epoch, node, now })
           .catch(ignore)
       )
         return;

@@ -5,19 +5,16 @@ import { Redirect } from '../write/term.js';
 import type { LaneRepairs, Writer } from '../write/writer.js';
 import { type RepairDeps, repair } from './repair.js';
 
-const RETRY_MS = 500;
-
 export interface RepairSchedulerDeps extends RepairDeps {
   reconciler: ReplicaChecks;
 }
 
 /**
- * Schedules one writer's repairs. Each replica has one repair at a time, and a failed repair is followed by a pause.
+ * Schedules one writer's repairs. Each replica has one repair at a time, and a failed repair is followed by a pause
+ * that grows with each failure.
  */
 export class RepairScheduler implements LaneRepairs {
-  /** Why the last repair of each replica failed, and when. */
-  readonly #failures = new Map<Lane, { at: number; error: unknown }>();
-  readonly #running = new Map<Lane, Promise<void>>();
+  readonly #running = new Map<Lane, { ended: Promise<void>; urgency: AbortController }>();
 
   constructor(
     readonly deps: RepairSchedulerDeps,
@@ -29,36 +26,37 @@ export class RepairScheduler implements LaneRepairs {
   }
 
   /** Repairs the replica of a closed lane, if its node can write. It never rejects. */
-  schedule(lane: Lane): Promise<void> {
-    if (!lane.isOpen && !this.#running.has(lane) && this.#isDue(lane)) {
-      const repairing = this.#repair(lane);
-      this.#running.set(lane, repairing);
-      this.deps.routines.start('repair', repairing);
+  schedule(lane: Lane, isUrgent = false): Promise<void> {
+    if (!lane.isOpen && !this.#running.has(lane) && this.#isDue(lane, isUrgent)) {
+      const urgency = new AbortController();
+      const ended = this.#repair(lane, urgency.signal);
+      this.#running.set(lane, { ended, urgency });
+      this.deps.routines.start('repair', ended);
     }
-    return this.#running.get(lane) ?? Promise.resolve();
+    const running = this.#running.get(lane);
+    if (isUrgent) running?.urgency.abort();
+    return running?.ended ?? Promise.resolve();
   }
 
   failureOf(lane: Lane): unknown {
-    return this.#failures.get(lane)?.error;
+    return this.deps.repairs.failures.errorOf(this.writer.id, lane.node);
   }
 
-  #isDue(lane: Lane): boolean {
+  #isDue(lane: Lane, isUrgent: boolean): boolean {
     const { deps } = this;
     const { lanes } = this.writer;
-    const rested = performance.now() - (this.#failures.get(lane)?.at ?? -RETRY_MS) >= RETRY_MS;
+    const rested = deps.repairs.failures.isDue(this.writer.id, lane.node, isUrgent);
     return rested && !lane.node.writeProblem && lanes.includes(lane) && !deps.routines.signal.aborted;
   }
 
-  async #repair(lane: Lane): Promise<void> {
+  async #repair(lane: Lane, urgency: AbortSignal): Promise<void> {
     const { writer } = this;
     const { logger, routines, reconciler } = this.deps;
     try {
-      await repair(this.deps, writer, lane);
-      this.#failures.delete(lane);
+      await repair(this.deps, writer, lane, undefined, urgency);
     } catch (error) {
       // Another coordinator is the writer now, and it will find by itself that the replica needs repair.
       if (error instanceof Redirect) return;
-      this.#failures.set(lane, { at: performance.now(), error });
       if (hasReason(error, 'fenced')) writer.leadership.observe(error.details.epoch);
       const level = hasReason(error, 'unreachable') || routines.signal.aborted ? 'debug' : 'warn';
       logger[level]({ repo: writer.id, node: lane.node.name, why: messageOf(error) }, 'could not repair a replica');

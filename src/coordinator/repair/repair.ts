@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { ignore, Semaphore } from '../../common/async.js';
+import { ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import type { Routines } from '../../common/routines.js';
 import type { Report } from '../../rpc/contract.js';
@@ -9,9 +9,10 @@ import type { NodeLink } from '../cluster/node-link.js';
 import { type DropDeps, finishDrop } from '../housekeeping/drops.js';
 import { loggedValues } from '../housekeeping/logged-values.js';
 import type { Lane } from '../write/lane.js';
-import type { Term } from '../write/term.js';
+import { Redirect, type Term } from '../write/term.js';
 import type { Writer } from '../write/writer.js';
 import { type ClassifyDeps, classify } from './classify.js';
+import type { RepairLoad } from './load.js';
 
 /**
  * Copying is repeated outside the lane until a pass takes less than this, so that few rounds pile up behind the last
@@ -21,7 +22,6 @@ const QUICK_COPY_MS = 1000;
 const MAX_PASSES = 5;
 /** If the log refers to more objects than this, a repair copies every object instead of listing them. */
 const MAX_KEPT_OBJECTS = 200_000;
-const COPIES_AT_ONCE = 4;
 
 export interface RepairDeps extends ClassifyDeps, DropDeps {
   logger: Logger;
@@ -29,30 +29,30 @@ export interface RepairDeps extends ClassifyDeps, DropDeps {
   repairs: RepairLoad;
 }
 
-/** Counts the repairs of all repositories on this coordinator, and limits how many copy at the same time. */
-export class RepairLoad {
-  running = 0;
-  completed = 0;
-  failed = 0;
-  readonly slots = new Semaphore(COPIES_AT_ONCE);
-}
-
 /**
  * Brings the replica of a closed lane up to date, and reopens the lane. The last copy is the reopened lane's first
- * step, so new rounds wait behind it. `andThen` runs before the writer starts any of those rounds.
+ * step, so new rounds wait behind it. `andThen` runs before the writer starts any of those rounds. Once `urgency` aborts,
+ * the repair does not wait for other repairs.
  */
 export async function repair(
   deps: RepairDeps,
   writer: Writer,
   lane: Lane,
   andThen?: (term: Term) => Promise<void>,
+  urgency?: AbortSignal,
 ): Promise<void> {
   const { repairs, logger, rollbackGuard } = deps;
   const { node } = lane;
   const force = andThen !== undefined;
+  const lackOfSpace = repairs.failures.lackOfSpace(writer.id, node);
+  if (lackOfSpace) throw lackOfSpace;
   let copied = false;
+  /** How long the latest pass has spent copying, without its wait for a turn. */
+  let copyMs = 0;
   const catchUp = async (term: Term, inLane?: AbortSignal): Promise<number> => {
-    const report = await node.call('settle', { repo: writer.id, base: term.base }, inLane);
+    copyMs = 0;
+    const compare = (): Promise<Report> => node.call('settle', { repo: writer.id, base: term.base }, inLane);
+    const report = await (inLane ? compare() : repairs.inTurn('compare', node, urgency, compare));
     const state = await classify(deps, term.record, node.name, report);
     if (state === 'current') return report.generation;
     // A replica that is ahead of the store must never be rolled back.
@@ -62,16 +62,19 @@ export async function repair(
     }
     if (!copied) repairs.running++;
     copied = true;
-    const replace = (): Promise<Report> => copyFromPeer(deps, term, node, report, state === 'diverged', inLane);
-    return (await (inLane ? replace() : repairs.slots.run(replace))).generation;
+    const replace = async (): Promise<Report> => {
+      const started = performance.now();
+      const replaced = await copyFromPeer(deps, term, node, report, state === 'diverged', inLane);
+      copyMs = performance.now() - started;
+      return replaced;
+    };
+    return (await (inLane ? replace() : repairs.inTurn('copy', node, urgency, replace))).generation;
   };
 
   try {
     let reached = 0;
-    for (let pass = 0, took = QUICK_COPY_MS; pass < MAX_PASSES && took >= QUICK_COPY_MS; pass++) {
-      const started = performance.now();
+    for (let pass = 0; pass === 0 || (pass < MAX_PASSES && copyMs >= QUICK_COPY_MS); pass++) {
       reached = await catchUp(await writer.betweenRounds((term) => term, force));
-      took = performance.now() - started;
     }
     const { last, record } = await writer.betweenRounds(async (term) => {
       lane.reopen();
@@ -83,6 +86,7 @@ export async function repair(
     }, force);
     writer.changed.notify();
     await last;
+    repairs.failures.forget(writer.id, node);
     if (!copied) return;
     repairs.completed++;
     deps.housekeeping.note(writer.id);
@@ -91,6 +95,7 @@ export async function repair(
     logger.info({ repo: writer.id, node: node.name }, 'repaired a replica');
   } catch (error) {
     if (copied) repairs.failed++;
+    if (!(error instanceof Redirect)) repairs.failures.note(writer.id, node, error);
     throw error;
   } finally {
     if (copied) repairs.running--;
@@ -108,21 +113,27 @@ async function copyFromPeer(
   const repo = record.id;
   const problems: NodeProblems = new Map();
   let expected = report;
+  let hasSource = false;
   for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
     try {
       // The peer is checked first, because a copy is set aside only when there is a good copy to replace it with.
       await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
+      hasSource = true;
       if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
       const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
       const request = { repo, base, expected, peer: peer.peer, keep };
       // The node itself would wait a minute for a frozen peer, which is too long when a quorum depends on this copy.
       return await peer.whileHealthy((stop) => node.call('copy', request, stop), signal);
     } catch (error) {
-      if (!node.healthy || signal?.aborted || hasReason(error, 'fenced')) throw error;
+      // No other peer would do better.
+      if (!node.healthy || signal?.aborted || hasReason(error, 'fenced') || hasReason(error, 'no_space')) throw error;
       problems.set(peer.name, error);
     }
   }
-  throw new ComitiaError('unavailable', `there is no current replica to copy from: ${describeProblems(problems)}`);
+  const what = hasSource
+    ? 'it has tried to copy from each peer, and failed'
+    : 'there is no current replica to copy from';
+  throw new ComitiaError('unavailable', `${what}: ${describeProblems(problems)}`);
 }
 
 /**

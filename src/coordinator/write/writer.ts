@@ -39,8 +39,11 @@ interface Task {
 /** Repairs the replicas whose lanes have closed. */
 export interface LaneRepairs {
   readonly isIdle: boolean;
-  /** Starts a repair if one is due, and resolves when it has ended. It never rejects. */
-  schedule(lane: Lane): Promise<void>;
+  /**
+   * Starts a repair if one is due, and resolves when it has ended. It never rejects. A repair is urgent if a write has
+   * no quorum without it.
+   */
+  schedule(lane: Lane, isUrgent?: boolean): Promise<void>;
   /** Why the lane's last repair failed, if it did. */
   failureOf(lane: Lane): unknown;
 }
@@ -133,7 +136,7 @@ export class Writer {
   async gatherQuorum(): Promise<void> {
     await this.deps.cluster.requireQuorum(this.#replicas);
     await this.betweenRounds(ignore, true);
-    for (const lane of this.lanes) void this.repairs.schedule(lane);
+    for (const lane of this.lanes) void this.repairs.schedule(lane, !this.#hasQuorum());
     await this.changed.until(() => this.#hasQuorum(), CATCH_UP_TIMEOUT_MS);
   }
 
@@ -262,7 +265,7 @@ export class Writer {
       return record.deletedAt === null ? attachment?.lost : noSuchRepository(record.name);
     });
     if (this.#queue.length === 0) return;
-    for (const lane of this.lanes) void this.repairs.schedule(lane);
+    for (const lane of this.lanes) void this.repairs.schedule(lane, !this.#hasQuorum());
     if (!this.#hasQuorum()) return this.#awaitQuorum();
     this.#queue.putBack(await this.runRound(term, this.#queue.take()));
   }

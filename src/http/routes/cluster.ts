@@ -19,6 +19,7 @@ export const nodeView = z.object({
   gitVersion: z.string().nullable(),
   replicas: z.int(),
   staleReplicas: z.int(),
+  repairProblem: z.string().optional(),
   moveProblem: z.string().optional(),
   safeToStop: z.boolean(),
 });

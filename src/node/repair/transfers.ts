@@ -1,5 +1,6 @@
 /** Copying a replica from node to node. */
 
+import { messageOf } from '../../common/errors.js';
 import type { RefName } from '../../git/ref-name.js';
 import { checksumOf } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
@@ -8,8 +9,10 @@ import type { Calls, Exchange, Peer, State, Streams } from '../../rpc/contract.j
 import { Quarantine } from '../ingest/quarantine.js';
 import type { ScratchSpace } from '../storage/interfaces.js';
 import { typesOf } from '../storage/objects.js';
+import type { Slot } from '../storage/slot.js';
 import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
+import { asLackOfSpace, PeerPack, requireRoom } from './room.js';
 
 /** A peer's state, with its objects checked and still in quarantine. */
 export interface Fetched {
@@ -22,18 +25,23 @@ export interface Fetched {
 }
 
 const PEER_WAIT_MS = 5000;
+/** A coordinator tries every failed copy again within this time, unless the copy is no longer wanted. */
+const FAILURE_SHOWN_MS = 2 * 3_600_000;
 
 export interface SnapshotDeps {
   transactions: ReplicaReader;
+  scratch: ScratchSpace;
 }
 
 /** Sends a peer the committed refs, and the objects that it lacks. */
 export function snapshot(
   deps: SnapshotDeps,
   request: Streams['snapshot']['request'],
-  { send, signal }: Exchange<'snapshot'>,
+  exchange: Exchange<'snapshot'>,
 ): Promise<void> {
-  return deps.transactions.read(request, signal, async (replica) => {
+  const { signal } = exchange;
+  const serve = async (replica: Replica, slot: Slot): Promise<void> => {
+    const send = slot.sending(exchange.send);
     const metadata = replica.intactMetadata();
     const refs = [...replica.refs.values];
     // `keep` was listed at the request's state, so it may lack the values that refs have had since then.
@@ -48,13 +56,17 @@ export function snapshot(
       // then Git has found everything that it will send.
       const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
       const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
-      await send({ facts: metadata, refs, dropMark: Math.min(dropMark, metadata.generation), isWhole });
+      const leastBytes = isWhole ? await replica.packer.largestPackBytes() : 0;
+      await send({ facts: metadata, refs, dropMark: Math.min(dropMark, metadata.generation), isWhole, leastBytes });
       if (!first.done) await send(first.value);
       for await (const chunk of pack) await send(chunk);
     } finally {
       await pack.return(undefined);
     }
-  });
+  };
+  return deps.transactions.read(request, signal, (replica) =>
+    deps.scratch.jobs.run('copy-out', replica.id, (slot) => serve(replica, slot), signal),
+  );
 }
 
 /** A thin pack of the objects that are reachable from `wanted` and not from `have`. */
@@ -80,12 +92,49 @@ export interface TransfersDeps {
 /** The receiving side of a copy. */
 export type PeerFetcher = Pick<Transfers, 'fetch'>;
 
+type FetchRequest = Omit<Calls['copy']['request'], 'base'> & { base: State };
+
 export class Transfers {
+  /** Why the last copy of each repository failed. The oldest failure comes first. */
+  readonly #failures = new Map<string, { why: string; at: number }>();
+
   constructor(readonly deps: TransfersDeps) {}
+
+  /** Describes the latest of the failed copies that have not been made since. */
+  problem(): string | undefined {
+    for (const [repo, { at }] of this.#failures)
+      if (performance.now() - at > FAILURE_SHOWN_MS) this.#failures.delete(repo);
+    const [repo, failure] = [...this.#failures].at(-1) ?? [];
+    const others = this.#failures.size > 1 ? `, nor ${this.#failures.size - 1} more` : '';
+    return failure && `it could not copy id:${repo}${others}: ${failure.why}`;
+  }
 
   async fetch<T>(
     replica: Replica,
-    { repo, base, peer, keep, expected }: Omit<Calls['copy']['request'], 'base'> & { base: State },
+    request: FetchRequest,
+    signal: AbortSignal,
+    install: (fetched: Fetched) => Promise<T>,
+  ): Promise<T> {
+    const { repo, base } = request;
+    try {
+      const copy = (slot: Slot): Promise<T> => this.#fetch(replica, request, slot, signal, install);
+      const result = await this.deps.scratch.jobs.run('copy-in', repo, copy, signal);
+      this.#failures.delete(repo);
+      return result;
+    } catch (caught) {
+      const error = asLackOfSpace(caught);
+      const isStale = (replica.condition === 'intact' ? (replica.metadata?.generation ?? 0) : 0) < base.generation;
+      if (signal.aborted || !isStale) throw error;
+      this.#failures.delete(repo);
+      this.#failures.set(repo, { why: messageOf(error), at: performance.now() });
+      throw error;
+    }
+  }
+
+  async #fetch<T>(
+    replica: Replica,
+    { repo, base, peer, keep, expected }: FetchRequest,
+    slot: Slot,
     signal: AbortSignal,
     install: (fetched: Fetched) => Promise<T>,
   ): Promise<T> {
@@ -96,37 +145,42 @@ export class Transfers {
     try {
       const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [] };
       const stream = client.stream('snapshot', request, [], signal);
-      const { value: header } = await stream.next();
+      const { value: header } = await slot.waitFor(stream.next());
       if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
       const {
         facts: metadata,
         refs,
         dropMark = 0,
         isWhole = true,
+        leastBytes = 0,
       } = header as Exclude<Streams['snapshot']['output'], Buffer>;
       if (checksumOf(refs, metadata.head) !== metadata.checksum) {
         throw new Error(`the refs of ${peer.name} do not match their checksum`);
       }
 
+      requireRoom(leastBytes, await scratch.space());
+      const pack = new PeerPack(slot.reading(stream as AsyncIterator<Buffer>), () => scratch.space());
       const borrows = exists ? [replica.path] : [];
-      return await scratch.withRepository({ objectFormat: metadata.objectFormat, borrows }, async (gitDir) => {
-        const quarantine = new Quarantine(gitDir, replica, exists);
-        await replica.packer.indexPeerPack(gitDir, stream as AsyncIterable<Buffer>, signal);
-        const tips = [...new Set(refs.map(([, oid]) => oid))];
-        await quarantine.lookUp(tips, signal);
-        if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
-        const admitObjects = async (): Promise<void> => {
-          replica.valuesDuringRepack = undefined;
-          const { objects } = replica;
-          if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
-          // The peer may have sent objects that this replica had dropped, so the lower mark applies.
-          else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
-          await objects.admit(quarantine.packFolder);
-          onPacksAdded(repo);
-        };
-        const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
-        return install({ metadata, refs, dropMark, isValid, admitObjects });
-      });
+      return await scratch
+        .withRepository({ objectFormat: metadata.objectFormat, borrows }, async (gitDir) => {
+          const quarantine = new Quarantine(gitDir, replica, exists);
+          await replica.packer.indexPeerPack(gitDir, pack.read(), signal);
+          const tips = [...new Set(refs.map(([, oid]) => oid))];
+          await quarantine.lookUp(tips, signal);
+          if (quarantine.kinds.size < tips.length) throw new Error(`${peer.name} sent refs without their objects`);
+          const admitObjects = async (): Promise<void> => {
+            replica.valuesDuringRepack = undefined;
+            const { objects } = replica;
+            if ((await objects.packs()).length === 0) await objects.setDropMark(dropMark);
+            // The peer may have sent objects that this replica had dropped, so the lower mark applies.
+            else if (isWhole) await objects.setDropMark(Math.min(dropMark, await objects.dropMark()));
+            await objects.admit(quarantine.packFolder);
+            onPacksAdded(repo);
+          };
+          const isValid = (): boolean => quarantine.isValid && !quarantine.isOutdated;
+          return install({ metadata, refs, dropMark, isValid, admitObjects });
+        })
+        .catch((error: unknown) => pack.explain(error));
     } finally {
       client.close('the copy has ended');
     }

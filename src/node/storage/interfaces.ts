@@ -18,7 +18,7 @@ export type ReplicaObjects = Omit<Objects, 'finishDropping' | 'close'>;
 
 export type ReplicaPacker = Pick<Packer, keyof Packer>;
 
-export type ScratchSpace = Pick<Scratch, 'jobs' | 'withRepository'>;
+export type ScratchSpace = Pick<Scratch, 'jobs' | 'space' | 'withRepository'>;
 
 export interface ReplicaFolder extends Omit<Folder, 'dir' | 'repo' | 'logger' | 'files' | 'objects' | 'packer'> {
   readonly files: ReplicaRefFiles;

@@ -119,6 +119,16 @@ export class Packer {
     return (await stat(join(this.#objects.packFolder, `${pack}.idx`)).catch(ifAbsent))?.size ?? 0;
   }
 
+  /** The size of the replica's largest pack. Packs can share objects, so their sum could overstate the size of a copy. */
+  async largestPackBytes(): Promise<number> {
+    let largest = 0;
+    for (const pack of await this.#objects.packs()) {
+      const stats = await stat(join(this.#objects.packFolder, `${pack}.pack`)).catch(ifAbsent);
+      largest = Math.max(largest, stats?.size ?? 0);
+    }
+    return largest;
+  }
+
   /** Whether the replica is known to have had no unreachable objects at this generation. */
   async isPrunedAt(generation: number): Promise<boolean> {
     return (

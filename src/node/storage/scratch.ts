@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rm, statfs, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { ifAbsent } from '../../common/files.js';
@@ -18,6 +18,12 @@ export interface ScratchOptions {
   refs?: Iterable<[RefName, string]>;
 }
 
+export interface DiskSpace {
+  freeBytes: number;
+  /** `--min-free-space` */
+  minFreeBytes: number;
+}
+
 /**
  * Lets Git work without touching a replica. It provides temporary repositories, and limits how many jobs run at once.
  */
@@ -27,8 +33,8 @@ export class Scratch {
   readonly commands: CommandSlots;
 
   constructor(
-    dir: string,
-    limits: GitLimits,
+    readonly dir: string,
+    readonly limits: GitLimits & Pick<DiskSpace, 'minFreeBytes'>,
     readonly logger: Logger,
   ) {
     this.#folder = join(dir, 'quarantine');
@@ -40,6 +46,11 @@ export class Scratch {
   async clear(): Promise<void> {
     for (const name of (await readdir(this.#folder).catch(ifAbsent)) ?? [])
       await this.#remove(join(this.#folder, name));
+  }
+
+  async space(): Promise<DiskSpace> {
+    const { bavail, bsize } = await statfs(this.dir);
+    return { freeBytes: bavail * bsize, minFreeBytes: this.limits.minFreeBytes };
   }
 
   /** Runs `task` with a path at which nothing exists yet, and removes whatever is there afterwards. */

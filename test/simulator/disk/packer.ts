@@ -89,6 +89,10 @@ export class SimulatedPacker implements ReplicaPacker {
     return 30_000 * (this.disk.folder(this.repo).packs.get(pack)?.size ?? 0);
   }
 
+  async largestPackBytes(): Promise<number> {
+    return Math.max(0, ...Array.from(this.disk.folder(this.repo).packs.values(), (pack) => pack.size));
+  }
+
   async isPrunedAt(generation: number): Promise<boolean> {
     return this.disk.folder(this.repo).prunedAt === generation;
   }

@@ -1,6 +1,6 @@
 import { GitSlots } from '../../../dist/node/storage/git-slots.js';
 import type { ScratchSpace } from '../../../dist/node/storage/interfaces.js';
-import type { ScratchOptions } from '../../../dist/node/storage/scratch.js';
+import type { DiskSpace, ScratchOptions } from '../../../dist/node/storage/scratch.js';
 import type { Disk } from './disk.js';
 import { holds, type Packs } from './object-graph.js';
 
@@ -18,6 +18,11 @@ export class SimulatedScratch implements ScratchSpace {
   #names = 0;
 
   constructor(readonly disk: Disk) {}
+
+  /** A simulated disk fails writes, but has no size. */
+  async space(): Promise<DiskSpace> {
+    return { freeBytes: Number.POSITIVE_INFINITY, minFreeBytes: 0 };
+  }
 
   async withRepository<T>(options: ScratchOptions, task: (gitDir: string) => Promise<T>): Promise<T> {
     const gitDir = this.create(options);
