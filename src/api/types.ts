@@ -132,6 +132,12 @@ export interface LogEntryView {
   protections?: Protection[];
   /** The nodes that hold the repository, when the write chose them. */
   replicas?: string[];
+  /** Only with `preview`: how many updates the entry has in all. */
+  updateCount?: number;
+  /** Only with `preview`: the `cursor` of a page that has this entry alone, with its next updates. */
+  moreUpdates?: string;
+  /** Only with `preview`: the ID of the round that decided the entry. */
+  transaction?: string;
 }
 
 export interface LogPage extends Page {

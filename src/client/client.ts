@@ -213,8 +213,14 @@ export class Client {
     return this.#write('POST', repoPath(repo, '/refs'), { updates }, options);
   }
 
-  /** `wait` is how many seconds the coordinator may wait for a first entry. */
-  log(repo: string, query?: { after?: number; wait?: number } & ListOptions): Listing<LogPage, 'entries'> {
+  /**
+   * `wait` is how many seconds the coordinator may wait for a first entry. With `preview`, each entry has at most that
+   * many updates.
+   */
+  log(
+    repo: string,
+    query?: { after?: number; wait?: number; preview?: number } & ListOptions,
+  ): Listing<LogPage, 'entries'> {
     return this.#list(repoPath(repo, '/log'), 'entries', query);
   }
 

@@ -4,6 +4,7 @@ import { describeLocation, openStore } from './open.js';
 import type { Schema } from './schema.js';
 
 const ROWS_AT_ONCE = 200;
+const LOG_BYTES_AT_ONCE = 4 * 2 ** 20;
 
 type Db = Kysely<Schema>;
 
@@ -37,8 +38,9 @@ async function copyTables(from: Db, to: Db, url: string): Promise<Record<string,
   for (const table of copied) {
     counts[table] = 0;
     for (let after = 0; ; ) {
+      const limit = table === 'log' ? await entriesThatFit(from, after) : ROWS_AT_ONCE;
       const { rows } = await sql<{ rowid: number }>`select rowid as rowid, * from ${sql.table(table)}
-        where rowid > ${after} order by rowid limit ${ROWS_AT_ONCE}`.execute(from);
+        where rowid > ${after} order by rowid limit ${limit}`.execute(from);
       const last = rows.at(-1);
       if (!last) break;
       await to
@@ -50,4 +52,16 @@ async function copyTables(from: Db, to: Db, url: string): Promise<Record<string,
     }
   }
   return counts;
+}
+
+/** How many of the log's next rows to copy together. A larger entry is copied by itself. */
+async function entriesThatFit(from: Db, after: number): Promise<number> {
+  const { rows } = await sql<{ bytes: number }>`select octet_length(entry) as bytes from log
+    where rowid > ${after} order by rowid limit ${ROWS_AT_ONCE}`.execute(from);
+  let total = 0;
+  const fitting = rows.filter(({ bytes }) => {
+    total += bytes;
+    return total <= LOG_BYTES_AT_ONCE;
+  });
+  return Math.max(1, fitting.length);
 }

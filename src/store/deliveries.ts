@@ -1,7 +1,8 @@
 import { sql } from 'kysely';
 import type { Database } from '../database/database.js';
+import { selectLogRow } from './log-queries.js';
 import { type Db, orUnavailable, preparatory } from './query.js';
-import type { StoredLogEntry } from './records.js';
+import type { LogRow } from './records.js';
 import type { Schema } from './schema.js';
 
 /** A log entry that a webhook is yet to be sent. `name` is the repository's, just after that write. */
@@ -73,12 +74,8 @@ export class Deliveries {
   }
 
   /** Returns undefined once the entry has been pruned from the log. */
-  async entryOf({ repo, generation, position }: Delivery): Promise<StoredLogEntry | undefined> {
-    const entries = this.#db.selectFrom('log').select(['time', 'entry']);
-    const row = await orUnavailable(
-      entries.where((each) => each.and({ repo, generation, position })).executeTakeFirst(),
-    );
-    return row && { generation, index: position, time: row.time, ...JSON.parse(row.entry) };
+  entryOf({ repo, generation, position }: Delivery): Promise<LogRow | undefined> {
+    return selectLogRow(this.#db, { repo, generation, position });
   }
 
   async finish({ webhook, repo, generation, position }: Delivery): Promise<void> {

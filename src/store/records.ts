@@ -71,6 +71,8 @@ export interface LogEntry {
   type: WriteType;
   actor: Actor;
   updates: { ref: RefName; old: string; new: string }[];
+  /** The store adds this to an entry of many updates, and then keeps the updates as the entry's last field. */
+  updateCount?: number;
   head?: RefName;
   name?: string;
   pushOptions?: string[];
@@ -80,11 +82,23 @@ export interface LogEntry {
   forwarded?: { id: string; transaction: string; refusals: [subtransaction: number, ErrorBody][] };
 }
 
-export interface StoredLogEntry extends LogEntry {
+/** A page of the log ends with the generation that takes it to this size. */
+export const LOG_PAGE_BYTES = 2 ** 20;
+
+/** What the store knows of an entry without reading it. */
+export interface LogHeader {
   generation: number;
   index: number;
   time: number;
+  /** The ID of the round that decided the entry. */
+  round: string;
+  bytes: number;
 }
+
+export interface StoredLogEntry extends LogEntry, LogHeader {}
+
+/** An entry that does not fit in its page stays unread. `fragmentsOf` reads either kind. */
+export type LogRow = StoredLogEntry | (LogHeader & { isUnread: true });
 
 /** An idempotency key, scoped to its token, and what identifies the request that it was first used for. */
 export interface IdempotencyKey {

@@ -6,6 +6,7 @@ import { type Database, UnconfirmedCommit, UniqueViolation } from '../database/d
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
+import { entryTexts, selectLogBytes, selectLogPage } from './log-queries.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
 import { type Db, orUnavailable, preparatory, unavailable } from './query.js';
@@ -15,10 +16,11 @@ import type {
   DecisionRefusal,
   DecisionResult,
   IdempotencyRecord,
+  LogHeader,
+  LogRow,
   RepositoryQuery,
   RepositoryRecord,
   Store,
-  StoredLogEntry,
 } from './store.js';
 import { Webhooks } from './webhooks.js';
 
@@ -135,6 +137,7 @@ export class SqlStore implements Store {
   async decide({ previous, next, era, entries, answers, formerNames = [] }: Decision): Promise<DecisionResult> {
     const { id, object_format, log_floor, created_at, verified_at, fault, purged, ...changed } = toRow(next);
     const { generation, round, checksum } = next;
+    const texts = await entryTexts(entries);
     const time = Date.now();
     const move = this.#db
       .updateTable('repositories')
@@ -142,15 +145,7 @@ export class SqlStore implements Store {
       .where('id', '=', id)
       .where('epoch', '=', previous.epoch)
       .where('generation', '=', previous.generation);
-    const rows = entries.map((entry, position) => ({
-      repo: id,
-      generation,
-      position,
-      round,
-      checksum,
-      time,
-      entry: JSON.stringify(entry),
-    }));
+    const rows = texts.map((entry, position) => ({ repo: id, generation, position, round, checksum, time, entry }));
     try {
       const inserts = [
         { table: 'log', rows },
@@ -192,22 +187,12 @@ export class SqlStore implements Store {
     return orUnavailable(entries.select(['round', 'checksum']).limit(1).executeTakeFirst());
   }
 
-  async log(id: string, after: number, limit: number): Promise<StoredLogEntry[]> {
-    const later = this.#db
-      .selectFrom('log')
-      .where('repo', '=', id)
-      .where('generation', '>', after)
-      .orderBy('generation');
-    // This is one statement. With two, pruning in between could shorten a page, which would look like the last page.
-    const page = later.select('generation').limit(limit).as('page');
-    const last = this.#db.selectFrom(page).select(({ fn }) => fn.max('page.generation').as('generation'));
-    const rows = await orUnavailable(later.selectAll().where('generation', '<=', last).orderBy('position').execute());
-    return rows.map(({ generation, position, time, entry }) => ({
-      generation,
-      index: position,
-      time,
-      ...JSON.parse(entry),
-    }));
+  log(id: string, after: number, limit: number): Promise<LogRow[]> {
+    return selectLogPage(this.#db, id, after, limit);
+  }
+
+  logBytes(id: string, entry: LogHeader, range: [start: number, length: number]): Promise<Buffer | undefined> {
+    return selectLogBytes(this.database, id, entry, range);
   }
 
   async answer(id: string): Promise<IdempotencyRecord | undefined> {

@@ -5,7 +5,7 @@ import type { Deliveries } from './deliveries.js';
 import type { FormerNames } from './former-names.js';
 import type { StoreMaintenance } from './maintenance.js';
 import type { Members } from './members.js';
-import type { IdempotencyRecord, LogEntry, RepositoryRecord, StoredLogEntry } from './records.js';
+import type { IdempotencyRecord, LogEntry, LogHeader, LogRow, RepositoryRecord } from './records.js';
 import type { Webhooks } from './webhooks.js';
 
 // Code outside this folder needs only this module.
@@ -87,8 +87,13 @@ export interface Store {
 
   /** Returns undefined for a generation that is not, or is no longer, in the log. */
   roundAt(id: string, generation: number): Promise<{ round: string; checksum: string } | undefined>;
-  /** Returns the log's entries after a generation. It exceeds `limit` rather than return part of a generation. */
-  log(id: string, after: number, limit: number): Promise<StoredLogEntry[]>;
+  /**
+   * Returns the log's entries after a generation, until there are `limit` of them or they add up to `LOG_PAGE_BYTES`. It
+   * exceeds both rather than return part of a generation.
+   */
+  log(id: string, after: number, limit: number): Promise<LogRow[]>;
+  /** Reads a range of an entry's JSON. Returns undefined once the entry has left the log. */
+  logBytes(id: string, entry: LogHeader, range: [start: number, length: number]): Promise<Buffer | undefined>;
 
   /** Looks up the record of an idempotency key. */
   answer(id: string): Promise<IdempotencyRecord | undefined>;

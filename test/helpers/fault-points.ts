@@ -71,6 +71,7 @@ const TABLE = {
     'byName',
     'decide',
     'log',
+    'logBytes',
     'ping',
     'roundAt',
   ]),

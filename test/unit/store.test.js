@@ -3,10 +3,12 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import Database from 'libsql';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { addFragment } from '../../dist/common/json-parts.js';
 import { migrate } from '../../dist/database/migrate.js';
 import { Postgres as PostgresDatabase } from '../../dist/database/postgres/postgres.js';
 import { Sqlite } from '../../dist/database/sqlite.js';
 import { Journal } from '../../dist/node/storage/journal.js';
+import { fragmentsOf, logPages } from '../../dist/store/log-reader.js';
 import { MIGRATIONS } from '../../dist/store/migrations.js';
 import { openStore } from '../../dist/store/open.js';
 import { toRow } from '../../dist/store/schema.js';
@@ -114,6 +116,41 @@ describe.each([
     expect((await store.log('1', 0, 2)).map(({ name }) => name)).toEqual(['r', 'x', 'y', 'z']);
     await store.maintenance.prune({ log: Date.now() + 1, answers: 0 });
     expect([await store.log('1', 0, 2), (await store.byId('1')).logFloor]).toEqual([[], 2]);
+  });
+
+  test('a page of the log is bounded by bytes, and a larger entry is read in pieces', async () => {
+    const store = await open(newLocation());
+    const push = (count) => ({
+      type: 'push',
+      actor: { name: '😀' },
+      updates: Array.from({ length: count }, (_, at) => ({
+        ref: `refs/${'\xff'.repeat(500)}${at}`,
+        old: '0',
+        new: '1',
+      })),
+      pushOptions: ['last'],
+    });
+    const generations = [[push(600)], [push(1), push(600)], [push(1), push(2500), push(1)], [push(1)]];
+    await create(store, '1', 'r');
+    for (const entries of generations) await decide(store, await store.byId('1'), { entries });
+
+    const pages = [];
+    const read = [];
+    for await (const rows of logPages(store, '1', 1, 100)) {
+      pages.push(rows.map((row) => `${row.generation}.${row.index}${row.isUnread ? ' unread' : ''}`));
+      for (const row of rows) {
+        const whole = {};
+        for await (const { updateCount, ...fragment } of fragmentsOf(store, '1', row)) addFragment(whole, fragment);
+        read.push(whole);
+      }
+    }
+    expect(pages).toEqual([['2.0', '3.0', '3.1'], ['4.0', '4.1 unread', '4.2 unread'], ['5.0']]);
+    expect(read).toEqual(generations.flat());
+
+    const fragments = fragmentsOf(store, '1', (await store.log('1', 3, 1))[1]);
+    await fragments.next();
+    await store.maintenance.prune({ log: Date.now() + 1, answers: 0 });
+    await expect(fragments.next()).rejects.toMatchObject({ code: 'log_gap' });
   });
 
   test('a page of the log is short only at its end, even while the oldest entries are pruned', async () => {

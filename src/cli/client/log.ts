@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import type { LogEntryView, LogPage } from '../../api/types.js';
 import { integer } from '../config/values.js';
 import { printTable, type Row } from '../output.js';
-import { checkedOption, type ReadFlags, readCommand, repoArgument, show } from './command.js';
+import { checkedOption, type ReadFlags, readCommand, repoArgument } from './command.js';
 import { connect } from './connect.js';
 import { refName } from './ref-name.js';
 
@@ -29,6 +29,33 @@ function rowsOf({ entries }: LogPage): Row[] {
   );
 }
 
+/**
+ * Prints each page as it arrives, and returns the last entry's generation. Under `--json` the pages are printed as one
+ * body. Only the first listing is printed even if it is empty.
+ */
+async function printPages(
+  pages: AsyncIterable<LogPage>,
+  { json }: ReadFlags,
+  isFirst: boolean,
+): Promise<number | undefined> {
+  let last: number | undefined;
+  let hasBegun = false;
+  try {
+    for await (const page of pages) {
+      const { entries } = page;
+      if (entries.length === 0 && (hasBegun || !isFirst)) continue;
+      const opening = hasBegun ? (last === undefined ? '' : ',') : '{"entries":[';
+      if (json) process.stdout.write(opening + JSON.stringify(entries).slice(1, -1));
+      else printTable(isFirst && !hasBegun ? [HEADER, ...rowsOf(page)] : rowsOf(page), WIDTHS);
+      hasBegun = true;
+      last = entries.at(-1)?.generation;
+    }
+  } finally {
+    if (json && hasBegun) process.stdout.write(']}\n');
+  }
+  return last;
+}
+
 export function addLogCommand(group: Command): void {
   readCommand(group, 'log', "show a repository's writes, oldest first")
     .addArgument(repoArgument())
@@ -39,17 +66,14 @@ export function addLogCommand(group: Command): void {
       // The repository is followed by ID, so that a rename neither ends the log nor switches to the name's next owner.
       const followed = flags.follow ? await client.repository(repo) : undefined;
       const target = followed ? `id:${followed.id}` : repo;
-      let page = await client.log(target, { after: flags.after });
-      show(flags, page, () => printTable([HEADER, ...rowsOf(page)], WIDTHS));
+      const last = await printPages(client.log(target, { after: flags.after }).pages(), flags, true);
       if (!followed) return;
 
-      let after = page.entries.at(-1)?.generation ?? flags.after ?? followed.generation;
+      let after = last ?? flags.after ?? followed.generation;
       for (;;) {
-        page = await client.log(target, { after, wait: WAIT_SECONDS });
-        const last = page.entries.at(-1);
-        if (last) {
-          show(flags, page, () => printTable(rowsOf(page), WIDTHS));
-          after = last.generation;
+        const reached = await printPages(client.log(target, { after, wait: WAIT_SECONDS }).pages(), flags, false);
+        if (reached !== undefined) {
+          after = reached;
         } else {
           const { deletedAt, generation } = await client.repository(target);
           if (deletedAt && after >= generation) return;

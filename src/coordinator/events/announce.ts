@@ -6,7 +6,8 @@
 import { covers } from '../../access/authorize.js';
 import { Semaphore } from '../../common/async.js';
 import type { Delivery, Mark, Unannounced } from '../../store/deliveries.js';
-import type { Store, StoredLogEntry } from '../../store/store.js';
+import { fragmentsOf } from '../../store/log-reader.js';
+import type { LogRow, Store } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
 
 const ENTRIES_AT_ONCE = 100;
@@ -33,12 +34,13 @@ async function announce(store: Store, repository: Unannounced, webhooks: Webhook
     name !== null && covers(webhook, { id: repo, name });
   let mark: Mark | undefined = repository;
   while (mark && mark.announced < target) {
-    const read: StoredLogEntry[] = webhooks.length > 0 ? await store.log(repo, mark.announced, ENTRIES_AT_ONCE) : [];
+    const read: LogRow[] = webhooks.length > 0 ? await store.log(repo, mark.announced, ENTRIES_AT_ONCE) : [];
     const entries = read.filter((entry) => entry.generation <= target);
     const rows: Delivery[] = [];
     let before: string | null = mark.announced_name;
-    for (const { generation, index: position, time, name: given } of entries) {
-      const name: string = given ?? before ?? repository.name;
+    for (const entry of entries) {
+      const { generation, index: position, time } = entry;
+      const name: string = (await nameSetBy(store, repo, entry)) ?? before ?? repository.name;
       // A rename is delivered to the webhooks that watch either the old or the new name.
       for (const { id: webhook } of webhooks.filter((each) => isFor(each, name) || isFor(each, before)))
         rows.push({ webhook, repo, generation, position, name, time, due: 0, attempts: 0, failure: null });
@@ -49,4 +51,12 @@ async function announce(store: Store, repository: Unannounced, webhooks: Webhook
     const moved: boolean = await store.deliveries.announce(repo, mark.announced, next, rows);
     mark = moved ? next : await store.deliveries.unannouncedOf(repo);
   }
+}
+
+async function nameSetBy(store: Store, repo: string, entry: LogRow): Promise<string | undefined> {
+  for await (const { name, updates } of fragmentsOf(store, repo, entry)) {
+    // A write that sets the name updates no ref, so a large push need not be read to its end.
+    if (name !== undefined || updates?.length) return name;
+  }
+  return undefined;
 }

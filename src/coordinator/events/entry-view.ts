@@ -1,16 +1,20 @@
 import type { LogEntryView } from '../../api/types.js';
 import { refField, shortBranchName } from '../../git/ref-name.js';
-import type { StoredLogEntry } from '../../store/store.js';
+import type { LogFragment } from '../../store/log-reader.js';
+import type { LogHeader } from '../../store/store.js';
 
-export function entryView(
+/** Yields an entry as the API shows it, in fragments for `stringifyFragments`. */
+export async function* entryView(
   repoId: string,
-  { time, updates, head, forwarded: _, ...same }: StoredLogEntry,
-): LogEntryView {
-  return {
-    repoId,
-    ...same,
-    time: new Date(time).toISOString(),
-    updates: updates.map(({ ref, ...values }) => ({ ...refField(ref), ...values })),
-    defaultBranch: head === undefined ? undefined : shortBranchName(head),
-  };
+  { generation, index, time }: LogHeader,
+  fragments: AsyncIterable<LogFragment>,
+): AsyncGenerator<Partial<LogEntryView>> {
+  yield { repoId, generation, index, time: new Date(time).toISOString() };
+  for await (const { head, forwarded, updateCount, ...same } of fragments) {
+    yield {
+      ...same,
+      updates: same.updates?.map(({ ref, old, new: value }) => ({ ...refField(ref), old, new: value })),
+      defaultBranch: head === undefined ? undefined : shortBranchName(head),
+    };
+  }
 }

@@ -1,8 +1,9 @@
 /** Signs and sends one attempt at a webhook delivery, as the Standard Webhooks specification describes it. */
 
 import { createHmac } from 'node:crypto';
-import { request as httpRequest, type RequestOptions } from 'node:http';
+import { request as httpRequest, type OutgoingHttpHeaders, type RequestOptions } from 'node:http';
 import { request as httpsRequest } from 'node:https';
+import { pipeline } from 'node:stream/promises';
 import { onAbort } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
 import { VERSION } from '../../common/version.js';
@@ -22,21 +23,17 @@ export function standardSecret(key: Buffer): string {
   return SECRET_PREFIX + key.toString('base64');
 }
 
+/** Yields a delivery's body, which may be too large to hold. Each call yields the same text. */
+type Body = () => AsyncIterable<string>;
+
 /** Sends a delivery. Returns why it failed, or undefined if the receiver accepted it. */
-export async function post(webhook: Webhook, id: string, body: string, stop: AbortSignal): Promise<string | undefined> {
-  const timestamp = Math.floor(Date.now() / 1000);
-  const signature = createHmac('sha256', keyOf(webhook.secret)).update(`${id}.${timestamp}.${body}`).digest('base64');
-  const headers = {
-    'content-type': 'application/json',
-    'user-agent': `Comitia/${VERSION}`,
-    'webhook-id': id,
-    'webhook-timestamp': String(timestamp),
-    'webhook-signature': `v1,${signature}`,
-  };
+export async function post(webhook: Webhook, id: string, body: Body, stop: AbortSignal): Promise<string | undefined> {
   const attempt = new AbortController();
-  const timer = setTimeout(() => attempt.abort(new Error(`no answer for ${ANSWER_MS / 1000} s`)), ANSWER_MS);
   const forget = onAbort(stop, () => attempt.abort(stop.reason));
+  let timer: NodeJS.Timeout | undefined;
   try {
+    const headers = await headersFor(webhook, id, body);
+    timer = setTimeout(() => attempt.abort(new Error(`no answer for ${ANSWER_MS / 1000} s`)), ANSWER_MS);
     const status = await statusOf(new URL(webhook.url), { method: 'POST', headers, signal: attempt.signal }, body);
     return status >= 200 && status < 300 ? undefined : `HTTP status ${status}`;
   } catch (error) {
@@ -49,8 +46,27 @@ export async function post(webhook: Webhook, id: string, body: string, stop: Abo
   }
 }
 
+/** The signature and the length go ahead of the body, so the body is read once for them and again to be sent. */
+async function headersFor({ secret }: Webhook, id: string, body: Body): Promise<OutgoingHttpHeaders> {
+  const timestamp = Math.floor(Date.now() / 1000);
+  const signature = createHmac('sha256', keyOf(secret)).update(`${id}.${timestamp}.`);
+  let length = 0;
+  for await (const text of body()) {
+    signature.update(text);
+    length += Buffer.byteLength(text);
+  }
+  return {
+    'content-type': 'application/json',
+    'content-length': length,
+    'user-agent': `Comitia/${VERSION}`,
+    'webhook-id': id,
+    'webhook-timestamp': String(timestamp),
+    'webhook-signature': `v1,${signature.digest('base64')}`,
+  };
+}
+
 /** Sends the request and returns the HTTP status. It avoids `fetch`, which refuses the ports that browsers block. */
-function statusOf(url: URL, options: RequestOptions, body: string): Promise<number> {
+function statusOf(url: URL, options: RequestOptions, body: Body): Promise<number> {
   return new Promise((resolve, reject) => {
     // Node would treat port 0 as the scheme's default port.
     if (url.port === '0') throw new Error('no receiver can listen on port 0');
@@ -59,9 +75,9 @@ function statusOf(url: URL, options: RequestOptions, body: string): Promise<numb
       // The connection is reused if the body arrived with the status. Otherwise it is closed, since the body may never
       // end.
       response.resume();
-      setImmediate(() => response.complete || response.destroy());
+      setImmediate(() => (response.complete && request.writableEnded) || request.destroy());
     });
     request.on('error', reject).on('close', () => reject(new Error('the connection closed without an answer')));
-    request.end(body);
+    pipeline(body(), request).catch(reject);
   });
 }

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { WebhookEvent } from '../../api/webhooks.js';
+import { stringifyFragments } from '../../common/json-parts.js';
 import type { Routines } from '../../common/routines.js';
 import type { Delivery } from '../../store/deliveries.js';
-import type { Store } from '../../store/store.js';
+import { fragmentsOf } from '../../store/log-reader.js';
+import type { LogRow, Store } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
 import { entryView } from './entry-view.js';
 import { post } from './post.js';
@@ -80,10 +82,13 @@ export class Sender {
       logger.warn({ webhook, repo, generation }, 'a log entry has expired before it was delivered');
       return store.deliveries.finish(delivery);
     }
-    const event: WebhookEvent = { ...entryView(repo, entry), repo: delivery.name, clusterId: store.clusterId };
+    async function* event(row: LogRow): AsyncGenerator<Partial<WebhookEvent>> {
+      yield* entryView(repo, row, fragmentsOf(store, repo, row));
+      yield { repo: delivery.name, clusterId: store.clusterId };
+    }
     // The ID includes the time, because a repository that is restored from a backup counts its generations anew.
     const id = `msg_${webhook}_${repo}_${generation}_${position}_${entry.time}`;
-    const why = await post(this.webhook, id, JSON.stringify(event), routines.signal);
+    const why = await post(this.webhook, id, () => stringifyFragments(event(entry)), routines.signal);
     if (why === undefined) return store.deliveries.finish(delivery);
     logger[attempts === 0 ? 'warn' : 'debug']({ webhook, repo, generation, why }, 'a webhook delivery has failed');
     const pauseMs = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** attempts * (1 + Math.random() / 4));

@@ -1,11 +1,13 @@
 import { isZeroOid } from '../../git/object-id.js';
+import { fragmentsOf, logPages } from '../../store/log-reader.js';
 import type { Store } from '../../store/store.js';
 
 const PAGE = 200;
+const VALUES_AT_ONCE = 10_000;
 
 /**
- * Yields the object IDs that refs have had since a generation, one page of the log at a time. These are the objects
- * that undoing a force-push needs.
+ * Yields the object IDs that refs have had since a generation, a bounded number at a time. These are the objects that
+ * undoing a force-push needs.
  */
 export async function* loggedValues(
   store: Store,
@@ -13,11 +15,21 @@ export async function* loggedValues(
   generation: number,
   upTo = Number.POSITIVE_INFINITY,
 ): AsyncGenerator<string[]> {
-  for (let after = generation; ; ) {
-    const entries = (await store.log(repo, after, PAGE)).filter((entry) => entry.generation <= upTo);
-    const values = new Set(entries.flatMap(({ updates }) => updates.flatMap((update) => [update.old, update.new])));
-    yield [...values].filter((oid) => !isZeroOid(oid));
-    if (entries.length < PAGE) return;
-    after = entries.at(-1)?.generation ?? after;
+  const values = new Set<string>();
+  const take = (): string[] => {
+    const taken = [...values].filter((oid) => !isZeroOid(oid));
+    values.clear();
+    return taken;
+  };
+  for await (const rows of logPages(store, repo, generation, PAGE)) {
+    const wanted = rows.filter((row) => row.generation <= upTo);
+    for (const row of wanted) {
+      for await (const { updates = [] } of fragmentsOf(store, repo, row)) {
+        for (const update of updates) values.add(update.old).add(update.new);
+        if (values.size >= VALUES_AT_ONCE) yield take();
+      }
+    }
+    yield take();
+    if (wanted.length < rows.length) return;
   }
 }

@@ -1,7 +1,9 @@
 /** Finds out what became of a write that another coordinator, or an earlier request, has run. */
 
 import { ComitiaError } from '../../common/errors.js';
-import type { RepositoryRecord, Store, StoredLogEntry } from '../../store/store.js';
+import { addFragment } from '../../common/json-parts.js';
+import { fragmentsOf, logPages } from '../../store/log-reader.js';
+import type { LogEntry, RepositoryRecord, Store } from '../../store/store.js';
 import { confirmCommitted, type ReadDeps } from '../read/routing.js';
 import { lookUpOutcome } from './decision.js';
 import { fence } from './term.js';
@@ -41,14 +43,14 @@ export function resolveForwarded(
   return lookUpOutcome(`the coordinator ${record.writer} did not say what became of the write`, async () => {
     await fence(store, record);
     const entry = await findEntry(store, record, id);
-    if (!entry?.forwarded) {
+    if (!entry) {
       const now = await store.byId(record.id);
       if (!now || now.logFloor > record.generation || era !== store.era) throw new Error('the log may have lost it');
       return undefined;
     }
-    const outcome = { repoId: record.id, transaction: entry.forwarded.transaction, generation: entry.generation };
+    const outcome = { repoId: record.id, transaction: entry.transaction, generation: entry.generation };
     const committedOn = await confirmDecided(deps, outcome);
-    const refusals = new Map(entry.forwarded.refusals);
+    const refusals = new Map(entry.refusals);
     return {
       outcome: { ...outcome, ...write.known },
       verdicts: write.subtransactions.map((_, index) => {
@@ -60,13 +62,20 @@ export function resolveForwarded(
   });
 }
 
-async function findEntry(store: Store, record: RepositoryRecord, id: string): Promise<StoredLogEntry | undefined> {
-  for (let after = record.generation; ; ) {
-    const entries = await store.log(record.id, after, PAGE);
-    const entry = entries.find(({ forwarded }) => forwarded?.id === id);
-    if (entry) return entry;
-    if (entries.some(({ type }) => type === 'recover')) throw new Error('the log has a gap');
-    if (entries.length < PAGE) return undefined;
-    after = entries.at(-1)?.generation ?? after;
+type Found = NonNullable<LogEntry['forwarded']> & { generation: number };
+
+async function findEntry(store: Store, record: RepositoryRecord, id: string): Promise<Found | undefined> {
+  for await (const rows of logPages(store, record.id, record.generation, PAGE)) {
+    let hasGap = false;
+    for (const row of rows) {
+      const found: Partial<Found> = { generation: row.generation };
+      for await (const { type, forwarded } of fragmentsOf(store, record.id, row)) {
+        hasGap ||= type === 'recover';
+        if (forwarded && (found.id ?? forwarded.id) === id) addFragment(found, forwarded);
+      }
+      if (found.id) return found as Found;
+    }
+    if (hasGap) throw new Error('the log has a gap');
   }
+  return undefined;
 }

@@ -6,6 +6,7 @@ import { listRefs, writeRefs } from '../../operations/refs.js';
 import type { RefUpdate } from '../../protocol/subtransaction.js';
 import { route } from '../route.js';
 import { next, page, text, time, whole, withRef, writeAnswer } from '../schemas.js';
+import { JSON_TYPE, sendStreamed } from '../streamed.js';
 
 const update = z
   .strictObject({
@@ -36,6 +37,9 @@ const logEntry = z.object({
   pushOptions: z.array(z.string()).optional(),
   protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })).optional(),
   replicas: z.array(z.string()).optional(),
+  updateCount: z.int().optional().describe('With `preview`: how many updates the entry has in all.'),
+  moreUpdates: z.string().optional().describe("With `preview`: the `cursor` of the entry's next updates."),
+  transaction: z.string().optional().describe('With `preview`: the round that decided the entry.'),
 });
 
 export const refRoutes = [
@@ -75,8 +79,14 @@ export const refRoutes = [
     path: '/repos/:repo/log',
     summary: 'Read the log of writes, or wait for its next entry',
     access: 'read',
-    query: z.strictObject({ ...page, after: whole.optional(), wait: z.coerce.number().min(0).optional() }),
+    query: z.strictObject({
+      ...page,
+      after: whole.optional(),
+      wait: z.coerce.number().min(0).optional(),
+      preview: whole.optional().describe('The most updates to show of each entry.'),
+    }),
     answer: z.object({ entries: z.array(logEntry), next }),
-    handle: ({ deps, repo, query, signal }) => readLog(deps, repo, query, signal),
+    handle: ({ deps, repo, query, signal, reply }) =>
+      sendStreamed(reply, JSON_TYPE, readLog(deps, repo, query, signal), { signal, idleMs: deps.limits.idleMs }),
   }),
 ];

@@ -195,7 +195,11 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
     const { generation, round, checksum } = next;
     const time = Date.now();
     this.#update(id, logFloor > previous.logFloor ? { ...changed, logFloor } : changed);
-    const rows = entries.map((entry, index) => ({ round, checksum, entry: { generation, index, time, ...entry } }));
+    const rows = entries.map((entry, index) => ({
+      round,
+      checksum,
+      entry: { generation, index, time, round, bytes: 0, ...entry },
+    }));
     this.#tables.logs.set(id, [...this.#log(id), ...rows]);
     for (const answer of answers) this.#tables.answers.set(answer.id, { time, answer });
     const holders = this.#tables.formerNames;

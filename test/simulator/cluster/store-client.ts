@@ -72,6 +72,10 @@ export class StoreClient implements Store {
     this.byName = (key) => byName.get(key);
   }
 
+  logBytes(): never {
+    throw new TypeError('no simulated entry is too large for its page');
+  }
+
   get webhooks(): never {
     throw new TypeError('webhooks are not simulated');
   }

@@ -1,0 +1,82 @@
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { Client } from '../../dist/client/index.js';
+import { Receiver, signatureOf, tag } from '../events/receiver.js';
+import { Cluster, TOKEN } from '../helpers/cluster.js';
+import { POINTS } from '../helpers/fault-points.js';
+import { ZERO } from '../helpers/git.js';
+
+/** With these names, an entry is larger than the store returns at once. */
+const COUNT = 2500;
+const FOLDER = Array(4).fill('é'.repeat(100)).join('/');
+
+let cluster;
+let repo;
+const written = [];
+
+async function writeMany({ path, commits }, label) {
+  const updates = Array.from({ length: COUNT }, (_, index) => ({
+    ref: `refs/${label}/${FOLDER}/${index}`,
+    old: ZERO,
+    new: commits[1],
+  }));
+  const { transaction } = await cluster.ok('POST', `${path}/refs`, { updates });
+  return { updates, transaction };
+}
+
+beforeAll(async () => {
+  cluster = await Cluster.start();
+  repo = await cluster.seed();
+  for (const label of ['a', 'b']) written.push(await writeMany(repo, label));
+  await tag(cluster, repo.name, 'last');
+});
+afterAll(() => cluster.stop());
+
+test('a page ends with the generation that fills it, and a follower gets every update', async () => {
+  const first = await cluster.ok('GET', `${repo.path}/log`);
+  expect(first.entries.map(({ generation }) => generation)).toEqual([1, 2, 3]);
+  expect(Object.keys(first.entries[2]).sort().join(' ')).toBe('actor generation index repoId time type updates');
+  const followed = [];
+  for await (const entry of new Client({ url: cluster.url, token: TOKEN }).follow(repo.name, { after: 2 })) {
+    if (entry.generation === 5) break;
+    followed.push(entry.updates);
+  }
+  expect(followed).toEqual(written.map(({ updates }) => updates));
+});
+
+test('a preview has the first updates of each entry, and a cursor for the rest', async () => {
+  const { entries, next } = await cluster.ok('GET', `${repo.path}/log?after=2&preview=3`);
+  expect(next).toBeUndefined();
+  expect(entries.map(({ updateCount, updates, moreUpdates }) => [updateCount, updates.length, !!moreUpdates])).toEqual([
+    [COUNT, 3, true],
+    [COUNT, 3, true],
+    [1, 1, false],
+  ]);
+  expect(entries[1].transaction).toBe(written[1].transaction);
+  const opened = [];
+  for (let entry = entries[1]; entry; ) {
+    opened.push(entry.updates);
+    const { moreUpdates: cursor } = entry;
+    entry = cursor && (await cluster.ok('GET', `${repo.path}/log?cursor=${cursor}&preview=5000`)).entries[0];
+  }
+  expect(opened.map(({ length }) => length)).toEqual([3, 1000, 1000, 497]);
+  expect(opened.flat()).toEqual(written[1].updates);
+});
+
+test('a page that the store fails in the middle of does not look complete', async () => {
+  const trap = await cluster.coordinator.trap('before', POINTS.SqlStore.logBytes, 'fail', { skip: 2 });
+  const response = await fetch(`${cluster.url}/api/v1${repo.path}/log?after=2`, {
+    headers: { authorization: `Bearer ${TOKEN}` },
+  });
+  expect(response.status).toBe(200);
+  await expect(response.text()).rejects.toThrow();
+  await trap.sprung;
+});
+
+test('a webhook gets a large entry whole and signed', async (context) => {
+  const other = await cluster.seed();
+  const receiver = await Receiver.start(cluster, context, [other.name], { secret: 'the secret of this test' });
+  const { updates } = await writeMany(other, 'c');
+  expect(await receiver.has(1)).toMatchObject([{ repo: other.name, generation: 3, updates }]);
+  const [attempt] = receiver.attempts;
+  expect(attempt.headers['webhook-signature']).toBe(signatureOf(attempt, 'the secret of this test'));
+});
