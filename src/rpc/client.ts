@@ -7,6 +7,7 @@ import { formatAddress, type Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
 import { Channel } from './channel.js';
 import type { Calls, Peer, Streams } from './contract.js';
+import { needsParts, PartJoiner, sendInParts } from './message-parts.js';
 import {
   CALLS,
   credentialOf,
@@ -73,18 +74,28 @@ export class RpcClient {
     });
     this.#secrets = secrets;
     this.#headers.set(Header.protocol, String(PROTOCOL_VERSION));
+    this.#headers.set(Header.parts, '1');
     this.#headers.set(Header.cluster, clusterId);
     this.#headers.set(Header.node, encodeURIComponent(peer.name));
   }
 
   /** Health checks have a stream of their own, so that they never wait behind a large message. */
-  async call<M extends keyof Calls>(
+  call<M extends keyof Calls>(
     method: M,
     request: Calls[M]['request'],
     signal?: AbortSignal,
   ): Promise<Calls[M]['response']> {
+    return this.#onChannel(method === 'ping' ? 'health' : 'work', signal, (channel) =>
+      channel.call(method, request, signal),
+    );
+  }
+
+  async #onChannel<T>(
+    kind: 'health' | 'work',
+    signal: AbortSignal | undefined,
+    task: (channel: Channel<Calls>) => Promise<T>,
+  ): Promise<T> {
     this.#checkOpen(signal);
-    const kind = method === 'ping' ? 'health' : 'work';
     let open = this.#channels[kind];
     if (!open || open.channel.failure || open.secret !== this.#secrets[0]) {
       open?.users.release();
@@ -92,7 +103,7 @@ export class RpcClient {
     }
     open.users.retain();
     try {
-      return await open.channel.call(method, request, signal);
+      return await task(open.channel);
     } finally {
       open.users.release();
     }
@@ -105,8 +116,11 @@ export class RpcClient {
     input: StreamInput<M>,
     signal?: AbortSignal,
   ): AsyncGenerator<Streams[M]['output']> {
+    const isInParts =
+      needsParts(request) && (await this.#onChannel('work', signal, (channel) => channel.takesParts(signal)));
     this.#checkOpen(signal);
     const call = this.#open(method);
+    const joiner = new PartJoiner();
     const messages: AsyncIterator<{ message: unknown }> = call.iterator({ destroyOnReturn: false });
     const left = new AbortController();
     const leave = (reason?: unknown): void => {
@@ -116,7 +130,8 @@ export class RpcClient {
       void this.#hangUp(call, messages);
     };
     const pump = async (): Promise<void> => {
-      call.write(request);
+      if (isInParts) await sendInParts(request, (part) => sendOn(call, part, left.signal));
+      else call.write(request);
       for await (const message of input) await sendOn(call, message, left.signal);
       await sendOn(call, END_OF_INPUT, left.signal);
     };
@@ -129,8 +144,9 @@ export class RpcClient {
       for (;;) {
         const { done, value } = await abortable(messages.next(), left.signal);
         if (done) return;
-        if (value.message instanceof ComitiaError) throw value.message;
-        yield value.message as Streams[M]['output'];
+        const whole = joiner.take(value);
+        if (whole?.message instanceof ComitiaError) throw whole.message;
+        if (whole) yield whole.message as Streams[M]['output'];
       }
     } catch (error) {
       throw error instanceof ComitiaError || left.signal.aborted ? error : this.#broken(error);

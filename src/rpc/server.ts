@@ -14,6 +14,7 @@ import { isAccepted } from '../common/secrets.js';
 import { sendOn } from '../common/streams.js';
 import { CALLER_LEFT, Channel, type Frame, serving } from './channel.js';
 import { type CallHandlers, type Calls, type StreamHandlers, WHILE_STOPPING } from './contract.js';
+import { needsParts, PartJoiner, sendInParts } from './message-parts.js';
 import {
   CALLS,
   credentialOf,
@@ -132,11 +133,15 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
       const { signal } = caller;
       call.on('error', ignore).on('cancelled', () => caller.abort(CALLER_LEFT));
       const input = inputOf(call, caller);
+      const write = (message: unknown): Promise<void> => sendOn(call, { message }, signal);
+      const takesParts = header(call.metadata, Header.parts) !== '';
+      const send = (message: unknown): Promise<void> =>
+        takesParts && needsParts(message) ? sendInParts(message, write) : write(message);
       const handle = async (ended: EndedCall): Promise<void> => {
         const request = await input.next();
         if (request.done) return;
         ended.request = request.value;
-        await handler(request.value, { input, signal, send: (message) => sendOn(call, { message }, signal) });
+        await handler(request.value, { input, signal, send });
       };
       void serve(method, call, signal, handle)
         .catch((error: unknown) => call.write({ message: ComitiaError.from(error) }))
@@ -166,9 +171,11 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
 function inputOf(call: Duplex, caller: AbortController): AsyncIterableIterator<never> {
   const inbox = new PassThrough({ objectMode: true, highWaterMark: 2 }).on('error', ignore);
   const pump = async (): Promise<void> => {
-    for await (const { message } of call.iterator({ destroyOnReturn: false })) {
-      if (message === END_OF_INPUT) inbox.end();
-      else await sendOn(inbox, message, caller.signal);
+    const joiner = new PartJoiner();
+    for await (const received of call.iterator({ destroyOnReturn: false })) {
+      const whole = joiner.take(received);
+      if (whole?.message === END_OF_INPUT) inbox.end();
+      else if (whole) await sendOn(inbox, whole.message, caller.signal);
     }
   };
   const leave = (): void => {

@@ -1,16 +1,23 @@
 import { hash } from 'node:crypto';
 import type { ChannelOptions } from '@grpc/grpc-js';
 import { ComitiaError } from '../common/errors.js';
+import type { Part } from '../common/json-parts.js';
 
 /** A message's first byte says what follows. Errors travel as messages, since gRPC's trailers are too small. */
-const Tag = { bytes: 0, json: 1, error: 2, end: 3 } as const;
+const Tag = { bytes: 0, json: 1, error: 2, end: 3, part: 4 } as const;
 
 /** A caller sends this to end its input. It cannot close its side of the stream, since that means that it has left. */
 export const END_OF_INPUT = Symbol('end of input');
 
+/** One part of a large message on a stream. After the last part comes a null. */
+export class MessagePart {
+  constructor(readonly part: Part | null) {}
+}
+
 export function encode(message: unknown): Buffer {
   if (message === END_OF_INPUT) return Buffer.of(Tag.end);
   if (Buffer.isBuffer(message)) return Buffer.concat([Buffer.of(Tag.bytes), message]);
+  if (message instanceof MessagePart) return Buffer.from(String.fromCharCode(Tag.part) + JSON.stringify(message.part));
   const [tag, body] = message instanceof ComitiaError ? [Tag.error, message.toBody()] : [Tag.json, message];
   return Buffer.from(String.fromCharCode(tag) + JSON.stringify(body));
 }
@@ -20,6 +27,7 @@ export function decode(bytes: Buffer): { message: unknown } {
   if (bytes[0] === Tag.end) return { message: END_OF_INPUT };
   if (bytes[0] === Tag.bytes) return { message: bytes.subarray(1) };
   const body = JSON.parse(bytes.toString('utf8', 1));
+  if (bytes[0] === Tag.part) return { message: new MessagePart(body) };
   return { message: bytes[0] === Tag.error ? ComitiaError.fromBody(body) : body };
 }
 
@@ -37,6 +45,8 @@ export const Header = {
   cluster: 'comitia-cluster',
   node: 'comitia-node',
   protocol: 'comitia-protocol',
+  /** Present if the caller takes a stream's large messages in parts. */
+  parts: 'comitia-parts',
 } as const;
 
 /** The stream that carries a channel's frames. */

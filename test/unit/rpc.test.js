@@ -3,6 +3,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { untilAborted } from '../../dist/common/async.js';
 import { ComitiaError } from '../../dist/common/errors.js';
 import { bindGrpc } from '../../dist/common/grpc.js';
+import { PART_CHARACTERS } from '../../dist/common/json-parts.js';
+import { Channel, serving } from '../../dist/rpc/channel.js';
 import { RpcClient } from '../../dist/rpc/client.js';
 import { createRpcServer } from '../../dist/rpc/server.js';
 import { until } from '../helpers/wait.js';
@@ -23,6 +25,9 @@ beforeAll(async () => {
     },
     async echo(_, { input, send }) {
       for await (const message of input) await send(message);
+    },
+    async mirror(request, { send }) {
+      await send(request);
     },
     refuse: () => Promise.reject(refusal),
   };
@@ -52,6 +57,39 @@ async function collect(stream) {
 test('bytes and JSON arrive as they were sent', async () => {
   const messages = [Buffer.of(0, 1, 255), { ref: 'refs/heads/\xff\xfe' }, 'go', Buffer.alloc(100_000, 7)];
   expect(await collect(client.stream('echo', {}, messages))).toEqual(messages);
+});
+
+const LARGE = { id: 1, groups: [{ refs: Array.from({ length: 30_000 }, (_, index) => [`refs/\xff${index}`, null]) }] };
+
+test('a large message arrives whole, in calls and in streams', async () => {
+  const answers = [await client.call('same', LARGE), ...(await collect(client.stream('mirror', LARGE, [])))];
+  expect(answers.map((answer) => JSON.stringify(answer) === JSON.stringify(LARGE))).toEqual([true, true]);
+});
+
+/** A channel to one that answers with the request. `sizes` gets the length of each message, in either direction. */
+function channelPair(sizes, edit = (text) => text) {
+  const wire = (to) => (frames) => {
+    const text = edit(JSON.stringify(frames));
+    sizes.push(text.length);
+    ends[to].receive(JSON.parse(text));
+  };
+  const ends = [new Channel(wire(1)), new Channel(wire(0), serving({ same: async (request) => request }))];
+  return ends[0];
+}
+
+test('a large call travels in bounded parts, and a later small call overtakes it', async () => {
+  const [sizes, order] = [[], []];
+  const channel = channelPair(sizes);
+  await Promise.all([LARGE, { id: 2 }].map(async (request) => order.push((await channel.call('same', request)).id)));
+  expect(order).toEqual([2, 1]);
+  expect(Math.max(...sizes)).toBeLessThan(1.5 * PART_CHARACTERS);
+});
+
+test('a large call travels whole to a side that does not know parts', async () => {
+  const sizes = [];
+  const channel = channelPair(sizes, (text) => text.replaceAll('"part"', '"unknown"'));
+  expect(JSON.stringify(await channel.call('same', LARGE)) === JSON.stringify(LARGE)).toBe(true);
+  expect(sizes.filter((size) => size > 2 * PART_CHARACTERS)).toHaveLength(2);
 });
 
 test('an error keeps its code, details and length, in calls and in streams', async () => {
