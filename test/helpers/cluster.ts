@@ -88,7 +88,9 @@ export class Cluster {
   async startCoordinator(args: string[] = [], store = this.store, addressOf = (node: StorageNode) => node.address) {
     const nodes = this.nodes.flatMap((node) => ['--node', `${node.name}=${addressOf(node)}`]);
     const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_ADMIN_TOKEN: TOKEN, COMITIA_GITALY_TOKEN: GITALY_TOKEN };
-    const coordinator = new Server('coordinator', ['coordinator', '--store', store, ...nodes, ...args], env);
+    // A coordinator refuses a password on its command line.
+    const [flag, variable] = /\/\/\w+:\w+@/.test(store) ? [[], { COMITIA_STORE: store }] : [['--store', store], {}];
+    const coordinator = new Server('coordinator', ['coordinator', ...flag, ...nodes, ...args], { ...env, ...variable });
     coordinator.launcher = this.launcher(coordinator.name, this.dir);
     coordinator.bin = this.bin;
     this.#coordinators.push(coordinator);
