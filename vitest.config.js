@@ -6,6 +6,7 @@ import { BaseSequencer } from 'vitest/node';
 const FAULTS = [
   'test/{cluster,durability,housekeeping,placement,recovery,simulator,upgrade}/**/*.test.js',
   'test/*/coordinators.test.js',
+  'test/postgres/{connections,failover,standby}.test.js',
   'test/commands/{mirror-failures,versions,voting}.test.js',
   'test/git/{overload,replicas,slow}.test.js',
   'test/{access/rotation,deploy/haproxy,gitaly/faults,transfer/restore}.test.js',
@@ -27,7 +28,8 @@ const QUICK = [
 const SAME_ON_EVERY_VERSION = [
   'test/{chaos,cluster,dashboard,deploy,placement,recovery,simulator,upgrade}/**',
   'test/access/{coordinators,replays,table,tokens}.test.js',
-  'test/api/{log-and-keys,repositories}.test.js',
+  'test/api/{log-and-keys,repositories,unconfirmed}.test.js',
+  'test/postgres/{connections,failover,standby}.test.js',
   'test/events/{coordinators,idle}.test.js',
   'test/{monitoring/alerts,unit/layers}.test.js',
 ];

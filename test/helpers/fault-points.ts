@@ -59,6 +59,7 @@ const TABLE = {
     'vote',
   ]),
   ...pointsOf(() => import('../../dist/protocol/ref-table.js'), 'RefTable', ['list']),
+  ...pointsOf(() => import('../../dist/store/credentials.js'), 'Credentials', ['add', 'revoke', 'revokeDescendants']),
   ...pointsOf(() => import('../../dist/store/deliveries.js'), 'Deliveries', [
     'announce',
     'backlogs',
@@ -75,6 +76,7 @@ const TABLE = {
     'ping',
     'roundAt',
   ]),
+  ...pointsOf(() => import('../../dist/store/webhooks.js'), 'Webhooks', ['remove']),
   ...pointsOf(() => import('../../dist/voting/transaction.js'), 'Transaction', ['vote']),
 };
 
