@@ -1,9 +1,10 @@
 /** Git's objects and packs as bytes. */
 
-import { createHash } from 'node:crypto';
-import { promisify, TextDecoder } from 'node:util';
-import { deflate, deflateSync } from 'node:zlib';
+import { createHash, type Hash } from 'node:crypto';
+import { TextDecoder } from 'node:util';
+import { createDeflate, deflateSync } from 'node:zlib';
 import type { CommitView, Person, Signature } from '../api/content.js';
+import type { Slices } from '../common/slices.js';
 import type { ObjectFormat } from './object-id.js';
 import { hashBytes } from './pack.js';
 
@@ -13,9 +14,6 @@ export interface Entry {
   mode: string;
   oid: string;
 }
-
-/** A tree's entries by name. Names are bytes, held as latin1 strings. */
-export type Tree = Map<string, Entry>;
 
 export interface NewObject {
   type: keyof typeof PACK_TYPES;
@@ -32,8 +30,18 @@ export function kindOf(mode: string): 'file' | 'folder' | 'symlink' | 'submodule
   return KINDS[Number.parseInt(mode, 8) >> 12] ?? 'file';
 }
 
-export function oidOf({ type, body }: NewObject, format: ObjectFormat): string {
-  return createHash(format).update(`${type} ${body.length}\0`).update(body).digest('hex');
+function startHash({ type, body }: NewObject, format: ObjectFormat): Hash {
+  return createHash(format).update(`${type} ${body.length}\0`);
+}
+
+export function oidOf(object: NewObject, format: ObjectFormat): string {
+  return startHash(object, format).update(object.body).digest('hex');
+}
+
+export async function oidInSlices(object: NewObject, format: ObjectFormat, slices: Slices): Promise<string> {
+  const hash = startHash(object, format);
+  await slices.forEach(inChunks(object.body), (chunk) => hash.update(chunk));
+  return hash.digest('hex');
 }
 
 export function emptyTree(format: ObjectFormat): string {
@@ -51,38 +59,23 @@ function canonicalMode(mode: string): string {
 
 /**
  * Yields each entry's mode, and three offsets: the start of its name, the NUL after the name, and the end of its ID.
+ * If `body` is only the `start` of a tree, an entry that it cuts short is left out.
  */
 export function* entriesOf(
   body: Buffer,
   format: ObjectFormat,
+  part: 'whole' | 'start' = 'whole',
 ): Generator<{ mode: string; name: number; nul: number; end: number }> {
   const oidBytes = hashBytes(format);
   for (let at = 0; at < body.length; ) {
     const blank = body.indexOf(0x20, at);
     const nul = body.indexOf(0, blank);
+    if (part === 'start' && (blank < 0 || nul < 0 || nul + oidBytes >= body.length)) return;
     if (blank < 0 || nul < 0) throw new Error('a tree is malformed');
     const mode = body.toString('latin1', at, blank);
     at = nul + 1 + oidBytes;
     yield { mode: canonicalMode(mode), name: blank + 1, nul, end: at };
   }
-}
-
-export function parseTree(body: Buffer, format: ObjectFormat): Tree {
-  const tree: Tree = new Map();
-  for (const { mode, name, nul, end } of entriesOf(body, format)) {
-    tree.set(body.toString('latin1', name, nul), { mode, oid: body.toString('hex', nul + 1, end) });
-  }
-  return tree;
-}
-
-export function formatTree(tree: Tree): Buffer {
-  // Git sorts a folder as if its name ended in a slash.
-  const rows = Array.from(tree, ([name, { mode, oid }]) => ({
-    key: kindOf(mode) === 'folder' ? `${name}/` : name,
-    text: `${mode} ${name}\0${Buffer.from(oid, 'hex').toString('latin1')}`,
-  }));
-  rows.sort((a, b) => (a.key < b.key ? -1 : 1));
-  return Buffer.from(rows.map((row) => row.text).join(''), 'latin1');
 }
 
 export interface Authorship {
@@ -131,7 +124,11 @@ function parseSignature(line: string): Signature {
 }
 
 /** A pack without deltas, in chunks of a size that suits the network. */
-export async function* formatPack(objects: Map<string, NewObject>, format: ObjectFormat): AsyncGenerator<Buffer> {
+export async function* formatPack(
+  objects: Map<string, NewObject>,
+  format: ObjectFormat,
+  slices: Slices,
+): AsyncGenerator<Buffer> {
   const checksum = createHash(format);
   const header = Buffer.from('PACK\0\0\0\x02\0\0\0\0', 'latin1');
   header.writeUInt32BE(objects.size, 8);
@@ -144,10 +141,18 @@ export async function* formatPack(objects: Map<string, NewObject>, format: Objec
     yield* inChunks(bytes);
   }
   for (const { type, body } of objects.values()) {
-    const compressed = body.length < SMALL_BYTES ? deflateSync(body) : await promisify(deflate)(body);
-    parts.push(entryHeader(PACK_TYPES[type], body.length), compressed);
-    held += compressed.length;
-    if (held >= CHUNK_BYTES) yield* flush();
+    parts.push(entryHeader(PACK_TYPES[type], body.length));
+    // By default, zlib would allocate 16 KiB for the output of even the smallest object.
+    const compressed =
+      body.length < SMALL_BYTES
+        ? [deflateSync(body, { chunkSize: body.length + 64 })]
+        : createDeflate({ chunkSize: Math.min(body.length, CHUNK_BYTES) }).end(body);
+    for await (const chunk of compressed) {
+      parts.push(chunk);
+      held += chunk.length;
+      if (held >= CHUNK_BYTES) yield* flush();
+    }
+    if (slices.due) await slices.pause();
   }
   yield* flush();
   yield checksum.digest();

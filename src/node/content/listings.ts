@@ -4,11 +4,9 @@ import { kindOf } from '../../git/object-formats.js';
 import { pathError, pathField } from '../../git/path.js';
 import { runGit, streamGit } from '../../git/run.js';
 import type { ContentCalls } from '../../rpc/content.js';
+import { PageRoom } from './page-room.js';
 import { limitedTo } from './pathspec.js';
 import type { View } from './view.js';
-
-/** A page of history ends early once its commit messages add up to this many characters. */
-const PAGE_CHARACTERS = 8 * 2 ** 20;
 
 export async function listTree(view: View, { rev, path, recursive, skip, limit }: ContentCalls['tree']['request']) {
   const commit = await view.resolve(rev);
@@ -17,14 +15,18 @@ export async function listTree(view: View, { rev, path, recursive, skip, limit }
   const args = ['ls-tree', '-z', '--long', ...(recursive ? ['-r', '-t'] : []), folder.oid];
   return reading(streamGit(view.git(args)), async (reader) => {
     const entries: TreeEntry[] = [];
+    const room = new PageRoom();
     for (let index = 0; ; index++) {
+      if (view.slices.due) await view.slices.pause();
       const row = await reader.until('\0');
-      if (row === '' || entries.length === limit) return { commit, entries, more: row !== '' };
+      if (row === '' || entries.length === limit || room.isFull) return { commit, entries, more: row !== '' };
       if (index < skip) continue;
       const tab = row.indexOf('\t');
       const [mode = '', , oid = '', size] = row.slice(0, tab).split(/ +/);
       const field = pathField((path && `${path}/`) + row.slice(tab + 1));
-      entries.push({ ...field, type: kindOf(mode), mode, oid, size: size === '-' ? undefined : Number(size) });
+      entries.push(
+        room.take({ ...field, type: kindOf(mode), mode, oid, size: size === '-' ? undefined : Number(size) }),
+      );
     }
   });
 }
@@ -36,12 +38,10 @@ export async function listHistory(view: View, request: ContentCalls['history']['
   const args = ['rev-list', `--skip=${skip}`, `--max-count=${limit + 1}`, commit, ...(from ? [`^${from}`] : [])];
   const oids = await runGit(view.git([...args, ...only.args]), only.input);
   const commits: CommitView[] = [];
-  let characters = 0;
+  const room = new PageRoom();
   for (const oid of oids.slice(0, limit)) {
-    const found = await view.commit(oid);
-    commits.push(found);
-    characters += found.message.length;
-    if (characters > PAGE_CHARACTERS) break;
+    commits.push(room.take(await view.commit(oid)));
+    if (room.isFull) break;
   }
   return { commit, from, commits, more: oids.length > commits.length };
 }

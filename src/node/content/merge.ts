@@ -11,6 +11,8 @@ import { checkParent, noSuchBranch } from './branch.js';
 import { asRefusal, type View } from './view.js';
 
 const LISTED_CONFLICTS = 1000;
+/** A merge can have millions of conflicts. Those past this much of Git's output are only counted. */
+const KEPT_OUTPUT_BYTES = 4 * 2 ** 20;
 
 export async function buildMerge(
   view: View,
@@ -41,8 +43,10 @@ export async function buildMerge(
       const merged = await runPredicate(
         git('merge-tree', '--write-tree', '-z', '--name-only', '--no-messages', old, from),
       );
-      const [tree = '', ...conflicts] = merged.output.split('\0').slice(0, -1);
-      if (!merged.yes) throw tree ? conflictIn(conflicts, [old, from]) : new Error('git merge-tree gave no tree');
+      const [tree = '', ...conflicts] = merged.output.split('\0', 2 * LISTED_CONFLICTS + 2).slice(0, -1);
+      const unlisted = merged.fields - 1 - conflicts.length;
+      if (!merged.yes)
+        throw tree ? conflictIn(conflicts, unlisted, [old, from]) : new Error('git merge-tree gave no tree');
       const body = Readable.from([formatCommit(tree, [old, from], plan)]);
       const [commit = ''] = await runGit(git('hash-object', '-t', 'commit', '-w', '--stdin'), body);
       await announce({ old, new: commit, result: 'merged' }, true);
@@ -53,24 +57,28 @@ export async function buildMerge(
   await merge().catch((error: unknown) => announce(asRefusal(error)));
 }
 
-/** Runs a Git command whose exit status 1 means "no" rather than a failure. */
-async function runPredicate(command: GitCommand): Promise<{ yes: boolean; output: string }> {
+/** Runs a Git command whose exit status 1 means "no" rather than a failure. `fields` counts the NULs in its output. */
+async function runPredicate(command: GitCommand): Promise<{ yes: boolean; output: string; fields: number }> {
   let output = '';
+  let fields = 0;
   try {
-    for await (const chunk of streamGit(command)) output += chunk.toString('latin1');
-    return { yes: true, output };
+    for await (const chunk of streamGit(command)) {
+      if (output.length < KEPT_OUTPUT_BYTES) output += chunk.toString('latin1');
+      for (const byte of chunk) if (byte === 0) fields++;
+    }
+    return { yes: true, output, fields };
   } catch (error) {
-    if (isGitRefusal(error) && error.exit.code === 1) return { yes: false, output };
+    if (isGitRefusal(error) && error.exit.code === 1) return { yes: false, output, fields };
     throw error;
   }
 }
 
-function conflictIn(listed: string[], sides: string[]): ComitiaError {
+function conflictIn(listed: string[], unlisted: number, sides: string[]): ComitiaError {
   // When a folder displaces a file, Git renames the file to `NAME~COMMIT`. The user is shown the original name.
   const suffix = new RegExp(`~(${sides.join('|')})$`);
   const paths = [...new Set(listed.map((path) => refToText(path.replace(suffix, ''))))];
   const shown = paths.slice(0, 5).map((path) => JSON.stringify(path));
-  if (paths.length > shown.length) shown.push(`${paths.length - shown.length} more`);
+  if (paths.length > shown.length) shown.push(`${paths.length + unlisted - shown.length} more`);
   const message = `the merge has conflicts${paths.length > 0 ? ` in ${shown.join(', ')}` : ''}`;
   return new ComitiaError('merge_conflict', message, { paths: paths.slice(0, LISTED_CONFLICTS) });
 }

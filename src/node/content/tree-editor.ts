@@ -1,94 +1,118 @@
-import {
-  type Entry,
-  FOLDER_MODE,
-  formatTree,
-  kindOf,
-  type NewObject,
-  oidOf,
-  type Tree,
-} from '../../git/object-formats.js';
+import { ComitiaError } from '../../common/errors.js';
+import type { Slices } from '../../common/slices.js';
+import { type Entry, FOLDER_MODE, kindOf, type NewObject, oidInSlices } from '../../git/object-formats.js';
+import type { ObjectFormat } from '../../git/object-id.js';
 import { pathError } from '../../git/path.js';
-import type { View } from './view.js';
+import { editTree, findEntries } from '../../git/trees.js';
 
-/** A folder on the path of an edit. The subfolders in `opened` replace the entries that have the same name. */
-interface Folder {
-  entries: Tree;
-  opened: Map<string, Folder>;
+/** A commit's trees are in memory until they are packed. These limits are on the folders that its paths lead through. */
+const MAX_FOLDERS = 1_000_000;
+const MAX_OLD_TREE_BYTES = 128 * 2 ** 20;
+
+/** Without a `body`, it removes a file or a whole folder. Without a `mode`, an executable file stays executable. */
+export interface TreeEdit {
+  path: string;
+  body?: Buffer;
+  mode?: string;
 }
 
-/** Changes one tree. It reads only the folders on the changed paths, so the size of the rest does not matter. */
+export interface TreeEditorDeps {
+  format: ObjectFormat;
+  slices: Slices;
+  readTree(oid: string): Promise<Buffer>;
+  /** Takes an object that the new tree needs. */
+  keep(oid: string, object: NewObject): void;
+}
+
+/** What a commit does to one name in a folder. */
+interface Change {
+  deletion?: TreeEdit;
+  write?: TreeEdit;
+  /** The range of the sorted edits that lie below the name. */
+  inner?: { from: number; to: number };
+}
+
+/**
+ * Changes one tree. It reads only the folders on the changed paths, so the size of the rest does not matter, and it has
+ * only the folders of one path open at a time.
+ */
 export class TreeEditor {
-  /** The objects that the new tree needs and the old tree does not have. */
-  readonly objects = new Map<string, NewObject>();
-  #root?: Folder;
+  #edits: TreeEdit[] = [];
+  #folders = 0;
+  #oldTreeBytes = 0;
 
-  constructor(
-    readonly view: Pick<View, 'format' | 'tree'>,
-    readonly base: string | undefined,
-  ) {}
+  constructor(readonly deps: TreeEditorDeps) {}
 
-  add(object: NewObject): string {
-    const oid = oidOf(object, this.view.format);
-    this.objects.set(oid, object);
+  async add(object: NewObject): Promise<string> {
+    const oid = await oidInSlices(object, this.deps.format, this.deps.slices);
+    this.deps.keep(oid, object);
     return oid;
   }
 
-  /** Removes a file or a whole folder, and the folders that this leaves empty. */
-  async remove(path: string): Promise<void> {
-    const removeFrom = async (folder: Folder, [name = '', ...rest]: string[]): Promise<void> => {
-      const entry = folder.entries.get(name);
-      if (!entry || (rest.length > 0 && kindOf(entry.mode) !== 'folder'))
-        throw pathError('not_found', path, 'cannot be deleted: it does not exist');
-      if (rest.length > 0) {
-        const inner = await this.#enter(folder, name);
-        await removeFrom(inner, rest);
-        if (inner.entries.size > 0) return;
-      }
-      folder.entries.delete(name);
-      folder.opened.delete(name);
-    };
-    await removeFrom(await this.#top(), path.split('/'));
+  /** Returns the ID of the new tree. Folders that the edits leave empty are removed. */
+  async apply(base: string | undefined, edits: TreeEdit[]): Promise<string> {
+    this.#edits = await this.deps.slices.sorted(edits, (a, b) => (a.path < b.path ? -1 : 1));
+    return this.add({ type: 'tree', body: await this.#editFolder(base, 0, 0, edits.length) });
   }
 
-  /** Without a `mode`, an executable file stays executable, and anything else becomes a regular file. */
-  async write(path: string, body: Buffer, mode: string | undefined): Promise<void> {
-    const names = path.split('/');
-    const name = names.pop() ?? '';
-    const clash = (what: string): Error => pathError('conflict', path, `${what}: delete that first`, 'path_clash');
-    let folder = await this.#top();
-    for (const step of names) {
-      const kind = kindOf(folder.entries.get(step)?.mode ?? FOLDER_MODE);
-      if (kind !== 'folder') throw clash(`leads through a ${kind}`);
-      folder = await this.#enter(folder, step);
+  /** Returns the folder's new tree. The paths of the edits in the range all begin with the folder's `prefixLength`. */
+  async #editFolder(oid: string | undefined, prefixLength: number, from: number, to: number): Promise<Buffer> {
+    const { format, slices } = this.deps;
+    const body = await this.#open(oid);
+    const changes = new Map<string, Change>();
+    for (let index = from; index < to; index++) {
+      const edit = this.#edits[index] as TreeEdit;
+      const slash = edit.path.indexOf('/', prefixLength);
+      const name = edit.path.slice(prefixLength, slash < 0 ? undefined : slash);
+      const change = changes.get(name) ?? {};
+      changes.set(name, change);
+      if (slash < 0) change[edit.body ? 'write' : 'deletion'] = edit;
+      else change.inner = { from: change.inner?.from ?? index, to: index + 1 };
+      if (slices.due) await slices.pause();
     }
-    const before = folder.entries.get(name)?.mode ?? '100644';
-    if (kindOf(before) === 'folder' || kindOf(before) === 'submodule') throw clash(`is a ${kindOf(before)}`);
-    const oid = this.add({ type: 'blob', body });
-    folder.entries.set(name, { mode: mode ?? (before === '100755' ? before : '100644'), oid });
+    const before = await findEntries([body], format, changes, slices);
+    const after = new Map<string, Entry | undefined>();
+    for (const [name, change] of changes)
+      after.set(name, await this.#editEntry(before.get(name), change, prefixLength + name.length + 1));
+    return editTree(body, format, after, slices);
   }
 
-  /** Returns the ID of the new tree. */
-  async finish(): Promise<string> {
-    const close = ({ entries, opened }: Folder): Entry => {
-      for (const [name, inner] of opened) entries.set(name, close(inner));
-      return { mode: FOLDER_MODE, oid: this.add({ type: 'tree', body: formatTree(entries) }) };
-    };
-    return close(await this.#top()).oid;
+  /** Deletions come first, so that one commit can put a file where a folder was, or the reverse. */
+  async #editEntry(old: Entry | undefined, { deletion, write, inner }: Change, prefixLength: number) {
+    if (deletion && !old) throw cannotDelete(deletion);
+    let entry = deletion ? undefined : old;
+    if (inner) {
+      if (entry && kindOf(entry.mode) !== 'folder') {
+        const below = this.#edits.slice(inner.from, inner.to);
+        const deleted = below.find(({ body }) => !body);
+        throw deleted ? cannotDelete(deleted) : clash(below[0] as TreeEdit, `leads through a ${kindOf(entry.mode)}`);
+      }
+      const body = await this.#editFolder(entry?.oid, prefixLength, inner.from, inner.to);
+      entry = body.length === 0 ? undefined : { mode: FOLDER_MODE, oid: await this.add({ type: 'tree', body }) };
+    }
+    if (!write?.body) return entry;
+    const before = entry?.mode ?? '100644';
+    if (kindOf(before) === 'folder' || kindOf(before) === 'submodule') throw clash(write, `is a ${kindOf(before)}`);
+    const oid = await this.add({ type: 'blob', body: write.body });
+    return { mode: write.mode ?? (before === '100755' ? before : '100644'), oid };
   }
 
-  async #top(): Promise<Folder> {
-    this.#root ??= await this.#load(this.base);
-    return this.#root;
+  async #open(oid: string | undefined): Promise<Buffer> {
+    if (++this.#folders > MAX_FOLDERS)
+      throw new ComitiaError('too_large', `the commit is over the limit of ${MAX_FOLDERS} changed folders`);
+    const body = oid ? await this.deps.readTree(oid) : NO_BYTES;
+    this.#oldTreeBytes += body.length;
+    if (this.#oldTreeBytes <= MAX_OLD_TREE_BYTES) return body;
+    throw new ComitiaError('too_large', `the changed folders' trees are over the limit of ${MAX_OLD_TREE_BYTES} bytes`);
   }
+}
 
-  async #enter({ entries, opened }: Folder, name: string): Promise<Folder> {
-    const inner = opened.get(name) ?? (await this.#load(entries.get(name)?.oid));
-    opened.set(name, inner);
-    if (!entries.has(name)) entries.set(name, { mode: FOLDER_MODE, oid: '' });
-    return inner;
-  }
+const NO_BYTES = Buffer.alloc(0);
 
-  async #load(oid: string | undefined): Promise<Folder> {
-    return { entries: oid ? await this.view.tree(oid) : new Map(), opened: new Map() };
-  }
+function cannotDelete({ path }: TreeEdit): ComitiaError {
+  return pathError('not_found', path, 'cannot be deleted: it does not exist');
+}
+
+function clash({ path }: TreeEdit, what: string): ComitiaError {
+  return pathError('conflict', path, `${what}: delete that first`, 'path_clash');
 }

@@ -1,19 +1,13 @@
 import { PassThrough } from 'node:stream';
 import { type ByteReader, reading } from '../../common/byte-reader.js';
 import { ComitiaError, type ErrorCode } from '../../common/errors.js';
-import {
-  type Entry,
-  emptyTree,
-  FOLDER_MODE,
-  kindOf,
-  parseCommit,
-  parseTree,
-  type Tree,
-} from '../../git/object-formats.js';
+import { Slices } from '../../common/slices.js';
+import { type Entry, emptyTree, FOLDER_MODE, kindOf, parseCommit } from '../../git/object-formats.js';
 import { isOid, type ObjectFormat } from '../../git/object-id.js';
 import { pathError } from '../../git/path.js';
 import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
+import { findEntries } from '../../git/trees.js';
 import type { Refused } from '../../rpc/content.js';
 import type { Read } from '../../rpc/contract.js';
 import type { JobKind } from '../storage/git-slots.js';
@@ -65,6 +59,7 @@ export function withView<T>(
 /** Reads a replica's objects, one at a time, through one Git process. Git sees object IDs, and never a user's text. */
 export class View {
   readonly format: ObjectFormat;
+  readonly slices: Slices;
   readonly #gitInput: PassThrough;
   readonly #gitOutput: ByteReader;
 
@@ -75,6 +70,7 @@ export class View {
     readonly signal: AbortSignal,
   ) {
     this.format = replica.intactMetadata().objectFormat;
+    this.slices = new Slices(signal);
     this.#gitInput = gitInput;
     this.#gitOutput = gitOutput;
   }
@@ -122,15 +118,15 @@ export class View {
 
   async commit(oid: string) {
     const { size, body } = await this.open(oid);
-    const commit = parseCommit(oid, await startOf(body, KEPT_COMMIT_BYTES));
+    const commit = parseCommit(oid, await startOf(body, Math.min(size, KEPT_COMMIT_BYTES)));
     if (size > KEPT_COMMIT_BYTES) commit.truncated = true;
     return commit;
   }
 
-  async tree(oid: string): Promise<Tree> {
+  async tree(oid: string): Promise<Buffer> {
     const { size, body } = await this.open(oid);
     const bytes = await startOf(body, size > MAX_TREE_BYTES ? 0 : size);
-    if (bytes.length === size) return parseTree(bytes, this.format);
+    if (bytes.length === size) return bytes;
     throw new ComitiaError('too_large', `the tree ${oid} is over the limit of ${MAX_TREE_BYTES} bytes`);
   }
 
@@ -138,19 +134,19 @@ export class View {
   async entry(commit: string, path: string): Promise<Entry> {
     let entry: Entry | undefined = { mode: FOLDER_MODE, oid: (await this.commit(commit)).tree };
     for (const name of path === '' ? [] : path.split('/')) {
-      entry = kindOf(entry.mode) === 'folder' ? (await this.tree(entry.oid)).get(name) : undefined;
+      const tree: AsyncIterable<Buffer> | [] = kindOf(entry.mode) === 'folder' ? (await this.open(entry.oid)).body : [];
+      entry = (await findEntries(tree, this.format, new Set([name]), this.slices)).get(name);
       if (!entry) throw pathError('not_found', path, `does not exist in ${commit}`);
     }
     return entry;
   }
 }
 
-async function startOf(source: AsyncIterable<Buffer>, keep: number): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of source) {
-    if (size < keep) chunks.push(chunk);
-    size += chunk.length;
-  }
-  return Buffer.concat(chunks, Math.min(size, keep));
+/** Reads `source` to its end, and returns its first `size` bytes. */
+export async function startOf(source: AsyncIterable<Buffer>, size: number): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafe(size);
+  let filled = 0;
+  for await (const chunk of source) filled += chunk.copy(bytes, filled);
+  if (filled < size) throw new Error(`only ${filled} of ${size} bytes have arrived`);
+  return bytes;
 }

@@ -162,7 +162,7 @@ function* inChunks(contents: Buffer[]): Generator<Buffer> {
       parts.push(part);
       held += part.length;
       if (held < CHUNK_BYTES) continue;
-      yield Buffer.concat(parts.splice(0));
+      yield parts.length === 1 ? (parts.pop() as Buffer) : Buffer.concat(parts.splice(0));
       held = 0;
     }
   }

@@ -1,0 +1,15 @@
+const PAGE_CHARACTERS = 8 * 2 ** 20;
+
+/** Ends a page early once its JSON is long. Paths, names and messages have no small limit, and escapes lengthen them. */
+export class PageRoom {
+  #characters = 0;
+
+  get isFull(): boolean {
+    return this.#characters > PAGE_CHARACTERS;
+  }
+
+  take<T>(item: T): T {
+    this.#characters += JSON.stringify(item).length;
+    return item;
+  }
+}
