@@ -14,6 +14,7 @@ import { NodeRegistry } from './cluster/node-registry.js';
 import { Peers } from './cluster/peers.js';
 import { Events } from './events/events.js';
 import { Housekeeping } from './housekeeping/housekeeping.js';
+import { RequestBodies } from './objects/request-bodies.js';
 import { peerHandlers } from './peer-handlers.js';
 import { Mover } from './placement/mover.js';
 import { FetchCache } from './read/fetch-cache.js';
@@ -93,6 +94,7 @@ export class Coordinator {
   /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
   readonly fetches: FetchCache;
+  readonly bodies: RequestBodies;
 
   readonly rollbackGuard: StoreRollbackGuard = new StoreRollbackGuard(this);
   readonly reconciler: Reconciler = new Reconciler(this);
@@ -122,6 +124,7 @@ export class Coordinator {
       lost: () => this.reconciler.searchNodes(),
     });
     this.idempotency = new Idempotency(store, (outcome) => confirmDecided(this, outcome));
+    this.bodies = new RequestBodies(limits);
     this.fetches = new FetchCache(limits.fetchCacheBytes);
   }
 

@@ -25,7 +25,12 @@ const LISTING =
 const NOTES_ACTIONS = ['list', 'show', 'add', 'append', 'copy', 'remove', 'get-ref'];
 const STDIN_UPDATES = ['update', 'create', 'delete', 'verify'];
 const STDIN_CONTROLS = ['start', 'prepare', 'commit', 'abort', 'option no-deref'];
-const MAX_ARGUMENT_BYTES = 120_000;
+export const MAX_ARGUMENT_BYTES = 120_000;
+
+export function argumentsTooLong(): ComitiaError {
+  const message = `the arguments are over the limit of ${MAX_ARGUMENT_BYTES} bytes: use update-ref --stdin`;
+  return new ComitiaError('too_large', message);
+}
 
 const hasAny = ({ options }: Parsed, ...names: string[]): boolean => names.some((name) => options.has(name));
 
@@ -82,12 +87,7 @@ export function checkCommand([name = '', ...args]: string[], stdin: string, limi
       `git ${JSON.stringify(name.slice(0, 100))} is not allowed. Allowed are: ${[...RULES.keys()].join(', ')}`,
     );
   }
-  if (Buffer.byteLength(args.join(' ')) > MAX_ARGUMENT_BYTES) {
-    throw new ComitiaError(
-      'too_large',
-      `the arguments are over the limit of ${MAX_ARGUMENT_BYTES} bytes: use update-ref --stdin`,
-    );
-  }
+  if (Buffer.byteLength(args.join(' ')) > MAX_ARGUMENT_BYTES) throw argumentsTooLong();
   const refuse = (why: string): ComitiaError =>
     new ComitiaError(
       'invalid',

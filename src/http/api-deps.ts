@@ -1,3 +1,4 @@
+import type { RequestBodies } from '../coordinator/objects/request-bodies.js';
 import type { BackupDeps } from '../operations/backup.js';
 import type { ContentReadDeps } from '../operations/content/reads.js';
 import type { ContentWriteDeps } from '../operations/content/writes.js';
@@ -25,5 +26,6 @@ export interface ApiDeps
     ProtectionDeps,
     RecentDeps,
     RecoveryDeps {
+  bodies: RequestBodies;
   checkReady(): Promise<void>;
 }

@@ -1,18 +1,28 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { authorize, type Need } from '../access/authorize.js';
-import { ComitiaError, hasReason } from '../common/errors.js';
+import { hasReason } from '../common/errors.js';
+import type { RequestBody } from '../coordinator/objects/request-bodies.js';
 import { idempotencyKeyFor } from '../coordinator/write/idempotency.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { reachRepository, type Target } from '../operations/names.js';
 import type { IdempotencyKey } from '../store/store.js';
 import type { ApiDeps } from './api-deps.js';
 import { baseUrlOf, signalOf } from './exchange.js';
+import { fingerprintOf } from './fingerprint.js';
+import { parseBody, receiveBody } from './json-body.js';
 import { checkInReach, replay } from './replay.js';
 import { isKeyed, type Route, urlOf } from './route.js';
 import { ROUTES } from './routes/index.js';
 import { idempotencyKey, noQuery } from './schemas.js';
 
 type ApiRequest = FastifyRequest<{ Params: { repo?: string; id?: string } }>;
+
+interface Call {
+  request: ApiRequest;
+  reply: FastifyReply;
+  received?: RequestBody;
+  signal(): AbortSignal;
+}
 
 interface Parsed {
   query: unknown;
@@ -23,23 +33,29 @@ interface Parsed {
 /** Serves the route table. */
 export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor, publicUrl: string | undefined): void {
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser('application/json', { parseAs: 'buffer' }, parseJson);
+  // Fastify only notes that there is a body. The handler reads it, so that one function holds and releases its memory.
+  app.addContentTypeParser('application/json', (_request, _payload, done) => done(null, true));
   for (const route of ROUTES) {
     app.route({
       method: route.method,
       url: urlOf(route),
       config: { name: route.name, open: route.access === 'none' },
-      handler: (request: ApiRequest, reply) => serve(deps, monitor, publicUrl, route, request, reply),
+      async handler(request: ApiRequest, reply) {
+        request.notes.repo = request.params.repo;
+        let made: AbortSignal | undefined;
+        const signal = (): AbortSignal => {
+          made ??= signalOf(reply);
+          return made;
+        };
+        const owner = request.params.repo ?? '';
+        const received = request.body ? await receiveBody(deps, request, reply, owner, signal) : undefined;
+        try {
+          return await serve(deps, monitor, publicUrl, route, { request, reply, received, signal });
+        } finally {
+          received?.release();
+        }
+      },
     });
-  }
-}
-
-async function parseJson(_request: FastifyRequest, body: Buffer): Promise<unknown> {
-  try {
-    return body.length === 0 ? undefined : JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(body));
-  } catch {
-    // The parser's own message quotes the body, which may hold a password.
-    throw new ComitiaError('invalid', 'the body is not JSON in UTF-8');
   }
 }
 
@@ -48,16 +64,14 @@ async function serve(
   monitor: Monitor,
   publicUrl: string | undefined,
   route: Route,
-  request: ApiRequest,
-  reply: FastifyReply,
+  { request, reply, received, signal }: Call,
 ): Promise<unknown> {
   // The whole request has arrived, so the idle limit, which is meant for transfers, no longer applies.
   request.raw.setTimeout(0);
   const { principal, params, headers } = request;
-  request.notes.repo = params.repo;
   const key = isKeyed(route) ? idempotencyKey.optional().parse(headers['idempotency-key']) : undefined;
   const baseUrl = baseUrlOf(request, publicUrl);
-  const parse = (): Parsed => parseRequest(deps, route, request, key);
+  const parse = (): Promise<Parsed> => parseRequest(deps, route, request, received, key);
   if (route.status) reply.code(route.status);
 
   let repo: Target;
@@ -70,7 +84,7 @@ async function serve(
     let parsed: Parsed;
     try {
       authorize(principal.grant, route.access as Need);
-      parsed = parse();
+      parsed = await parse();
     } catch {
       // The token lacks the role, or the request is malformed, so no answer can have been recorded for it.
       throw refusal;
@@ -82,8 +96,7 @@ async function serve(
     return repeated;
   }
 
-  const { query, body, claim } = parse();
-  let signal: AbortSignal | undefined;
+  const { query, body, claim } = await parse();
   const answer = await route.handle({
     deps,
     monitor,
@@ -96,23 +109,27 @@ async function serve(
     baseUrl,
     caller: { ...principal, claim },
     get signal() {
-      signal ??= signalOf(reply);
-      return signal;
+      return signal();
     },
   });
   if (claim) checkInReach(route.answer, answer, principal.grant);
   return answer;
 }
 
-function parseRequest(deps: ApiDeps, route: Route, request: ApiRequest, key: string | undefined): Parsed {
+async function parseRequest(
+  deps: ApiDeps,
+  route: Route,
+  request: ApiRequest,
+  received: RequestBody | undefined,
+  key: string | undefined,
+): Promise<Parsed> {
   // The routes at the root ignore unknown parameters, because probes and scrapers add their own.
   const query = route.atRoot && !route.query ? {} : (route.query ?? noQuery).parse(request.query);
-  route.screen?.(request.body, deps.limits);
-  const body = route.body?.parse(request.body);
+  const body = await parseBody(route, deps.limits, received);
   if (key === undefined) return { query, body };
   // Requests are compared by their parsed body, so that spacing and the order of fields make no difference.
   const meaning = [route.name, request.params, query, route.meaning ? route.meaning(body) : body];
-  return { query, body, claim: idempotencyKeyFor(request.principal.actor, key, meaning) };
+  return { query, body, claim: idempotencyKeyFor(request.principal.actor, key, await fingerprintOf(meaning)) };
 }
 
 /** Throws unless the token may make the request. Returns the path's repository, if the route has one. */

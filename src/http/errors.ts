@@ -23,12 +23,16 @@ export const STATUS: Record<ErrorCode, number> = {
   outcome_unknown: 504,
 };
 
+/** Zod names every unknown field, and there may be thousands. */
+const FAULT_CHARACTERS = 200;
+
 /** Converts any error, including those of Zod and Fastify. */
 export function toComitiaError(error: unknown, limits: Limits): ComitiaError {
   if (error instanceof ZodError) {
     const faults = error.issues
       .slice(0, 5)
-      .map(({ path, message }) => (path.length > 0 ? `${path.join('.')}: ${message}` : message));
+      .map(({ path, message }) => (path.length > 0 ? `${path.join('.')}: ${message}` : message))
+      .map((fault) => (fault.length > FAULT_CHARACTERS ? `${fault.slice(0, FAULT_CHARACTERS)}...` : fault));
     return new ComitiaError('invalid', faults.join('; '));
   }
   const { statusCode, message } = error as Partial<FastifyError>;

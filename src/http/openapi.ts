@@ -18,7 +18,7 @@ const error = z.object({ error: z.looseObject({ code: z.enum(Object.keys(STATUS)
 
 /** Converts a schema as an input, which leaves objects open, so that later releases can add fields to an answer. */
 function schemaOf(schema: z.ZodType): z.core.JSONSchema.JSONSchema {
-  const { $schema, ...rest } = z.toJSONSchema(schema, { io: 'input' });
+  const { $schema, ...rest } = z.toJSONSchema(schema, { io: 'input', unrepresentable: 'any' });
   return rest;
 }
 

@@ -52,7 +52,11 @@ export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType
   /** Without this schema, any query parameter is refused. */
   query?: z.ZodType<Query>;
   body?: z.ZodType<Body>;
-  /** Checks the body before the schema does, so that a body that is over a limit is refused quickly. */
+  /** Throws if a list in the body may not have this many items. It is called for each item, as the body is read. */
+  checkCount?(count: number, limits: Limits): void;
+  /** The fields whose strings may be as long as the body. Their schema is `longText`. */
+  longTexts?: string[];
+  /** Checks the body before the schema does. */
   screen?(body: unknown, limits: Limits): void;
   /**
    * The part of the body that must be equal in two requests with the same idempotency key. The default is the whole

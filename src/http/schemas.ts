@@ -2,9 +2,16 @@
 
 import { z } from 'zod';
 import type { MirrorAnswer, RefField, WriteAnswer } from '../api/types.js';
+import { LongText } from './long-text.js';
 
 /** A lone surrogate has no UTF-8 form, so two different strings would become the same bytes. */
 export const text = z.string().refine((value) => !/\p{Surrogate}/u.test(value), 'must be well-formed Unicode');
+
+/** For a field that the route lists in `longTexts`. */
+export const longText = z
+  .custom<LongText>((value) => value instanceof LongText, 'must be a string')
+  .refine((value) => value.isWellFormed, 'must be well-formed Unicode')
+  .meta({ type: 'string' });
 
 /** A number in a query. */
 export const whole = z

@@ -11,12 +11,9 @@ export interface Caller extends Principal {
   claim?: IdempotencyKey;
 }
 
-/** Builds the key for a request. Requests count as the same if their `request` is equal. It must hold no secret. */
-export function idempotencyKeyFor(actor: Actor, key: string, request: unknown): IdempotencyKey {
-  return {
-    id: hash('sha256', JSON.stringify([actor.tokenId, key])),
-    fingerprint: hash('sha256', JSON.stringify(request)),
-  };
+/** Builds the key for a request. Requests count as the same if their `fingerprint` is equal. */
+export function idempotencyKeyFor(actor: Actor, key: string, fingerprint: string): IdempotencyKey {
+  return { id: hash('sha256', JSON.stringify([actor.tokenId, key])), fingerprint };
 }
 
 /** These errors are not a final answer, so they are not recorded, and a retry runs the write again. */

@@ -26,7 +26,11 @@ export const backupRoutes = [
     path: '/repos/:repo/bundle',
     summary: "Read a line of JSON with a repository's state, and then a Git bundle of that generation",
     access: 'cluster',
-    body: z.strictObject({ have: z.array(z.string()).describe('The bundle leaves out what these objects reach.') }),
+    body: z.strictObject({
+      have: z
+        .array(z.string().min(40, 'must be a full object ID'))
+        .describe('The bundle leaves out what these objects reach.'),
+    }),
     unkeyed: true,
     answer: { media: [OCTETS] },
     async handle(context) {

@@ -2,11 +2,12 @@ import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import type { MirrorAnswer, MirrorLine } from '../../api/types.js';
 import { ComitiaError } from '../../common/errors.js';
+import { argumentsTooLong, MAX_ARGUMENT_BYTES } from '../../git/command-policy.js';
 import { runGitCommand } from '../../operations/command.js';
 import { type MirrorRequest, mirrorRepository, parseSource } from '../../operations/mirror.js';
 import { beginStream } from '../exchange.js';
 import { type Context, route } from '../route.js';
-import { mirrorAnswer, text, withRef } from '../schemas.js';
+import { longText, mirrorAnswer, text, withRef } from '../schemas.js';
 
 const NDJSON = 'application/x-ndjson';
 const KEEP_ALIVE_MS = 5000;
@@ -24,9 +25,16 @@ export const commandRoutes = [
     path: '/repos/:repo/git',
     summary: 'Run a Git command on every replica',
     access: 'cluster',
-    body: z.strictObject({ args: z.array(text), stdin: text.default('') }),
+    body: z.strictObject({ args: z.array(text), stdin: longText.optional() }),
+    longTexts: ['stdin'],
+    meaning: ({ args, stdin = '' }) => ({ args, stdin }),
+    checkCount(count) {
+      // Each argument after the first two takes at least the blank before it.
+      if (count - 2 > MAX_ARGUMENT_BYTES) throw argumentsTooLong();
+    },
     answer: mirrorAnswer.extend({ exitCode: z.int(), stdout: z.string(), stderr: z.string() }),
-    handle: ({ deps, repo, body, caller }) => runGitCommand(deps, repo, body.args, body.stdin, caller),
+    handle: ({ deps, repo, body, caller }) =>
+      runGitCommand(deps, repo, body.args, body.stdin?.toString() ?? '', caller),
   }),
   route({
     name: 'mirror',

@@ -1,25 +1,22 @@
 import { z } from 'zod';
+import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import { refFromText } from '../../git/ref-name.js';
 import { commitFiles, type FileEdit, MAX_FILES, mergeBranch, tooManyFiles } from '../../operations/content/writes.js';
 import { parseBranch } from '../../operations/names.js';
 import { route } from '../route.js';
-import { text, writeAnswer } from '../schemas.js';
+import { longText, text, writeAnswer } from '../schemas.js';
 import { pathFields, pathOf } from './content.js';
 
 function isOne(...values: unknown[]): boolean {
   return values.filter((value) => value !== undefined).length === 1;
 }
 
-/** Checked by a round trip, because a regular expression for base64 overflows the stack on a large file. */
-const base64 = z
-  .string()
-  .refine((value) => Buffer.from(value, 'base64').toString('base64') === value, 'must be base64, with its padding');
-
 const file = z
   .strictObject({
     ...pathFields,
-    content: text.optional(),
-    contentBase64: base64.optional(),
+    content: longText.optional(),
+    contentBase64: longText.optional(),
     delete: z.literal(true).optional().describe('Deletes the file, or the whole folder.'),
     mode: z.enum(['100644', '100755', '120000']).optional().describe('By default an executable stays one.'),
   })
@@ -30,10 +27,18 @@ const file = z
   )
   .refine((each) => !(each.delete && each.mode), 'a deletion has no mode');
 
-function editOf({ content, contentBase64, mode, ...rest }: z.output<typeof file>): FileEdit {
-  const path = pathOf(rest);
-  if (content !== undefined) return { path, mode, content: Buffer.from(content) };
-  return contentBase64 === undefined ? { path } : { path, mode, content: Buffer.from(contentBase64, 'base64') };
+/** Base64 is checked here, and not by the schema, because a large file must be checked in slices. */
+async function editsOf(files: z.output<typeof file>[]): Promise<FileEdit[]> {
+  const slices = new Slices();
+  const edits: FileEdit[] = [];
+  for (const [index, each] of files.entries()) {
+    const content = each.contentBase64 ? await each.contentBase64.takeBase64(slices) : each.content?.chunks;
+    if (each.contentBase64 && !content)
+      throw new ComitiaError('invalid', `files.${index}.contentBase64: must be base64, with its padding`);
+    edits.push({ path: pathOf(each), mode: each.mode, content });
+    if (slices.due) await slices.pause();
+  }
+  return edits;
 }
 
 const onBranch = {
@@ -56,15 +61,16 @@ export const commitRoutes = [
       from: revision.optional().describe('Where the branch starts, if it does not exist.'),
       files: z.array(file),
     }),
-    screen(body) {
-      const { files } = Object(body);
-      if (Array.isArray(files) && files.length > MAX_FILES) throw tooManyFiles();
+    longTexts: ['content', 'contentBase64'],
+    checkCount(count) {
+      if (count > MAX_FILES) throw tooManyFiles();
     },
     status: 201,
     answer: writeAnswer.extend({ commit: z.string() }),
-    handle({ deps, repo, body, caller }) {
+    async handle({ deps, repo, body, caller }) {
+      const files = await editsOf(body.files);
       const branch = parseBranch(body.branch, deps.limits);
-      return commitFiles(deps, repo, { ...body, branch, files: body.files.map(editOf) }, caller);
+      return commitFiles(deps, repo, { ...body, branch, files }, caller);
     },
   }),
   route({

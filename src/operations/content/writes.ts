@@ -3,6 +3,7 @@
 import { authorizeRefs } from '../../access/authorize.js';
 import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import type { Caller, Idempotency } from '../../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
 import { checkNewPath, checkPath, pathError } from '../../git/path.js';
@@ -24,7 +25,8 @@ export interface ContentWriteDeps extends CommitBatchDeps {
 /** A change to one path. An edit without `content` deletes the path. */
 export interface FileEdit {
   path: string;
-  content?: Buffer;
+  /** The file's bytes, in chunks. */
+  content?: Buffer[];
   mode?: FileMode;
 }
 
@@ -51,9 +53,14 @@ export function commitFiles(
     const { branch, from, files, message } = request;
     authorizeRefs(caller.grant, [{ ref: branch }]);
     if (from !== undefined) checkRevision(from, deps.limits);
-    checkFiles(files);
+    const slices = new Slices();
+    await checkFiles(files, slices);
     const { id, objectFormat } = await findRepository(deps, repo);
-    const edits = files.map(({ path, content, mode }) => ({ path, size: content?.length, mode }));
+    const edits = await slices.map(files, ({ path, content, mode }) => ({
+      path,
+      size: content && sizeOf(content),
+      mode,
+    }));
     const plan = { ...authored(request, message, objectFormat), from, edits };
     return enqueue(deps, id, branch, { caller, plan, contents: files.flatMap((file) => file.content ?? []) });
   };
@@ -104,18 +111,28 @@ function checkText(what: string, text: string, maxBytes: number, forbidden: RegE
   if (forbidden.test(text)) throw new ComitiaError('invalid', `${what} may not hold ${named}`);
 }
 
+function sizeOf(chunks: Buffer[]): number {
+  return chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+}
+
+function isLinkTarget(chunks: Buffer[]): boolean {
+  const size = sizeOf(chunks);
+  return size > 0 && size <= MAX_TARGET_BYTES && !chunks.some((chunk) => chunk.includes(0));
+}
+
 /** Throws if the edits are invalid or conflict with each other. Edits that pass give the same commit in any order. */
-function checkFiles(files: FileEdit[]): void {
+async function checkFiles(files: FileEdit[], slices: Slices): Promise<void> {
   if (files.length > MAX_FILES) throw tooManyFiles();
   const [written, deleted] = [new Set<string>(), new Set<string>()];
   for (const { path, content, mode } of files) {
+    if (slices.due) await slices.pause();
     const isSymlink = mode === '120000';
     if (content) checkNewPath(path, isSymlink);
     else checkPath(path);
     const paths = content ? written : deleted;
     if (paths.has(path)) throw pathError('invalid', path, 'is given twice');
     paths.add(path);
-    if (isSymlink && content && (content.length === 0 || content.length > MAX_TARGET_BYTES || content.includes(0)))
+    if (isSymlink && content && !isLinkTarget(content))
       throw pathError(
         'invalid',
         path,
@@ -123,8 +140,10 @@ function checkFiles(files: FileEdit[]): void {
       );
   }
   for (const paths of [written, deleted]) {
-    const inner = [...paths].find((path) => [...foldersOf(path)].some((folder) => paths.has(folder)));
     const what = paths === written ? 'writes as a file' : 'deletes';
-    if (inner) throw pathError('invalid', inner, `is inside one that the commit ${what}`);
+    await slices.forEach(paths, (path) => {
+      for (const folder of foldersOf(path))
+        if (paths.has(folder)) throw pathError('invalid', path, `is inside one that the commit ${what}`);
+    });
   }
 }
