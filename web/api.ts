@@ -1,7 +1,9 @@
-import type { ClusterView } from '../src/api/types.js';
+import type { Identity } from '../src/api/access.js';
 
 const TOKEN_KEY = 'comitia-token';
 const TIMEOUT_MS = 20_000;
+/** What a server or a proxy answers to a header that it cannot parse, or that is too long. */
+const BAD_HEADER = [400, 431];
 
 export type Query = Record<string, string | number | undefined>;
 
@@ -22,16 +24,16 @@ export const session = {
   get token(): string | null {
     return sessionStorage.getItem(TOKEN_KEY);
   },
-  /** Assumed to be true until the server refuses a request for the cluster's status. */
-  isClusterAdmin: true,
+  /** Undefined until the server has accepted the token. */
+  identity: undefined as Identity | undefined,
   /** A token is often pasted with a line break or quotes. */
   begin(pasted: string): void {
     sessionStorage.setItem(TOKEN_KEY, pasted.trim().replace(/^(["'])(.*)\1$/, '$2'));
-    session.isClusterAdmin = true;
     session.serial++;
   },
   end(): void {
     sessionStorage.removeItem(TOKEN_KEY);
+    session.identity = undefined;
   },
 };
 
@@ -47,25 +49,22 @@ export async function get<Body>(path: string, query: Query = {}): Promise<Body> 
   // A header holds bytes, so the token is encoded as UTF-8 with one character for each byte.
   const token = Array.from(new TextEncoder().encode(session.token ?? ''), (byte) => String.fromCharCode(byte)).join('');
   const headers = { authorization: `Bearer ${token}` };
-  let response: Response;
-  let body: Body & { error?: ApiError['body'] };
-  try {
-    response = await fetch(`api/v1${path}${searchOf(query)}`, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-    body = await response.json();
-  } catch {
-    throw new Error('the coordinator does not answer');
-  }
-  if (response.ok) return body;
-  throw body.error ? new ApiError(body.error) : new Error(`the answer has the status ${response.status}`);
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(`api/v1${path}${searchOf(query)}`, { headers, signal }).catch(() => undefined);
+  const body = await response?.json().catch(() => undefined);
+  if (response?.ok && body) return body;
+  if (typeof body?.error?.code === 'string') throw new ApiError(body.error);
+  if (!response || response.ok) throw new Error('the coordinator does not answer');
+  const { status } = response;
+  const what = status > 500 ? 'the coordinator does not answer' : 'the request was refused';
+  throw new Error(`${what} (status ${status})`, { cause: status });
 }
 
-/** Returns undefined if the token is not a cluster admin's. */
-export async function getCluster(): Promise<ClusterView | undefined> {
-  try {
-    return session.isClusterAdmin ? await get<ClusterView>('/cluster') : undefined;
-  } catch (error) {
-    if (!hasCode(error, 'forbidden')) throw error;
-    session.isClusterAdmin = false;
-    return undefined;
-  }
+/** Throws `unauthenticated` unless the token is valid, even if it is so malformed that the API never sees it. */
+export async function whoami(): Promise<Identity> {
+  const invalid = new ApiError({ code: 'unauthenticated', message: 'the token is not valid' });
+  if (!session.token || /(?!\t)\p{Cc}/u.test(session.token)) throw invalid;
+  return get<Identity>('/whoami').catch((error: Error) => {
+    throw BAD_HEADER.includes(Number(error.cause)) ? invalid : error;
+  });
 }

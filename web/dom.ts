@@ -45,9 +45,11 @@ function keyOf(node: Node): string | null {
 
 /**
  * Whether to skip updating an element that the user is pointing at, since nobody can click on a row that is replaced
- * every second. Touch screens are excepted, because `:hover` never ends there.
+ * every second. Touch screens are excepted, because `:hover` never ends there. An element is also skipped while it has
+ * the attribute `data-held`.
  */
 function isHeld(element: Element): boolean {
+  if (element.hasAttribute('data-held')) return true;
   return element.matches('.holds:has(:focus-visible), .holds:hover') && matchMedia('(hover: hover)').matches;
 }
 

@@ -9,7 +9,9 @@ export function counted(count: number, one: string, many = `${one}s`): string {
 }
 
 export function duration(ms: number): string {
-  return ms < 1000 ? `${number(ms)} ms` : `${number(ms / 1000)} s`;
+  if (ms < 1000) return `${number(ms)} ms`;
+  if (ms < 120_000) return `${number(ms / 1000)} s`;
+  return ms < 7_200_000 ? `${number(ms / 60_000)} min` : `${number(ms / 3_600_000)} h`;
 }
 
 export function size(bytes: number): string {
@@ -27,7 +29,7 @@ export function clock(time: string | number): string {
 
 /** Shows the characters that would be invisible, or would reorder the text around them. */
 export function visible(text: string): string {
-  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => `\\u${hex(character, 4)}`);
+  return text.replace(/[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (character) => `\\u${hex(character, 4)}`);
 }
 
 export function refName(field: RefField): string {

@@ -1,21 +1,29 @@
-import { hasCode, searchOf, session } from './api.js';
+import { hasCode, searchOf, session, whoami } from './api.js';
 import { type Child, update } from './dom.js';
+import { logEntryPage } from './pages/log-entry.js';
 import { overviewPage } from './pages/overview.js';
 import { repositoriesPage } from './pages/repositories.js';
 import { repositoryPage } from './pages/repository.js';
 import { transactionPage, transactionsPage } from './pages/transactions.js';
 import type { Place } from './parts/common.js';
-import { shell, signIn } from './shell.js';
+import { type Freshness, shell, signIn } from './shell.js';
 
 const REFRESH_MS = 1000;
+const WATCH_MS = 250;
+/** The page is marked as stale when the coordinator has answered nothing for this long during a refresh. */
+const SILENT_MS = 1250;
+/** It is also marked when a refresh takes this long, although the coordinator is alive. */
+const SLOW_MS = 4000;
 const TYPING_MS = 150;
+const COPIED_MS = 2000;
 const THEME_KEY = 'comitia-theme';
 
 let timer: number | undefined;
+let watchdog: number | undefined;
 /** Counts refreshes, so that a slow answer never replaces a newer page. */
 let turn = 0;
-let isPaused = false;
-let shown: { path: string; page: Child; problem?: string } | undefined;
+let freshness: Freshness = { isPaused: false };
+let shown: { hash: string; path: string; page: Child; updatedAt: number } | undefined;
 
 function currentPlace(): Place {
   const [, path = '', search] = /^#\/?([^?]*)(.*)/s.exec(location.hash) ?? [];
@@ -23,10 +31,11 @@ function currentPlace(): Place {
 }
 
 function pageAt(place: Place): Promise<Child> {
-  const [section] = place.path.split('/');
-  if (section === 'repos') return place.id ? repositoryPage(place) : repositoriesPage(place);
-  if (section === 'transactions') return place.id ? transactionPage(place) : transactionsPage(place);
-  return overviewPage(place);
+  const [section, id, part, generation = '', index = '0'] = place.path.split('/');
+  if (section === 'transactions') return id ? transactionPage(place) : transactionsPage(place);
+  if (section !== 'repos') return session.identity?.isClusterAdmin ? overviewPage(place) : repositoriesPage(place);
+  if (part === 'log') return logEntryPage(place, generation, index);
+  return id ? repositoryPage(place) : repositoriesPage(place);
 }
 
 /** `update` moves DOM nodes out of its argument, so a page that may be drawn again must be copied first. */
@@ -35,52 +44,85 @@ function copyOf(child: Child): Child {
 }
 
 function draw(): void {
-  update(document.body, shell(currentPlace(), copyOf(shown?.page), shown?.problem, isPaused));
+  const place = currentPlace();
+  const content = shown?.path === place.path ? { ...shown, page: copyOf(shown.page) } : undefined;
+  update(document.body, shell(place, content, freshness));
+}
+
+/** Cancels the next refresh, and disowns the refresh that is under way. */
+function stopRefreshing(): void {
+  clearTimeout(timer);
+  clearInterval(watchdog);
+  turn++;
 }
 
 function refreshIn(ms: number): void {
-  clearTimeout(timer);
-  turn++;
+  stopRefreshing();
   timer = setTimeout(refresh, ms);
 }
 
-function signOut(why?: string): void {
-  session.end();
-  shown = undefined;
-  isPaused = false;
-  clearTimeout(timer);
-  turn++;
-  update(document.body, signIn(why));
-  document.getElementById('token')?.focus();
+/** Tells a slow page from a coordinator that hangs, by also asking the coordinator something that takes no work. */
+function watchRefresh(): void {
+  let [waitedMs, silentMs, isAsking] = [0, 0, false];
+  const ask = async (): Promise<void> => {
+    isAsking = true;
+    await whoami();
+    [silentMs, isAsking] = [0, false];
+  };
+  watchdog = setInterval(() => {
+    waitedMs += WATCH_MS;
+    silentMs += WATCH_MS;
+    if (silentMs >= SILENT_MS || waitedMs >= SLOW_MS) {
+      if (freshness.isWaiting) return;
+      freshness.isWaiting = true;
+      draw();
+    } else if (!isAsking && silentMs > WATCH_MS) {
+      // The refresh itself reports a failure.
+      ask().catch(() => undefined);
+    }
+  }, WATCH_MS);
 }
 
+function signOut(why?: string): void {
+  stopRefreshing();
+  session.end();
+  shown = undefined;
+  freshness = { isPaused: false };
+  update(document.body, signIn(why));
+  document.querySelector<HTMLInputElement>('#token')?.select();
+}
+
+/** Checks the token each time, so that its revocation also ends a page that is cached or paused. */
 async function refresh(): Promise<void> {
   if (session.token === null) return signOut();
   const mine = turn;
-  const place = currentPlace();
-  const { path } = place;
+  const [{ hash }, place] = [location, currentPlace()];
+  let problem: string | undefined;
+  watchRefresh();
   try {
-    const page = await pageAt(place);
+    const identity = await whoami();
     if (mine !== turn) return;
-    if (shown?.path !== path) scrollTo(0, 0);
-    shown = { path, page };
+    session.identity = identity;
+    if (!freshness.isPaused || shown?.hash !== hash) {
+      const page = await pageAt(place);
+      if (mine !== turn) return;
+      if (shown?.path !== place.path) scrollTo(0, 0);
+      shown = { hash, path: place.path, page, updatedAt: Date.now() };
+    }
   } catch (error) {
     if (mine !== turn) return;
     if (hasCode(error, 'unauthenticated')) return signOut(error.message);
-    shown = { path, page: shown?.path === path ? shown.page : undefined, problem: (error as Error).message };
+    problem = (error as Error).message;
   }
+  freshness = { isPaused: freshness.isPaused, problem };
   draw();
-  if (!isPaused && !document.hidden) refreshIn(REFRESH_MS);
+  if (document.hidden) stopRefreshing();
+  else refreshIn(REFRESH_MS);
 }
 
 function togglePause(): void {
-  isPaused = !isPaused;
-  if (isPaused) {
-    clearTimeout(timer);
-    turn++;
-  } else {
-    refreshIn(0);
-  }
+  freshness.isPaused = !freshness.isPaused;
+  refreshIn(0);
   draw();
 }
 
@@ -93,13 +135,16 @@ function toggleTheme(): void {
   localStorage.setItem(THEME_KEY, dataset.theme);
 }
 
-/**
- * Copies the text before a button. The clipboard works only on secure origins, so elsewhere the text is only selected.
- */
-function copyBefore({ previousElementSibling: source }: Element): void {
-  if (!source) return;
-  getSelection()?.selectAllChildren(source);
-  if (isSecureContext) void navigator.clipboard.writeText(source.textContent ?? '');
+/** Copies the text before a button. Unlike `navigator.clipboard`, `execCommand` also works on a page without TLS. */
+function copyBefore(button: HTMLButtonElement): void {
+  if (!button.previousElementSibling) return;
+  getSelection()?.selectAllChildren(button.previousElementSibling);
+  button.textContent = document.execCommand('copy') ? 'Copied' : 'Press Ctrl+C';
+  button.toggleAttribute('data-held', true);
+  setTimeout(() => {
+    button.toggleAttribute('data-held', false);
+    if (button.isConnected) draw();
+  }, COPIED_MS);
 }
 
 document.addEventListener('click', ({ target }) => {
@@ -121,7 +166,7 @@ document.addEventListener('input', ({ target }) => {
   refreshIn(TYPING_MS);
 });
 document.addEventListener('visibilitychange', () => {
-  if (!document.hidden && !isPaused && session.token !== null) refreshIn(0);
+  if (!document.hidden && session.token !== null) refreshIn(0);
 });
 addEventListener('hashchange', () => {
   const { query } = currentPlace();

@@ -1,9 +1,18 @@
-/** The header and the sign-in form, which every page shares. */
+/** The sign-in form, and the header and the notice that every page shares. */
 
 import { session } from './api.js';
 import { type Child, h } from './dom.js';
-import { visible } from './format.js';
-import type { Place } from './parts/common.js';
+import { clock } from './format.js';
+import { code, type Place, prose } from './parts/common.js';
+
+/** The reasons for which a page may be out of date. */
+export interface Freshness {
+  isPaused: boolean;
+  /** True while the coordinator is late with an answer. */
+  isWaiting?: boolean;
+  /** Why the last refresh failed. */
+  problem?: string;
+}
 
 const TABS = { '': 'Overview', repos: 'Repositories', transactions: 'Transactions' };
 
@@ -23,43 +32,64 @@ export function signIn(problem: string | undefined): Element {
     h(
       'p.muted',
       {},
-      "A cluster admin's token shows everything, and any other its own repositories. It is kept in this tab only.",
+      ['With ', code('npm start'), ' or ', code('comitia up'), ', the admin token is in the file '],
+      [code('.comitia/admin-token'), '. Otherwise the coordinator was given it in '],
+      [code('COMITIA_ADMIN_TOKEN'), ' or ', code('COMITIA_ADMIN_TOKEN_FILE'), '.'],
     ),
+    h('p.muted', {}, 'Any other token shows only its own repositories. The token is kept in this tab only.'),
   );
 }
 
-/**
- * Wraps a page in the header. With a `problem`, `page` is the last version that could be loaded, and is shown as stale.
- */
-export function shell({ path }: Place, page: Child, problem: string | undefined, isPaused: boolean): Child {
+function button(name: string, text: string): Element {
+  return h('button', { type: 'button', name }, text);
+}
+
+function tabs({ path }: Place): Child {
   const [section] = path.split('/');
-  const tabs = Object.entries(session.isClusterAdmin ? TABS : { repos: TABS.repos }).map(([target, name]) =>
-    h(
-      'a.tab',
-      { href: `#/${target}`, 'aria-current': (target === section || !session.isClusterAdmin) && 'page' },
-      name,
-    ),
+  if (!session.identity) return undefined;
+  const { isClusterAdmin } = session.identity;
+  const current = isClusterAdmin ? section : section || 'repos';
+  return Object.entries(isClusterAdmin ? TABS : { repos: TABS.repos }).map(([target, name]) =>
+    h('a.tab', { href: `#/${target}`, 'aria-current': target === current && 'page' }, name),
   );
-  const button = (name: string, text: string): Element => h('button', { type: 'button', name }, text);
+}
+
+function whyStale({ isPaused, isWaiting, problem }: Freshness, hasPage: boolean): Child {
+  if (problem) return prose(`This page cannot be ${hasPage ? 'refreshed' : 'shown'}: ${problem}.`);
+  if (isWaiting) return 'Waiting for the coordinator to answer.';
+  return isPaused && 'Paused.';
+}
+
+/** Wraps a page in the header. A page that is out of date loses its colours, and gets a notice that stays in view. */
+export function shell(
+  place: Place,
+  content: { page: Child; updatedAt: number } | undefined,
+  freshness: Freshness,
+): Child {
+  const why = whyStale(freshness, content !== undefined);
+  const tone = freshness.problem ? 'bad' : freshness.isWaiting ? 'warn' : 'first';
   return [
     h(
       'header.top',
       {},
       h('a.brand', { href: '#/' }, brand()),
-      h('nav', {}, tabs),
+      h('nav', {}, tabs(place)),
       h(
         'div.aside',
         {},
-        button('pause', isPaused ? 'Resume' : 'Pause'),
+        button('pause', freshness.isPaused ? 'Resume' : 'Pause'),
         button('theme', 'Theme'),
         button('sign-out', 'Sign out'),
       ),
     ),
     h(
-      'p.problem.bad',
+      `div.notice.${tone}${content ? '.floats' : ''}`,
       { role: 'alert' },
-      problem && `This page cannot be ${page ? 'refreshed' : 'shown'}: ${visible(problem)}.`,
+      why && [
+        h('p', {}, h('b', {}, why), content && [' Last updated at ', h('time', {}, clock(content.updatedAt)), '.']),
+        freshness.isPaused && button('pause', 'Resume'),
+      ],
     ),
-    h(problem ? 'main.stale' : 'main', { 'data-key': path }, page),
+    h(why ? 'main.stale' : 'main', { 'data-key': place.path }, content?.page),
   ];
 }

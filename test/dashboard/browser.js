@@ -17,6 +17,15 @@ export function card(page, name) {
   return page.getByRole('region', { name, exact: true });
 }
 
+/** The notice that a page is stale, or that signing in has failed. */
+export function alertOf(page) {
+  return page.locator('[role=alert]').textContent();
+}
+
+export async function columnOf(page, name, index) {
+  return (await rowsOf(page, name)).map((row) => row[index]);
+}
+
 /** The text of each cell in a card's table, by row. */
 export function rowsOf(page, name) {
   return card(page, name)

@@ -13,28 +13,29 @@ export const soon = (read) => expect.poll(read, { timeout: PATIENCE_MS });
 
 /**
  * A cluster and a browser for one test file. Each test fails if its pages throw, open a dialog, break their content
- * security policy or ask another origin for anything.
+ * security policy or ask for anything outside the dashboard's URL. `start` may return that `url` beside its `cluster`.
  */
-export function useDashboard() {
+export function useDashboard(start = async () => ({ cluster: await Cluster.start() }), programs = []) {
   let browser;
   let faults = [];
   const rig = {
     /** With `token` null, it stays at the sign-in form. */
-    async open(path = '', { token = TOKEN, ...options } = {}) {
+    async open(path = '', { token = TOKEN, base = rig.url, ...options } = {}) {
       const page = await browser.newPage(options);
       page.setDefaultTimeout(PATIENCE_MS);
       page.on('pageerror', (error) => faults.push(error.message));
       page.on('dialog', (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
       page.on('console', (line) => /^Failed to load resource/.test(line.text()) || faults.push(line.text()));
-      page.on('request', (request) => request.url().startsWith(`${rig.cluster.url}/`) || faults.push(request.url()));
-      await page.goto(`${rig.cluster.url}/#/${path}`);
+      page.on('request', (request) => `${request.url()}/`.startsWith(`${base}/`) || faults.push(request.url()));
+      await page.goto(`${base}/#/${path}`);
       if (token !== null) await signIn(page, token);
       return page;
     },
   };
-  if (!findProgram('chromium')) return rig;
+  if (!['chromium', ...programs].every((program) => findProgram(program))) return rig;
   beforeAll(async () => {
-    rig.cluster = await Cluster.start();
+    Object.assign(rig, await start());
+    rig.url ??= rig.cluster.url;
     browser = await launchBrowser();
   });
   afterEach(async () => {

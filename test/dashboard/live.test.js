@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { POINTS } from '../helpers/fault-points.js';
-import { card, rowsOf } from './browser.js';
+import { alertOf, card, rowsOf } from './browser.js';
 import { soon, test, useDashboard } from './harness.js';
 
 const rig = useDashboard();
@@ -43,7 +43,7 @@ test('a transaction shows three phases on each node, and the votes on each subtr
   expect((await write(path, 'refs/tags/dissent', blob)).status).toBe(404);
   const [{ id }] = (await cluster.ok('GET', '/transactions')).transactions;
   await page.goto(`${cluster.url}/#/transactions/${id}`);
-  await soon(async () => (await votes()).map((row) => row.slice(1))).toEqual([['✕', '✓', '✓']]);
+  await soon(async () => (await votes()).map((row) => row.slice(1))).toEqual([['≠', '✕', '✕']]);
   await cluster.settled(name);
 });
 
@@ -59,23 +59,24 @@ test('a list of transactions holds still under the pointer', async () => {
   await soon(() => page.locator('main').textContent()).toContain('refs/tags/later');
 });
 
-test('a stopped node goes, returns and catches up, and its repositories come first meanwhile', async () => {
+test('a stopped node goes, returns and catches up, and its repositories are unhealthy meanwhile', async () => {
   const { cluster } = rig;
   const { name, path } = await cluster.seed();
   const { replicas } = await cluster.ok('POST', '/repos', { name: 'a-single', replicationFactor: 1 });
   const node = cluster.nodes.find((each) => each.name !== replicas[0].node);
   const page = await rig.open();
   const list = await rig.open('repos');
-  const health = async () => (await rowsOf(list, 'The unhealthy first')).map((row) => row.slice(0, 2));
+  const health = async () => (await rowsOf(list, 'By name')).map((row) => row.slice(0, 2));
   const condition = () => card(page, node.name).locator('.pill').textContent();
+  const changes = () => page.locator('.change').allTextContents();
   await soon(condition).toBe('up');
   await soon(async () => (await health())[0]).toEqual(['a-single', 'healthy']);
 
   await node.kill('SIGTERM');
   await soon(condition).toBe('down');
   expect(await page.locator('h1').textContent()).toBe('1 node is down');
-  await soon(async () => (await health()).at(-1)).toEqual(['a-single', 'healthy']);
-  expect(await health()).toContainEqual([name, 'under-replicated']);
+  await soon(health).toContainEqual([name, 'under-replicated']);
+  expect((await health())[0]).toEqual(['a-single', 'healthy']);
   expect((await write(path, 'refs/tags/missed')).status).toBe(200);
   await soon(() => card(page, 'Latest transaction').textContent()).toContain('withdrawn');
 
@@ -86,14 +87,106 @@ test('a stopped node goes, returns and catches up, and its repositories come fir
   await copy.sprung;
   await soon(condition).toBe('catching up');
   expect(await card(page, node.name).textContent()).toContain('1 replica to repair');
+  await soon(async () => (await changes())[0]).toBe(`${node.name} is catching up: 1 replica to repair`);
   copy.release();
   await soon(condition).toBe('up');
   expect(await page.locator('h1').textContent()).toBe('Every replica is current');
-  expect((await page.locator('.change').allTextContents()).reverse()).toEqual([
+  await soon(async () => (await changes()).reverse()).toEqual([
     expect.stringMatching(`^${node.name} is down`),
-    expect.stringMatching(`^${node.name} is back after .*, and is catching up`),
+    expect.stringMatching(`^${node.name} is back after`),
+    expect.stringMatching(`^${node.name} is catching up`),
     expect.stringMatching(`^${node.name} has caught up after`),
   ]);
+});
+
+test('changes have their true times, although no overview was open', async () => {
+  const { cluster } = rig;
+  const [node] = cluster.nodes;
+  const logged = (msg) => cluster.coordinator.logs.filter((line) => line.msg === msg && line.node === node.name).length;
+  const page = await rig.open();
+  await card(page, node.name).waitFor();
+  await page.getByRole('link', { name: 'Transactions' }).click();
+  await card(page, 'The newest first').waitFor();
+
+  // The coordinator notes a change in the turn in which it logs it, so any later answer proves that it has.
+  const noticed = async (msg, count) => {
+    await soon(() => logged(msg)).toBeGreaterThan(count);
+    await fetch(`${cluster.url}/healthz`);
+    return Date.now();
+  };
+  const [downs, ups] = [logged('node is down'), logged('node is up')];
+  const killedAt = Date.now();
+  await node.kill();
+  const restartedAt = await noticed('node is down', downs);
+  await node.start();
+  const visitedAt = await noticed('node is up', ups);
+
+  await page.getByRole('link', { name: 'Overview' }).click();
+  const timeOf = async (text) => {
+    const item = page.locator('.changes li', { hasText: `${node.name} ${text}` }).first();
+    return Date.parse(await item.locator('time').getAttribute('datetime'));
+  };
+  const [down, back] = [await timeOf('is down'), await timeOf('is back')];
+  const inOrder = [killedAt, down, restartedAt, back, visitedAt];
+  expect(inOrder).toEqual(inOrder.toSorted((a, b) => a - b));
+});
+
+test('a refused push looks refused', async () => {
+  const { client } = await rig.cluster.seed();
+  expect((await client.try('push', 'origin', 'main:refs/heads/main/sub')).code).toBe(1);
+  const page = await rig.open();
+  const marks = (name, tone) => card(page, name).locator(`.ballot.${tone}`).allTextContents();
+  await soon(() => marks('Its votes', 'bad')).toEqual(Array(3).fill(expect.stringMatching(/^✕/)));
+  expect(await marks('Its votes', 'good')).toEqual([]);
+  expect((await rowsOf(page, 'Its votes'))[0][1]).toMatch(/^refused: .*refs\/heads\/main\/sub/);
+  expect((await rowsOf(page, 'Recent transactions'))[0][2]).toBe('refused');
+
+  await client.try('push', 'origin', 'main:refs/heads/fine', 'main:refs/heads/main/sub');
+  await soon(async () => (await rowsOf(page, 'Recent transactions'))[0][2]).toBe('partly refused');
+  await card(page, 'Recent transactions').locator('tbody a').first().click();
+  await soon(async () => [(await marks('Votes', 'good')).length, (await marks('Votes', 'bad')).length]).toEqual([3, 3]);
+  expect(await card(page, 'Votes').textContent()).toContain('2 subtransactions, 1 refused');
+});
+
+test('a frozen coordinator and a pause each bring a notice that stays in view, with the last update', async () => {
+  const { coordinator } = rig.cluster;
+  const page = await rig.open('', { viewport: { width: 400, height: 400 }, timezoneId: 'UTC' });
+  await card(page, 'node-1').waitFor();
+  // The page's clock moves only when the test moves it, so the 3 s do not depend on the machine's speed.
+  await page.clock.install({ time: '2030-01-01T09:00:00Z' });
+  await page.clock.pauseAt('2030-01-01T10:00:00Z');
+  await page.reload();
+  await page.clock.runFor(1);
+  await card(page, 'node-1').waitFor();
+  const expectStale = async (text) => {
+    expect(await alertOf(page)).toMatch(text);
+    expect(await page.locator('main').evaluate((main) => getComputedStyle(main).filter)).toBe('grayscale(1)');
+    for (const y of [0, 600, 100_000]) {
+      await page.evaluate((top) => scrollTo(0, top), y);
+      const box = await page.getByRole('alert').boundingBox();
+      expect([box.y >= 0, box.y + box.height <= 400]).toEqual([true, true]);
+    }
+  };
+  expect(await alertOf(page)).toBe('');
+
+  coordinator.signal('SIGSTOP');
+  try {
+    await page.clock.runFor(3000);
+    await expectStale(/^Waiting for the coordinator to answer. Last updated at 10:00:00.$/);
+  } finally {
+    coordinator.signal('SIGCONT');
+  }
+  await soon(() => alertOf(page)).toBe('');
+
+  await page.getByRole('button', { name: 'Pause' }).dispatchEvent('click');
+  await expectStale(/^Paused. Last updated at 10:00:03/);
+  const asked = [];
+  page.on('request', (request) => asked.push(request.url().split('/').at(-1)));
+  await page.clock.resume();
+  await soon(() => asked.length).toBeGreaterThan(1);
+  expect(new Set(asked)).toEqual(new Set(['whoami']));
+  await page.getByRole('alert').getByRole('button', { name: 'Resume' }).click();
+  await soon(() => alertOf(page)).toBe('');
 });
 
 test('a frozen node does not freeze the page', async () => {
@@ -119,7 +212,7 @@ test('a repository that cannot be read still shows its replicas and its log', as
   expect(await card(page, 'Refs').textContent()).toContain('They cannot be read');
   expect(await card(page, 'Log').textContent()).toContain('create by admin');
   await node.start();
-  await soon(() => card(page, 'Refs').textContent()).toContain('There is no such ref');
+  await soon(() => card(page, 'Refs').textContent()).toContain('There is no ref yet');
 });
 
 test('without its coordinator, the page says that it is stale, and then goes on', async () => {
@@ -127,8 +220,8 @@ test('without its coordinator, the page says that it is stale, and then goes on'
   const page = await rig.open();
   await card(page, 'node-1').waitFor();
   await coordinator.kill();
-  const alert = () => page.locator('[role=alert]').textContent();
-  await soon(alert).toBe('This page cannot be refreshed: the coordinator does not answer.');
+  const alert = () => alertOf(page);
+  await soon(alert).toMatch(/^This page cannot be refreshed: the coordinator does not answer. Last updated at \d/);
   expect(await card(page, 'node-1').count()).toBe(1);
   await coordinator.start();
   await soon(alert).toBe('');

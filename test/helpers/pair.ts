@@ -12,13 +12,13 @@ export class Pair {
 
   private constructor(readonly postgres: Postgres) {}
 
-  /** Nothing, if PostgreSQL is not installed. `args` go to every process. */
-  static async start(args: string[] = []): Promise<Pair | undefined> {
+  /** Nothing, if PostgreSQL is not installed. `args` go to the coordinators, and by default to the nodes too. */
+  static async start(args: string[] = [], nodeArgs = args): Promise<Pair | undefined> {
     const postgres = await Postgres.start();
     if (!postgres) return undefined;
     const pair = new Pair(postgres);
     try {
-      pair.cluster = await Cluster.start({ store: await postgres.database(), args, nodeArgs: args });
+      pair.cluster = await Cluster.start({ store: await postgres.database(), args, nodeArgs });
       pair.writer = pair.cluster.coordinator;
       pair.sender = await pair.cluster.startCoordinator(args);
     } catch (error) {

@@ -1,18 +1,16 @@
 /** Behind a real nginx with deploy/nginx.conf, which decodes `%2F`, merges slashes and resolves dots. */
 
 import { randomBytes } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, test } from 'vitest';
 import { REPOSITORY_ACTIONS } from '../../dist/api/paths.js';
 import { Client } from '../../dist/client/index.js';
 import { ROUTES } from '../../dist/http/routes/index.js';
 import { Sandbox } from '../cli/harness.js';
-import { launchBrowser, signIn } from '../dashboard/browser.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
+import { startNginx } from '../helpers/nginx.js';
 import { freePort } from '../helpers/ports.js';
 import { findProgram, testNeeding } from '../helpers/programs.js';
-import { until } from '../helpers/wait.js';
 
 const nginxTest = testNeeding('nginx');
 const author = { name: 'Test', email: 'test@example.com' };
@@ -21,20 +19,19 @@ const box = new Sandbox();
 let cluster;
 let url;
 let client;
+let stopNginx;
 beforeAll(async () => {
   if (!findProgram('nginx')) return;
   const address = `127.0.0.1:${await freePort()}`;
   url = `http://${address}/git`;
   cluster = await Cluster.start({ nodes: 1, args: ['--public-url', url] });
-  const location = readFileSync('deploy/nginx.conf', 'utf8').replace('127.0.0.1:7400', cluster.coordinator.address);
-  const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${kind};`);
-  const config = `daemon off; master_process off; pid nginx.pid; events {}
-    http { access_log off; ${temporary.join(' ')} server { listen ${address};\n${location} } }`;
-  box.spawn(findProgram('nginx'), ['-p', box.dir, '-e', 'stderr', '-c', box.write('nginx.conf', config)]);
-  await until('nginx answers', async () => (await fetch(`${url}/healthz`)).ok);
+  stopNginx = await startNginx(box.dir, address, [cluster.coordinator.address]);
   client = new Client({ url, token: TOKEN, retries: 0 });
 });
-afterAll(() => Promise.all([box.close(), cluster?.stop()]));
+afterAll(async () => {
+  await stopNginx?.();
+  await Promise.all([box.close(), cluster?.stop()]);
+});
 
 const start = (name) =>
   client.commit(name, { branch: 'main', message: name, author, files: [{ path: 'a/b', content: name }] });
@@ -95,21 +92,4 @@ nginxTest('Git and the command line work', async () => {
   await box.json(['repo', 'import', 'old', '--prefix', 'cli/']);
   expect((await box.json(['repo', 'show', 'cli/tree'])).name).toBe('cli/tree');
   expect(await cluster.refs('cli/tree')).toEqual({ 'refs/heads/main': tip });
-});
-
-testNeeding('nginx', 'chromium')('the dashboard works', async () => {
-  await client.createRepository({ name: 'shown/log' });
-  await start('shown/log');
-  const browser = await launchBrowser();
-  onTestFinished(() => browser.close());
-  const page = await browser.newPage();
-  page.setDefaultTimeout(60_000);
-  const failed = [];
-  page.on('response', (response) => response.status() >= 400 && failed.push(response.url()));
-  await page.goto(url);
-  await signIn(page, TOKEN);
-  await page.locator('a[href^="#/repos/"]', { hasText: 'shown/log' }).first().click();
-  await page.getByText(`${url}/shown/log.git`).waitFor();
-  await page.getByText('refs/heads/main').first().waitFor();
-  expect(failed).toEqual([]);
 });

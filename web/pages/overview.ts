@@ -1,14 +1,22 @@
-import type { ActivityView, RepositoryList, TransactionList, TransactionView } from '../../src/api/types.js';
-import { get, getCluster } from '../api.js';
+import type {
+  ActivityView,
+  ChangeList,
+  ClusterView,
+  RepositoryList,
+  TransactionList,
+  TransactionView,
+} from '../../src/api/types.js';
+import { get, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { counted, number } from '../format.js';
-import { changesCard, noteChanges } from '../parts/changes.js';
+import { changesCard } from '../parts/changes.js';
 import { activityCharts } from '../parts/charts.js';
 import { card, link, type Place } from '../parts/common.js';
-import { nodeCard, verdict } from '../parts/nodes.js';
-import { repositoryRows, repositoryTable } from '../parts/repositories.js';
+import { firstRepositoryCard } from '../parts/first-push.js';
+import { nodeCard } from '../parts/nodes.js';
+import { repositoryTable, troubledTable } from '../parts/repositories.js';
+import { coordinatorCards, serviceCards, verdict } from '../parts/service.js';
 import { phaseLegend, timeline, transactionTable, voteTable } from '../parts/transactions.js';
-import { repositoriesPage } from './repositories.js';
 
 const ROWS = 5;
 const VOTE_ROWS = 4;
@@ -17,12 +25,11 @@ const VOTE_ROWS = 4;
  */
 const CANDIDATES = 20;
 
-export async function overviewPage(place: Place): Promise<Child> {
-  const cluster = await getCluster();
-  if (!cluster) return repositoriesPage(place);
-  noteChanges(cluster.nodes);
-  const [activity, repos, { transactions }] = await Promise.all([
+export async function overviewPage({ query }: Place): Promise<Child> {
+  const [cluster, activity, changes, { repos }, { transactions }] = await Promise.all([
+    get<ClusterView>('/cluster'),
     get<ActivityView>('/activity'),
+    get<ChangeList>('/changes'),
     get<RepositoryList>('/repos', { limit: ROWS }),
     get<TransactionList>('/transactions', { limit: CANDIDATES }),
   ]);
@@ -36,11 +43,14 @@ export async function overviewPage(place: Place): Promise<Child> {
     quorum === 'all' ? 'writes need all of them' : 'writes need a majority',
     repairs.running > 0 && `${counted(repairs.running, 'repair')} running`,
   ];
-  const rows = repositoryRows(repos, cluster.troubled).slice(0, ROWS);
+  const unhealthy = cluster.repositories - cluster.health.healthy;
   return [
     h('div.heading', {}, h(`h1.verdict.${tone}`, {}, headline), h('p.muted', {}, summary.filter(Boolean).join(' · '))),
+    cluster.repositories === 0 ? firstRepositoryCard(session.identity?.url ?? '') : h('div', { hidden: '' }),
+    serviceCards(cluster),
     h('div.nodes', {}, nodes.map(nodeCard)),
-    changesCard(),
+    coordinatorCards(cluster),
+    changesCard(changes, query.changes === 'all'),
     h('div.pair', {}, activityCharts(activity)),
     await latest(transactions.find(({ finished }) => finished) ?? transactions[0]),
     h(
@@ -48,8 +58,12 @@ export async function overviewPage(place: Place): Promise<Child> {
       {},
       card(
         'Repositories',
-        link('repos', {}, `Search all ${number(cluster.repositories)}`),
-        repositoryTable(rows, 'There is no repository yet. Push one.'),
+        unhealthy > 0
+          ? link('repos', { unhealthy: 'true' }, `Show the ${number(unhealthy)} unhealthy`)
+          : cluster.repositories > 0 && link('repos', {}, `Search all ${number(cluster.repositories)}`),
+        unhealthy > 0
+          ? troubledTable(cluster.troubled.slice(0, ROWS))
+          : repositoryTable(repos, 'There is no repository yet.'),
       ),
       card(
         'Recent transactions',

@@ -6,11 +6,27 @@ import type {
   RepositoryView,
   TransactionList,
 } from '../../src/api/types.js';
-import { get, getCluster, hasCode, session } from '../api.js';
+import { get, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
-import { clock, counted, number, refName, visible } from '../format.js';
-import { card, code, digest, facts, link, type Place, pager, pill, searchBox, table } from '../parts/common.js';
-import { REPLICA_TONES, troublePill } from '../parts/repositories.js';
+import { clock, number, refName, visible } from '../format.js';
+import {
+  card,
+  code,
+  copyable,
+  digest,
+  facts,
+  heading,
+  link,
+  type Place,
+  pager,
+  pill,
+  prose,
+  searchBox,
+  table,
+} from '../parts/common.js';
+import { firstPushCard } from '../parts/first-push.js';
+import { logTable } from '../parts/log.js';
+import { HEALTH_TONES, healthPill, REPLICA_TONES } from '../parts/repositories.js';
 import { transactionTable } from '../parts/transactions.js';
 
 const REFS = 15;
@@ -26,18 +42,20 @@ let known: RepositoryView | undefined;
  * Polls through the list of repositories where possible. Asking for a single repository is costly, because it makes
  * each replica read all its refs from disk.
  */
-async function readRepository(path: string, id: string): Promise<RepositoryView> {
+export async function readRepository(id: string): Promise<RepositoryView> {
   const listed = known?.id === id ? await get<RepositoryList>('/repos', { prefix: known.name, limit: 1 }) : undefined;
-  const repo = listed?.repos.find((each) => each.id === id) ?? (await get<RepositoryView>(path));
+  const repo =
+    listed?.repos.find((each) => each.id === id) ?? (await get<RepositoryView>(`/repos/id:${encodeURIComponent(id)}`));
   known = repo;
   return repo;
 }
 
 export async function repositoryPage(place: Place): Promise<Child> {
-  const { prefix = '', cursor, before } = place.query;
+  const { search = '', cursor, before } = place.query;
   const path = `/repos/id:${encodeURIComponent(place.id)}`;
-  const [repo, cluster] = await Promise.all([readRepository(path, place.id), getCluster()]);
-  const recent = cluster && (await get<TransactionList>('/transactions', { repoId: repo.id, limit: 10 }));
+  const repo = await readRepository(place.id);
+  const recent =
+    session.identity?.isClusterAdmin && (await get<TransactionList>('/transactions', { repoId: repo.id, limit: 10 }));
   const key = JSON.stringify([session.serial, path, repo.generation, place.query]);
   let content = cached;
   let problem: string | undefined;
@@ -47,7 +65,7 @@ export async function repositoryPage(place: Place): Promise<Child> {
       problem = why;
       return { generation: repo.generation, refs: [] };
     };
-    const wanted = { prefix: prefix.trim(), cursor, limit: REFS };
+    const wanted = { search: search.trim(), cursor, limit: REFS };
     const [refs, log] = await Promise.all([
       get<RefList>(`${path}/refs`, wanted).catch((error: Error) => without(error.message)),
       readLog(path, Number(before) > 0 ? Number(before) - 1 : repo.generation),
@@ -56,18 +74,22 @@ export async function repositoryPage(place: Place): Promise<Child> {
     if (problem === undefined) cached = content;
   }
   const { refs, log } = content;
-  const troubled = cluster?.troubled.find(({ id }) => id === repo.id);
+  const { health, url } = repo;
+  const isEmpty = refs.refs.length === 0 && !search.trim() && !cursor && problem === undefined;
   const oldest = log.at(-1)?.generation ?? 1;
   return [
-    h(
-      'div.heading',
-      {},
-      h('h1', {}, repo.name, repo.deletedAt ? pill('bad', 'deleted') : troubled && troublePill(troubled.trouble)),
-      h('p.muted', {}, troubled?.why),
+    heading(
+      [repo.name, repo.deletedAt ? pill('bad', 'deleted') : health && healthPill(health.state)],
+      health &&
+        `${health.writable ? 'Writes work' : 'Writes are refused'} · ${health.readable ? 'Reads work' : 'Reads fail'}`,
     ),
+    health?.why ? h(`p.card.node.why.${HEALTH_TONES[health.state]}`, {}, prose(health.why)) : h('div', { hidden: '' }),
+    isEmpty && url && session.identity?.role !== 'read'
+      ? firstPushCard('This repository is empty', 'It creates the branch main.', url)
+      : h('div', { hidden: '' }),
     card(
       'Replicas',
-      repo.url && [h('code.url', {}, repo.url), h('button', { type: 'button', name: 'copy' }, 'Copy')],
+      url && copyable(url),
       facts({
         'Default branch': code(repo.defaultBranch),
         Generation: number(repo.generation),
@@ -83,11 +105,13 @@ export async function repositoryPage(place: Place): Promise<Child> {
       {},
       card(
         'Refs',
-        searchBox('prefix', 'Prefix, as refs/tags/', place),
+        searchBox('search', 'main, v1. or refs/tags/', place),
         table(
           ['Name', ['Object', 'whole']],
           refs.refs.map((ref) => [code(refName(ref)), digest(ref.oid)]),
-          problem === undefined ? 'There is no such ref.' : `They cannot be read: ${visible(problem)}.`,
+          problem === undefined
+            ? `There is no ${isEmpty ? 'ref yet' : 'such ref'}.`
+            : `They cannot be read: ${visible(problem)}.`,
         ),
         pager(place, 'cursor', refs.next, ['First page', 'Next page']),
       ),
@@ -114,7 +138,7 @@ export async function repositoryPage(place: Place): Promise<Child> {
 async function readLog(path: string, last: number, after = Math.max(0, last - GENERATIONS)): Promise<LogEntryView[]> {
   if (after >= last) return [];
   try {
-    const { entries, next } = await get<LogPage>(`${path}/log`, { after, limit: ENTRIES });
+    const { entries, next } = await get<LogPage>(`${path}/log`, { after, limit: ENTRIES, preview: UPDATES });
     const reached = entries.at(-1)?.generation ?? last;
     if (next && reached < last) return await readLog(path, last, Math.max(reached, last - (reached - after)));
     return entries.filter(({ generation }) => generation <= last).reverse();
@@ -149,35 +173,4 @@ function replicaTable({ replicas }: RepositoryView): Element {
     rows,
     'It has no replica.',
   );
-}
-
-function logTable(log: LogEntryView[]): Element {
-  const rows = log.map((entry) => [
-    number(entry.generation),
-    clock(entry.time),
-    [`${entry.type} by `, h('bdi', {}, visible(entry.actor.name))],
-    changesOf(entry).map((change) => h('div', {}, change)),
-  ]);
-  return table([['Gen.', 'number'], ['Time', 'minor'], 'Write', 'Changes'], rows, 'These entries have expired.');
-}
-
-function changesOf({ updates, name, defaultBranch, protections, replicas }: LogEntryView): Child[] {
-  const isZero = (oid: string): boolean => /^0+$/.test(oid);
-  const moves = updates.slice(0, UPDATES).map((update): Child => {
-    const [old, now] = [digest(update.old, 7), digest(update.new, 7)];
-    const move = isZero(update.new)
-      ? ['deleted, was ', old]
-      : isZero(update.old)
-        ? ['new at ', now]
-        : [old, ' → ', now];
-    return [code(refName(update)), ' ', h('span.muted.whole', {}, move)];
-  });
-  return [
-    ...moves,
-    updates.length > UPDATES && `and ${number(updates.length - UPDATES)} more`,
-    name !== undefined && ['named ', code(name)],
-    defaultBranch !== undefined && ['default branch ', code(defaultBranch)],
-    protections && counted(protections.length, 'protection'),
-    replicas && `replicas on ${replicas.join(', ')}`,
-  ].filter(Boolean);
 }

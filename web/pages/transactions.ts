@@ -1,8 +1,8 @@
 import type { TransactionList, TransactionView } from '../../src/api/types.js';
-import { get, session } from '../api.js';
+import { get, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, number, visible } from '../format.js';
-import { card, code, facts, link, type Place, table } from '../parts/common.js';
+import { card, code, facts, heading, link, type Place, table } from '../parts/common.js';
 import {
   answeredAfter,
   outcomePill,
@@ -20,7 +20,7 @@ let cached: { key: string; view: TransactionView } | undefined;
 export async function transactionsPage({ query: { repoId } }: Place): Promise<Child> {
   const { transactions } = await get<TransactionList>('/transactions', { repoId });
   return [
-    h('div.heading', {}, h('h1', {}, 'Transactions'), h('p.muted', {}, 'Of every running coordinator')),
+    heading('Transactions', 'Of every running coordinator'),
     card(
       'The newest first',
       repoId && link('transactions', {}, 'Show those of all repositories'),
@@ -31,9 +31,24 @@ export async function transactionsPage({ query: { repoId } }: Place): Promise<Ch
 
 export async function transactionPage({ id }: Place): Promise<Child> {
   const key = `${session.serial} ${id}`;
-  const view =
-    cached?.key === key ? cached.view : await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
-  if (view.finished && view.outcome !== 'running') cached = { key, view };
+  if (cached?.key === key) return describe(cached.view);
+  try {
+    const view = await get<TransactionView>(`/transactions/${encodeURIComponent(id)}`);
+    if (view.finished && view.outcome !== 'running') cached = { key, view };
+    return describe(view);
+  } catch (error) {
+    if (!hasCode(error, 'not_found')) throw error;
+    const why = 'A coordinator keeps the votes of its last 2,000 transactions, until it stops. The log outlasts them.';
+    const wayOut = link('transactions', {}, 'Show the recent transactions');
+    return [
+      heading('Transaction', code(id)),
+      card('No running coordinator has these votes', wayOut, h('p.muted', {}, why)),
+    ];
+  }
+}
+
+function describe(view: TransactionView): Child {
+  const refusals = view.refusedCount ? `, ${number(view.refusedCount)} refused` : '';
   const { repo, repoId, generation, threshold, voters, writes, writeCount } = view;
   const rows = writes.map(({ type, actor, requestId }) => [
     type,
@@ -41,7 +56,7 @@ export async function transactionPage({ id }: Place): Promise<Child> {
     code(requestId ?? '–'),
   ]);
   return [
-    h('div.heading', {}, h('h1', {}, 'Transaction', outcomePill(view)), h('p.muted', {}, code(view.id))),
+    heading(['Transaction', outcomePill(view)], code(view.id)),
     card(
       'Timeline',
       phaseLegend(view),
@@ -54,7 +69,7 @@ export async function transactionPage({ id }: Place): Promise<Child> {
       }),
       timeline(view),
     ),
-    card('Votes', counted(view.subtransactionCount, 'subtransaction'), voteTable(view)),
+    card('Votes', counted(view.subtransactionCount, 'subtransaction') + refusals, voteTable(view)),
     card(
       'Writes',
       writeCount > writes.length && `the first ${writes.length} of ${number(writeCount)}`,

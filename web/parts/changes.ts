@@ -1,51 +1,47 @@
-/**
- * Lists the nodes' changes of condition while the overview is open, since a node may recover before anyone has looked.
- */
-
-import type { NodeView } from '../../src/api/types.js';
+import type { Change, ChangeList, PartCondition } from '../../src/api/types.js';
 import { type Child, h } from '../dom.js';
-import { clock, duration, visible } from '../format.js';
-import { card, type Tone } from './common.js';
-import { conditionOf } from './nodes.js';
+import { clock, duration } from '../format.js';
+import { card, link, prose, type Tone } from './common.js';
 
-const KEPT = 6;
+const SHOWN = 6;
 
-const changes: { time: number; tone: Tone; text: string }[] = [];
-/** Each node's condition. `since` is unknown for the condition that the node had when the page was opened. */
-let conditions = new Map<string, { word: string; since?: number }>();
+const CONDITIONS: Record<PartCondition, [Tone, string]> = {
+  up: ['good', 'is up'],
+  down: ['bad', 'is down'],
+  readOnly: ['bad', 'takes no writes'],
+  catchingUp: ['warn', 'is catching up'],
+  draining: ['warn', 'is draining'],
+  removed: ['plain', 'has been removed'],
+};
+const RECOVERIES: Partial<Record<PartCondition, string>> = {
+  down: 'is back',
+  readOnly: 'takes writes again',
+  catchingUp: 'has caught up',
+};
 
-export function noteChanges(nodes: NodeView[]): void {
-  const time = Date.now();
-  const before = conditions;
-  conditions = new Map();
-  for (const node of nodes) {
-    const [tone, word, why] = conditionOf(node);
-    const was = before.get(node.name);
-    if (before.size === 0 || was?.word === word) {
-      conditions.set(node.name, was ?? { word });
-      continue;
-    }
-    conditions.set(node.name, { word, since: time });
-    const after = was?.since === undefined ? '' : ` after ${duration(time - was.since)}`;
-    changes.unshift({ time, tone, text: `${node.name} ${describe(was?.word, word, after)}${why ? `: ${why}` : ''}` });
-  }
-  changes.splice(KEPT);
+function subjectOf({ part, name }: Change): string {
+  if (part === 'store') return 'The store';
+  if (part === 'spool') return name ? `The spool folder of ${name}` : 'The spool folder';
+  return part === 'node' ? `${name}` : `The coordinator ${name}`;
 }
 
-function describe(was: string | undefined, now: string, after: string): string {
-  if (was === undefined) return `has joined, and is ${now}`;
-  if (was === 'down' && now !== 'removed')
-    return `is back${after}, and ${now === 'up' ? 'has caught up' : `is ${now}`}`;
-  return was === 'catching up' && now === 'up' ? `has caught up${after}` : `is ${now}`;
+function describe({ condition, was, afterMs, why }: Change): string {
+  const recovery = was && (condition === 'up' || condition === 'draining') && RECOVERIES[was];
+  if (recovery) return afterMs === undefined ? recovery : `${recovery} after ${duration(afterMs)}`;
+  return `${was ? '' : 'has joined, and '}${CONDITIONS[condition][1]}${why ? `: ${why}` : ''}`;
 }
 
 /**
  * An empty card is hidden rather than left out, so that the elements after it keep their positions and are not rebuilt.
  */
-export function changesCard(): Child {
+export function changesCard({ since, changes }: ChangeList, showsAll: boolean): Child {
   if (changes.length === 0) return h('section', { hidden: '' });
-  const items = changes.map(({ time, tone, text }) =>
-    h('li', {}, h('time.muted', {}, clock(time)), h(`span.change.${tone}`, {}, visible(text))),
-  );
-  return card('Changes', 'while the overview was open', h('ol.changes', {}, items));
+  const items = (showsAll ? changes : changes.slice(0, SHOWN)).map((change) => {
+    const text = prose(`${subjectOf(change)} ${describe(change)}`);
+    const time = h('time.muted.whole', { datetime: change.time }, clock(change.time));
+    return h('li', {}, time, h(`span.change.${CONDITIONS[change.condition][0]}`, {}, text));
+  });
+  const toggle = showsAll ? link('', {}, 'Show fewer') : link('', { changes: 'all' }, `Show all ${changes.length}`);
+  const aside = [h('span', {}, `watched since ${clock(since)}`), changes.length > SHOWN && toggle];
+  return card('Changes', aside, h('ol.changes', {}, items));
 }

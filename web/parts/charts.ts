@@ -8,6 +8,8 @@ type Second = ActivityView['seconds'][number];
 interface Series {
   name: string;
   colour: 'first' | 'second' | 'bad';
+  /** Whether the legend has the sum over the chart, and not the last second's value. */
+  isSummed?: boolean;
   /** Returns undefined for a second that has no value. */
   read(second: Second | undefined): number | undefined;
 }
@@ -20,7 +22,7 @@ export function activityCharts(activity: ActivityView): Element[] {
   return [
     chart('Writes per second', activity, number, [
       { name: 'all', colour: 'first', read: (second) => second?.writes ?? 0 },
-      { name: 'failed', colour: 'bad', read: (second) => second?.failed ?? 0 },
+      { name: 'failed', colour: 'bad', isSummed: true, read: (second) => second?.failed ?? 0 },
     ]),
     chart('Write latency', activity, duration, [
       { name: 'median', colour: 'first', read: (second) => second?.p50Ms },
@@ -41,9 +43,11 @@ function chart(
   const top = roundUp(Math.max(2, ...all.flatMap(({ read }) => shown.map((second) => read(second) ?? 0))));
   const text = (value: number | undefined): string => (value === undefined ? '–' : format(value));
 
-  const legend = all.map(({ name, colour, read }) =>
-    h(`span.key.figure.${colour}`, {}, `${name} `, h('b', {}, text(read(shown.at(-1))))),
-  );
+  const legend = all.map(({ name, colour, isSummed, read }) => {
+    const value = isSummed ? shown.reduce((sum, second) => sum + (read(second) ?? 0), 0) : read(shown.at(-1));
+    const label = isSummed ? `${name} in ${span / 60} min ` : `${name} `;
+    return h(`span.key.figure.${colour}`, {}, label, h('b', {}, text(value)));
+  });
   const tips = shown.map((second, index): Child => {
     const values = all.map(({ name, read }) => `${name} ${text(read(second))}`).join(', ');
     const tip = h('title', {}, `${clock((to - span + index) * 1000)}: ${values}`);

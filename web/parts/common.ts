@@ -19,9 +19,29 @@ export function pill(tone: Tone, text: string, title?: string): Element {
   return h(`span.pill.${tone}`, { title }, text);
 }
 
-/** Shows text that a user chose, with its invisible characters escaped. */
+/**
+ * Shows text of which a user chose some part, with its invisible characters escaped. Each word and each part of a path
+ * that is not ASCII is isolated, because right-to-left letters would swap places with their neighbours.
+ */
+export function prose(text: string): Child {
+  const isAscii = (part: string): boolean => !/[^ -~]/.test(part);
+  const escaped = visible(text);
+  if (isAscii(escaped)) return escaped;
+  return escaped.split(/([ /,:])/).map((part) => (isAscii(part) ? part : h('bdi', {}, part)));
+}
+
 export function code(text: string): Element {
-  return h('code', {}, visible(text));
+  return h('code', {}, prose(text));
+}
+
+/** Text with a button that copies it. */
+export function copyable(text: string): Element {
+  const button = h('button', { type: 'button', name: 'copy', 'aria-live': 'polite' }, 'Copy');
+  return h('div.copyable', {}, h('code', {}, text), button);
+}
+
+export function heading(title: Child, aside: Child): Element {
+  return h('div.heading', {}, h('h1', {}, title), h('p.muted', {}, aside));
 }
 
 export function digest(value: string | null, length = 10): Child {
@@ -38,7 +58,7 @@ export function card(title: string, aside: Child, ...body: Child[]): Element {
 }
 
 /** A `minor` column is left out on a narrow screen. */
-export type Column = string | [heading: string, ...kinds: ('number' | 'minor' | 'whole')[]];
+export type Column = string | [heading: string, ...kinds: ('number' | 'minor' | 'whole' | 'narrow')[]];
 
 export function table(columns: Column[], rows: Child[][], empty: string): Element {
   if (rows.length === 0) return h('p.empty', {}, empty);

@@ -1,9 +1,9 @@
-import type { ClusterView, NodeView } from '../../src/api/types.js';
+import type { NodeView } from '../../src/api/types.js';
 import { h } from '../dom.js';
 import { counted, size } from '../format.js';
 import { pill, type Tone } from './common.js';
 
-export function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
+function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
   if (node.state === 'removed') return ['plain', 'removed', 'Its replicas are being rebuilt elsewhere'];
   if (!node.healthy) return ['bad', 'down', node.problem];
   if (node.writeProblem) return ['bad', 'read-only', node.writeProblem];
@@ -39,17 +39,4 @@ export function nodeCard(node: NodeView): Element {
     ),
     h(why ? 'p.why' : 'p.muted', {}, why ?? (safeToStop ? 'Safe to stop' : 'Not safe to stop')),
   );
-}
-
-/** The headline for the cluster, which names its most serious problem. */
-export function verdict({ health, nodes }: ClusterView): [Tone, string] {
-  const repositories = (count: number): string => counted(count, 'repository is', 'repositories are');
-  const down = nodes.filter((node) => node.state !== 'removed' && !node.healthy).length;
-  const readOnly = nodes.filter((node) => node.writeProblem).length;
-  if (health.unavailable > 0) return ['bad', `${repositories(health.unavailable)} unavailable`];
-  if (health.damaged > 0) return ['bad', `${repositories(health.damaged)} damaged`];
-  if (down > 0) return ['warn', `${counted(down, 'node is', 'nodes are')} down`];
-  if (readOnly > 0) return ['warn', `${counted(readOnly, 'node')} cannot write`];
-  if (health.underReplicated > 0) return ['warn', `${repositories(health.underReplicated)} under-replicated`];
-  return ['good', 'Every replica is current'];
 }

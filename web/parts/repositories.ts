@@ -1,7 +1,7 @@
-import type { ClusterView, ReplicaState, RepositoryList, Trouble } from '../../src/api/types.js';
+import type { ReplicaState, RepositoryHealth, RepositoryView, TroubledRepository } from '../../src/api/types.js';
 import { type Child, h } from '../dom.js';
 import { number } from '../format.js';
-import { link, pill, type Tone, table } from './common.js';
+import { link, pill, prose, type Tone, table } from './common.js';
 
 export const REPLICA_TONES: Record<ReplicaState, Tone> = {
   current: 'good',
@@ -11,41 +11,43 @@ export const REPLICA_TONES: Record<ReplicaState, Tone> = {
   offline: 'bad',
 };
 
-export function troublePill(trouble: Trouble): Element {
-  return trouble === 'underReplicated' ? pill('warn', 'under-replicated') : pill('bad', trouble);
+export const HEALTH_TONES: Record<RepositoryHealth['state'], Tone> = {
+  healthy: 'good',
+  underReplicated: 'warn',
+  damaged: 'bad',
+  unavailable: 'bad',
+};
+
+export function healthPill(state: RepositoryHealth['state']): Element {
+  return pill(HEALTH_TONES[state], state === 'underReplicated' ? 'under-replicated' : state);
 }
 
-/**
- * The table's rows: first the cluster's troubled repositories, whatever their names, and then the rest of this page.
- */
-export function repositoryRows({ repos }: RepositoryList, troubled: ClusterView['troubled']): Child[][] {
-  const listed = new Map(repos.map((repo) => [repo.id, repo]));
-  const row = (id: string, name: string, health: Child, why?: string): Child[] => {
-    const repo = listed.get(id);
-    const replicas = repo?.replicas.map(({ node, state }) => {
-      const isWell = state === 'current' || (state === 'behind' && why === undefined);
-      return h(`span.replica.${REPLICA_TONES[state]}`, { title: state }, isWell ? node : `${node} ${state}`);
-    });
-    return [
-      link(`repos/${id}`, {}, name),
-      health,
-      h('div.replicas', { title: why }, replicas ?? why),
-      repo && number(repo.generation),
-    ];
-  };
-  const others = repos.filter((repo) => !troubled.some(({ id }) => id === repo.id));
-  // A replica that is only behind does not count, since it may just be finishing a round.
-  const isDegraded = ({ replicas }: (typeof repos)[number]): boolean =>
-    replicas.some(({ state }) => state !== 'current' && state !== 'behind');
-  return [
-    ...troubled.map(({ id, name, trouble, current, copies, why }) =>
-      row(id, name, troublePill(trouble), `${current} of ${copies} current: ${why}`),
-    ),
-    ...others.filter(isDegraded).map(({ id, name }) => row(id, name, pill('warn', 'degraded'))),
-    ...others.filter((repo) => !isDegraded(repo)).map(({ id, name }) => row(id, name, pill('good', 'healthy'))),
-  ];
+/** A row has the reason if the repository is unhealthy, and otherwise the nodes of its replicas. */
+export function repositoryTable(repos: RepositoryView[], empty: string): Element {
+  const rows = repos.map(({ id, name, health, replicas, generation }): Child[] => [
+    link(`repos/${id}`, {}, name),
+    health && healthPill(health.state),
+    health?.why
+      ? reason(health.why)
+      : h(
+          'div.replicas',
+          {},
+          replicas.map(({ node, state }) => h(`span.replica.${REPLICA_TONES[state]}`, { title: state }, node)),
+        ),
+    number(generation),
+  ]);
+  return table(['Name', 'Health', 'Replicas', ['Generation', 'number', 'minor']], rows, empty);
 }
 
-export function repositoryTable(rows: Child[][], empty: string): Element {
-  return table(['Name', 'Health', ['Replicas', 'minor'], ['Generation', 'number', 'minor']], rows, empty);
+export function troubledTable(troubled: TroubledRepository[]): Element {
+  const rows = troubled.map(({ id, name, trouble, why }) => [
+    link(`repos/${id}`, {}, name),
+    healthPill(trouble),
+    reason(why),
+  ]);
+  return table(['Name', 'Health', 'Replicas'], rows, '');
+}
+
+function reason(why: string): Element {
+  return h('div.reason', {}, prose(why));
 }

@@ -1,7 +1,7 @@
 import type { PhaseName, PhaseView, SubtransactionRow, TransactionView } from '../../src/api/types.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, duration, number, visible } from '../format.js';
-import { type Column, code, link, pill, type Tone, table } from './common.js';
+import { type Column, code, link, pill, prose, type Tone, table } from './common.js';
 
 const PHASES: PhaseName[] = ['vote', 'precommit', 'decide', 'commit'];
 const OUTCOME_TONES: Record<TransactionView['outcome'], Tone> = {
@@ -13,13 +13,17 @@ const OUTCOME_TONES: Record<TransactionView['outcome'], Tone> = {
 };
 const SETBACKS = new Set(['withdrawn', 'outvoted', 'no quorum', 'aborted', 'skipped']);
 
+type Vote = SubtransactionRow['votes'][number];
+
 interface Span {
   startMs: number;
   ms: number;
 }
 
-export function outcomePill({ outcome }: TransactionView): Element {
-  return pill(OUTCOME_TONES[outcome], outcome);
+/** To the protocol, a round of refusals is merely `unchanged`, and a round with some refusals is `committed`. */
+export function outcomePill({ outcome, refusedCount = 0, subtransactionCount }: TransactionView): Element {
+  if (refusedCount === 0 || OUTCOME_TONES[outcome] === 'bad') return pill(OUTCOME_TONES[outcome], outcome);
+  return refusedCount === subtransactionCount ? pill('bad', 'refused') : pill('warn', 'partly refused');
 }
 
 function endOf(spans: Span[]): number {
@@ -81,45 +85,52 @@ export function timeline({ phases, voters }: TransactionView): Element {
     ]);
     const { result = 'waiting', detail } = steps.at(-1) ?? {};
     if (!SETBACKS.has(result)) return row(name, bars, h('span.muted', {}, result));
-    const why = result === 'withdrawn' && detail && h('p.why.bad', {}, visible(detail));
+    const why = result === 'withdrawn' && detail && h('p.why.bad', {}, prose(detail));
     return [row(name, bars, h('span.why.bad', {}, result)), why];
   });
   const ticks = [0, 0.5, 1].map((share) => h('span', {}, duration(share * totalMs)));
   return h('div.timeline', {}, row('quorum', phaseBars(phases, totalMs), h('span')), rows, h('div.times', {}, ticks));
 }
 
-export function voteTable(
-  { voters, subtransactions, subtransactionCount }: TransactionView,
-  most = subtransactions.length,
-): Child {
-  const cell = ({ votes }: SubtransactionRow, voter: string): Child => {
-    const vote = votes.find(({ node }) => node === voter);
+/** A tick is green only if the write took effect, or still may. */
+function markOf({ outcome }: TransactionView, row: SubtransactionRow, result: Vote['result']): [Tone, string, string] {
+  if (result === 'waiting') return ['plain', '…', 'waits for a quorum'];
+  if (result === 'aborted') return ['warn', '≠', row.state === 'decided' ? 'was outvoted' : 'found no quorum'];
+  if (row.refused) return ['bad', '✕', 'refused it'];
+  return [OUTCOME_TONES[outcome] === 'bad' ? 'plain' : 'good', '✓', 'accepted it'];
+}
+
+/** With `most`, the table is a preview that links to the whole. */
+export function voteTable(view: TransactionView, most?: number): Child {
+  const { id, voters, subtransactions, subtransactionCount } = view;
+  const cell = (row: SubtransactionRow, voter: string): Child => {
+    const vote = row.votes.find(({ node }) => node === voter);
     if (!vote) return h('span.muted', { title: 'no vote' }, '–');
-    const [tone, mark] = ({ committed: ['good', '✓'], aborted: ['bad', '✕'], waiting: ['plain', '…'] } as const)[
-      vote.result
-    ];
-    return h(
-      `code.ballot.${tone}`,
-      { title: `${vote.result}: ${vote.value}` },
-      mark,
-      h('span.minor', {}, ` ${vote.value.slice(0, 6)}`),
-    );
+    const [tone, mark, meaning] = markOf(view, row, vote.result);
+    const digest = h('span.minor', {}, ` ${vote.value.slice(0, 6)}`);
+    return h(`code.ballot.${tone}`, { title: `${voter} ${meaning}: ${vote.value}` }, mark, digest);
   };
   const rows = subtransactions
     .slice(0, most)
     .map((row) => [
       row.index + 1,
-      [code(row.summary), row.state !== 'decided' && [' ', pill(row.state === 'open' ? 'plain' : 'bad', row.state)]],
+      h(
+        `div${row.refused ? '.why.bad' : ''}${most ? '.clamped' : ''}`,
+        {},
+        row.state !== 'decided' && [pill(row.state === 'open' ? 'plain' : 'bad', row.state), ' '],
+        code(row.summary),
+      ),
       ...voters.map((voter) => cell(row, voter)),
     ]);
-  const more = subtransactionCount - rows.length;
+  const more = `and ${number(subtransactionCount - rows.length)} more`;
   return [
     table(
-      [['#', 'number'], 'Subtransaction', ...voters.map((voter): Column => [voter, 'whole'])],
+      [['#', 'number'], 'Subtransaction', ...voters.map((voter): Column => [voter, 'narrow'])],
       rows,
       'No vote has been cast.',
     ),
-    more > 0 && h('footer.muted', {}, `and ${number(more)} more`),
+    subtransactionCount > rows.length &&
+      h('footer.muted', {}, most ? link(`transactions/${id}`, {}, more) : `${more}, whose votes are not kept`),
   ];
 }
 
@@ -152,7 +163,7 @@ export function transactionTable(transactions: TransactionView[], isWide: boolea
     ...(isWide ? wide : []),
     'Outcome',
     ['Phases', 'minor'],
-    ['Took', 'number'],
+    ['Took', 'number', 'minor'],
   ];
   const list = table(columns, rows, 'No transaction has run since the coordinators started.');
   return h(rows.length > 0 ? 'div.holds' : 'div', {}, list);

@@ -20,6 +20,8 @@ export interface LinkOptions {
   connect(peer: Peer): Connection;
   timeoutMs: number;
   events: NodeEvents;
+  /** Called as soon as a health check has changed a node's `writeProblem`. */
+  onChange?: () => void;
   logger: Logger;
 }
 
@@ -106,8 +108,10 @@ export class NodeLink {
   /** Checks the node's health now, or joins the check under way. */
   probe(): Promise<void> {
     if (this.#closed || !this.isMember) return Promise.resolve();
+    const before = this.writeProblem?.message;
     this.#probing ??= this.#ping().finally(() => {
       this.#probing = undefined;
+      if (this.writeProblem?.message !== before) this.options.onChange?.();
     });
     return this.#probing;
   }

@@ -13,7 +13,8 @@ export interface NodeRegistryDeps {
 
 /** Keeps the coordinator's list of nodes in step with the store's. */
 export class NodeRegistry {
-  #storeIsAway = false;
+  /** Why the store did not answer the last time that the list was read. */
+  storeOutage?: string;
   readonly #reads = { begun: 0, applied: 0 };
 
   /** `configured` lists the nodes that `--node` names. On this coordinator, their addresses override the store's. */
@@ -46,12 +47,12 @@ export class NodeRegistry {
     const { cluster, store, logger } = this.deps;
     const read = ++this.#reads.begun;
     const records = await store.members.nodes().catch((error: unknown) => {
-      if (!this.#storeIsAway) logger.error(messageOf(error));
-      this.#storeIsAway = true;
+      if (this.storeOutage === undefined) logger.error(messageOf(error));
+      this.storeOutage = messageOf(error);
       throw error;
     });
-    if (this.#storeIsAway) logger.info('the store answers again');
-    this.#storeIsAway = false;
+    if (this.storeOutage !== undefined) logger.info('the store answers again');
+    this.storeOutage = undefined;
     // A store that was rolled back may have forgotten some nodes.
     const forgotten = cluster.nodes.filter((node) => !records.some(({ name }) => name === node.name));
     for (const { peer } of forgotten) await store.members.register(peer);

@@ -3,6 +3,7 @@ import { ignore } from '../../common/async.js';
 import type { Routines } from '../../common/routines.js';
 import type { Cluster } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
+import type { NodeRegistry } from '../cluster/node-registry.js';
 import type { Peers } from '../cluster/peers.js';
 import type { HealthSummaries } from './health-summary.js';
 
@@ -16,6 +17,7 @@ export interface ChangesDeps {
   routines: Routines;
   cluster: Cluster;
   peers: Peers;
+  nodeRegistry: NodeRegistry;
   healthSummaries: HealthSummaries;
 }
 
@@ -35,10 +37,11 @@ export class Changes {
   constructor(readonly deps: ChangesDeps) {}
 
   start(): void {
-    const { routines } = this.deps;
+    const { routines, cluster } = this.deps;
     const pause = (): number => LOOK_MS;
     this.#since = Date.now();
     for (const sighting of this.#sightings()) this.#known.set(keyOf(sighting), sighting);
+    cluster.linkOptions.onChange = () => this.#look();
     routines.repeat('noting changes', pause, async () => this.#look());
     routines.repeat('watching nodes catch up', pause, () => this.#survey());
   }
@@ -73,14 +76,16 @@ export class Changes {
 
   /** It asks nobody, so that watching costs an idle cluster nothing. */
   #sightings(): Sighting[] {
-    const { cluster, peers } = this.deps;
+    const { cluster, peers, nodeRegistry } = this.deps;
     const including = (part: Change['part'], names: string[]): string[] => {
       const known = [...this.#known.values()].flatMap((each) => (each.part === part ? (each.name ?? []) : []));
       return [...new Set([...known, ...names])];
     };
     const { live } = peers;
     const members = cluster.nodes.map(({ name }) => name);
+    const { storeOutage } = nodeRegistry;
     return [
+      { part: 'store', condition: storeOutage ? 'down' : 'up', why: storeOutage },
       ...including('node', members).map(
         (name): Sighting => ({ part: 'node', name, ...this.#conditionOf(cluster.node(name)) }),
       ),
