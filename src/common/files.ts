@@ -21,7 +21,7 @@ export async function sync(path: string | Buffer): Promise<void> {
  * Replaces a file atomically, and syncs it. The temporary file ends in `.lock`, so that one left by a crash is removed
  * with Git's lock files.
  */
-export async function replaceFile(path: string, content: string, mode = 0o644): Promise<void> {
+export async function replaceFile(path: string, content: string | AsyncIterable<string>, mode = 0o644): Promise<void> {
   await writeFile(`${path}.lock`, content, { encoding: 'latin1', mode, flush: true });
   await rename(`${path}.lock`, path);
   await sync(dirname(path));

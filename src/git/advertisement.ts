@@ -15,13 +15,35 @@ export function servicePreamble(service: Service): string {
   return packet(`# service=${service}\n`) + FLUSH;
 }
 
-/** The ref listing of protocol v0, for fetches and pushes alike. */
-export function advertiseRefs(refs: readonly ListedRef[], format: ObjectFormat, capabilities: string[]): string {
-  const listed: readonly ListedRef[] = refs.length > 0 ? refs : [['capabilities^{}', zeroOid(format)]];
-  const lines = listed.map(
-    ([name, oid, peeled], index) =>
-      packet(`${oid} ${name}${index === 0 ? `\0${[...capabilities, AGENT].join(' ')}` : ''}\n`) +
-      (peeled ? packet(`${peeled} ${name}^{}\n`) : ''),
-  );
-  return lines.join('') + FLUSH;
+export interface Listing {
+  head: RefName;
+  /** `HEAD` comes before all other refs, if it resolves. */
+  refs: ListedRef[];
+}
+
+/** The pages of one listing. Any page may be empty. */
+export type ListingPages = AsyncIterable<Listing> | Iterable<Listing>;
+
+/**
+ * Yields the ref listing of protocol v0, for fetches and pushes alike. The capabilities may depend on the first page that
+ * has a ref. Each text waits for the next page, so that a listing of one page is one text.
+ */
+export async function* advertiseRefs(
+  pages: ListingPages,
+  format: ObjectFormat,
+  capabilitiesFor: (first?: Listing) => string[],
+): AsyncGenerator<string> {
+  const suffix = (first?: Listing): string => `\0${[...capabilitiesFor(first), AGENT].join(' ')}`;
+  let text: string | undefined;
+  for await (const page of pages) {
+    if (page.refs.length === 0) continue;
+    const capabilities = text === undefined ? suffix(page) : '';
+    if (text !== undefined) yield text;
+    const lines = page.refs.map(
+      ([name, oid, peeled], index) =>
+        packet(`${oid} ${name}${index === 0 ? capabilities : ''}\n`) + (peeled ? packet(`${peeled} ${name}^{}\n`) : ''),
+    );
+    text = lines.join('');
+  }
+  yield (text ?? packet(`${zeroOid(format)} capabilities^{}${suffix()}\n`)) + FLUSH;
 }

@@ -1,8 +1,11 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ComitiaError } from '../common/errors.js';
 
 export const FLUSH = '0000';
 export const DELIMITER = '0001';
 const MAX_PACKET = 65_520;
+/** A reader lets other work run after this many packets. */
+const PACKETS_PER_TURN = 500;
 
 /** Packets are built as latin1 strings, like the ref names in them. What does not fit is cut off. */
 export function packet(payload: string): string {
@@ -12,6 +15,15 @@ export function packet(payload: string): string {
 
 export function toBytes(packets: string): Buffer {
   return Buffer.from(packets, 'latin1');
+}
+
+/** `preamble` goes out with the first text, so that nothing is sent of an answer that cannot begin. */
+export async function* asBytes(texts: AsyncIterable<string>, preamble = ''): AsyncGenerator<Buffer> {
+  let before = preamble;
+  for await (const text of texts) {
+    yield toBytes(before + text);
+    before = '';
+  }
 }
 
 /** A message for people, as one line of a packet. */
@@ -42,6 +54,7 @@ export type Packet = { kind: 'line'; line: string } | { kind: 'flush' | 'delimit
 export class PacketReader {
   readonly #source: AsyncIterator<Buffer> | Iterator<Buffer>;
   #buffered: Buffer = Buffer.alloc(0);
+  #packets = 0;
 
   constructor(source: AsyncIterable<Buffer> | Buffer) {
     this.#source = Buffer.isBuffer(source) ? [source].values() : source[Symbol.asyncIterator]();
@@ -49,6 +62,7 @@ export class PacketReader {
 
   /** Reads the next packet. A line is returned as latin1, without its final newline. */
   async next(): Promise<Packet> {
+    if (++this.#packets % PACKETS_PER_TURN === 0) await nextTurn();
     if (!(await this.#fill(4))) {
       if (this.#buffered.length === 0) return { kind: 'end' };
       throw malformed('it ends inside a packet');

@@ -2,7 +2,8 @@
 
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
-import { advertiseRefs, type ListedRef } from './advertisement.js';
+import { Slices } from '../common/slices.js';
+import { advertiseRefs, type ListedRef, type ListingPages } from './advertisement.js';
 import { isOid, type ObjectFormat } from './object-id.js';
 import { Band, FLUSH, malformed, messageLine, type PacketReader, packet, sideband } from './pkt-line.js';
 import type { RefName } from './ref-name.js';
@@ -27,8 +28,8 @@ const NO_SUCH_OBJECT: ListedRef = ['.have', '1'.padStart(40, '0')];
 const EITHER_FORMAT = 'object-format=sha1 or\tobject-format=sha256';
 
 /** Without a `format`, the repository does not exist yet, and will take the client's format. */
-export function advertisePush(refs: readonly ListedRef[], format: ObjectFormat | undefined): string {
-  return advertiseRefs(format ? refs : [NO_SUCH_OBJECT], format ?? 'sha1', [
+export function advertisePush(pages: ListingPages, format: ObjectFormat | undefined): AsyncGenerator<string> {
+  return advertiseRefs(format ? pages : [{ head: '', refs: [NO_SUCH_OBJECT] }], format ?? 'sha1', () => [
     'report-status report-status-v2 delete-refs side-band-64k quiet atomic ofs-delta push-options',
     format ? `object-format=${format}` : EITHER_FORMAT,
   ]);
@@ -106,8 +107,8 @@ export class PushRequest {
   }
 
   /** `refusals` has an entry for each command: why it was not applied, or nothing if it was. */
-  report(refusals: readonly (string | undefined)[], unpackError?: string): string {
-    const lines = this.commands.map(({ ref }, index) => {
+  async report(refusals: readonly (string | undefined)[], unpackError?: string): Promise<string> {
+    const lines = await new Slices().map(this.commands, ({ ref }, index) => {
       const refusal = refusals[index];
       return packet(refusal === undefined ? `ok ${ref}\n` : `ng ${ref} ${messageLine(refusal)}`);
     });

@@ -1,7 +1,7 @@
 /** The parts of Git's fetch protocol that concern refs. Git itself negotiates, and makes the pack. */
 
 import { ComitiaError } from '../common/errors.js';
-import { AGENT, advertiseRefs, type ListedRef } from './advertisement.js';
+import { AGENT, advertiseRefs, type ListingPages } from './advertisement.js';
 import type { ObjectFormat } from './object-id.js';
 import {
   Band,
@@ -14,7 +14,8 @@ import {
   sideband,
   toBytes,
 } from './pkt-line.js';
-import type { RefName } from './ref-name.js';
+
+const CHUNK_BYTES = 64 * 1024;
 
 export interface FetchOptions {
   /** The `Git-Protocol` header, or `GIT_PROTOCOL`. */
@@ -25,30 +26,25 @@ export interface FetchOptions {
   allowAnySha1InWant?: boolean;
 }
 
-export interface Listing {
-  head: RefName;
-  /** `HEAD` comes first, if it resolves. */
-  refs: ListedRef[];
-}
-
 export interface V2Request {
   command: string;
+  /** Only `ls-refs` keeps its arguments here. A fetch has one for each ref that it wants, and they are Git's to read. */
   args: string[];
   /** The whole request as packets, to be passed on to Git. */
-  packets: string;
+  packets: Buffer[];
 }
 
 export function wantsV2({ protocol = '' }: FetchOptions): boolean {
   return protocol.split(':').includes('version=2');
 }
 
-export function advertiseV0({ head, refs }: Listing, format: ObjectFormat, options: FetchOptions): string {
-  return advertiseRefs(refs, format, [
+export function advertiseV0(pages: ListingPages, format: ObjectFormat, options: FetchOptions): AsyncGenerator<string> {
+  return advertiseRefs(pages, format, (first) => [
     'multi_ack multi_ack_detailed no-done thin-pack side-band side-band-64k ofs-delta no-progress include-tag',
     'shallow deepen-since deepen-not deepen-relative',
     ...(options.allowAnySha1InWant === false ? [] : ['allow-tip-sha1-in-want allow-reachable-sha1-in-want']),
     ...(options.allowFilter === false ? [] : ['filter']),
-    ...(refs[0]?.[0] === 'HEAD' ? [`symref=HEAD:${head}`] : []),
+    ...(first?.refs[0]?.[0] === 'HEAD' ? [`symref=HEAD:${first.head}`] : []),
     `object-format=${format}`,
   ]);
 }
@@ -61,26 +57,35 @@ export function advertiseV2(format: ObjectFormat, options: FetchOptions): string
 
 /** Returns undefined when the client has no more requests. */
 export async function readV2Request(reader: PacketReader, maxBytes: number): Promise<V2Request | undefined> {
-  const request: V2Request = { command: '', args: [], packets: '' };
+  const request: V2Request = { command: '', args: [], packets: [] };
   let inArgs = false;
+  let size = 0;
+  let text = '';
+  const add = (packets: string, isLast = false): void => {
+    size += packets.length;
+    text += packets;
+    if (text.length < CHUNK_BYTES && !isLast) return;
+    request.packets.push(toBytes(text));
+    text = '';
+  };
   for (;;) {
     const next = await reader.next();
     if (next.kind === 'line') {
-      if (inArgs) request.args.push(next.line);
-      else if (next.line.startsWith('command=')) request.command = next.line.slice('command='.length);
-      request.packets += packet(`${next.line}\n`);
-      if (request.packets.length > maxBytes) throw requestTooLarge(maxBytes);
+      if (inArgs && request.command === 'ls-refs') request.args.push(next.line);
+      if (!inArgs && next.line.startsWith('command=')) request.command = next.line.slice('command='.length);
+      add(packet(`${next.line}\n`));
+      if (size > maxBytes) throw requestTooLarge(maxBytes);
     } else if (next.kind === 'delimiter' && !inArgs) {
       inArgs = true;
-      request.packets += DELIMITER;
-    } else if (request.packets === '') {
+      add(DELIMITER);
+    } else if (size === 0) {
       return undefined;
     } else if (next.kind !== 'flush') {
       throw malformed('it does not end with a flush packet');
     } else if (request.command !== 'ls-refs' && request.command !== 'fetch') {
       throw malformed(`${JSON.stringify(request.command.slice(0, 100))} is not a command`);
     } else {
-      request.packets += FLUSH;
+      add(FLUSH, true);
       return request;
     }
   }
@@ -146,12 +151,22 @@ export function parseLsRefs(args: string[]): LsRefs {
   return query;
 }
 
-export function answerLsRefs({ head, refs }: Listing, { prefixes, symrefs, unborn }: LsRefs): string {
-  const target = symrefs ? ` symref-target:${head}` : '';
-  const lines = refs.map(([name, oid, peeled]) =>
-    packet(`${oid} ${name}${name === 'HEAD' ? target : ''}${peeled ? ` peeled:${peeled}` : ''}\n`),
-  );
+/** Each text waits for the next page, so that a listing of one page is one text. */
+export async function* answerLsRefs(
+  pages: ListingPages,
+  { prefixes, symrefs, unborn }: LsRefs,
+): AsyncGenerator<string> {
   const asksForHead = prefixes?.some((prefix) => 'HEAD'.startsWith(prefix)) ?? true;
-  if (unborn && symrefs && asksForHead && refs[0]?.[0] !== 'HEAD') lines.unshift(packet(`unborn HEAD${target}\n`));
-  return lines.join('') + FLUSH;
+  let text: string | undefined;
+  for await (const { head, refs } of pages) {
+    const target = symrefs ? ` symref-target:${head}` : '';
+    const lines = refs.map(([name, oid, peeled]) =>
+      packet(`${oid} ${name}${name === 'HEAD' ? target : ''}${peeled ? ` peeled:${peeled}` : ''}\n`),
+    );
+    const isUnborn = text === undefined && refs[0]?.[0] !== 'HEAD';
+    if (unborn && symrefs && asksForHead && isUnborn) lines.unshift(packet(`unborn HEAD${target}\n`));
+    if (text) yield text;
+    text = lines.join('');
+  }
+  yield (text ?? '') + FLUSH;
 }

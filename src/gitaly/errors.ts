@@ -2,6 +2,7 @@ import { Metadata, type StatusObject, status } from '@grpc/grpc-js';
 import type { ReasonName } from '../common/error-reasons.js';
 import { ComitiaError, type ErrorCode } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
+import { Slices } from '../common/slices.js';
 import { type RefName, refNameError } from '../git/ref-name.js';
 import { encodeMessage } from './protos.js';
 
@@ -61,8 +62,9 @@ function translate({ code, message, details }: ComitiaError): GitalyError {
 }
 
 /** Throws if any ref name is invalid. The error's detail has this `type`, and lists as many invalid names as fit. */
-export function refuseBadNames(type: string, names: RefName[], limits: Limits): void {
-  const bad = names.filter((name) => refNameError(name, limits));
+export async function refuseBadNames(type: string, names: RefName[], limits: Limits): Promise<void> {
+  const bad: RefName[] = [];
+  await new Slices().forEach(names, (name) => refNameError(name, limits) && bad.push(name));
   const error = bad[0] === undefined ? undefined : refNameError(bad[0], limits);
   if (!error) return;
   const refs: Buffer[] = [];

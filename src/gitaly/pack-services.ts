@@ -34,16 +34,15 @@ export function smartHttpService(storage: Storage): Service {
   return {
     async InfoRefsUploadPack(request: PackRequest, call: Call) {
       const fetch = fetchOf(storage, request, call);
-      const body = await advertiseFetch(deps, fetch);
       // Gitaly sends the preamble in protocol v2 too, where Git's own server leaves it out.
-      if (wantsV2(fetch.options)) await call.send({ data: toBytes(servicePreamble('git-upload-pack')) });
-      for (const data of chunksOf(body)) await call.send({ data });
+      const preamble = wantsV2(fetch.options) ? servicePreamble('git-upload-pack') : '';
+      for await (const bytes of advertiseFetch(deps, fetch, preamble)) await sender(call, 'data')(bytes);
     },
 
     async InfoRefsReceivePack(request: PackRequest, call: Call) {
-      const body = await advertiseForPush(deps, pushOf(storage, request, CALLER.actor, call));
-      await call.send({ data: toBytes(servicePreamble('git-receive-pack')) });
-      for (const data of chunksOf(body)) await call.send({ data });
+      const push = pushOf(storage, request, CALLER.actor, call);
+      const preamble = servicePreamble('git-receive-pack');
+      for await (const bytes of advertiseForPush(deps, push, preamble)) await sender(call, 'data')(bytes);
     },
 
     async PostUploadPackWithSidechannel(request: PackRequest, call: Call) {
@@ -96,6 +95,7 @@ export function sshService(storage: Storage): Service {
       const client = {
         input: inputOf(storage, first, call, 'stdin'),
         send: poster(call, 'stdout'),
+        sendPaced: sender(call, 'stdout'),
         awaitClient: call.awaitClient,
       };
       await asCommand(call, () => servePushSession(deps, push, client));
@@ -153,10 +153,13 @@ function* chunksOf(bytes: Buffer): Generator<Buffer> {
     yield bytes.subarray(start, start + MAX_CHUNK_BYTES);
 }
 
-/**
- * Sends a push's output without waiting for the client. The output is in memory already: a listing, progress or a
- * report.
- */
+function sender(call: Call, field: 'data' | 'stdout'): (bytes: Buffer) => Promise<void> {
+  return async (bytes) => {
+    for (const chunk of chunksOf(bytes)) await call.send({ [field]: chunk });
+  };
+}
+
+/** Sends a push's progress or report, which is in memory already, without waiting for the client. */
 function poster(call: Call, field: 'data' | 'stdout'): PushClient['send'] {
   return (bytes) => {
     for (const chunk of chunksOf(bytes)) call.post({ [field]: chunk });

@@ -1,5 +1,6 @@
 import { status } from '@grpc/grpc-js';
 import { type ComitiaError, hasReason } from '../common/errors.js';
+import { Slices } from '../common/slices.js';
 import { toBytes } from '../git/pkt-line.js';
 import { tooManyRefs } from '../git/receive-pack.js';
 import { requestTooLarge } from '../git/upload-pack.js';
@@ -57,20 +58,22 @@ export function refService(storage: Storage): Service {
       const repo = repoOf(storage, first);
       const updates: RefUpdate[] = [];
       let bytes = 0;
-      const take = (request: UpdateReferencesRequest): void => {
+      const slices = new Slices();
+      const take = async (request: UpdateReferencesRequest): Promise<void> => {
         checkSameRepo(storage, repo, request);
         for (const { reference, old_object_id: old, new_object_id: next } of request.updates) {
           updates.push({ ref: fromBytes(reference), old: fromBytes(old) || undefined, new: fromBytes(next) });
           bytes += reference.length + old.length + next.length;
           if (updates.length > limits.refs) throw tooManyRefs(limits);
           if (bytes > limits.bodyBytes) throw requestTooLarge(limits.bodyBytes);
+          if (slices.due) await slices.pause();
         }
       };
-      take(first);
-      for await (const request of rest) take(request);
+      await take(first);
+      for await (const request of rest) await take(request);
 
       const names = updates.map((update) => update.ref);
-      refuseBadNames('gitaly.UpdateReferencesError', names, limits);
+      await refuseBadNames('gitaly.UpdateReferencesError', names, limits);
       await writeRefsById(deps, repo, updates, { ...CALLER, requestId }).catch((error: unknown) => {
         throw hasReason(error, 'stale') ? stateMismatch(error) : error;
       });
@@ -81,12 +84,12 @@ export function refService(storage: Storage): Service {
       const repo = repoOf(storage, request);
       if (request.refs.length > limits.refs || request.except_with_prefix.length > limits.refs)
         throw tooManyRefs(limits);
-      const refs = request.refs.map(fromBytes);
+      const refs = await new Slices(signal).map(request.refs, fromBytes);
       const exceptPrefixes = request.except_with_prefix.map(fromBytes);
       if (refs.length > 0 === exceptPrefixes.length > 0)
         throw invalid('give exactly one of refs and except_with_prefix');
       if (refs.includes('') || exceptPrefixes.includes('')) throw invalid('a ref or a prefix is empty');
-      refuseBadNames('gitaly.DeleteRefsError', refs, limits);
+      await refuseBadNames('gitaly.DeleteRefsError', refs, limits);
       await deleteRefs(deps, repo, refs.length > 0 ? { refs } : { exceptPrefixes }, { ...CALLER, requestId }, signal);
       return {};
     },
@@ -102,12 +105,13 @@ export function refService(storage: Storage): Service {
         peel: request.peel_tags,
         withHead: request.head,
       };
-      const refs = await findRefs(deps, repo, search, signal);
-      for (let start = 0; start < refs.length; start += REFS_PER_MESSAGE) {
-        const references = refs
-          .slice(start, start + REFS_PER_MESSAGE)
-          .map(([name, target, peeled]) => ({ name: toBytes(name), target, peeled_target: peeled }));
-        await send({ references });
+      for await (const { refs } of findRefs(deps, repo, search, signal)) {
+        for (let start = 0; start < refs.length; start += REFS_PER_MESSAGE) {
+          const references = refs
+            .slice(start, start + REFS_PER_MESSAGE)
+            .map(([name, target, peeled]) => ({ name: toBytes(name), target, peeled_target: peeled }));
+          await send({ references });
+        }
       }
     },
 

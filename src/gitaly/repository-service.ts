@@ -4,7 +4,7 @@ import type { ObjectFormat } from '../git/object-id.js';
 import { BRANCH_PREFIX } from '../git/ref-name.js';
 import { findRepository, lookUpRepository } from '../operations/names.js';
 import { writeRefByRevision } from '../operations/ref-edits.js';
-import { snapshotRefs } from '../operations/refs.js';
+import { refPages } from '../operations/ref-pages.js';
 import { createRepository, deleteRepository, updateRepository } from '../operations/repositories.js';
 import type { Call, Service } from './calls.js';
 import { gitalyChecksum } from './checksum.js';
@@ -84,8 +84,7 @@ export function repositoryService(storage: Storage): Service {
 
     async CalculateChecksum(request: RepositoryRequest, { signal }: Call) {
       const record = await findRepository(deps, repoOf(storage, request));
-      const { refs } = await snapshotRefs(deps, record, { withHead: true }, signal);
-      return { checksum: gitalyChecksum(refs) };
+      return { checksum: await gitalyChecksum(refPages(deps, record, { withHead: true }, signal)) };
     },
   };
 }

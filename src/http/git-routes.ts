@@ -17,6 +17,7 @@ import { type GitTarget, reachForGit } from '../operations/names.js';
 import { advertiseForPush, type PushDeps, receivePush } from '../operations/push.js';
 import type { RepositoryDeps } from '../operations/repositories.js';
 import { beginStream, signalOf } from './exchange.js';
+import { sendStreamed } from './streamed.js';
 
 /**
  * How long a client may keep sending after it has been answered. Closing at once could keep it from reading the answer.
@@ -67,9 +68,12 @@ export function gitRoutes(app: FastifyInstance, deps: GitRouteDeps): void {
       }
       const body =
         service === 'git-upload-pack'
-          ? await advertiseFetch(deps, fetch)
-          : Buffer.concat([toBytes(servicePreamble(service)), await advertiseForPush(deps, push)]);
-      return reply.type(`application/x-${service}-advertisement`).send(body);
+          ? advertiseFetch(deps, fetch)
+          : advertiseForPush(deps, push, servicePreamble(service));
+      return sendStreamed(reply, `application/x-${service}-advertisement`, body, {
+        signal,
+        idleMs: deps.limits.idleMs,
+      });
     }
     if (request.method !== 'POST' || (action !== 'git-upload-pack' && action !== 'git-receive-pack'))
       return reply.callNotFound();

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import { Counter, Histogram, Registry } from 'prom-client';
 import { ComitiaError } from '../common/errors.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
+import { isRefusal } from '../protocol/subtransaction.js';
 import type { Ballot, Proposal, Read } from '../rpc/contract.js';
 import type { EndedCall } from '../rpc/server.js';
 import type { Scratch } from './storage/scratch.js';
@@ -79,6 +80,6 @@ export class NodeMonitor {
 function summarize(ballot: Ballot | undefined): object | undefined {
   if (!ballot) return undefined;
   const { verdicts, facts } = ballot;
-  const refused = verdicts.filter(({ refusal }) => refusal).length;
+  const refused = verdicts.filter(isRefusal).length;
   return { subtransactions: verdicts.length, refused, generation: facts?.generation };
 }

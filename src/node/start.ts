@@ -28,7 +28,8 @@ import { Quarantines } from './ingest/quarantine.js';
 import { stage } from './ingest/stage.js';
 import { NodeMonitor } from './monitor.js';
 import { protocolCalls } from './protocol-calls.js';
-import { listRefs, resolve, searchRefs, uploadPack } from './read/reads.js';
+import { listRefs, refPages, searchRefs } from './read/listings.js';
+import { resolve, uploadPack } from './read/reads.js';
 import { Replacements } from './repair/replacements.js';
 import { retentionCalls } from './repair/retention.js';
 import { snapshot, Transfers } from './repair/transfers.js';
@@ -122,6 +123,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const streams: StreamHandlers = {
     ...contentStreams(parts),
     stage: (request, exchange) => stage(parts, request, exchange),
+    refPages: (request, exchange) => refPages(parts, request, exchange),
     uploadPack: (request, exchange) => uploadPack(parts, request, exchange),
     optimize: (request, exchange) =>
       withEither([exchange.signal, stop.signal], (signal) => optimize(parts, request, { ...exchange, signal })),

@@ -2,16 +2,17 @@ import { refRefusal } from '../access/authorize.js';
 import type { Principal } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
+import { Slices } from '../common/slices.js';
 import type { Spool } from '../coordinator/objects/spool.js';
 import { StagedPack, type StagedPackDeps } from '../coordinator/objects/staged-pack.js';
 import type { Write } from '../coordinator/write/write.js';
 import { isZeroOid } from '../git/object-id.js';
 import { isWholePack } from '../git/pack.js';
 import type { PushCommand, PushRequest } from '../git/receive-pack.js';
-import { defaultBranchAmong, isHidden, refNameError } from '../git/ref-name.js';
-import { Judge, metadataBeforeCreation } from '../protocol/judge.js';
+import { defaultBranchAmong, isHidden, type RefName, refNameError } from '../git/ref-name.js';
+import { Judge, metadataBeforeCreation, type ObjectKind } from '../protocol/judge.js';
 import { RefTable } from '../protocol/ref-table.js';
-import { changesSomething, type Subtransaction, type Verdict } from '../protocol/subtransaction.js';
+import type { Subtransaction, Verdict } from '../protocol/subtransaction.js';
 import { INLINE, type Staged } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { askedAs, findRepository, plannedFor, type Repo } from './names.js';
@@ -60,12 +61,12 @@ export async function applyPush(
   if (record.objectFormat !== format) {
     throw new ComitiaError('invalid', `the repository uses ${record.objectFormat}, and this push uses ${format}`);
   }
-  const faults = commands.map((command) => faultOf(command, push, limits));
+  const faults = await new Slices().map(commands, (command) => faultOf(command, push, limits));
   const valid = commands.filter((_, index) => faults[index] === undefined);
   const firstFault = faults.find((fault) => fault !== undefined);
   if (valid.length === 0 || (atomic && firstFault))
     return faults.map((fault) => fault ?? `atomic push failed: ${firstFault}`);
-  if (atomic) checkNames(commands, limits);
+  if (atomic) await checkNames(commands, limits);
   const refusalsFrom = (verdicts: Verdict[]): Refusals => {
     let position = 0;
     return faults.map((fault) => fault ?? verdicts[atomic ? 0 : position++]?.refusal?.message);
@@ -96,7 +97,9 @@ export async function applyPush(
     if (!verdicts.some(({ refusal }) => refusal?.reason === 'stage_alone')) return refusalsFrom(verdicts);
   }
 
-  const tips = [...new Set(commands.map((command) => command.new))].filter((oid) => !isZeroOid(oid));
+  const values = new Set<string>();
+  await new Slices().forEach(commands, (command) => isZeroOid(command.new) || values.add(command.new));
+  const tips = [...values];
   const pack = spool && new StagedPack(deps, record, spool, { tips, shallow, requestId }, progress);
   try {
     const staged = await pack?.stage(push.signal);
@@ -105,13 +108,11 @@ export async function applyPush(
 
     if (!found) {
       // A push that would leave the repository empty does not create it.
-      const verdicts = judgeOnEmpty(record, subtransactions, staged);
-      const effects = verdicts.map((verdict) => verdict.effect).filter(changesSomething);
-      if (effects.length === 0) return refusalsFrom(verdicts);
-      const head =
-        planned?.head ??
-        defaultBranchAmong(effects.flatMap((effect) => effect.updates.map((update) => update.ref))) ??
-        record.head;
+      const verdicts = await judgeOnEmpty(record, subtransactions, staged);
+      const created: RefName[] = [];
+      for (const { effect } of verdicts) for (const { ref } of effect?.updates ?? []) created.push(ref);
+      if (created.length === 0) return refusalsFrom(verdicts);
+      const head = planned?.head ?? defaultBranchAmong(created) ?? record.head;
       try {
         await createPlanned(deps, { ...record, head }, { actor, grant, requestId }, { implicit: !planned });
         if (!planned) notice(`Created the repository ${record.name}.`);
@@ -139,12 +140,18 @@ function faultOf(command: PushCommand, { hideRefs, grant }: Push, limits: Limits
   return isHidden(ref, hideRefs) ? 'deny updating a hidden ref' : undefined;
 }
 
-function judgeOnEmpty(
+async function judgeOnEmpty(
   { objectFormat }: RepositoryRecord,
   subtransactions: Subtransaction[],
   staged: Staged | undefined,
-): Verdict[] {
-  const kinds = new Map(staged?.staged);
+): Promise<Verdict[]> {
+  const slices = new Slices();
+  const kinds = new Map<string, ObjectKind>();
+  await slices.forEach(staged?.staged ?? [], ([oid, kind]) => kinds.set(oid, kind));
   const judge = new Judge(new RefTable(), metadataBeforeCreation(objectFormat));
-  return subtransactions.map((subtransaction) => judge.judge(subtransaction, (oid) => kinds.get(oid)));
+  const verdicts: Verdict[] = [];
+  for (const subtransaction of subtransactions) {
+    verdicts.push(await judge.judge(subtransaction, (oid) => kinds.get(oid), undefined, slices));
+  }
+  return verdicts;
 }

@@ -81,7 +81,7 @@ export async function runProgram(
     }
     trace.noteOutcome('running', run.request.state.generation);
     approve?.(updates);
-    checkNames(updates, limits);
+    await checkNames(updates, limits);
     if (head) checkBranch(head.new, limits);
     const subtransaction = { updates, head, quarantine: pack?.id ?? id };
     const result = await deps.admission.submitAtomic(record, subtransaction, {

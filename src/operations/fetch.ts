@@ -1,27 +1,29 @@
 /** Clone and fetch, for any transport. Ref listings come from a node's snapshot, and packs from Git. */
 
-import { hash } from 'node:crypto';
+import { createHash } from 'node:crypto';
 import { forRequest, type RequestSignal } from '../common/request-id.js';
+import { Slices } from '../common/slices.js';
 import type { FetchCache } from '../coordinator/read/fetch-cache.js';
 import { uploadPackFrom } from '../coordinator/read/routing.js';
 import { servicePreamble } from '../git/advertisement.js';
-import { PacketReader, toBytes } from '../git/pkt-line.js';
-import { isHidden } from '../git/ref-name.js';
+import { asBytes, PacketReader, toBytes } from '../git/pkt-line.js';
 import {
   advertiseV0,
   advertiseV2,
   answerLsRefs,
   type FetchOptions,
-  type Listing,
   parseLsRefs,
   readV2Request,
   type V2Request,
   wantsV2,
 } from '../git/upload-pack.js';
-import type { RefQuery } from '../rpc/contract.js';
+import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type Repo } from './names.js';
-import { type RefsDeps, snapshotRefs } from './refs.js';
+import { refPages, withoutHidden } from './ref-pages.js';
+import type { RefsDeps } from './refs.js';
+
+const CHUNK_BYTES = 256 * 1024;
 
 export interface FetchDeps extends RefsDeps {
   fetches: FetchCache;
@@ -37,13 +39,13 @@ export interface Fetch {
   awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
-/** The body of smart HTTP's `info/refs`. */
-export async function advertiseFetch(deps: FetchDeps, fetch: Fetch): Promise<Buffer> {
+/** The body of smart HTTP's `info/refs`. In protocol v2 it begins with `v2Preamble`. */
+export async function* advertiseFetch(deps: FetchDeps, fetch: Fetch, v2Preamble = ''): AsyncGenerator<Buffer> {
   const { options } = fetch;
   const record = await findRepository(deps, fetch.repo);
-  if (wantsV2(options)) return toBytes(advertiseV2(record.objectFormat, options));
-  const refs = await listing(deps, record, fetch, { peel: true });
-  return toBytes(servicePreamble('git-upload-pack') + advertiseV0(refs, record.objectFormat, options));
+  if (wantsV2(options)) return yield toBytes(v2Preamble + advertiseV2(record.objectFormat, options));
+  const pages = listing(deps, record, fetch, { peel: true });
+  yield* asBytes(advertiseV0(pages, record.objectFormat, options), servicePreamble('git-upload-pack'));
 }
 
 /** Answers one request of smart HTTP. */
@@ -57,7 +59,7 @@ export async function* serveFetchRequest(deps: FetchDeps, fetch: Fetch, body: Bu
   }
   // Broken framing is refused here, so that it is not sent to each replica in turn.
   while ((await reader.next()).kind !== 'end');
-  yield* sharedPack(deps, record, { ...fetch.options, protocol: undefined }, body, fetch.signal);
+  yield* sharedPack(deps, record, { ...fetch.options, protocol: undefined }, chunksOf(body), fetch.signal);
 }
 
 /** Serves a whole connection, as over SSH: the advertisement, and whatever the client then asks. */
@@ -87,18 +89,10 @@ async function* serveV2(
   request: V2Request,
 ): AsyncGenerator<Buffer> {
   if (request.command === 'fetch') {
-    yield* sharedPack(
-      deps,
-      record,
-      { ...fetch.options, protocol: 'version=2' },
-      toBytes(request.packets),
-      fetch.signal,
-    );
+    yield* sharedPack(deps, record, { ...fetch.options, protocol: 'version=2' }, request.packets, fetch.signal);
   } else {
     const query = parseLsRefs(request.args);
-    yield toBytes(
-      answerLsRefs(await listing(deps, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query),
-    );
+    yield* asBytes(answerLsRefs(listing(deps, record, fetch, { prefixes: query.prefixes, peel: query.peel }), query));
   }
 }
 
@@ -106,26 +100,32 @@ async function* serveV2(
  * Serves a pack through the fetch cache. The cache key includes the epoch, which rises when objects are dropped, and
  * the time of the last verification, which may have replaced a damaged copy.
  */
-function sharedPack(
+async function* sharedPack(
   deps: FetchDeps,
   record: RepositoryRecord,
   options: FetchOptions,
-  request: Buffer,
+  request: Buffer[],
   signal: RequestSignal,
 ): AsyncGenerator<Buffer> {
   const { id, round, epoch, verifiedAt } = record;
-  const key = JSON.stringify([id, round, epoch, verifiedAt, options, hash('sha256', request)]);
+  const digest = createHash('sha256');
+  await new Slices(signal).forEach(request, (chunk) => digest.update(chunk));
+  const key = JSON.stringify([id, round, epoch, verifiedAt, options, digest.digest('hex')]);
   const ask = (stop: AbortSignal): AsyncGenerator<Buffer> =>
     uploadPackFrom(deps, record, options, request, forRequest(stop, signal.requestId));
-  return deps.fetches.serve(key, ask, signal);
+  yield* deps.fetches.serve(key, ask, signal);
 }
 
-async function listing(
+function listing(
   deps: FetchDeps,
   record: RepositoryRecord,
   { options, signal }: Fetch,
   query: RefQuery,
-): Promise<Listing> {
-  const { head, refs } = await snapshotRefs(deps, record, { ...query, withHead: true }, signal);
-  return { head, refs: refs.filter(([ref]) => !isHidden(ref, options.hideRefs)) };
+): AsyncGenerator<RefSnapshot> {
+  return withoutHidden(refPages(deps, record, { ...query, withHead: true }, signal), options.hideRefs);
+}
+
+function chunksOf(body: Buffer): Buffer[] {
+  const count = Math.ceil(body.length / CHUNK_BYTES);
+  return Array.from({ length: count }, (_, index) => body.subarray(index * CHUNK_BYTES, (index + 1) * CHUNK_BYTES));
 }

@@ -33,7 +33,7 @@ export async function planMirror(
 ): Promise<MirrorPlan> {
   const { limits } = deps;
   if (refs.length > limits.refs) throw tooManyRefs(limits);
-  checkNames(
+  await checkNames(
     refs.map(([ref]) => ({ ref })),
     limits,
   );

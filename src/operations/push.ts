@@ -6,13 +6,13 @@ import { ComitiaError } from '../common/errors.js';
 import { Spool } from '../coordinator/objects/spool.js';
 import { isZeroOid } from '../git/object-id.js';
 import { untilPackEnds } from '../git/pack.js';
-import { PacketReader, toBytes } from '../git/pkt-line.js';
+import { asBytes, PacketReader, toBytes } from '../git/pkt-line.js';
 import { advertisePush, PushRequest } from '../git/receive-pack.js';
-import { isHidden } from '../git/ref-name.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { type ApplyPushDeps, applyPush, type Push } from './apply-push.js';
 import { askedAs, findOrFree, findRepository } from './names.js';
-import { type RefsDeps, snapshotRefs } from './refs.js';
+import { refPages, withoutHidden } from './ref-pages.js';
+import type { RefsDeps } from './refs.js';
 
 export interface PushDeps extends ApplyPushDeps, RefsDeps {}
 
@@ -28,16 +28,26 @@ export interface PushClient {
   awaitClient?(arrival: Promise<unknown>): Promise<void>;
 }
 
+export interface PushSession extends Omit<PushClient, 'duplex'> {
+  /** Like `send`, but it waits while the client is not keeping up. */
+  sendPaced(bytes: Buffer): Promise<void>;
+}
+
 const KEEP_ALIVE_MS = 5000;
 
-/** Returns the ref advertisement for a push. It throws without a quorum, so that the client fails before it uploads. */
-export async function advertiseForPush(deps: PushDeps, push: Push): Promise<Buffer> {
-  const { cluster } = deps;
+/**
+ * Yields the ref advertisement for a push, after `preamble`. It throws without a quorum, so that the client fails before
+ * it uploads.
+ */
+export async function* advertiseForPush(deps: PushDeps, push: Push, preamble?: string): AsyncGenerator<Buffer> {
   const record = await findTarget(deps, push);
-  const snapshot = record && (await snapshotRefs(deps, record, {}, push.signal));
-  await cluster.requireQuorum(record?.replicas ?? cluster.place());
-  const refs = snapshot?.refs.filter(([ref]) => !isHidden(ref, push.hideRefs)) ?? [];
-  return toBytes(advertisePush(refs, record?.objectFormat));
+  const pages = record ? withoutHidden(refPages(deps, record, {}, push.signal), push.hideRefs) : [];
+  let isFirst = true;
+  for await (const bytes of asBytes(advertisePush(pages, record?.objectFormat), preamble)) {
+    if (isFirst) await deps.cluster.requireQuorum(record?.replicas ?? deps.cluster.place());
+    isFirst = false;
+    yield bytes;
+  }
 }
 
 /**
@@ -89,13 +99,13 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
     let failure: ComitiaError | undefined;
     try {
       const record = found && client.awaitClient ? await findAgain(deps, push, found) : found;
-      report = request.report(await applyPush(deps, push, record, request, spool, messages));
+      report = await request.report(await applyPush(deps, push, record, request, spool, messages));
     } catch (error) {
       // A report says that each ref was not applied, so it is sent only for errors that guarantee this.
       if (!(error instanceof ComitiaError) || error.code === 'outcome_unknown' || error.code === 'too_large')
         throw error;
       const badPack = error.details.reason === 'bad_pack';
-      report = request.report(
+      report = await request.report(
         request.commands.map(() => (badPack ? 'unpacker error' : error.message)),
         badPack ? error.message : undefined,
       );
@@ -121,8 +131,8 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
 /**
  * Serves a whole connection, as over SSH. It throws if the SSH command should fail, which a refused ref does not cause.
  */
-export async function servePushSession(deps: PushDeps, push: Push, client: Omit<PushClient, 'duplex'>): Promise<void> {
-  client.send(await advertiseForPush(deps, push));
+export async function servePushSession(deps: PushDeps, push: Push, client: PushSession): Promise<void> {
+  for await (const bytes of advertiseForPush(deps, push)) await client.sendPaced(bytes);
   const failure = await receivePush(deps, push, { ...client, duplex: true });
   if (failure) throw failure;
 }

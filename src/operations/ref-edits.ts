@@ -1,6 +1,7 @@
 /** Further ways to change refs, which Gitaly's methods need in addition to `writeRefs`. Each is one atomic write. */
 
 import { ComitiaError, hasReason } from '../common/errors.js';
+import { Slices } from '../common/slices.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
@@ -8,7 +9,8 @@ import { type RefName, refField, refToText } from '../git/ref-name.js';
 import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
-import { checkNames, type RefsDeps, resolveRevisions, snapshotRefs } from './refs.js';
+import { refPages } from './ref-pages.js';
+import { checkNames, type RefsDeps, resolveRevisions } from './refs.js';
 
 /**
  * Writes one ref. The old and new values may be any revisions, as bytes, and are resolved before the write is queued. A
@@ -22,7 +24,7 @@ export async function writeRefByRevision(
   caller: Caller,
   signal?: AbortSignal,
 ): Promise<void> {
-  checkNames([update], deps.limits);
+  await checkNames([update], deps.limits);
   const record = await findRepository(deps, repo);
   const unresolved = (which: 'new' | 'old', revision: string): ComitiaError =>
     new ComitiaError('not_found', `the revision ${refToText(revision)} names no object`, {
@@ -56,7 +58,7 @@ export async function writeRefByRevision(
 /** Every value must be a full object ID in the repository's format, so that none is ever taken for a branch name. */
 export async function writeRefsById(deps: RefsDeps, repo: string, updates: RefUpdate[], caller: Caller): Promise<void> {
   if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
-  checkNames(updates, deps.limits);
+  await checkNames(updates, deps.limits);
   const record = await findRepository(deps, repo);
   const checked = (ref: RefName, which: string, value: string): string => {
     const oid = value.toLowerCase();
@@ -64,7 +66,7 @@ export async function writeRefsById(deps: RefsDeps, repo: string, updates: RefUp
     const message = `${refToText(ref)}: the ${which} value must be a full ${record.objectFormat} object ID`;
     throw new ComitiaError('invalid', message, refField(ref));
   };
-  const exact = updates.map(({ ref, old, new: next }) => ({
+  const exact = await new Slices().map(updates, ({ ref, old, new: next }) => ({
     ref,
     old: old === undefined ? undefined : checked(ref, 'old', old),
     new: checked(ref, 'new', next),
@@ -85,12 +87,18 @@ export async function deleteRefs(
 ): Promise<void> {
   const record = await findRepository(deps, repo);
   const others = async (prefixes: string[]): Promise<RefName[]> => {
-    const { refs } = await snapshotRefs(deps, record, {}, signal);
-    return refs.map(([ref]) => ref).filter((ref) => !prefixes.some((prefix) => ref.startsWith(prefix)));
+    const found: RefName[] = [];
+    for await (const { refs } of refPages(deps, record, {}, signal)) {
+      await new Slices(signal).forEach(
+        refs,
+        ([ref]) => prefixes.some((prefix) => ref.startsWith(prefix)) || found.push(ref),
+      );
+    }
+    return found;
   };
   const refs = 'refs' in which ? [...new Set(which.refs)] : await others(which.exceptPrefixes);
-  const updates = refs.map((ref) => ({ ref, new: zeroOid(record.objectFormat) }));
-  if ('refs' in which) checkNames(updates, deps.limits);
+  const updates = await new Slices(signal).map(refs, (ref) => ({ ref, new: zeroOid(record.objectFormat) }));
+  if ('refs' in which) await checkNames(updates, deps.limits);
   signal?.throwIfAborted();
   if (updates.length > 0) await submit(deps, record, updates, caller);
 }

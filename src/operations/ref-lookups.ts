@@ -1,11 +1,11 @@
 import { ComitiaError } from '../common/errors.js';
-import type { ListedRef } from '../git/advertisement.js';
 import { isOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../git/ref-name.js';
-import type { RefSearch } from '../rpc/contract.js';
+import type { RefSearch, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository } from './names.js';
-import { type RefsDeps, searchRefs, snapshotRefs } from './refs.js';
+import { refPages } from './ref-pages.js';
+import { type RefsDeps, snapshotRefs } from './refs.js';
 
 /** Search terms become arguments of Git, and the operating system limits the size of a command line. */
 const MAX_TERMS = 4096;
@@ -40,12 +40,12 @@ export async function findDefaultBranch(
 }
 
 /** Validates a client's search for refs, and runs it on the refs of one generation. */
-export async function findRefs(
+export async function* findRefs(
   deps: RefsDeps,
   repo: string,
   search: RefSearch,
   signal?: AbortSignal,
-): Promise<ListedRef[]> {
+): AsyncGenerator<RefSnapshot> {
   const { limits } = deps;
   const { patterns, pointsAt = [] } = search;
   if (patterns.length === 0) throw new ComitiaError('invalid', 'at least one pattern is needed');
@@ -58,5 +58,5 @@ export async function findRefs(
   const record = await findRepository(deps, repo);
   if (!pointsAt.every((oid) => isOid(oid.toLowerCase(), record.objectFormat)))
     throw new ComitiaError('invalid', `refs can be searched only by full ${record.objectFormat} object IDs`);
-  return (await searchRefs(deps, record, search, signal)).refs;
+  yield* refPages(deps, record, search, signal);
 }

@@ -1,6 +1,7 @@
 import type { RefList, WriteAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
+import { Slices } from '../common/slices.js';
 import { type ReadDeps, readFrom } from '../coordinator/read/routing.js';
 import type { Admission } from '../coordinator/write/admission.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
@@ -9,10 +10,11 @@ import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../git/object-id.j
 import { tooManyRefs } from '../git/receive-pack.js';
 import { type RefName, refField, refFromText, refNameError, refToText } from '../git/ref-name.js';
 import type { RefUpdate } from '../protocol/subtransaction.js';
-import type { RefQuery, RefSearch, RefSnapshot } from '../rpc/contract.js';
+import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type LookupDeps, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
+import { refPages } from './ref-pages.js';
 
 /** What may stand before the short name of a ref. */
 const NAMESPACES = ['', 'refs/', 'refs/heads/', 'refs/remotes/', 'refs/tags/'];
@@ -23,7 +25,7 @@ export interface RefsDeps extends LookupDeps, ReadDeps {
   idempotency: Idempotency;
 }
 
-/** The refs of one generation, no older than `record`. */
+/** The refs of one generation, no older than `record`, all at once. `refPages` is for a listing that may be long. */
 export function snapshotRefs(
   deps: RefsDeps,
   record: RepositoryRecord,
@@ -31,15 +33,6 @@ export function snapshotRefs(
   signal?: AbortSignal,
 ): Promise<RefSnapshot> {
   return readFrom(deps, record, signal, (node, read, stop) => node.call('listRefs', { ...read, ...query }, stop));
-}
-
-export function searchRefs(
-  deps: RefsDeps,
-  record: RepositoryRecord,
-  search: RefSearch,
-  signal?: AbortSignal,
-): Promise<RefSnapshot> {
-  return readFrom(deps, record, signal, (node, read, stop) => node.call('searchRefs', { ...read, ...search }, stop));
 }
 
 /**
@@ -56,24 +49,31 @@ export async function resolveRevisions(
   return readFrom(deps, record, signal, (node, read, stop) => node.call('resolve', { ...read, revisions }, stop));
 }
 
-/** Lists a page of refs. Without a limit the page has every ref, and so is a snapshot of one generation. */
-export async function listRefs(
+/**
+ * Yields a page of refs, in fragments for `stringifyFragments`. Without a limit the page has every ref, and so is a
+ * snapshot of one generation.
+ */
+export async function* listRefs(
   deps: RefsDeps,
   repo: Repo,
   { prefix = '', search, limit, cursor }: PageQuery & { prefix?: string; search?: string },
   signal?: AbortSignal,
-): Promise<RefList> {
+): AsyncGenerator<Partial<RefList>> {
   const after = cursor === undefined ? undefined : fromCursor(cursor, /^refs\//);
   const prefixes = search === undefined ? [prefix] : NAMESPACES.map((namespace) => namespace + search);
   const query = { prefixes: prefixes.map(refFromText), after, limit: limit && limit + 1 };
-  const { generation, refs } = await snapshotRefs(deps, await findRepository(deps, repo), query, signal);
-  const page = refs.slice(0, limit);
-  const last = page.at(-1);
-  return {
-    generation,
-    refs: page.map(([ref, oid]) => ({ ...refField(ref), oid })),
-    next: last && refs.length > page.length ? toCursor(last[0]) : undefined,
-  };
+  let left = limit ?? Number.POSITIVE_INFINITY;
+  let last: RefName | undefined;
+  for await (const { generation, refs } of refPages(deps, await findRepository(deps, repo), query, signal)) {
+    const shown = refs.slice(0, left);
+    yield {
+      generation: last === undefined ? generation : undefined,
+      refs: shown.map(([ref, oid]) => ({ ...refField(ref), oid })),
+    };
+    last = shown.at(-1)?.[0] ?? last ?? '';
+    left -= shown.length;
+    if (refs.length > shown.length) yield { next: toCursor(last) };
+  }
 }
 
 /** Applies all the updates, or none. */
@@ -82,23 +82,25 @@ export function writeRefs(deps: RefsDeps, repo: Repo, updates: RefUpdate[], call
     const { limits } = deps;
     if (updates.length === 0) throw new ComitiaError('invalid', 'there are no updates');
     if (updates.length > limits.refs) throw tooManyRefs(limits);
-    checkNames(updates, limits);
+    await checkNames(updates, limits);
     const record = await findRepository(deps, repo);
-    const subtransaction = { updates: updates.map((update) => inFormat(update, record.objectFormat, limits)) };
+    const subtransaction = {
+      updates: await new Slices().map(updates, (update) => inFormat(update, record.objectFormat, limits)),
+    };
     return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type: 'refs' })).outcome;
   };
   return deps.idempotency.once(caller, run, ({ transaction, generation }) => ({ transaction, generation }));
 }
 
 /** Throws unless the refs of one subtransaction are valid and distinct. */
-export function checkNames(updates: { ref: RefName }[], limits: Limits): void {
+export async function checkNames(updates: { ref: RefName }[], limits: Limits): Promise<void> {
   const seen = new Set<RefName>();
-  for (const { ref } of updates) {
+  await new Slices().forEach(updates, ({ ref }) => {
     const error = refNameError(ref, limits);
     if (error) throw error;
     if (seen.has(ref)) throw new ComitiaError('invalid', `${refToText(ref)} is updated twice`, refField(ref));
     seen.add(ref);
-  }
+  });
 }
 
 function inFormat({ ref, new: revision, old: given }: RefUpdate, format: ObjectFormat, limits: Limits): RefUpdate {

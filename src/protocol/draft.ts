@@ -1,9 +1,10 @@
 import { foldersOf, type RefName } from '../git/ref-name.js';
-import { countInFolders, type RefChange, type RefTable } from './ref-table.js';
+import type { RefChange, RefTable } from './ref-table.js';
 
-/** Tentative changes on top of a ref table, which stays unchanged. No operation gets slower as the table grows. */
+/** Tentative changes on top of a ref table, which stays unchanged. */
 export class Draft {
   readonly #changed = new Map<RefName, string | undefined>();
+  /** How many refs each folder has gained. */
   readonly #folders = new Map<string, number>();
 
   constructor(readonly base: RefTable) {}
@@ -14,7 +15,9 @@ export class Draft {
 
   set(ref: RefName, oid: string | undefined): void {
     const step = Number(oid !== undefined) - Number(this.get(ref) !== undefined);
-    if (step !== 0) countInFolders(this.#folders, ref, step);
+    for (const folder of step === 0 ? [] : foldersOf(ref)) {
+      this.#folders.set(folder, (this.#folders.get(folder) ?? 0) + step);
+    }
     if (oid === this.base.values.get(ref)) this.#changed.delete(ref);
     else this.#changed.set(ref, oid);
   }
@@ -27,7 +30,7 @@ export class Draft {
   }
 
   /** Each ref's net change. */
-  changes(): RefChange[] {
-    return Array.from(this.#changed, ([ref, oid]) => [ref, oid ?? null]);
+  *changes(): Generator<RefChange> {
+    for (const [ref, oid] of this.#changed) yield [ref, oid ?? null];
   }
 }

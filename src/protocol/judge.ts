@@ -1,6 +1,7 @@
 import type { RefReason } from '../common/error-reasons.js';
 import type { ErrorBody, ErrorCode } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
+import { Slices } from '../common/slices.js';
 import { isOid, isZeroOid, type ObjectFormat, type ObjectType, zeroOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, type RefName, refField, refFromText, refToText } from '../git/ref-name.js';
 import { Draft } from './draft.js';
@@ -30,7 +31,10 @@ export function metadataBeforeCreation(objectFormat: ObjectFormat): ReplicaMetad
   return { generation: 0, round: '', checksum: NO_CHECKSUM, objectFormat, head: '', ...settings };
 }
 
-/** Judges a round's subtransactions in turn, each on top of the accepted subtransactions before it. It does no I/O. */
+/**
+ * Judges a round's subtransactions in turn, each on top of the accepted subtransactions before it. It does no I/O, and
+ * waits only to let other work run. Each call must have ended before the next begins.
+ */
 export class Judge {
   readonly #draft: Draft;
   readonly #metadata: ReplicaMetadata;
@@ -53,12 +57,17 @@ export class Judge {
   }
 
   /** The repository as it will be if the round is decided. */
-  result(round: string): { metadata: ReplicaMetadata; changes: RefChange[]; passed?: string[] } {
+  async result(round: string): Promise<{ metadata: ReplicaMetadata; changes: RefChange[]; passed?: string[] }> {
     const metadata = { ...this.#metadata, generation: this.#metadata.generation + 1, round, checksum: this.checksum };
     metadata.provisionalAt = this.#provisionalHead ? metadata.generation : undefined;
-    const changes = this.#draft.changes();
-    const lasting = new Set(changes.map(([, oid]) => oid));
-    const passed = [...this.#accepted.keys()].filter((oid) => !lasting.has(oid));
+    const slices = new Slices();
+    const lasting = new Set<string | null>();
+    const changes = await slices.map(this.#draft.changes(), (change) => {
+      lasting.add(change[1]);
+      return change;
+    });
+    const passed: string[] = [];
+    await slices.forEach(this.#accepted.keys(), (oid) => lasting.has(oid) || passed.push(oid));
     return passed.length > 0 ? { metadata, changes, passed } : { metadata, changes };
   }
 
@@ -70,15 +79,22 @@ export class Judge {
   }
 
   /** The updates of protected refs that are allowed only as fast-forwards, given the subtransactions judged so far. */
-  moves({ updates }: Subtransaction): [from: string, to: string][] {
-    if (this.#metadata.protections.length === 0) return [];
-    return updates.flatMap(({ ref, new: revision }): [string, string][] => {
+  async moves({ updates }: Subtransaction, slices = new Slices()): Promise<[from: string, to: string][]> {
+    const moves: [string, string][] = [];
+    if (this.#metadata.protections.length === 0) return moves;
+    await slices.forEach(updates, ({ ref, new: revision }) => {
       const [from, to] = [this.#draft.get(ref), this.candidates(revision)[0]];
-      return from && to && from !== to && this.#ruleAgainst('allowForce', ref) ? [[from, to]] : [];
+      if (from && to && from !== to && this.#ruleAgainst('allowForce', ref)) moves.push([from, to]);
     });
+    return moves;
   }
 
-  judge(subtransaction: Subtransaction, lookUp: ObjectLookup, isAncestor: Ancestry = () => false): Verdict {
+  async judge(
+    subtransaction: Subtransaction,
+    lookUp: ObjectLookup,
+    isAncestor: Ancestry = () => false,
+    slices = new Slices(),
+  ): Promise<Verdict> {
     const { head } = subtransaction;
     if (head?.old !== undefined && head.old !== this.#metadata.head) {
       const [expected, actual] = [refToText(head.old), refToText(this.#metadata.head)];
@@ -87,21 +103,23 @@ export class Judge {
       };
     }
     const updates: AppliedUpdate[] = [];
-    const kinds: [string, ObjectKind][] = [];
+    const kinds = new Map<string, ObjectKind>();
     for (const update of subtransaction.updates) {
+      if (slices.due) await slices.pause();
       const checked = this.#check(update, subtransaction, lookUp);
       if ('code' in checked) return { refusal: checked };
       if (checked.old === checked.new) continue;
       const breach = this.#breach(update.ref, checked, isAncestor);
       if (breach) return { refusal: breach };
       updates.push({ ref: update.ref, old: checked.old, new: checked.new });
-      if (checked.kind) kinds.push([checked.new, checked.kind]);
+      if (checked.kind) kinds.set(checked.new, checked.kind);
     }
-    const refusal = this.#apply(updates);
+    const refusal = await this.#apply(updates, slices);
     if (refusal) return { refusal };
-    for (const [oid, kind] of kinds) this.#accepted.set(oid, kind);
+    await slices.forEach(kinds, ([oid, kind]) => this.#accepted.set(oid, kind));
 
-    const effect: Effect = { updates };
+    // A copy has no spare room, which would add up over the many verdicts of a large push.
+    const effect: Effect = { updates: updates.slice() };
     if (head && head.new !== this.#metadata.head) {
       this.#checksum ^= checksumTerm('HEAD', this.#metadata.head || undefined) ^ checksumTerm('HEAD', head.new);
       this.#metadata.head = effect.head = head.new;
@@ -168,16 +186,18 @@ export class Judge {
   }
 
   /** Names are checked once all updates are in, so one subtransaction may replace `a` with `a/b`. */
-  #apply(updates: AppliedUpdate[]): ErrorBody | undefined {
+  async #apply(updates: AppliedUpdate[], slices: Slices): Promise<ErrorBody | undefined> {
     const value = (oid: string): string | undefined => (oid === this.#zero ? undefined : oid);
-    for (const update of updates) this.#draft.set(update.ref, value(update.new));
+    await slices.forEach(updates, (update) => this.#draft.set(update.ref, value(update.new)));
     for (const { ref, old } of updates) {
+      if (slices.due) await slices.pause();
       const obstacle = old === this.#zero ? this.#draft.obstacleTo(ref) : undefined;
       if (obstacle === undefined) continue;
-      for (const update of updates) this.#draft.set(update.ref, value(update.old));
+      await slices.forEach(updates, (update) => this.#draft.set(update.ref, value(update.old)));
       return refuse('conflict', ref, `cannot be created while ${refToText(obstacle)} exists`, { reason: 'name_clash' });
     }
     for (const update of updates) {
+      if (slices.due) await slices.pause();
       this.#checksum ^= checksumTerm(update.ref, value(update.old)) ^ checksumTerm(update.ref, value(update.new));
     }
     return undefined;

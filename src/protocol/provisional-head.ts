@@ -2,7 +2,7 @@
 
 import { isZeroOid } from '../git/object-id.js';
 import { BRANCH_PREFIX, defaultBranchAmong, type RefName } from '../git/ref-name.js';
-import type { ReplicaMetadata, Subtransaction } from './subtransaction.js';
+import type { RefUpdate, ReplicaMetadata, Subtransaction } from './subtransaction.js';
 
 /** The branch that HEAD names while it is provisional. */
 export const PROVISIONAL_HEAD: RefName = `${BRANCH_PREFIX}main`;
@@ -14,7 +14,7 @@ export function hasProvisionalHead({ provisionalAt, generation }: ReplicaMetadat
 /** Whether HEAD is provisional once the subtransaction has been accepted. */
 export function isProvisionalAfter(was: boolean, subtransaction: Subtransaction): boolean {
   if (subtransaction.create) return subtransaction.provisionalHead === true;
-  return was && !subtransaction.head && branchesOf(subtransaction).length === 0;
+  return was && !subtransaction.head && !subtransaction.updates.some(setsBranch);
 }
 
 /**
@@ -23,19 +23,19 @@ export function isProvisionalAfter(was: boolean, subtransaction: Subtransaction)
  */
 export function withChosenHead(all: Subtransaction[], passedOver: Set<Subtransaction>): Subtransaction[] {
   const candidates = all.filter((subtransaction) => !passedOver.has(subtransaction));
-  const branch = defaultBranchAmong(candidates.flatMap(branchesOf));
+  const branches: RefName[] = [];
+  for (const { updates } of candidates) for (const update of updates) if (setsBranch(update)) branches.push(update.ref);
+  const branch = defaultBranchAmong(branches);
   if (branch === undefined || candidates.some(({ head }) => head)) return all;
-  const maker = candidates.find((subtransaction) => branchesOf(subtransaction).includes(branch));
+  const maker = candidates.find(({ updates }) => updates.some((update) => update.ref === branch && setsBranch(update)));
   return all.map((other) => (other === maker ? { ...other, head: { new: branch } } : other));
 }
 
 /** Whether these accepted subtransactions create a branch without pointing HEAD at any branch. */
 export function leavesHeadUnchosen(accepted: Subtransaction[]): boolean {
-  return !accepted.some(({ head }) => head) && accepted.some((subtransaction) => branchesOf(subtransaction).length > 0);
+  return !accepted.some(({ head }) => head) && accepted.some(({ updates }) => updates.some(setsBranch));
 }
 
-function branchesOf({ updates }: Subtransaction): RefName[] {
-  return updates.flatMap((update) =>
-    update.ref.startsWith(BRANCH_PREFIX) && !isZeroOid(update.new) ? update.ref : [],
-  );
+function setsBranch(update: RefUpdate): boolean {
+  return update.ref.startsWith(BRANCH_PREFIX) && !isZeroOid(update.new);
 }

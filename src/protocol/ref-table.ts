@@ -1,8 +1,9 @@
 import { hash } from 'node:crypto';
-import { foldersOf, type RefName } from '../git/ref-name.js';
+import { Slices } from '../common/slices.js';
+import type { RefName } from '../git/ref-name.js';
+import { type RefChange, RefMap } from './ref-map.js';
 
-/** A ref's new value, or null for a deletion. */
-export type RefChange = [ref: RefName, oid: string | null];
+export type { RefChange };
 
 /** One ref's term of the checksum, which is the XOR of all terms. HEAD's value is the name of its branch. */
 export function checksumTerm(ref: RefName, value: string | undefined): bigint {
@@ -22,12 +23,29 @@ export function checksumOf(refs: Iterable<[RefName, string]>, head: RefName): st
   return formatChecksum(checksum);
 }
 
+export async function checksumInSlices(refs: Iterable<[RefName, string]>, head: RefName): Promise<string> {
+  let checksum = checksumTerm('HEAD', head);
+  await new Slices().forEach(refs, ([ref, oid]) => {
+    checksum ^= checksumTerm(ref, oid);
+  });
+  return formatChecksum(checksum);
+}
+
 /** The changes that turn `from` into `to`, sorted by ref name. */
 export function changesBetween(from: ReadonlyMap<RefName, string>, to: ReadonlyMap<RefName, string>): RefChange[] {
   const changes: RefChange[] = [];
   for (const ref of from.keys()) if (!to.has(ref)) changes.push([ref, null]);
   for (const [ref, oid] of to) if (from.get(ref) !== oid) changes.push([ref, oid]);
   return changes.sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+/** The changes that turn `from` into `to`, the deletions first. */
+export async function changesInSlices(from: RefMap, to: RefMap): Promise<RefChange[]> {
+  const slices = new Slices();
+  const changes: RefChange[] = [];
+  await slices.forEach(from.keys(), (ref) => to.has(ref) || changes.push([ref, null]));
+  await slices.forEach(to, ([ref, oid]) => from.get(ref) === oid || changes.push([ref, oid]));
+  return changes;
 }
 
 export function applyChanges(refs: Map<RefName, string>, changes: Iterable<RefChange>): Map<RefName, string> {
@@ -38,62 +56,37 @@ export function applyChanges(refs: Map<RefName, string>, changes: Iterable<RefCh
   return refs;
 }
 
-/** Adds `step` to the count of every folder that holds `ref`. */
-export function countInFolders(counts: Map<string, number>, ref: RefName, step: number): void {
-  for (const folder of foldersOf(ref)) {
-    const count = (counts.get(folder) ?? 0) + step;
-    if (count === 0) counts.delete(folder);
-    else counts.set(folder, count);
-  }
-}
-
-/** A repository's refs in memory. A change is applied in one synchronous step, so no reader sees half of it. */
+/** A repository's refs at one generation. A table never changes, so no reader sees half of a change. */
 export class RefTable {
-  readonly #values = new Map<RefName, string>();
-  readonly #folders = new Map<string, number>();
-  #sorted?: RefName[];
+  constructor(readonly values = RefMap.EMPTY) {}
 
-  constructor(refs: Iterable<RefChange> = []) {
-    this.apply(refs);
-  }
-
-  /** The live values. Copy them to keep a snapshot. */
-  get values(): ReadonlyMap<RefName, string> {
-    return this.#values;
+  async with(changes: Iterable<RefChange>): Promise<RefTable> {
+    return new RefTable(await this.values.with(changes));
   }
 
   countBelow(folder: string): number {
-    return this.#folders.get(folder) ?? 0;
+    // In byte order, the digit 0 comes right after the slash.
+    return this.values.countBetween(`${folder}/`, `${folder}0`);
   }
 
-  apply(changes: Iterable<RefChange>): void {
-    for (const [ref, oid] of changes) {
-      const step = Number(oid !== null) - Number(this.#values.has(ref));
-      if (oid === null) this.#values.delete(ref);
-      else this.#values.set(ref, oid);
-      if (step === 0) continue;
-      countInFolders(this.#folders, ref, step);
-      this.#sorted = undefined;
-    }
-  }
-
-  /** Lists, in byte order, the refs that have one of the prefixes and sort after `after`. */
-  list(prefixes: readonly string[] = [''], after = '', limit = Number.POSITIVE_INFINITY): [RefName, string][] {
-    this.#sorted ??= [...this.#values.keys()].sort();
-    const names = this.#sorted;
-    const found: [RefName, string][] = [];
-    let index = 0;
-    for (const prefix of prefixes.toSorted()) {
-      for (let end = names.length; index < end; ) {
-        const middle = (index + end) >>> 1;
-        const name = names[middle] as RefName;
-        if (name < prefix || name <= after) index = middle + 1;
-        else end = middle;
+  /**
+   * Yields, in byte order, the refs that have one of the sorted prefixes and sort after `after`. It yields undefined at
+   * the end of each prefix, so that the caller can pause even if there are many prefixes and few refs.
+   */
+  *under(
+    prefixes: readonly string[],
+    after = '',
+    limit = Number.POSITIVE_INFINITY,
+  ): Generator<[RefName, string] | undefined> {
+    let [last, left] = [after, limit];
+    for (const prefix of prefixes) {
+      for (const entry of this.values.entries(prefix > last ? prefix : `${last}\0`)) {
+        if (!entry[0].startsWith(prefix)) break;
+        if (left-- <= 0) return;
+        last = entry[0];
+        yield entry;
       }
-      for (let name = names[index]; name?.startsWith(prefix) && found.length < limit; name = names[++index]) {
-        found.push([name, this.#values.get(name) as string]);
-      }
+      yield undefined;
     }
-    return found;
   }
 }

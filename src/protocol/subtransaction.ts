@@ -55,6 +55,28 @@ export interface Effect extends Partial<Settings> {
 
 export type Verdict = { effect: Effect; refusal?: undefined } | { refusal: ErrorBody; effect?: undefined };
 
+/** Stands for the verdict that a subtransaction has exactly the updates that it asks for, and no other effect. */
+export const AS_ASKED = 0;
+
+/** A verdict as it travels. Most verdicts of a push would only repeat the request. */
+export type TerseVerdict = Verdict | typeof AS_ASKED;
+
+export function toTerse(verdict: Verdict, { updates: asked }: Subtransaction): TerseVerdict {
+  const { effect } = verdict;
+  if (!effect || Object.keys(effect).length > 1 || effect.updates.length !== asked.length) return verdict;
+  const isAsked = ({ ref, old, new: value }: AppliedUpdate, index: number): boolean =>
+    ref === asked[index]?.ref && old === asked[index].old && value === asked[index].new;
+  return effect.updates.every(isAsked) ? AS_ASKED : verdict;
+}
+
+export function isRefusal(verdict: TerseVerdict): boolean {
+  return verdict !== AS_ASKED && verdict.refusal !== undefined;
+}
+
+export function fromTerse(verdict: TerseVerdict, { updates }: Subtransaction): Verdict {
+  return verdict === AS_ASKED ? { effect: { updates: updates as AppliedUpdate[] } } : verdict;
+}
+
 /** All that a replica knows of its repository, beside the refs. It is enough to rebuild the store's row. */
 export interface ReplicaMetadata extends Settings {
   generation: number;

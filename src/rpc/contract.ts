@@ -10,7 +10,7 @@ import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { FetchOptions } from '../git/upload-pack.js';
 import type { ObjectKind } from '../protocol/judge.js';
-import type { RefUpdate, ReplicaMetadata, Subtransaction, Verdict } from '../protocol/subtransaction.js';
+import type { RefUpdate, ReplicaMetadata, Subtransaction, TerseVerdict } from '../protocol/subtransaction.js';
 import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
 import type { Base, Read, State } from './state.js';
@@ -81,11 +81,13 @@ export interface Proposal {
   inline?: { packs: string[]; fsckIgnore: string[] };
   /** Identifies, in the node's log, the requests whose writes are in this round. */
   requestIds?: string[];
+  /** Allows the ballot to have terse verdicts. */
+  terse?: boolean;
 }
 
 /** A node's answer to a proposal. */
 export interface Ballot {
-  verdicts: Verdict[];
+  verdicts: TerseVerdict[];
   /** One vote for each subtransaction. It covers the verdict and the checksum that results. */
   digests: string[];
   /**
@@ -119,7 +121,14 @@ export interface RefSnapshot {
   generation: number;
   head: RefName;
   refs: ListedRef[];
+  /** Says that `refs` is empty because of `atMost`, and that the caller should use the stream `refPages`. */
+  isTooMany?: boolean;
 }
+
+/** The node answers `isTooMany` if there are, or may be, more refs than this. An older release ignores it. */
+type Bounded = { atMost?: number };
+
+export const REFS_PER_PAGE = 1000;
 
 /** A request to change a replica outside a round. Under the lock, the node checks `base.epoch` and `expected`. */
 export interface Replacement {
@@ -159,8 +168,8 @@ export interface Calls extends ContentCalls {
   commit: RoundCall;
   abort: RoundCall;
 
-  listRefs: Call<Read & RefQuery, RefSnapshot>;
-  searchRefs: Call<Read & RefSearch, RefSnapshot>;
+  listRefs: Call<Read & RefQuery & Bounded, RefSnapshot>;
+  searchRefs: Call<Read & RefSearch & Bounded, RefSnapshot>;
   /** Resolves any revision that Git understands to an object ID, or to null if it names no object. */
   resolve: Call<Read & { revisions: string[] }, (string | null)[]>;
 
@@ -244,6 +253,8 @@ type Stream<Request, Input, Output> = { request: Request; input: Input; output: 
 export interface Streams extends ContentStreams {
   /** Indexes a pack in a quarantine. */
   stage: Stream<StageRequest, Buffer, { progress: string } | Staged>;
+  /** Sends what `listRefs` or `searchRefs` would answer, in one or more pages of the same generation. */
+  refPages: Stream<Read & (RefQuery | RefSearch), never, RefSnapshot>;
   /** A `session` includes Git's advertisement and lasts for the whole negotiation. */
   uploadPack: Stream<Read & { options: FetchOptions; session: boolean }, Buffer, Buffer>;
   /**

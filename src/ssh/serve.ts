@@ -62,7 +62,12 @@ export async function serveCommand(
         throw new ComitiaError('unauthenticated', 'the key has been removed and added again, so push again');
     };
     const push = { repo, ...principal, mayCreate: principal.grant.create, signal };
-    await servePushSession(deps, push, { input, send: (bytes) => terminal.post(bytes), awaitClient });
+    await servePushSession(deps, push, {
+      input,
+      send: (bytes) => terminal.post(bytes),
+      sendPaced: (bytes) => terminal.send(bytes),
+      awaitClient,
+    });
     return 0;
   }
   const fetch: Fetch = {

@@ -242,7 +242,7 @@ test('reads are spread over the replicas', async () => {
   const { name } = await cluster.seed();
   const served = new Set();
   for (const node of cluster.nodes) {
-    const { sprung } = await node.trap('before', POINTS.RefTable.list, 'watch');
+    const { sprung } = await node.trap('before', POINTS.RefTable.under, 'watch');
     void sprung.then(() => served.add(node.name));
   }
   for (let read = 0; read < 200 && served.size < 3; read++) await cluster.refs(name);

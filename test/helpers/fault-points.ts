@@ -41,7 +41,7 @@ const TABLE = {
     'install',
     'precommit',
   ]),
-  ...pointsOf(() => import('../../dist/node/storage/objects.js'), 'Objects', ['admit', 'remove']),
+  ...pointsOf(() => import('../../dist/node/storage/objects.js'), 'Objects', ['admit', 'peel', 'remove']),
   ...pointsOf(() => import('../../dist/node/storage/ref-files.js'), 'RefFiles', [
     'commit',
     'dropLooseFiles',
@@ -58,7 +58,7 @@ const TABLE = {
     'read',
     'vote',
   ]),
-  ...pointsOf(() => import('../../dist/protocol/ref-table.js'), 'RefTable', ['list']),
+  ...pointsOf(() => import('../../dist/protocol/ref-table.js'), 'RefTable', ['under']),
   ...pointsOf(() => import('../../dist/store/credentials.js'), 'Credentials', ['add', 'revoke', 'revokeDescendants']),
   ...pointsOf(() => import('../../dist/store/deliveries.js'), 'Deliveries', [
     'announce',

@@ -93,16 +93,15 @@ export async function* uploadPackFrom(
   deps: ReadDeps,
   record: RepositoryRecord,
   options: Streams['uploadPack']['request']['options'],
-  input: Buffer | AsyncIterable<Buffer>,
+  input: Buffer[] | AsyncIterable<Buffer>,
   signal: AbortSignal,
 ): AsyncGenerator<Buffer> {
-  const session = !Buffer.isBuffer(input);
+  const session = !Array.isArray(input);
   const { first, rest } = await readFrom(deps, record, signal, async (node, read, stop) => {
     // A session's input can be read only once, so it is held back until this replica has begun to answer.
     const chosen = deferred();
     const request = async function* (): AsyncGenerator<Buffer> {
-      if (Buffer.isBuffer(input)) return yield input;
-      await chosen.promise;
+      if (session) await chosen.promise;
       yield* input;
     };
     const link = new AbortController();

@@ -5,7 +5,7 @@ import type { Observer, TransactionKind, VoteResult } from './observer.js';
 import { abbreviate } from './verdict-summary.js';
 
 const KEPT_TRACES = 2000;
-const KEPT_ROWS = 100;
+export const KEPT_ROWS = 100;
 const KEPT_WRITES = 10;
 
 type VoteTable = Pick<TransactionView, 'subtransactions' | 'subtransactionCount'>;

@@ -1,11 +1,14 @@
 import { authorizeRefs } from '../../access/authorize.js';
 import type { Grant } from '../../access/grant.js';
 import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import type { Subtransaction } from '../../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { Caller } from './idempotency.js';
 import type { WriteRouter } from './router.js';
 import type { Derive, Write, WriteResult } from './write.js';
+
+const UPDATES_AT_ONCE = 200;
 
 /** A write without its subtransactions, together with the rights of the client that asks for it. */
 export type WriteRequest = Omit<Write, 'subtransactions'> & Caller;
@@ -27,7 +30,14 @@ export class Admission {
     subtransactions: Subtransaction[],
     { grant, ...write }: WriteRequest,
   ): Promise<WriteResult> {
-    for (const subtransaction of subtransactions) admit(grant, subtransaction);
+    const slices = new Slices();
+    for (const subtransaction of subtransactions) {
+      const { updates } = subtransaction;
+      for (let start = 0; start === 0 || start < updates.length; start += UPDATES_AT_ONCE) {
+        admit(grant, { ...subtransaction, updates: updates.slice(start, start + UPDATES_AT_ONCE) });
+        if (slices.due) await slices.pause();
+      }
+    }
     return this.#router.submit(record, { ...write, subtransactions });
   }
 

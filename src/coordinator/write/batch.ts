@@ -1,6 +1,12 @@
 import { type Deferred, deferred } from '../../common/async.js';
 import type { ComitiaError, ErrorBody } from '../../common/errors.js';
-import { changesSomething, type Effect, type Subtransaction, type Verdict } from '../../protocol/subtransaction.js';
+import {
+  type AppliedUpdate,
+  changesSomething,
+  type Effect,
+  type Subtransaction,
+  type Verdict,
+} from '../../protocol/subtransaction.js';
 import type { IdempotencyRecord, LogEntry } from '../../store/store.js';
 import type { Trace } from '../telemetry/trace.js';
 import type { Attachment, Outcome, Write, WriteResult } from './write.js';
@@ -29,17 +35,14 @@ export class Batch {
   readonly subtransactions: Subtransaction[] = [];
   readonly attachments: Attachment[];
   readonly packs: string[];
-  readonly #origins: { waiting: QueuedWrite; index: number }[] = [];
 
   constructor(readonly writes: QueuedWrite[]) {
     this.attachments = writes.flatMap(({ write }) => write.attachment ?? []);
     this.packs = writes.flatMap(({ write }) => write.pack ?? []);
-    for (const waiting of writes) {
-      for (const [index, subtransaction] of waiting.write.subtransactions.entries()) {
-        if (waiting.failed.has(index)) continue;
-        this.subtransactions.push(subtransaction);
-        this.#origins.push({ waiting, index });
-      }
+    for (const { write, failed } of writes) {
+      write.subtransactions.forEach((subtransaction, index) => {
+        if (!failed.has(index)) this.subtransactions.push(subtransaction);
+      });
     }
   }
 
@@ -55,7 +58,9 @@ export class Batch {
       const [first] = effects;
       if (!first) continue;
       const { type, actor, pushOptions, claim, known } = write;
-      const updates = effects.flatMap((effect) => effect.updates);
+      // For the many small effects of a large push, `flatMap` would take ten times as long.
+      const updates: AppliedUpdate[] = [];
+      for (const effect of effects) for (const update of effect.updates) updates.push(update);
       const { name, protections, replicas } = first;
       const head = effects.find((effect) => effect.head !== undefined)?.head;
       const forwarded = write.forwarded && {
@@ -101,7 +106,7 @@ export class Batch {
 
   /** Fails the subtransaction at `position` in the batch. Returns the writes that go into another round. */
   retryWithout(position: number, error: ComitiaError): QueuedWrite[] {
-    const origin = this.#origins[position];
+    const origin = this.#originOf(position);
     if (!origin) return this.retryAll(error);
     const { waiting, index } = origin;
     waiting.failed.set(index, error);
@@ -122,6 +127,15 @@ export class Batch {
       waiting.result.reject(error);
       return false;
     });
+  }
+
+  #originOf(position: number): { waiting: QueuedWrite; index: number } | undefined {
+    let left = position;
+    for (const waiting of this.writes) {
+      const index = waiting.write.subtransactions.findIndex((_, at) => !waiting.failed.has(at) && left-- === 0);
+      if (index >= 0) return { waiting, index };
+    }
+    return undefined;
   }
 
   #split(verdicts: Verdict[]): [QueuedWrite, Verdict[]][] {

@@ -9,15 +9,23 @@ import type { PhaseName } from '../../api/types.js';
 import { abortable, deferred } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import { InvariantViolation, invariant } from '../../common/invariant.js';
+import { Slices } from '../../common/slices.js';
 import { isProvisionalAfter, leavesHeadUnchosen } from '../../protocol/provisional-head.js';
-import type { ReplicaMetadata, Subtransaction } from '../../protocol/subtransaction.js';
+import {
+  fromTerse,
+  isRefusal,
+  type ReplicaMetadata,
+  type Subtransaction,
+  type TerseVerdict,
+  type Verdict,
+} from '../../protocol/subtransaction.js';
 import type { Ballot, Proposal } from '../../rpc/contract.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
 import { type Transaction, VotingError } from '../../voting/index.js';
 import { type Cluster, describeProblems, type NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import { contested, nameTaken } from '../errors.js';
-import type { Trace, Traces } from '../telemetry/trace.js';
+import { KEPT_ROWS, type Trace, type Traces } from '../telemetry/trace.js';
 import { summarizeVerdict } from '../telemetry/verdict-summary.js';
 import type { Batch, QueuedWrite } from './batch.js';
 import { decide } from './decision.js';
@@ -77,7 +85,8 @@ export async function runRound(
     // Phase 1: vote. Each replica judges the subtransactions, and a quorum must reach the same verdicts.
     const ballot = await round.vote();
     if (!ballot) return abortWithoutQuorum();
-    const { verdicts, facts: metadata } = ballot;
+    const { facts: metadata } = ballot;
+    const verdicts = await new Slices().map(subtransactions, (_, index) => round.verdictIn(ballot, index));
     const outcome = { repoId: record.id, transaction: round.id, generation: metadata?.generation ?? base.generation };
     const accepted = subtransactions.filter((_, index) => verdicts[index]?.effect);
     const provisionalHead = accepted.reduce(isProvisionalAfter, record.provisionalHead);
@@ -204,7 +213,7 @@ export class Round {
     const requestIds = writes.flatMap(({ requestId }) => requestId ?? []);
     this.#electorate = electorate;
     this.#attachments = attachments;
-    this.#proposal = { repo: record.id, round: this.id, base, subtransactions, inline, requestIds };
+    this.#proposal = { repo: record.id, round: this.id, base, subtransactions, inline, requestIds, terse: true };
     this.#transaction = openTransaction(electorate);
     this.trace = traces.watch({
       id: this.id,
@@ -223,6 +232,10 @@ export class Round {
       this.trace.finish();
     });
     return this.#awaitQuorum('vote', this.#agreed.promise);
+  }
+
+  verdictIn({ verdicts }: Ballot, index: number): Verdict {
+    return fromTerse(verdicts[index] as TerseVerdict, this.#proposal.subtransactions[index] as Subtransaction);
   }
 
   /** Whether a quorum has precommitted. Each replica begins as soon as it knows that a quorum agrees with it. */
@@ -273,14 +286,14 @@ export class Round {
 
     const ballot = await node.call('vote', this.#proposal, signal);
     if (ballot.digests.length !== subtransactions.length) throw new Error('it did not vote on every subtransaction');
-    for (const [index, digest] of ballot.digests.entries()) {
-      this.trace.explain(index, digest, () => summarizeVerdict(ballot.verdicts[index]));
+    for (const [index, digest] of ballot.digests.slice(0, KEPT_ROWS).entries()) {
+      this.trace.explain(index, digest, () => summarizeVerdict(this.verdictIn(ballot, index)));
     }
     const agreed = await this.#cast(node, ballot.digests);
     note(agreed ? 'agreed' : 'no quorum', ballot.digests.at(-1));
     this.trace.noteVote(node.name, agreed ? 'agreed' : 'no_quorum');
     if (agreed) {
-      this.trace.noteRefusals(ballot.verdicts.map(({ effect }) => !effect));
+      this.trace.noteRefusals(ballot.verdicts.map(isRefusal));
       this.#agreed.resolve(ballot);
     }
     // A ballot without `facts` says that the round changes nothing, so the node holds no lock and has no more to do.
@@ -325,7 +338,11 @@ export class Round {
   /** Casts the node's votes, and returns whether a quorum has cast the same. It throws if the node is outvoted. */
   async #cast(node: NodeLink, votes: string[]): Promise<boolean> {
     try {
-      for (const vote of votes) await this.#transaction.vote(node.name, vote);
+      const slices = new Slices();
+      for (const vote of votes) {
+        if (slices.due) await slices.pause();
+        await this.#transaction.vote(node.name, vote);
+      }
       return true;
     } catch (error) {
       if (!(error instanceof VotingError) || error.code === 'outvoted') throw error;

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { stringifyFragments } from '../../common/json-parts.js';
 import { tooManyRefs } from '../../git/receive-pack.js';
 import { refFromText } from '../../git/ref-name.js';
 import { readLog } from '../../operations/log.js';
@@ -57,7 +58,11 @@ export const refRoutes = [
       })
       .refine(({ prefix, search }) => prefix === undefined || search === undefined, 'give either prefix or search'),
     answer: z.object({ generation: z.int(), refs: z.array(withRef({ oid: z.string() })), next }),
-    handle: ({ deps, repo, query, signal }) => listRefs(deps, repo, query, signal),
+    handle: ({ deps, repo, query, signal, reply }) =>
+      sendStreamed(reply, JSON_TYPE, stringifyFragments(listRefs(deps, repo, query, signal)), {
+        signal,
+        idleMs: deps.limits.idleMs,
+      }),
   }),
   route({
     name: 'writeRefs',

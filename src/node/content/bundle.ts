@@ -10,7 +10,7 @@ import type { View } from './view.js';
 export async function sendBundle(view: View, have: string[], send: Exchange<'bundle'>['send']): Promise<void> {
   const { replica, format } = view;
   const metadata = replica.intactMetadata();
-  const refs = replica.refs.list();
+  const refs = [...replica.refs.values];
   const headOid = replica.refs.values.get(metadata.head);
   await send(metadata);
 

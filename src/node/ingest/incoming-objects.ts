@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { Slices } from '../../common/slices.js';
 import { isOid, isZeroOid } from '../../git/object-id.js';
 import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
@@ -33,10 +34,12 @@ export class IncomingObjects implements RoundObjects {
     await this.#indexInline();
     for (const quarantine of this.#quarantines()) await quarantine.recheck();
     const staged: ObjectLookup = (oid, id) => this.#quarantine(id)?.kinds.get(oid);
+    const slices = new Slices();
     const wanted = new Set<string>();
     for (const { updates, quarantine } of this.proposal.subtransactions) {
       for (const update of updates) {
         for (const oid of judge.candidates(update.new)) if (!staged(oid, quarantine)) wanted.add(oid);
+        if (slices.due) await slices.pause();
       }
     }
     const present = await this.replica.objects.types(wanted);
@@ -59,13 +62,14 @@ export class IncomingObjects implements RoundObjects {
   }
 
   async moveIn(verdicts: Verdict[]): Promise<void> {
+    const slices = new Slices();
     const sources = new Map<string, { accepted: Set<string>; noneRefused: boolean }>();
     for (const [index, { quarantine }] of this.proposal.subtransactions.entries()) {
       if (!quarantine) continue;
       const source = sources.get(quarantine) ?? { accepted: new Set(), noneRefused: true };
       const effect = verdicts[index]?.effect;
       source.noneRefused &&= effect !== undefined;
-      for (const update of effect?.updates ?? []) if (!isZeroOid(update.new)) source.accepted.add(update.new);
+      await slices.forEach(effect?.updates ?? [], (update) => isZeroOid(update.new) || source.accepted.add(update.new));
       sources.set(quarantine, source);
     }
     for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
@@ -94,14 +98,16 @@ export class IncomingObjects implements RoundObjects {
     const { replica, proposal, deps } = this;
     if (!proposal.inline) return;
     const { objectFormat } = replica.intactMetadata();
-    const tips = proposal.subtransactions
-      .flatMap((subtransaction) => (subtransaction.quarantine === INLINE ? subtransaction.updates : []))
-      .map((update) => update.new)
-      .filter((revision) => isOid(revision, objectFormat));
+    const slices = new Slices();
+    const tips = new Set<string>();
+    for (const { quarantine, updates } of proposal.subtransactions) {
+      if (quarantine === INLINE)
+        await slices.forEach(updates, (update) => isOid(update.new, objectFormat) && tips.add(update.new));
+    }
     const onAcquired = (release: () => Promise<void>): void => {
       this.#releaseIndexer = release;
     };
-    const quarantine = await deps.packChecks.checkInline(replica, proposal.inline, tips, onAcquired);
+    const quarantine = await deps.packChecks.checkInline(replica, proposal.inline, [...tips], onAcquired);
     this.mustBeStaged = quarantine === 'refused';
     if (quarantine === 'refused' || quarantine === 'empty') return;
     quarantine.isForOneRound = true;

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { ComitiaError } from '../../common/errors.js';
-import { changesBetween, checksumOf } from '../../protocol/ref-table.js';
+import { RefMap } from '../../protocol/ref-map.js';
+import { changesInSlices, checksumInSlices, checksumOf } from '../../protocol/ref-table.js';
 import {
   type Calls,
   type Inspection,
@@ -35,7 +36,7 @@ export class Replacements {
         facts: metadata,
         epoch,
         pending: round?.phase === 'precommitted' ? round.record.metadata : undefined,
-        found: found && { head: found.head, checksum: checksumOf(found.refs, found.head) },
+        found: found && { head: found.head, checksum: await checksumInSlices(found.refs, found.head) },
       };
     });
   }
@@ -66,7 +67,7 @@ export class Replacements {
       if (replica.folderId === undefined && metadata.checksum === checksumOf([], metadata.head))
         await replica.init(metadata);
       const found = await replica.folder.read();
-      if (!found || checksumOf(found.refs, found.head) !== metadata.checksum) throw changedMeanwhile();
+      if (!found || (await checksumInSlices(found.refs, found.head)) !== metadata.checksum) throw changedMeanwhile();
       await replica.files.rewrite(found.refs);
       await replica.folder.clearCorrupt();
       await this.transactions.journal.forget(replica.id);
@@ -91,8 +92,12 @@ export class Replacements {
           await admitObjects();
           // Git may still hold the ref locks of a precommitted round, which this copy supersedes.
           await replica.files.close();
-          const record = { ...orderOf(request), metadata, changes: changesBetween(replica.refs.values, new Map(refs)) };
-          assertCopyAdvances(replica, record);
+          const record = {
+            ...orderOf(request),
+            metadata,
+            changes: await changesInSlices(replica.refs.values, await RefMap.of(refs)),
+          };
+          await assertCopyAdvances(replica, record);
           await journal.install(replica.id, record);
           await replica.apply(record);
           replica.recentValues.clear();

@@ -1,8 +1,9 @@
 /** Copying a replica from node to node. */
 
 import { messageOf } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import type { RefName } from '../../git/ref-name.js';
-import { checksumOf } from '../../protocol/ref-table.js';
+import { checksumInSlices } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { Connection } from '../../rpc/client.js';
 import type { Calls, Exchange, Peer, State, Streams } from '../../rpc/contract.js';
@@ -43,9 +44,10 @@ export function snapshot(
   const serve = async (replica: Replica, slot: Slot): Promise<void> => {
     const send = slot.sending(exchange.send);
     const metadata = replica.intactMetadata();
-    const refs = [...replica.refs.values];
+    const { values } = replica.refs;
     // `keep` was listed at the request's state, so it may lack the values that refs have had since then.
     const since = replica.recentValues.between(request.state.generation, metadata.generation);
+    const refs = await new Slices(signal).map(values, (ref) => ref);
     const { objects } = replica;
     const isWhole = !since || !request.have;
     const pack = isWhole
@@ -154,7 +156,7 @@ export class Transfers {
         isWhole = true,
         leastBytes = 0,
       } = header as Exclude<Streams['snapshot']['output'], Buffer>;
-      if (checksumOf(refs, metadata.head) !== metadata.checksum) {
+      if ((await checksumInSlices(refs, metadata.head)) !== metadata.checksum) {
         throw new Error(`the refs of ${peer.name} do not match their checksum`);
       }
 

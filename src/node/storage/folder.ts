@@ -55,7 +55,7 @@ export class Folder {
   }
 
   /** Reads the refs and HEAD from the disk. Returns undefined if Git finds the repository broken. */
-  async read(): Promise<{ refs: Map<RefName, string>; head: RefName } | undefined> {
+  async read(): Promise<{ refs: ReadonlyMap<RefName, string>; head: RefName } | undefined> {
     try {
       return { refs: await readRefs({ gitDir: this.path }), head: (await readHead(this.path)) ?? '' };
     } catch (error) {

@@ -1,4 +1,5 @@
 import { ComitiaError, messageOf } from '../../common/errors.js';
+import { parseInSlices, stringifyInSlices } from '../../common/json-parts.js';
 import { type Migration, migrate } from '../../database/migrate.js';
 import { Sqlite } from '../../database/sqlite.js';
 import type { RefChange } from '../../protocol/ref-table.js';
@@ -102,7 +103,7 @@ export class Journal {
     for (const { committed, facts, body } of rows) {
       if (committed) history.metadata = JSON.parse(facts);
       if (body === null) continue;
-      const record: JournalRecord = { ...JSON.parse(body), metadata: JSON.parse(facts) };
+      const record: JournalRecord = { ...(await parseInSlices<JournalRecord>(body)), metadata: JSON.parse(facts) };
       if (committed) history.unsynced.push(record);
       else history.precommitted = record;
     }
@@ -142,7 +143,7 @@ export class Journal {
   }
 
   async precommit(repo: string, record: JournalRecord): Promise<void> {
-    await this.#sqlite.run([insertion(repo, record, 0)]);
+    await this.#sqlite.run([await insertion(repo, record, 0)]);
   }
 
   async commit(repo: string, generation: number): Promise<void> {
@@ -156,7 +157,7 @@ export class Journal {
 
   /** Commits a state that came without a round, such as a copy from a peer. It supersedes a precommitted round. */
   async install(repo: string, record: JournalRecord): Promise<void> {
-    await this.#sqlite.run([abortion(repo), insertion(repo, record, 1)]);
+    await this.#sqlite.run([abortion(repo), await insertion(repo, record, 1)]);
   }
 
   /** Drops the records up to `generation`, the newest committed generation. Its refs must have been synced first. */
@@ -180,8 +181,8 @@ export class Journal {
 
 type Statement = { sql: string; parameters: unknown[] };
 
-function insertion(repo: string, { metadata, ...body }: JournalRecord, committed: number): Statement {
-  const parameters = [repo, metadata.generation, committed, JSON.stringify(metadata), JSON.stringify(body)];
+async function insertion(repo: string, { metadata, ...body }: JournalRecord, committed: number): Promise<Statement> {
+  const parameters = [repo, metadata.generation, committed, JSON.stringify(metadata), await stringifyInSlices(body)];
   return { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
 }
 

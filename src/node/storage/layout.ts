@@ -4,9 +4,10 @@ import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
-import { headText, parseRefLines, refPath } from '../../git/ref-formats.js';
+import { headText, readRefLines, refPath } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
-import { type GitCommand, isGitRefusal, runGit } from '../../git/run.js';
+import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
+import { RefMap } from '../../protocol/ref-map.js';
 
 export function configText(format: ObjectFormat): string {
   const core = `[core]\n\trepositoryformatversion = ${format === 'sha1' ? 0 : 1}\n\tbare = true\n[gc]\n\tauto = 0\n`;
@@ -45,12 +46,14 @@ export async function readHead(gitDir: string): Promise<RefName | undefined> {
 }
 
 /** Throws a Git refusal if the repository is broken, or lacks an object that a ref names. */
-export async function readRefs(command: Omit<GitCommand, 'args'>): Promise<Map<RefName, string>> {
+export async function readRefs(command: Omit<GitCommand, 'args'>): Promise<RefMap> {
   try {
-    return parseRefLines(await runGit({ ...command, args: ['show-ref'] }));
+    let refs = RefMap.EMPTY;
+    for await (const some of readRefLines(streamGit({ ...command, args: ['show-ref'] }))) refs = await refs.with(some);
+    return refs;
   } catch (error) {
     const hasNoRefs = isGitRefusal(error) && error.exit.code === 1;
-    if (hasNoRefs) return new Map();
+    if (hasNoRefs) return RefMap.EMPTY;
     throw error;
   }
 }

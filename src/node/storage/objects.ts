@@ -2,6 +2,7 @@ import { readdir, readFile, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Semaphore } from '../../common/async.js';
 import { ifAbsent, linkOnce, replaceFile, sync } from '../../common/files.js';
+import { Slices } from '../../common/slices.js';
 import type { ListedRef } from '../../git/advertisement.js';
 import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectType } from '../../git/object-id.js';
@@ -13,6 +14,8 @@ export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)']
 export const COMMIT_GRAPH = 'objects/info/commit-graph';
 
 const IDLE_MS = 3000;
+/** Between two requests of this size, other work gets its turn. */
+const LOOK_UPS_AT_ONCE = 2000;
 const REMEMBERED_TYPES = 256;
 
 export interface Found {
@@ -60,20 +63,31 @@ export class Objects {
    * Looks up each revision, and gives undefined for a revision that names no object. No revision may hold a line break.
    */
   async find(revisions: string[]): Promise<(Found | undefined)[]> {
-    if (revisions.length === 0) return [];
-    return (await this.#lookUp.request(asLines(revisions), revisions.length)).map(parseFound);
+    const found: (Found | undefined)[] = [];
+    for (let start = 0; start < revisions.length; start += LOOK_UPS_AT_ONCE) {
+      const some = revisions.slice(start, start + LOOK_UPS_AT_ONCE);
+      found.push(...(await this.#lookUp.request(asLines(some), some.length)).map(parseFound));
+    }
+    return found;
   }
 
   /** Returns the type of each object. An object that does not exist has no entry. */
   async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
     const known = this.#types;
-    const wanted = [...oids];
-    const found = new Map(wanted.flatMap((oid) => (known.has(oid) ? [[oid, known.get(oid) as ObjectType]] : [])));
-    for (const [oid, type] of typesOf(await this.find(wanted.filter((oid) => !found.has(oid))))) {
+    const found = new Map<string, ObjectType>();
+    const unknown: string[] = [];
+    await new Slices().forEach(oids, (oid) => {
+      const type = known.get(oid);
+      if (type) found.set(oid, type);
+      else unknown.push(oid);
+    });
+    const objects = await this.find(unknown);
+    await new Slices().forEach(objects, (object) => {
+      if (!object) return;
       if (known.size >= REMEMBERED_TYPES) known.clear();
-      known.set(oid, type);
-      found.set(oid, type);
-    }
+      known.set(object.oid, object.type);
+      found.set(object.oid, object.type);
+    });
     return found;
   }
 

@@ -1,14 +1,16 @@
 import { lstat, readdir, rm, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
+import { Slices } from '../../common/slices.js';
 import { GitBatchProcess } from '../../git/batch-process.js';
 import { zeroOid } from '../../git/object-id.js';
-import { headText, packedRefsText, refPath } from '../../git/ref-formats.js';
+import { headText, refPath } from '../../git/ref-formats.js';
 import { foldersOf, type RefName } from '../../git/ref-name.js';
 import { Draft } from '../../protocol/draft.js';
-import { applyChanges, type RefChange, type RefTable } from '../../protocol/ref-table.js';
+import type { RefChange, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { Objects } from './objects.js';
+import { packedRefsPieces } from './packed-refs.js';
 
 const IDLE_MS = 60_000;
 const SYNCS_AT_ONCE = 64;
@@ -40,12 +42,17 @@ export class RefFiles {
    */
   async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: ReplicaMetadata): Promise<void> {
     if (changes.length === 0) return;
+    if (isBulk(changes.length, refs)) return this.#requireObjects(changes);
+    const slices = new Slices();
     // Git cannot delete `a` and create `a/b` in one transaction.
     const before = new Draft(refs);
     const isBlocked = ([ref, oid]: RefChange): boolean => oid !== null && before.obstacleTo(ref) !== undefined;
-    if (isBulk(changes.length, refs) || changes.some(isBlocked)) return this.#requireObjects(changes);
+    if ((await slices.map(changes, isBlocked)).includes(true)) return this.#requireObjects(changes);
     const zero = zeroOid(objectFormat);
-    const commands = changes.map(([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`);
+    const commands = await slices.map(
+      changes,
+      ([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`,
+    );
     await this.#updater.request(`start\n${commands.join('')}prepare\n`, 2, true);
     this.#prepared = true;
     // For a deletion, Git has written a new `packed-refs`, which it renames at the commit. The journal does not have
@@ -55,18 +62,20 @@ export class RefFiles {
   }
 
   async #requireObjects(changes: RefChange[]): Promise<void> {
-    const values = new Set(changes.flatMap(([, oid]) => oid ?? []));
+    const values = new Set<string>();
+    await new Slices().forEach(changes, ([, oid]) => oid !== null && values.add(oid));
     const missing = values.size - (await this.objects.types(values)).size;
     if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
   }
 
+  /** `refs` already has the changes. */
   async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
     if (this.#prepared) {
       this.#prepared = false;
       await this.#updater.request('commit\n', 1);
       for (const [ref] of changes) this.#unsynced.add(ref);
     } else if (changes.length > 0) {
-      await this.rewrite(applyChanges(new Map(refs.values), changes));
+      await this.rewrite(refs.values);
     }
   }
 
@@ -85,7 +94,7 @@ export class RefFiles {
    */
   async rewrite(refs: ReadonlyMap<RefName, string>): Promise<void> {
     await this.close();
-    await replaceFile(join(this.gitDir, 'packed-refs'), packedRefsText(refs));
+    await replaceFile(join(this.gitDir, 'packed-refs'), packedRefsPieces(refs));
     const folder = join(this.gitDir, 'refs');
     for (const name of await readdir(folder, 'latin1')) await rm(refPath(folder, name), { recursive: true });
     await sync(folder);

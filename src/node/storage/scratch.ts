@@ -4,11 +4,12 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { ifAbsent } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
-import { headText, packedRefsText } from '../../git/ref-formats.js';
+import { headText } from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
 import { CommandSlots } from './command-slots.js';
 import { type GitLimits, GitSlots } from './git-slots.js';
 import { configText } from './layout.js';
+import { packedRefsPieces } from './packed-refs.js';
 
 export interface ScratchOptions {
   objectFormat: ObjectFormat;
@@ -88,7 +89,7 @@ export async function initScratch(
     writeFile(join(gitDir, 'config'), configText(objectFormat)),
     writeFile(join(gitDir, 'HEAD'), headText(head ?? 'refs/heads/main'), 'latin1'),
     writeFile(join(gitDir, 'objects/info/alternates'), borrows.map((other) => `${join(other, 'objects')}\n`).join('')),
-    refs && writeFile(join(gitDir, 'packed-refs'), packedRefsText(refs), 'latin1'),
+    refs && writeFile(join(gitDir, 'packed-refs'), packedRefsPieces(refs), 'latin1'),
   ]);
 }
 

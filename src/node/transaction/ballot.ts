@@ -1,8 +1,9 @@
-import { hash } from 'node:crypto';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { createHash, hash } from 'node:crypto';
+import { isLarge, jsonPieces } from '../../common/json-parts.js';
+import { Slices } from '../../common/slices.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
-import { type Ballot, INLINE } from '../../rpc/contract.js';
+import { INLINE } from '../../rpc/contract.js';
 
 /** The new objects that one round brings. `IncomingObjects` implements this with Git, and the simulator with sets. */
 export interface RoundObjects {
@@ -18,8 +19,7 @@ export interface RoundObjects {
   release(): void;
 }
 
-/** A long round yields to the event loop after this many subtransactions, so that health checks are still answered. */
-const JUDGED_AT_ONCE = 2000;
+const DIGEST_LENGTH = 32;
 
 const STAGE_ALONE: Verdict = {
   refusal: { code: 'unavailable', message: 'its pack must be staged by itself', reason: 'stage_alone' },
@@ -30,8 +30,9 @@ export async function fillBallot(
   judge: Judge,
   subtransactions: Subtransaction[],
   incoming: RoundObjects,
-): Promise<Ballot> {
+): Promise<{ verdicts: Verdict[]; digests: string[] }> {
   const lookUp = await incoming.lookUp(judge);
+  const slices = new Slices();
   const verdicts: Verdict[] = [];
   const digests: string[] = [];
   for (const subtransaction of subtransactions) {
@@ -39,16 +40,23 @@ export async function fillBallot(
     let verdict = STAGE_ALONE;
     if (quarantine !== INLINE || !incoming.mustBeStaged) {
       const forward = new Set<string>();
-      for (const [from, to] of judge.moves(subtransaction)) {
+      for (const [from, to] of await judge.moves(subtransaction, slices)) {
         if (lookUp(to, quarantine) !== 'shallow' && (await incoming.isAncestor(from, to))) forward.add(from + to);
       }
-      verdict = judge.judge(subtransaction, lookUp, (from, to) => forward.has(from + to));
+      verdict = await judge.judge(subtransaction, lookUp, (from, to) => forward.has(from + to), slices);
     }
     verdicts.push(verdict);
     // A refusal's message may differ between releases, so the digest covers only its other fields.
     const meaning = verdict.refusal ? { ...verdict.refusal, message: undefined } : verdict.effect;
-    digests.push(hash('sha256', JSON.stringify([meaning, judge.checksum])).slice(0, 32));
-    if (verdicts.length % JUDGED_AT_ONCE === 0) await nextTurn();
+    digests.push(await digestOf([meaning, judge.checksum], slices));
+    if (slices.due) await slices.pause();
   }
   return { verdicts, digests };
+}
+
+async function digestOf(vote: unknown, slices: Slices): Promise<string> {
+  if (!isLarge(vote)) return hash('sha256', JSON.stringify(vote)).slice(0, DIGEST_LENGTH);
+  const digest = createHash('sha256');
+  await slices.forEach(jsonPieces(vote), (piece) => digest.update(piece));
+  return digest.digest('hex').slice(0, DIGEST_LENGTH);
 }

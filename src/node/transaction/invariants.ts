@@ -4,23 +4,27 @@
  */
 
 import { invariant } from '../../common/invariant.js';
+import { Slices } from '../../common/slices.js';
 import { checksumTerm, formatChecksum, NO_CHECKSUM } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { JournalRecord } from '../storage/journal.js';
 import type { Replica } from './replica.js';
 
 /** Checked at the precommit, before the node promises anything, and again at the commit, perhaps after a restart. */
-export function assertRoundFollows(replica: Replica, record: JournalRecord): void {
+export async function assertRoundFollows(replica: Replica, record: JournalRecord): Promise<void> {
   const { generation, checksum } = record.metadata;
   invariant(generation === (replica.metadata?.generation ?? 0) + 1, 'a round makes exactly the next generation');
-  invariant(checksumAfter(replica, record) === checksum, "a round's changes lead to the checksum that was voted on");
+  invariant(
+    (await checksumAfter(replica, record)) === checksum,
+    "a round's changes lead to the checksum that was voted on",
+  );
 }
 
-export function assertCopyAdvances(replica: Replica, record: JournalRecord): void {
+export async function assertCopyAdvances(replica: Replica, record: JournalRecord): Promise<void> {
   if (replica.condition === 'missing') return;
   invariant(replica.condition === 'intact', 'a damaged replica is set aside before a copy replaces it');
   invariant(isAhead(record.metadata, replica), 'a copy never takes a replica backwards');
-  invariant(checksumAfter(replica, record) === record.metadata.checksum, "a copy leads to the peer's checksum");
+  invariant((await checksumAfter(replica, record)) === record.metadata.checksum, "a copy leads to the peer's checksum");
 }
 
 export function assertPromotionAdvances(replica: Replica, metadata: ReplicaMetadata): void {
@@ -32,11 +36,14 @@ function isAhead({ generation }: ReplicaMetadata, replica: Replica): boolean {
 }
 
 /** Works from the net changes and the refs in memory, so it does not repeat the judge's own arithmetic. */
-function checksumAfter({ metadata: before, refs }: Replica, { metadata: after, changes }: JournalRecord): string {
+async function checksumAfter(
+  { metadata: before, refs }: Replica,
+  { metadata: after, changes }: JournalRecord,
+): Promise<string> {
   let checksum = BigInt(`0x${before?.checksum ?? NO_CHECKSUM}`);
   if (after.head !== before?.head) checksum ^= checksumTerm('HEAD', before?.head) ^ checksumTerm('HEAD', after.head);
-  for (const [ref, oid] of changes) {
+  await new Slices().forEach(changes, ([ref, oid]) => {
     checksum ^= checksumTerm(ref, refs.values.get(ref)) ^ checksumTerm(ref, oid ?? undefined);
-  }
+  });
   return formatChecksum(checksum);
 }

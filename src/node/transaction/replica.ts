@@ -2,8 +2,9 @@ import type { Logger } from 'pino';
 import { Condition, Semaphore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import { InvariantViolation, invariant } from '../../common/invariant.js';
-import type { RefName } from '../../git/ref-name.js';
-import { applyChanges, checksumOf, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
+import { Slices } from '../../common/slices.js';
+import { type RefChange, RefMap } from '../../protocol/ref-map.js';
+import { checksumInSlices, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { isSameState, type Report, type State } from '../../rpc/contract.js';
 import type {
@@ -179,7 +180,7 @@ export class Replica {
     // The fence is restored first, so that older writers stay locked out and the next load can succeed.
     if (epoch < this.epoch) await this.journal.fence(this.id, this.epoch);
     invariant(epoch >= this.epoch, 'the epoch never falls');
-    let found: { refs: Map<RefName, string>; checksum: string } | undefined;
+    let found: { refs: RefMap; checksum: string } | undefined;
     const failures: unknown[] = [];
     const postpone = (error: unknown): unknown => failures.push(error);
     if (folderId) {
@@ -199,7 +200,7 @@ export class Replica {
     const isMissing = !this.#isOutOfService && (!folderId || (!metadata && found?.refs.size === 0));
     this.condition = intact ? 'intact' : isMissing ? 'missing' : 'damaged';
     this.metadata = metadata;
-    this.refs = new RefTable(intact ? found?.refs : []);
+    this.refs = new RefTable(intact ? found?.refs : undefined);
     this.epoch = epoch;
     this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted });
     this.folderId = folderId;
@@ -239,14 +240,25 @@ export class Replica {
   async apply({ metadata, changes, passed = [] }: JournalRecord): Promise<void> {
     this.hold(undefined);
     try {
-      await this.files.commit(this.refs, changes);
+      const refs = await this.refs.with(changes);
+      await this.files.commit(refs, changes);
       if (metadata.head !== this.metadata?.head) await this.files.setHead(metadata.head);
-      // The round's log entry names the old values too, even after the entries that set them have expired.
-      const replaced = changes.flatMap(([ref]) => this.refs.values.get(ref) ?? []);
-      this.refs.apply(changes);
-      const values = new Set([...changes.flatMap(([, oid]) => oid ?? []), ...passed]);
-      for (const oid of values) this.valuesDuringRepack?.add(oid);
-      this.recentValues.note(metadata.generation, [...values, ...replaced]);
+      const slices = new Slices();
+      const values = new Set<string>();
+      const note = (oid: string): void => {
+        values.add(oid);
+        this.valuesDuringRepack?.add(oid);
+      };
+      await slices.forEach(passed, note);
+      await slices.forEach(changes, ([ref, oid]) => {
+        if (oid !== null) note(oid);
+        // The round's log entry names the old values too, even after the entries that set them have expired.
+        const replaced = this.refs.values.get(ref);
+        if (replaced) values.add(replaced);
+      });
+      // From here on nothing waits, so readers see the refs and the metadata change together.
+      this.recentValues.note(metadata.generation, [...values]);
+      this.refs = refs;
       this.metadata = metadata;
       this.condition = 'intact';
       this.hasUnsyncedRefs = true;
@@ -280,15 +292,17 @@ export class Replica {
 
   /** Writes the ref values of these records, whatever the ref files hold now. */
   async #replay(records: JournalRecord[], { head }: ReplicaMetadata): Promise<void> {
-    const changes = new Map(records.flatMap((record) => record.changes));
+    function* changes(): Generator<RefChange> {
+      for (const record of records) yield* record.changes;
+    }
     await this.files.setHead(head);
-    await this.files.dropLooseFiles(changes.keys());
-    const found = await this.#readDisk();
-    if (found) await this.files.rewrite(applyChanges(found.refs, changes));
+    await this.files.dropLooseFiles(await new Slices().map(changes(), ([ref]) => ref));
+    const found = await this.folder.read();
+    if (found) await this.files.rewrite(await (await RefMap.of(found.refs)).with(changes()));
   }
 
-  async #readDisk(): Promise<{ refs: Map<RefName, string>; checksum: string } | undefined> {
+  async #readDisk(): Promise<{ refs: RefMap; checksum: string } | undefined> {
     const found = await this.folder.read();
-    return found && { refs: found.refs, checksum: checksumOf(found.refs, found.head) };
+    return found && { refs: await RefMap.of(found.refs), checksum: await checksumInSlices(found.refs, found.head) };
   }
 }

@@ -1,8 +1,15 @@
 import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import { refToText } from '../../git/ref-name.js';
 import { isGitRefusal } from '../../git/run.js';
 import { Judge, metadataBeforeCreation } from '../../protocol/judge.js';
-import { changesSomething } from '../../protocol/subtransaction.js';
+import {
+  changesSomething,
+  type Subtransaction,
+  type TerseVerdict,
+  toTerse,
+  type Verdict,
+} from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
 import type { ReplicaJournal } from '../storage/interfaces.js';
 import { fillBallot, type RoundObjects } from './ballot.js';
@@ -47,8 +54,11 @@ export class TransactionManager {
       const incoming = this.incomingObjectsOf(replica, proposal);
       try {
         const { verdicts, digests } = await fillBallot(judge, subtransactions, incoming);
-        if (!verdicts.some(({ effect }) => changesSomething(effect))) return { verdicts, digests };
-        const record = { epoch: base.epoch, sequence: base.sequence, ...judge.result(round) };
+        const shorten = (verdict: Verdict, index: number): TerseVerdict =>
+          toTerse(verdict, subtransactions[index] as Subtransaction);
+        const ballot = { verdicts: proposal.terse ? await new Slices().map(verdicts, shorten) : verdicts, digests };
+        if (!verdicts.some(({ effect }) => changesSomething(effect))) return ballot;
+        const record = { epoch: base.epoch, sequence: base.sequence, ...(await judge.result(round)) };
         replica.hold({
           phase: 'voted',
           since: performance.now(),
@@ -60,7 +70,7 @@ export class TransactionManager {
               effect?.updates.some(({ ref }) => gitStderr.includes(`'${refToText(ref)}'`)),
             ),
         });
-        return { verdicts, digests, facts: record.metadata };
+        return { ...ballot, facts: record.metadata };
       } finally {
         if (!replica.round) incoming.release();
       }
@@ -73,7 +83,7 @@ export class TransactionManager {
       const { round } = replica;
       if (round?.record.metadata.round !== id) throw notHeld();
       if (round.phase === 'precommitted') return;
-      assertRoundFollows(replica, round.record);
+      await assertRoundFollows(replica, round.record);
       const { metadata, changes } = round.record;
       if (metadata.generation === 1) await replica.init(metadata);
       await round.moveObjectsIn();
@@ -197,7 +207,7 @@ export class TransactionManager {
     const { record } = replica.round;
     const isCreation = record.metadata.generation === 1 && replica.folderId !== undefined;
     if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
-    assertRoundFollows(replica, record);
+    await assertRoundFollows(replica, record);
     await this.journal.commit(replica.id, record.metadata.generation);
     await replica.apply(record);
   }

@@ -6,7 +6,7 @@ import { IncomingObjects } from '../../../dist/node/ingest/incoming-objects.js';
 import { Quarantines } from '../../../dist/node/ingest/quarantine.js';
 import { stage } from '../../../dist/node/ingest/stage.js';
 import { protocolCalls } from '../../../dist/node/protocol-calls.js';
-import { listRefs } from '../../../dist/node/read/reads.js';
+import { listRefs } from '../../../dist/node/read/listings.js';
 import { Replacements } from '../../../dist/node/repair/replacements.js';
 import { retentionCalls } from '../../../dist/node/repair/retention.js';
 import { snapshot, Transfers } from '../../../dist/node/repair/transfers.js';

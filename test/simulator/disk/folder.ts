@@ -109,8 +109,7 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   }
 
   async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
-    if (!this.#prepared)
-      return changes.length > 0 ? this.rewrite(applyChanges(new Map(refs.values), changes)) : undefined;
+    if (!this.#prepared) return changes.length > 0 ? this.rewrite(refs.values) : undefined;
     this.#prepared = false;
     for (const change of changes) {
       await this.disk.beforeWrite();

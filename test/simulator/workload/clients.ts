@@ -1,4 +1,6 @@
+import type { RefList } from '../../../dist/api/types.js';
 import { ComitiaError, type ErrorBody, hasReason } from '../../../dist/common/errors.js';
+import { addFragment } from '../../../dist/common/json-parts.js';
 import type { Coordinator } from '../../../dist/coordinator/coordinator.js';
 import { Spool } from '../../../dist/coordinator/objects/spool.js';
 import { StagedPack } from '../../../dist/coordinator/objects/staged-pack.js';
@@ -91,7 +93,9 @@ export class Clients {
   /** `isLast` is for a read made once all is healed. */
   read(repo: Repo, { via, isLast }: { via?: Via; isLast?: boolean } = {}): Promise<Attempt> {
     return this.#attempt(this.#request(repo, { isLast, subtransactions: [] }), via, async (coordinator) => {
-      const { generation, refs } = await listRefs(coordinator, this.#addressOf(repo), {});
+      const list: Partial<RefList> = {};
+      for await (const fragment of listRefs(coordinator, this.#addressOf(repo), {})) addFragment(list, fragment);
+      const { generation, refs } = list as RefList;
       return { listing: { generation, refs: refs.map((listed) => ['ref' in listed ? listed.ref : '', listed.oid]) } };
     });
   }
