@@ -4,7 +4,7 @@ import { BaseSequencer } from 'vitest/node';
 
 /** The long suites that kill, freeze, stall, overload, damage or upgrade processes, and the simulator. */
 const FAULTS = [
-  'test/{cluster,durability,housekeeping,placement,recovery,simulator,upgrade}/**/*.test.js',
+  'test/{cluster,durability,health,housekeeping,placement,recovery,simulator,upgrade}/**/*.test.js',
   'test/*/coordinators.test.js',
   'test/postgres/{connections,failover,standby}.test.js',
   'test/commands/{mirror-failures,versions,voting}.test.js',
@@ -26,7 +26,7 @@ const QUICK = [
  * by paths that other suites in that pass take too.
  */
 const SAME_ON_EVERY_VERSION = [
-  'test/{chaos,cluster,dashboard,deploy,placement,recovery,simulator,upgrade}/**',
+  'test/{chaos,cluster,dashboard,deploy,health,placement,recovery,simulator,upgrade}/**',
   'test/access/{coordinators,replays,table,tokens}.test.js',
   'test/api/{log-and-keys,repositories,unconfirmed}.test.js',
   'test/postgres/{connections,failover,standby}.test.js',

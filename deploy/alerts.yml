@@ -17,6 +17,20 @@ groups:
         annotations:
           summary: "The coordinator {{ $labels.instance }} cannot reach the store"
 
+      - alert: ComitiaStoreCannotWrite
+        expr: comitia_store_writable == 0 and comitia_store_up == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store takes no writes from the coordinator {{ $labels.instance }}"
+
+      - alert: ComitiaSpoolCannotWrite
+        expr: comitia_spool_writable == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The spool folder of the coordinator {{ $labels.instance }} is full or cannot be written"
+
       - alert: ComitiaRepositoriesUnavailable
         expr: max(comitia_repositories{health="unavailable"}) > 0
         for: 1m
@@ -48,6 +62,13 @@ groups:
         annotations:
           summary: "{{ or $labels.node $labels.instance }} has found a broken invariant, which is a bug: see its log"
 
+      - alert: ComitiaCoordinatorMissing
+        expr: min by (coordinator) (comitia_coordinator_up) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The coordinator {{ $labels.coordinator }} does not answer another coordinator"
+
       - alert: ComitiaNodeDown
         expr: min by (node) (comitia_node_up) == 0
         for: 2m
@@ -60,7 +81,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "The disk of {{ $labels.node }} is full or cannot be written"
+          summary: "The disk of {{ $labels.node }} is full, out of inodes or cannot be written"
 
       - alert: ComitiaDiskFilling
         expr: min by (node) (comitia_node_disk_free_bytes / comitia_node_disk_size_bytes) < 0.1
@@ -68,6 +89,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of the disk of {{ $labels.node }} is free"
+
+      - alert: ComitiaInodesRunningOut
+        expr: min by (node) (comitia_node_disk_free_inodes / comitia_node_disk_inodes) < 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the inodes of {{ $labels.node }} are free"
 
       - alert: ComitiaRepositoriesUnderReplicated
         expr: max(comitia_repositories{health="under_replicated"}) > 0

@@ -17,7 +17,7 @@ export interface NodeView {
   writeProblem?: string;
   /** This field and the next four come from the node's last answer, and are null if it has never answered. */
   zone: string | null;
-  disk: { freeBytes: number; totalBytes: number } | null;
+  disk: { freeBytes: number; totalBytes: number; freeInodes?: number; totalInodes?: number } | null;
   version: string | null;
   protocol: number | null;
   gitVersion: string | null;
@@ -40,7 +40,7 @@ export interface CoordinatorView {
   self: boolean;
   version: string;
   protocol: number;
-  /** Why the store takes no writes from this coordinator. */
+  /** Why the store does not answer this coordinator, or takes no writes from it. */
   storeProblem?: string;
   /** Why it cannot buffer packs in its spool folder. It then refuses every pack of more than 64 KiB. */
   spoolProblem?: string;

@@ -12,7 +12,7 @@ import type {
   TokenList,
 } from '../api/access.js';
 import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
-import type { NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
+import type { MissingCoordinator, NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
 import type {
   ArchiveFormat,
   CommitAnswer,
@@ -107,6 +107,11 @@ export class Client {
   /** Begins or cancels a drain. `cluster` shows the drain's progress. */
   updateNode(name: string, change: { state: 'active' | 'draining' }, options?: WriteOptions): Promise<NodeView> {
     return this.#write('PATCH', `/cluster/nodes/${encodeURIComponent(name)}`, change, options);
+  }
+
+  /** Forgets a coordinator that is missing. */
+  removeCoordinator(address: string, options: WriteOptions = {}): Promise<MissingCoordinator> {
+    return this.#write('DELETE', `/cluster/coordinators/${encodeURIComponent(address)}`, undefined, options);
   }
 
   removeNode(name: string, { force, ...options }: { force?: boolean } & WriteOptions = {}): Promise<NodeView> {

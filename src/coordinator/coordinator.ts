@@ -15,6 +15,7 @@ import { Peers } from './cluster/peers.js';
 import { Events } from './events/events.js';
 import { Housekeeping } from './housekeeping/housekeeping.js';
 import { RequestBodies } from './objects/request-bodies.js';
+import { SpoolFolder } from './objects/spool-folder.js';
 import { peerHandlers } from './peer-handlers.js';
 import { Mover } from './placement/mover.js';
 import { FetchCache } from './read/fetch-cache.js';
@@ -79,6 +80,7 @@ export class Coordinator {
   readonly store: Store;
   /** Set once the coordinator has begun to stop. */
   draining = false;
+  #withdrawn?: Promise<void>;
 
   readonly cluster: Cluster;
   readonly nodeRegistry: NodeRegistry;
@@ -95,6 +97,7 @@ export class Coordinator {
   readonly decisions = new Condition();
   readonly fetches: FetchCache;
   readonly bodies: RequestBodies;
+  readonly spoolFolder: SpoolFolder = new SpoolFolder(this);
 
   readonly rollbackGuard: StoreRollbackGuard = new StoreRollbackGuard(this);
   readonly reconciler: Reconciler = new Reconciler(this);
@@ -141,7 +144,7 @@ export class Coordinator {
     await this.peers.heartbeat().catch(ignore);
   }
 
-  /** Throws unless the coordinator should be sent new work. */
+  /** Throws unless the coordinator should be sent reads. Writes must also pass `requireWritable`. */
   async checkReady(): Promise<void> {
     if (this.draining) throw new ComitiaError('unavailable', 'the coordinator is stopping');
     await this.store.ping();
@@ -152,19 +155,27 @@ export class Coordinator {
     this.events.watch.wakeAll();
   }
 
+  /** Takes this coordinator off the store's list, so that the others do not report it as missing. */
+  async withdraw(): Promise<void> {
+    const { peers, store } = this;
+    if (peers.address === null) return;
+    this.#withdrawn ??= atMost(TRAILING_GRACE_MS, store.members.leave(peers.address));
+    await this.#withdrawn;
+  }
+
   /** Disconnects from the other coordinators once their forwarded writes are answered. They then take over. */
   async #leavePeers(): Promise<void> {
-    const { peers, forwarding, store } = this;
+    const { peers, forwarding } = this;
     await forwarding.drained();
     await new Promise((sent) => setImmediate(sent));
     peers.close();
-    if (peers.address !== null) await atMost(TRAILING_GRACE_MS, store.members.leave(peers.address));
   }
 
   /** Stops the coordinator. Replicas that lag get time to finish their rounds first, so that they need no repair. */
   async stop(): Promise<void> {
     this.drain();
     await this.#leavePeers();
+    await this.withdraw();
     const lanes = [...this.writers.values()].flatMap((writer) => writer.lanes);
     await atMost(TRAILING_GRACE_MS, Promise.all(lanes.map((lane) => lane.drained())));
     const stopped = this.routines.stop();

@@ -1,3 +1,4 @@
+import { messageOf } from '../common/errors.js';
 import type { Handlers } from '../rpc/channel.js';
 import type { Store } from '../store/store.js';
 import type { Cluster } from './cluster/cluster.js';
@@ -7,11 +8,12 @@ import type { ReplicaChecks } from './cluster/replica-checks.js';
 import type { Mover } from './placement/mover.js';
 import type { Activity } from './telemetry/activity.js';
 import type { Changes } from './telemetry/changes.js';
+import { type OwnProblemDeps, ownProblems } from './telemetry/own-problems.js';
 import type { Traces } from './telemetry/trace.js';
 import type { Forwarding } from './write/forwarding.js';
 import type { Writers } from './write/writers.js';
 
-export interface PeerHandlerDeps {
+export interface PeerHandlerDeps extends OwnProblemDeps {
   store: Store;
   cluster: Cluster;
   traces: Traces;
@@ -44,7 +46,11 @@ export function peerHandlers(deps: PeerHandlerDeps, channel: () => PeerChannel):
       await reconciler.check(addressed.repo, node, { mayForward: false, now });
       return true;
     },
-    describe: async () => ({ ...peers.describe(), self: false }),
+    describe: async () => {
+      const silence = await store.ping().then(() => undefined, messageOf);
+      const { storeProblem, spoolProblem } = ownProblems(deps);
+      return { ...peers.describe(), self: false, storeProblem: silence ?? storeProblem, spoolProblem };
+    },
     handOver: async (addressed) => {
       await forwarding.writerFor(addressed)?.pauseForHandOver();
       return null;

@@ -34,6 +34,7 @@ export async function startCoordinator(options: CoordinatorOptions, clusterId?: 
       );
     }
     await coordinator.begin();
+    await coordinator.spoolFolder.watch();
     coordinator.events.start();
     coordinator.changes.start();
     if (coordinator.cluster.nodes.every(({ state }) => state === 'active')) coordinator.cluster.place();

@@ -23,6 +23,10 @@ export interface Database<Schema> {
   readonly dialect: 'sqlite' | 'postgres';
   /** Changes whenever the database may have gone back in time: after a restart, or a failover. */
   readonly era: number;
+  /** Why the database takes no writes although it answers, as of its last check. */
+  readonly writeProblem: string | undefined;
+  /** Brings `writeProblem` up to date. A database that checks often enough while it has a problem needs no such method. */
+  checkWrites?(): Promise<void>;
   /**
    * Runs the update and, if it changes a row, the inserts, atomically. Returns whether it changed a row. Everything is
    * sent as one message, so a process that freezes holds no lock in the database. After any error but

@@ -16,6 +16,7 @@ export interface Script {
 
 /** The result of a script's first statement. */
 export type Result = { rows: unknown[]; changes: number };
+/** `committing` is set only if the whole transaction failed, which is the database's fault and not the script's. */
 export type WorkerReply = { id: number; result: Result } | { id: number; error: string; committing?: boolean };
 type Prepared = { statement: Database.Statement; returnsRows: boolean };
 
@@ -30,6 +31,7 @@ const cache = new Map<string, Prepared>();
 let database: Database.Database | undefined;
 /** True between the message `begin immediate` and the message `commit` or `rollback`. */
 let interactive = false;
+let waitsForLock = true;
 
 function open(): Database.Database {
   if (database) return database;
@@ -75,6 +77,12 @@ function control(sql: string): Result {
   return NOTHING;
 }
 
+/** Reads share this thread, so while another program keeps the lock, only the first write waits for it. */
+function waitForLock(waits: boolean): void {
+  if (waits !== waitsForLock) database?.exec(`pragma busy_timeout = ${waits ? BUSY_TIMEOUT_MS : 0}`);
+  waitsForLock = waits;
+}
+
 /**
  * Runs all the scripts in one transaction, and so with one sync. The write lock is only ever taken through `exec`: when
  * a prepared statement finds the database locked, libsql leaves it running, and SQLite then commits no later write.
@@ -92,9 +100,11 @@ function commitTogether(scripts: Script[]): WorkerReply[] {
     });
     committing = true;
     control('commit');
+    waitForLock(true);
     return replies;
   } catch (error) {
     control('rollback');
+    if (messageOf(error).includes('database is locked')) waitForLock(false);
     return scripts.map(({ id }) => ({ id, error: messageOf(error), committing }));
   }
 }

@@ -12,7 +12,7 @@ import {
   SqliteQueryCompiler,
 } from 'kysely';
 import { type Deferred, deferred, Semaphore } from '../common/async.js';
-import { type Database, type Rows, UnconfirmedCommit, UniqueViolation } from './database.js';
+import { type Database, type Rows, UnconfirmedCommit, UniqueViolation, WritesRefused } from './database.js';
 import type { Result, Script, WorkerOptions, WorkerReply } from './sqlite-worker.js';
 
 /**
@@ -29,6 +29,7 @@ export class Sqlite<Schema> implements Database<Schema> {
   readonly #waiting = new Map<number, Deferred<Result>>();
   #sent = 0;
   #closed = false;
+  #failure?: string;
 
   constructor(workerData: WorkerOptions) {
     this.#worker = new Worker(new URL('./sqlite-worker.js', import.meta.url), { workerData, execArgv: [] });
@@ -43,6 +44,21 @@ export class Sqlite<Schema> implements Database<Schema> {
         createQueryCompiler: () => new SqliteQueryCompiler(),
       },
     });
+  }
+
+  get isClosed(): boolean {
+    return this.#closed;
+  }
+
+  /** The error of the last transaction that failed as a whole, until a write has succeeded. */
+  get writeProblem(): string | undefined {
+    return this.#failure;
+  }
+
+  /** Finds out whether writes work. Setting this unused number rewrites the first page, even if it does not change. */
+  async probe(): Promise<void> {
+    await this.run([{ sql: 'pragma user_version = 0', parameters: [] }]);
+    this.#failure = undefined;
   }
 
   /** Runs the statements atomically. Calls that are waiting at the same time share one sync. */
@@ -78,12 +94,17 @@ export class Sqlite<Schema> implements Database<Schema> {
   #settle(reply: WorkerReply): void {
     const waiting = this.#waiting.get(reply.id);
     this.#waiting.delete(reply.id);
-    if ('result' in reply) waiting?.resolve(reply.result);
-    else if (reply.committing) waiting?.reject(new UnconfirmedCommit(reply.error));
-    else
+    if ('result' in reply) {
+      if (reply.result.changes > 0) this.#failure = undefined;
+      waiting?.resolve(reply.result);
+    } else if (reply.committing === undefined) {
       waiting?.reject(
         reply.error.includes('UNIQUE constraint') ? new UniqueViolation(reply.error) : new Error(reply.error),
       );
+    } else {
+      this.#failure = reply.error;
+      waiting?.reject(reply.committing ? new UnconfirmedCommit(reply.error) : new WritesRefused(reply.error));
+    }
   }
 
   #driver(): Driver {

@@ -25,7 +25,7 @@ export function serverService({ name, deps }: Storage): Service {
   };
 }
 
-/** Every service has the same health, which is that of `/readyz`. The empty name stands for the whole server. */
+/** Every service has the same health, which is that of `/readyz?for=reads`. The empty name stands for the whole server. */
 export function healthService(deps: GitalyDeps, services: string[], closing: AbortSignal): Service {
   const names = ['', ...services];
   const current = (): Promise<string> =>

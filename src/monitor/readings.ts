@@ -1,8 +1,14 @@
 import { AggregatorRegistry, Gauge, type PrometheusContentType, type Registry } from 'prom-client';
+import type { CoordinatorView } from '../api/cluster.js';
 import { atMost } from '../common/async.js';
 import { VERSION } from '../common/version.js';
 import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { NodeLink } from '../coordinator/cluster/node-link.js';
+import {
+  type Coordinators,
+  type CoordinatorsDeps,
+  describeCoordinators,
+} from '../coordinator/telemetry/coordinators.js';
 import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
 import type { WriterControls } from '../coordinator/write/writer-controls.js';
 import type { Backlog } from '../store/deliveries.js';
@@ -11,7 +17,7 @@ import type { Store } from '../store/store.js';
 /** How long a scrape waits for the store and the nodes. It is well within Prometheus's default timeout of 10 s. */
 const TIMEOUT_MS = 3000;
 
-export interface ReadingDeps {
+export interface ReadingDeps extends CoordinatorsDeps {
   store: Store;
   cluster: Cluster;
   writers: WriterControls;
@@ -26,9 +32,13 @@ export class Readings {
   constructor(readonly deps: ReadingDeps) {}
 
   async take(): Promise<string> {
-    const { cluster, healthSummaries, store } = this.deps;
+    const { cluster, healthSummaries, store, spoolFolder } = this.deps;
     const ofNodes: object[][] = [];
     let backlogs: Backlog[] | undefined;
+    let coordinators: Coordinators | undefined;
+    const askCoordinators = async (): Promise<void> => {
+      coordinators = await describeCoordinators(this.deps);
+    };
     const askNode = async (node: NodeLink): Promise<void> => {
       ofNodes.push(await node.abortIfUnresponsive((signal) => node.call('metrics', {}, signal)));
     };
@@ -36,11 +46,15 @@ export class Readings {
       backlogs = [...(await store.deliveries.backlogs()).values()];
       this.#summary = await healthSummaries.take();
     };
-    await atMost(TIMEOUT_MS, Promise.allSettled([askStore(), ...cluster.nodes.map(askNode)]));
+    await atMost(TIMEOUT_MS, Promise.allSettled([askStore(), askCoordinators(), ...cluster.nodes.map(askNode)]));
 
     const registry = AggregatorRegistry.aggregate<PrometheusContentType>(ofNodes);
     gauge(registry, 'comitia_build_info', "The coordinator's version", 'version', [[VERSION, 1]]);
     single(registry, 'comitia_store_up', 'Whether the store answers', Number(backlogs !== undefined));
+    const isStoreWritable = backlogs !== undefined && !store.writeProblem;
+    single(registry, 'comitia_store_writable', 'Whether the store answers and takes writes', Number(isStoreWritable));
+    single(registry, 'comitia_spool_writable', 'Whether packs can be buffered', Number(!spoolFolder.problem));
+    if (coordinators) addCoordinators(registry, coordinators);
     this.#addQueues(registry);
     this.#addNodes(registry);
     if (backlogs) addBacklogs(registry, backlogs);
@@ -73,6 +87,8 @@ export class Readings {
     add('comitia_node_writable', 'Whether it can take part in writes', (node) => Number(!node.writeProblem));
     add('comitia_node_disk_free_bytes', 'Free space, as last heard', (node) => node.status?.disk.freeBytes);
     add('comitia_node_disk_size_bytes', 'Size of its disk, as last heard', (node) => node.status?.disk.totalBytes);
+    add('comitia_node_disk_free_inodes', 'Free inodes, as last heard', (node) => node.status?.disk.freeInodes);
+    add('comitia_node_disk_inodes', 'Inodes of its disk, as last heard', (node) => node.status?.disk.totalInodes);
   }
 
   #addHealthSummary(registry: Registry, { health, replicas, stale }: HealthSummary): void {
@@ -90,6 +106,20 @@ export class Readings {
     const values = new Map(this.deps.cluster.nodes.map((node) => [node.name, read(node)]));
     gauge(registry, name, help, 'node', values);
   }
+}
+
+function addCoordinators(registry: Registry, { answering, missing }: Coordinators): void {
+  const add = (name: string, help: string, read: (view: CoordinatorView) => boolean): void =>
+    gauge(registry, name, help, 'coordinator', [
+      ...answering.map((view): [string, number] => [view.address ?? 'self', Number(read(view))]),
+      ...missing.map(({ address }): [string, number] => [address, 0]),
+    ]);
+  add('comitia_coordinator_up', 'Whether it answers this coordinator', () => true);
+  add(
+    'comitia_coordinator_writable',
+    'Whether it can write to the store and its spool folder',
+    (view) => !view.storeProblem && !view.spoolProblem,
+  );
 }
 
 function addBacklogs(registry: Registry, backlogs: Backlog[]): void {

@@ -7,12 +7,13 @@ import type { NodeRegistry } from '../coordinator/cluster/node-registry.js';
 import type { Peers } from '../coordinator/cluster/peers.js';
 import type { Mover } from '../coordinator/placement/mover.js';
 import type { RepairLoad } from '../coordinator/repair/load.js';
+import { type CoordinatorsDeps, describeCoordinators } from '../coordinator/telemetry/coordinators.js';
 import type { HealthSummaries, HealthSummary } from '../coordinator/telemetry/health-summary.js';
 import type { Store } from '../store/store.js';
 import { type RecentDeps, readActivity } from './recent.js';
 import { describeReads, describeWrites } from './service-views.js';
 
-export interface ClusterViewDeps extends RecentDeps {
+export interface ClusterViewDeps extends CoordinatorsDeps, RecentDeps {
   store: Store;
   cluster: Cluster;
   peers: Peers;
@@ -23,13 +24,13 @@ export interface ClusterViewDeps extends RecentDeps {
 }
 
 export async function describeCluster(deps: ClusterViewDeps, fresh = false): Promise<ClusterView> {
-  const { cluster, store, repairs, healthSummaries, peers, mover } = deps;
+  const { cluster, store, repairs, healthSummaries, mover } = deps;
   // A node may just have been added, drained or removed through another coordinator.
   await deps.nodeRegistry.refresh();
   await cluster.probeAgain(cluster.nodes.map((node) => node.name));
-  const [summary, coordinators, problems, activity] = await Promise.all([
+  const [summary, { answering, missing }, problems, activity] = await Promise.all([
     healthSummaries.take(fresh),
-    peers.describeAll(),
+    describeCoordinators(deps),
     mover.currentProblems(),
     readActivity(deps),
   ]);
@@ -41,8 +42,9 @@ export async function describeCluster(deps: ClusterViewDeps, fresh = false): Pro
     quorum: cluster.quorum,
     replicationFactor: cluster.replicationFactor,
     reads: describeReads(cluster, summary),
-    writes: describeWrites(cluster, summary),
+    writes: describeWrites(cluster, summary, answering),
     failedWrites: activity.seconds.reduce((sum, { failed }) => sum + failed, 0),
+    storeProblem: answering[0]?.storeProblem,
     repositories: summary.total - summary.deleted,
     deletedRepositories: summary.deleted,
     health: summary.health,
@@ -50,7 +52,8 @@ export async function describeCluster(deps: ClusterViewDeps, fresh = false): Pro
     surveyedAt: new Date(summary.at).toISOString(),
     repairs: { running: repairs.running, completed: repairs.completed },
     nodes: [...names].sort().map((name) => viewOf(cluster, cluster.node(name), summary, moveProblems.get(name))),
-    coordinators,
+    coordinators: answering,
+    missingCoordinators: missing.length > 0 ? missing : undefined,
   };
 }
 

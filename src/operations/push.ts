@@ -36,11 +36,12 @@ export interface PushSession extends Omit<PushClient, 'duplex'> {
 const KEEP_ALIVE_MS = 5000;
 
 /**
- * Yields the ref advertisement for a push, after `preamble`. It throws without a quorum, so that the client fails before
- * it uploads.
+ * Yields the ref advertisement for a push, after `preamble`. It throws without a quorum or a writable store, so that
+ * the client fails before it uploads.
  */
 export async function* advertiseForPush(deps: PushDeps, push: Push, preamble?: string): AsyncGenerator<Buffer> {
   const record = await findTarget(deps, push);
+  await deps.store.requireWrites();
   const pages = record ? withoutHidden(refPages(deps, record, {}, push.signal), push.hideRefs) : [];
   let isFirst = true;
   for await (const bytes of asBytes(advertisePush(pages, record?.objectFormat), preamble)) {

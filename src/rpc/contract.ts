@@ -4,6 +4,7 @@
  * Some differ from the words in the code: a field named `facts` always holds a `ReplicaMetadata`.
  */
 
+import type { DiskSpace } from '../common/disk-check.js';
 import type { Address } from '../common/network.js';
 import type { ListedRef } from '../git/advertisement.js';
 import type { ObjectFormat } from '../git/object-id.js';
@@ -52,7 +53,7 @@ export interface NodeStatus {
   /** Empty until a coordinator has called. */
   clusterId: string;
   zone?: string;
-  disk: { freeBytes: number; totalBytes: number };
+  disk: DiskSpace;
   /** Why the node cannot write, if it cannot. It still serves reads. */
   writeProblem?: string;
   /** Why a replica could not be copied to the node, if that replica has not been copied since. */

@@ -1,6 +1,8 @@
 import type { NodeState } from '../api/cluster.js';
+import { atMost, ignore } from '../common/async.js';
 import type { Address } from '../common/network.js';
 import { type Db, orUnavailable } from './query.js';
+import type { Schema } from './schema.js';
 
 export type { NodeState };
 
@@ -10,11 +12,15 @@ export interface NodeRecord {
   state: NodeState;
 }
 
-/** A coordinator without a heartbeat for this long is no longer listed. Nothing but the list depends on this. */
-const LISTED_MS = 60_000;
+/** A coordinator without a heartbeat for this long is forgotten. Until then it is reported as missing. */
+const LISTED_MS = 24 * 3600_000;
+const RECORD_WAIT_MS = 500;
 
 /** The processes of the cluster. */
 export class Members {
+  #recording?: Promise<void>;
+  #hasExpiredRows = false;
+
   constructor(readonly db: Db) {}
 
   async nodes(): Promise<NodeRecord[]> {
@@ -39,17 +45,41 @@ export class Members {
     await orUnavailable(update.where('name', '=', name).where('state', '=', 'removed').execute());
   }
 
-  /** Records that the coordinator at `address` is running. Returns the addresses of all running coordinators. */
+  /** The coordinators that have started and not left, each with the time of its last heartbeat. */
+  coordinators(): Promise<Schema['coordinators'][]> {
+    return orUnavailable(this.db.selectFrom('coordinators').selectAll().orderBy('address').execute());
+  }
+
+  /**
+   * Records that the coordinator at `address` is running, and returns the addresses of all listed coordinators. It
+   * returns them even if the record fails or hangs, since coordinators need each other while the store takes no writes.
+   */
   async heartbeat(address: string): Promise<string[]> {
-    const seen = Date.now();
-    const insert = this.db.insertInto('coordinators').values({ address, seen });
-    await orUnavailable(insert.onConflict((conflict) => conflict.column('address').doUpdateSet({ seen })).execute());
-    const rows = await orUnavailable(this.db.selectFrom('coordinators').selectAll().orderBy('address').execute());
-    for (const row of rows) if (row.seen < seen - LISTED_MS) await this.leave(row.address);
-    return rows.filter((row) => row.seen >= seen - LISTED_MS).map((row) => row.address);
+    this.#recording ??= this.#record(address)
+      .catch(ignore)
+      .finally(() => {
+        this.#recording = undefined;
+      });
+    await atMost(RECORD_WAIT_MS, this.#recording);
+    const rows = await this.coordinators();
+    this.#hasExpiredRows = rows.some(({ seen }) => seen < Date.now() - LISTED_MS);
+    return rows.map((row) => row.address);
   }
 
   async leave(address: string): Promise<void> {
+    // A heartbeat that arrived later would list the coordinator again.
+    await this.#recording;
     await orUnavailable(this.db.deleteFrom('coordinators').where('address', '=', address).execute());
+  }
+
+  async #record(address: string): Promise<void> {
+    const seen = Date.now();
+    const insert = this.db.insertInto('coordinators').values({ address, seen });
+    await insert.onConflict((conflict) => conflict.column('address').doUpdateSet({ seen })).execute();
+    if (this.#hasExpiredRows)
+      await this.db
+        .deleteFrom('coordinators')
+        .where('seen', '<', seen - LISTED_MS)
+        .execute();
   }
 }

@@ -5,6 +5,7 @@ import type { Database } from '../database/database.js';
 import { migrate } from '../database/migrate.js';
 import { parsePostgresUrl } from '../database/postgres/url.js';
 import { Sqlite } from '../database/sqlite.js';
+import { WatchedSqlite } from '../database/sqlite-watch.js';
 import { MIGRATIONS } from './migrations.js';
 import type { Db } from './query.js';
 import type { Schema } from './schema.js';
@@ -37,7 +38,7 @@ export async function openStore(location: string, clusterId: string = randomUUID
     const postgres =
       isPostgresUrl(location) && new (await import('../database/postgres/postgres.js')).Postgres<Schema>(location);
     if (!postgres) await lockBeside(location, opened);
-    const database: Database<Schema> = postgres || new Sqlite({ path: location, exclusive: false });
+    const database: Database<Schema> = postgres || new WatchedSqlite(location);
     opened.unshift(database);
     await migrate(database, MIGRATIONS);
     const id = await claim(database.db, clusterId);
@@ -45,6 +46,7 @@ export async function openStore(location: string, clusterId: string = randomUUID
       const refusal = `it is no longer the store of the cluster ${id}`;
       postgres.guardWith({ sql: 'select from cluster where id = $1', parameters: [id], refusal });
     }
+    if (database instanceof WatchedSqlite) await database.watch();
     return new SqlStore(database, id, close);
   } catch (error) {
     await close();

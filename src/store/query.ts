@@ -22,6 +22,7 @@ export function preparatory<T>(write: Promise<T>): Promise<T> {
 }
 
 export function unavailable(error: unknown): ComitiaError {
-  const what = error instanceof WritesRefused ? 'takes no writes' : 'does not answer';
+  let what = error instanceof WritesRefused ? 'takes no writes' : 'does not answer';
+  if (error instanceof UnconfirmedCommit) what = 'did not confirm a write';
   return new ComitiaError('unavailable', `the store ${what}: ${messageOf(error)}`);
 }

@@ -2,7 +2,7 @@ import { type SelectQueryBuilder, sql } from 'kysely';
 import { ignore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
-import { type Database, UnconfirmedCommit, UniqueViolation } from '../database/database.js';
+import { type Database, UnconfirmedCommit, UniqueViolation, WritesRefused } from '../database/database.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
@@ -62,12 +62,21 @@ export class SqlStore implements Store {
     return this.database.era;
   }
 
+  get writeProblem(): string | undefined {
+    return this.database.writeProblem;
+  }
+
   get isShared(): boolean {
     return this.database.dialect === 'postgres';
   }
 
   async ping(): Promise<void> {
     await orUnavailable(this.#db.selectFrom('cluster').select('id').execute());
+  }
+
+  async requireWrites(): Promise<void> {
+    if (this.writeProblem) await this.database.checkWrites?.();
+    if (this.writeProblem) throw unavailable(new WritesRefused(this.writeProblem));
   }
 
   sync(): Promise<void> {

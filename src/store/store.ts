@@ -54,6 +54,8 @@ export interface Store {
   readonly era: number;
   /** Whether other coordinators can use it too. */
   readonly isShared: boolean;
+  /** Why the store takes no writes although it answers. It is kept up to date in the background. */
+  readonly writeProblem: string | undefined;
   readonly members: Omit<Members, 'db'>;
   readonly maintenance: Omit<StoreMaintenance, 'db'>;
   readonly formerNames: Omit<FormerNames, 'db'>;
@@ -63,6 +65,8 @@ export interface Store {
   readonly keys: Credentials;
   readonly hostKeys: HostKeys;
   ping(): Promise<void>;
+  /** Throws while there is a `writeProblem`. A known problem is checked again first, so a recovery counts at once. */
+  requireWrites(): Promise<void>;
   /** Resolves once all that has been read will survive a failover. Call it before you acknowledge another's write. */
   sync(): Promise<void>;
 

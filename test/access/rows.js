@@ -90,6 +90,7 @@ export const ROWS = {
   addNode: ['cluster', ({ nodes: [{ name, address }] }) => ({ body: { name, address } })],
   updateNode: ['cluster', () => ({ id: 'node-1', body: { state: 'active' } })],
   removeNode: ['cluster', () => ({ id: 'unknown', status: 404 })],
+  removeCoordinator: ['cluster', () => ({ id: 'unknown', status: 404 })],
   rebalance: ['cluster', () => ({ body: {} })],
   transaction: ['cluster', () => ({ id: 'unknown', status: 404 })],
 };

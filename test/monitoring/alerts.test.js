@@ -28,6 +28,25 @@ const CASES = {
       'comitia_store_up{instance="c1"}': ['0x60', '1x60'],
     },
   ],
+  ComitiaStoreCannotWrite: [
+    'critical',
+    instance,
+    'The store takes no writes from the coordinator c1',
+    {
+      'comitia_store_writable{instance="c1"}': ['0x60', '0x60'],
+      'comitia_store_up{instance="c1"}': ['1x60', '0x60'],
+      'comitia_store_writable{instance="c2"}': ['1x60', '1x60'],
+      'comitia_store_up{instance="c2"}': ['1x60', '1x60'],
+    },
+  ],
+  ComitiaSpoolCannotWrite: [
+    'critical',
+    instance,
+    'The spool folder of the coordinator c1 is full or cannot be written',
+    {
+      'comitia_spool_writable{instance="c1"}': ['0x60', '1x59 0'],
+    },
+  ],
   ComitiaRepositoriesUnavailable: [
     'critical',
     {},
@@ -65,6 +84,16 @@ const CASES = {
       'comitia_node_invariant_violations_total{node="a",instance="c2"}': ['0x55 1x4', '1x60'],
     },
   ],
+  ComitiaCoordinatorMissing: [
+    'warning',
+    { coordinator: 'c2:7400' },
+    'The coordinator c2:7400 does not answer another coordinator',
+    {
+      'comitia_coordinator_up{coordinator="c1:7400",instance="c1"}': ['1x60', '1x60'],
+      'comitia_coordinator_up{coordinator="c2:7400",instance="c1"}': ['0x60', '1x58 0 0'],
+      'comitia_coordinator_up{coordinator="c2:7400",instance="c2"}': ['1x60', '1x60'],
+    },
+  ],
   ComitiaNodeDown: [
     'warning',
     node,
@@ -77,7 +106,7 @@ const CASES = {
   ComitiaNodeCannotWrite: [
     'warning',
     node,
-    'The disk of a is full or cannot be written',
+    'The disk of a is full, out of inodes or cannot be written',
     {
       'comitia_node_writable{node="a"}': ['0x60', '0x60'],
       'comitia_node_up{node="a"}': ['1x60', '0x60'],
@@ -90,6 +119,15 @@ const CASES = {
     {
       'comitia_node_disk_free_bytes{node="a"}': ['5x60', '11x60'],
       'comitia_node_disk_size_bytes{node="a"}': ['100x60', '100x60'],
+    },
+  ],
+  ComitiaInodesRunningOut: [
+    'warning',
+    node,
+    '5% of the inodes of a are free',
+    {
+      'comitia_node_disk_free_inodes{node="a"}': ['50x60', '200x60'],
+      'comitia_node_disk_inodes{node="a"}': ['1000x60', '1000x60'],
     },
   ],
   ComitiaRepositoriesUnderReplicated: [

@@ -111,6 +111,13 @@ export function addClusterCommands(program: Command): void {
     .option('--no-wait', NO_WAIT)
     .action(removeNode);
 
+  writeCommand(group, 'remove-coordinator', 'forget a missing coordinator that is gone for good')
+    .argument('<address>', 'HOST:PORT, as comitia status shows it')
+    .action(async (address: string, flags: WriteFlags) => {
+      const removed = await (await connect(flags)).removeCoordinator(address, flags);
+      show(flags, removed, () => printLine(`${address} is removed.`));
+    });
+
   readCommand(group, 'rebalance', 'spread replicas evenly over zones and nodes')
     .option('--dry-run', 'only say how many would move')
     .addOption(checkedOption('--limit <moves>', 'stop after this many', integer(1)))

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { ClusterView, NodeView, Trouble } from '../../api/cluster.js';
+import type { ClusterView, NodeView, ServiceView, Trouble } from '../../api/cluster.js';
 import { ComitiaError } from '../../common/errors.js';
 import { EXIT } from '../exit.js';
 import { counted, printLine, printTable } from '../output.js';
@@ -39,11 +39,30 @@ function printNodes(nodes: NodeView[]): void {
       node.safeToStop ? 'yes' : 'no',
     ]),
   ]);
-  const notes = nodes.flatMap(({ name, problem, writeProblem, repairProblem, moveProblem }) =>
+}
+
+function nodeNotes({ nodes }: ClusterView): string[] {
+  return nodes.flatMap(({ name, problem, writeProblem, repairProblem, moveProblem }) =>
     [problem, writeProblem, repairProblem, moveProblem].flatMap((note) => (note ? `${name}: ${note}` : [])),
   );
-  if (notes.length > 0) printLine();
-  for (const note of notes) printLine(note);
+}
+
+/** A coordinator of an older release does not say whether reads and writes work. */
+function serviceRow(label: string, service: ServiceView | undefined): string[][] {
+  return service ? [[label, service.why ? `${service.state}: ${service.why}` : service.state]] : [];
+}
+
+function coordinatorNotes({ coordinators, missingCoordinators = [] }: ClusterView): string[] {
+  return [
+    ...coordinators.flatMap(({ address, storeProblem, spoolProblem }) =>
+      [storeProblem, spoolProblem].flatMap((note) => (note ? `${address ?? 'The coordinator'}: ${note}` : [])),
+    ),
+    ...missingCoordinators.map(
+      ({ address, lastSeenAt }) =>
+        `${address}: this coordinator does not answer, and was last seen at ${lastSeenAt}. ` +
+        `If it is gone for good, run comitia cluster remove-coordinator ${address}`,
+    ),
+  ];
 }
 
 function printCluster(view: ClusterView): void {
@@ -51,9 +70,12 @@ function printCluster(view: ClusterView): void {
   const members = nodes.filter((node) => node.state !== 'removed');
   const troubles = TROUBLES.flatMap(([key, word]) => (health[key] > 0 ? `${health[key]} ${word}` : []));
   const coordinators = view.coordinators.map(({ address, version }) => `${address ?? 'this one'} (${version})`);
+  const missing = (view.missingCoordinators ?? []).map(({ address }) => `${address} (missing)`);
   printTable([
     ['Cluster', `${view.id} (Comitia ${view.version})`],
-    ['Coordinators', coordinators.join(', ')],
+    ...serviceRow('Reads', view.reads),
+    ...serviceRow('Writes', view.writes),
+    ['Coordinators', [...coordinators, ...missing].join(', ')],
     ['Nodes', `${members.filter((node) => node.healthy).length} of ${members.length} healthy`],
     ['Repositories', `${repositories} (${troubles.join(', ') || 'all healthy'}), ${view.deletedRepositories} deleted`],
     ['Replication', `${counted(view.replicationFactor, 'replica')}, quorum ${view.quorum}`],
@@ -61,6 +83,9 @@ function printCluster(view: ClusterView): void {
   ]);
   printLine();
   printNodes(nodes);
+  const notes = [...nodeNotes(view), ...coordinatorNotes(view)];
+  if (notes.length > 0) printLine();
+  for (const note of notes) printLine(note);
   if (troubled.length === 0) return;
   const words = new Map(TROUBLES);
   printLine();
@@ -77,8 +102,10 @@ function printCluster(view: ClusterView): void {
   if (unlisted > 0) printLine(`and ${unlisted} more`);
 }
 
-function isWell({ nodes, troubled }: ClusterView): boolean {
-  return troubled.length === 0 && nodes.every((node) => node.healthy && !node.writeProblem && !node.moveProblem);
+function isWell(view: ClusterView): boolean {
+  const { nodes, troubled, writes } = view;
+  if (troubled.length > 0 || writes?.why || coordinatorNotes(view).length > 0) return false;
+  return nodes.every((node) => node.healthy && !node.writeProblem && !node.moveProblem);
 }
 
 function isSafeToStop({ nodes }: ClusterView, name: string): boolean {
@@ -88,7 +115,7 @@ function isSafeToStop({ nodes }: ClusterView, name: string): boolean {
 }
 
 export function addStatusCommand(program: Command): void {
-  readCommand(program, 'status', 'show the health of nodes and repositories, and exit with 1 unless all is well')
+  readCommand(program, 'status', 'show the health of the cluster, and exit with 1 unless all is well')
     .option('--safe-to-stop <node>', 'exit with 0 if this node can be stopped now, whatever else is wrong')
     .action(async (flags: ReadFlags & { safeToStop?: string }) => {
       const view = await (await connect(flags)).cluster({ fresh: true });

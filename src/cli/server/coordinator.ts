@@ -98,7 +98,7 @@ export function runCoordinator(values: Options): Promise<never> {
       },
       async stop() {
         coordinator.drain();
-        await Promise.all([http.close(), gitaly?.close(), ssh?.close()]);
+        await Promise.all([coordinator.withdraw(), http.close(), gitaly?.close(), ssh?.close()]);
         await coordinator.stop();
       },
     };

@@ -3,6 +3,7 @@ import { Condition, ignore, RefCount } from '../../common/async.js';
 import { packTooLarge } from '../../common/limits.js';
 import { limited } from '../../common/streams.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
+import { spoolFailure } from './spool-folder.js';
 
 const IN_MEMORY_BYTES = 64 * 1024;
 /** Git indexes this much in a moment, so up to this size nothing is gained by indexing a pack while it arrives. */
@@ -21,6 +22,8 @@ export class Spool {
   #file?: Promise<FileHandle>;
   #fileBytes = 0;
   #grewAt = performance.now();
+  /** Why the file could not be written. */
+  #failure?: Error;
   #ended = false;
   #disposed = false;
 
@@ -57,7 +60,7 @@ export class Spool {
   /** Yields the pack from its first byte. If the source failed, this throws the source's error. */
   async *read(signal: AbortSignal): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {
-      const unread = (): number => this.#start.length + this.#fileBytes - position;
+      const unread = (): number => (this.#failure ? 0 : this.#start.length + this.#fileBytes - position);
       await this.#grew.until(() => this.#ended || unread() > 0, Number.POSITIVE_INFINITY, signal);
       if (this.#ended) await this.filled;
       if (unread() === 0) return;
@@ -83,13 +86,26 @@ export class Spool {
       if (this.#disposed) return;
       if (!this.#file && this.#start.length + chunk.length <= IN_MEMORY_BYTES) {
         this.#start = Buffer.concat([this.#start, chunk]);
-      } else {
-        this.#file ??= openNameless('pack');
-        await (await this.#file).appendFile(chunk);
-        this.#fileBytes += chunk.length;
+      } else if (!this.#failure) {
+        await this.#append(chunk);
       }
+      // A source that is sure to end is read to its end, because an HTTP client hears nothing while it is sending.
+      if (this.#failure && Number.isFinite(this.silenceMs)) break;
       this.#grewAt = performance.now();
       this.#grew.notify();
+    }
+    if (this.#failure) throw this.#failure;
+  }
+
+  /** After a failure it gives the file's room back at once, so that other packs fit. */
+  async #append(chunk: Buffer): Promise<void> {
+    this.#file ??= openNameless('pack');
+    try {
+      await (await this.#file).appendFile(chunk);
+      this.#fileBytes += chunk.length;
+    } catch (error) {
+      this.#failure = await spoolFailure(error);
+      await this.#file.then((file) => file.truncate()).catch(ignore);
     }
   }
 

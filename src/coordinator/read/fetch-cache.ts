@@ -24,8 +24,17 @@ export class FetchCache {
   readonly #responses = new Map<string, CachedResponse>();
   readonly #recent = new RecentChunks();
   #bytes = 0;
+  #allowedBytes: number;
 
-  constructor(readonly maxBytes: number) {}
+  constructor(readonly maxBytes: number) {
+    this.#allowedBytes = maxBytes;
+  }
+
+  /** Limits the cache to half of the room on its disk, because the packs of pushes are buffered there too. */
+  fit(freeBytes: number): void {
+    this.#allowedBytes = Math.min(this.maxBytes, (this.#bytes + freeBytes) / 2);
+    this.#reserve(0);
+  }
 
   /** Yields the response to a fetch. `key` must identify both the request and the state of the repository. */
   async *serve(key: string, fetch: Fetch, signal: AbortSignal): AsyncGenerator<Buffer> {
@@ -76,10 +85,10 @@ export class FetchCache {
 
   #reserve(bytes: number): boolean {
     for (const [key, { state }] of this.#responses) {
-      if (this.#bytes + bytes <= this.maxBytes) break;
+      if (this.#bytes + bytes <= this.#allowedBytes) break;
       if (state === 'whole') this.#evict(key);
     }
-    if (this.#bytes + bytes > this.maxBytes) return false;
+    if (this.#bytes + bytes > this.#allowedBytes) return false;
     this.#bytes += bytes;
     return true;
   }

@@ -78,35 +78,41 @@ export class HealthSummary {
 /** Computes the `HealthSummary`, and caches it for callers that poll. */
 export class HealthSummaries {
   readonly #summaries = new FreshReads(() => this.#summarize());
-  #cached?: { summary: HealthSummary; until: number; nodes: string };
+  #cached?: { summary: HealthSummary; until: number; conditions: string };
 
   constructor(readonly deps: HealthSummaryDeps) {}
 
-  /** Returns a summary. In a large cluster it may be cached, unless `fresh` is set or a node's status has changed. */
+  /** Returns a summary. In a large cluster it may be cached, unless `fresh` is set or a node or the store has changed. */
   async take(fresh = false): Promise<HealthSummary> {
     const cached = this.#cached;
-    if (!fresh && cached?.nodes === this.#nodes() && performance.now() < cached.until) return cached.summary;
-    const nodes = this.#nodes();
+    if (!fresh && cached?.conditions === this.#conditions() && performance.now() < cached.until) return cached.summary;
+    const conditions = this.#conditions();
     const summary = await this.#summaries.get('');
     // A node that came back during the scan was not asked about every repository, and could seem to have no stale
     // replica. The scan is then repeated.
-    return nodes === this.#nodes() ? summary : this.#summaries.get('');
+    return conditions === this.#conditions() ? summary : this.#summaries.get('');
   }
 
-  #nodes(): string {
-    return this.deps.cluster.nodes
-      .map(({ name, state, healthy, status }) => [name, state, healthy, status?.incarnation, status?.writeProblem])
-      .join();
+  #conditions(): string {
+    const { cluster, store } = this.deps;
+    const nodes = cluster.nodes.map(({ name, state, healthy, status }) => [
+      name,
+      state,
+      healthy,
+      status?.incarnation,
+      status?.writeProblem,
+    ]);
+    return [store.writeProblem, nodes].join();
   }
 
   async #summarize(): Promise<HealthSummary> {
     const { deps } = this;
-    const nodes = this.#nodes();
+    const conditions = this.#conditions();
     const summary = new HealthSummary(deps);
     for await (const [record, reports] of recheckTrailing(deps, listReplicas(deps))) summary.add(record, reports);
     summary.keepWorst();
     const keptMs = summary.total > SCAN_PAGE_SIZE ? summary.total * KEPT_MS_PER_REPOSITORY : 0;
-    this.#cached = { summary, nodes, until: performance.now() + keptMs };
+    this.#cached = { summary, conditions, until: performance.now() + keptMs };
     return summary;
   }
 }

@@ -6,6 +6,7 @@ import type { NodeLink } from '../cluster/node-link.js';
 import { hasCommitted, replicaStatus } from '../cluster/replica-status.js';
 import type { StoreRollbackGuard } from '../recovery/rollback-guard.js';
 import type { WriterControls } from '../write/writer-controls.js';
+import { storeProblemOf } from './own-problems.js';
 
 export interface RepositoryHealthDeps {
   store: Store;
@@ -23,7 +24,7 @@ export function repositoryHealth(
   record: RepositoryRecord,
   reportOf: ReportOf,
 ): RepositoryHealth {
-  const { cluster, rollbackGuard } = deps;
+  const { store, cluster, rollbackGuard, writers } = deps;
   const { id, replicas, copies, fault } = record;
   const current = replicas.filter((node) => isUpToDate(reportOf(node), record)).length;
   const voters = votersOf(cluster, record, reportOf);
@@ -40,7 +41,8 @@ export function repositoryHealth(
   let unreadable: string | undefined;
   if (rollbackGuard.isStoreBehind(id)) unreadable = 'the store is behind its replicas';
   else if (current === 0) unreadable = 'no current replica can be read';
-  let unwritable = unreadable;
+  let unwritable = unreadable ?? storeProblemOf(store);
+  if (writers.get(id)?.isHalted) unwritable ??= "a broken invariant has halted this coordinator's writer";
   if (voters.length < threshold) unwritable ??= `it can be read, but a write needs ${threshold} replicas`;
   if (unwritable) why.unshift(unwritable);
 

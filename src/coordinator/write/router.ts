@@ -1,5 +1,5 @@
 import { ComitiaError } from '../../common/errors.js';
-import type { RepositoryRecord } from '../../store/store.js';
+import type { RepositoryRecord, Store } from '../../store/store.js';
 import { contested, noSuchRepository } from '../errors.js';
 import type { Activity } from '../telemetry/activity.js';
 import { FAILURES, type WriteOutcome } from '../telemetry/observer.js';
@@ -14,6 +14,7 @@ import type { Writers } from './writers.js';
 const MAX_HOPS = 16;
 
 export interface RouterDeps {
+  store: Store;
   traces: Traces;
   activity: Activity;
   forwarding: Forwarding;
@@ -81,7 +82,7 @@ export class WriteRouter {
 
   /** Notes how a write ends, for the metrics and for its idempotency key. */
   async #track(write: Write, deliver: () => Promise<WriteResult>): Promise<WriteResult> {
-    const { activity, traces, idempotency } = this.deps;
+    const { store, activity, traces, idempotency } = this.deps;
     const began = performance.now();
     const note = (outcome: WriteOutcome): void => {
       const ms = performance.now() - began;
@@ -89,6 +90,7 @@ export class WriteRouter {
       traces.observer?.writeEnded(write.type, outcome, ms, write.requestId);
     };
     try {
+      if (store.writeProblem) await store.requireWrites();
       const result = await deliver();
       if (result.committedOn.length === 0 && write.claim) idempotency.noteUndecided(write.claim);
       if (result.committedOn.length > 0) note('committed');

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { ClusterView, RepositoryHealth, TransactionView, WriteType } from '../../api/types.js';
 import { describeCluster } from '../../operations/cluster-view.js';
+import { removeCoordinator } from '../../operations/coordinators.js';
 import { findTransaction, listTransactions } from '../../operations/recent.js';
 import { route } from '../route.js';
 import { page, time } from '../schemas.js';
@@ -13,7 +14,14 @@ export const nodeView = z.object({
   problem: z.string().optional(),
   writeProblem: z.string().optional(),
   zone: z.string().nullable(),
-  disk: z.object({ freeBytes: z.number(), totalBytes: z.number() }).nullable(),
+  disk: z
+    .object({
+      freeBytes: z.number(),
+      totalBytes: z.number(),
+      freeInodes: z.number().optional(),
+      totalInodes: z.number().optional(),
+    })
+    .nullable(),
   version: z.string().nullable(),
   protocol: z.int().nullable(),
   gitVersion: z.string().nullable(),
@@ -53,6 +61,8 @@ const coordinatorView = z.object({
   spoolProblem: z.string().optional(),
 });
 
+const missingCoordinator = z.object({ address: z.string(), lastSeenAt: time });
+
 export const clusterView: z.ZodType<ClusterView> = z.object({
   id: z.string(),
   version: z.string(),
@@ -70,7 +80,7 @@ export const clusterView: z.ZodType<ClusterView> = z.object({
   repairs: z.object({ running: z.int(), completed: z.int() }),
   nodes: z.array(nodeView),
   coordinators: z.array(coordinatorView),
-  missingCoordinators: z.array(z.object({ address: z.string(), lastSeenAt: time })).optional(),
+  missingCoordinators: z.array(missingCoordinator).optional(),
 });
 
 const phase = z.object({
@@ -134,6 +144,15 @@ export const clusterRoutes = [
     query: z.strictObject({ fresh: z.enum(['true', 'false']).optional() }),
     answer: clusterView,
     handle: ({ deps, query }) => describeCluster(deps, query.fresh === 'true'),
+  }),
+  route({
+    name: 'removeCoordinator',
+    method: 'DELETE',
+    path: '/cluster/coordinators/:id',
+    summary: 'Forget a missing coordinator, by its address',
+    access: 'cluster',
+    answer: missingCoordinator,
+    handle: ({ deps, id, caller }) => removeCoordinator(deps, id, caller),
   }),
   route({
     name: 'transactions',

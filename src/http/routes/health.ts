@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { requireWritable } from '../../operations/availability.js';
 import { route } from '../route.js';
 
 export const healthRoutes = [
@@ -17,9 +18,15 @@ export const healthRoutes = [
     method: 'GET',
     path: '/readyz',
     atRoot: true,
-    summary: 'Answer while the store does and the process is not stopping',
+    summary: 'Answer while this coordinator takes writes, or with for=reads, while it serves reads',
     access: 'none',
+    // Probes add parameters of their own, so the object is not strict.
+    query: z.object({ for: z.enum(['reads', 'writes']).optional() }),
     answer: z.object({ status: z.string() }),
-    handle: ({ deps }) => deps.checkReady().then(() => ({ status: 'ready' })),
+    async handle({ deps, query }) {
+      await deps.checkReady();
+      if (query.for !== 'reads') requireWritable(deps);
+      return { status: 'ready' };
+    },
   }),
 ];

@@ -1,13 +1,15 @@
-import { statfs, writeFile } from 'node:fs/promises';
+import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../../common/errors.js';
+import { checkDisk } from '../../common/disk-check.js';
 import type { NodeStatus } from '../../rpc/contract.js';
 
 /** While nothing has failed, only one in this many checks writes to the disk. */
 const CHECKS_PER_WRITE = 30;
+/** A new replica and its first push take a few dozen inodes, so a disk with a handful left already fails writes. */
+const MIN_FREE_INODES = 128;
 
-/** Notices a disk that is full or cannot be written, and that it has recovered. */
+/** Notices a disk that is full, out of inodes or cannot be written, and that it has recovered. */
 export class DiskWatch {
   status: Pick<NodeStatus, 'disk' | 'writeProblem'> = { disk: { freeBytes: 0, totalBytes: 0 } };
   #checksToWrite = 0;
@@ -24,23 +26,21 @@ export class DiskWatch {
   }
 
   async check(): Promise<void> {
-    let { disk } = this.status;
-    let writeProblem: string | undefined;
-    try {
-      const { bavail, blocks, bsize } = await statfs(this.dir);
-      disk = { freeBytes: bavail * bsize, totalBytes: blocks * bsize };
-      if (disk.freeBytes < this.minFreeBytes) {
-        writeProblem = `its disk is full: less than ${this.minFreeBytes} bytes are free (--min-free-space)`;
-      } else if (this.#checksToWrite-- <= 0) {
-        await writeFile(join(this.dir, 'probe'), 'Comitia rewrites this file to check the disk.\n', { flush: true });
-        this.#checksToWrite = CHECKS_PER_WRITE;
-      }
-    } catch (error) {
-      writeProblem = `its disk cannot be written: ${messageOf(error)}`;
-    }
+    const reserve = { bytes: this.minFreeBytes, inodes: MIN_FREE_INODES, flag: '--min-free-space' };
+    const { space = this.status.disk, problem } = await checkDisk(this.dir, reserve, () => this.#probeIfDue());
+    const writeProblem = problem && `its disk ${problem}`;
     if (writeProblem !== this.status.writeProblem) {
       this.logger[writeProblem ? 'error' : 'info'](writeProblem ?? 'its disk can be written again');
     }
-    this.status = { disk, writeProblem };
+    this.status = { disk: space, writeProblem };
+  }
+
+  /** The file is a new one each time, because a quota that refuses new files still lets an old one be rewritten. */
+  async #probeIfDue(): Promise<void> {
+    if (this.#checksToWrite-- > 0) return;
+    const path = join(this.dir, 'probe');
+    await writeFile(path, 'Comitia writes this file to check the disk.\n', { flush: true });
+    await rm(path);
+    this.#checksToWrite = CHECKS_PER_WRITE;
   }
 }

@@ -79,6 +79,7 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
       if (this.#tables.nodes.get(name)?.state === 'removed')
         this.#tables.nodes.set(name, { name, state: 'draining', address });
     },
+    coordinators: () => [...this.#tables.coordinators].sort().map((address) => ({ address, seen: Date.now() })),
     heartbeat: (address) => [...this.#tables.coordinators.add(address)].sort(),
     leave: (address) => void this.#tables.coordinators.delete(address),
   };

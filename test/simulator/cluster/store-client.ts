@@ -11,6 +11,8 @@ export const LOSSES = ['before', 'after', 'early'] as const;
 export class StoreClient implements Store {
   readonly clusterId = 'simulated';
   readonly isShared = true;
+  readonly writeProblem = undefined;
+  readonly requireWrites = async (): Promise<void> => {};
   era = 0;
   readonly members: Store['members'];
   readonly maintenance: Store['maintenance'];
@@ -39,6 +41,7 @@ export class StoreClient implements Store {
       register: this.#remote('register', tables.members.register),
       setState: this.#remote('setState', tables.members.setState),
       recall: this.#remote('recall', tables.members.recall),
+      coordinators: this.#remote('coordinators', tables.members.coordinators),
       heartbeat: this.#remote('heartbeat', tables.members.heartbeat),
       leave: this.#remote('leave', tables.members.leave),
     };

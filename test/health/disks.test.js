@@ -1,0 +1,147 @@
+import { randomBytes } from 'node:crypto';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, expect } from 'vitest';
+import { Cluster } from '../helpers/cluster.js';
+import { CAN_MOUNT, Disks, testWithDisks } from '../helpers/disks.js';
+import { Repo } from '../helpers/git.js';
+import { findProgram, testNeeding } from '../helpers/programs.js';
+import { until } from '../helpers/wait.js';
+import { Doors, WITH_EVERY_DOOR } from './doors.js';
+import { expectWell, signsOnce } from './signs.js';
+
+const MIB = 2 ** 20;
+/** A pack of this size does not fit in the coordinator's memory. */
+const LARGE = 300_000;
+const ALL_OK = { http: 'ok', ssh: 'ok', api: 'ok', gitaly: 'ok' };
+
+const test = CAN_MOUNT ? testNeeding('ssh', 'ssh-keygen') : testWithDisks;
+
+let disks;
+let cluster;
+let doors;
+let nodeDisks;
+let storeDisk;
+let spoolDisk;
+beforeAll(async () => {
+  if (!CAN_MOUNT || !findProgram('ssh-keygen')) return;
+  disks = await Disks.start();
+  nodeDisks = [];
+  cluster = await Cluster.start({
+    coordinator: false,
+    nodeArgs: ['--min-free-space', '1MiB'],
+    launcher(name, dir) {
+      if (name === 'coordinator') return [...disks.launcher, 'env', `TMPDIR=${spoolDisk.dir}`];
+      nodeDisks.push(disks.mount(join(dir, name)));
+      return disks.launcher;
+    },
+  });
+  storeDisk = disks.mount(join(cluster.dir, 'store'), { bytes: 16 * MIB });
+  spoolDisk = disks.mount(join(cluster.dir, 'spool'), { bytes: 16 * MIB });
+  cluster.coordinator = await cluster.startCoordinator(WITH_EVERY_DOOR, join(storeDisk.dir, 'store.db'));
+  doors = await Doors.open(cluster);
+});
+afterEach(async () => {
+  if (!cluster) return;
+  for (const disk of [...nodeDisks, storeDisk, spoolDisk]) disk.free();
+  await expectWell(cluster);
+  await doors.client.commit(randomBytes(LARGE));
+  await doors.client.git('push', '--force', 'origin', 'HEAD:refs/heads/recovered');
+});
+afterAll(async () => {
+  await cluster?.stop();
+  await disks?.stop();
+});
+
+async function expectWritesRefused({ status, ready, readyForReads, view }, cause, size) {
+  expect(status.code).toBe(1);
+  expect(status.stdout).toContain(cause);
+  expect(view.writes.why).toContain(cause);
+  expect(ready).toEqual({ status: 503, why: expect.stringContaining(cause) });
+  const [storage] = (await doors.gitaly('ServerInfo', {})).responses[0].storage_statuses;
+  expect(storage).toMatchObject({ readable: true, writeable: false });
+
+  const refs = await cluster.refs(doors.name);
+  const naming = expect.stringContaining(cause);
+  expect(await doors.write(size)).toEqual({ http: naming, ssh: naming, api: naming, gitaly: naming });
+  expect(await cluster.refs(doors.name)).toEqual(refs);
+
+  expect([view.reads.state, readyForReads]).toEqual(['ok', 200]);
+  await Repo.clone(cluster.dir, cluster.gitUrl(doors.name), '--bare', '--single-branch');
+}
+
+test('one node that is out of inodes is shown, and writes go on without it', async () => {
+  nodeDisks[0].fillInodes();
+  const { status, ready, metric, view } = await signsOnce(cluster, ({ nodes }) =>
+    nodes[0].writeProblem?.includes('inodes'),
+  );
+  expect(status.code).toBe(1);
+  expect(status.stdout).toContain('node-1: its disk is out of inodes');
+  expect(metric('comitia_node_writable', { node: 'node-1' })).toBe(0);
+  expect(metric('comitia_node_disk_free_inodes', { node: 'node-1' })).toBeLessThan(128);
+  expect([view.writes.state, ready.status]).toEqual(['ok', 200]);
+  expect(await doors.write()).toEqual(ALL_OK);
+});
+
+test.each([
+  ['fillInodes', 'its disk is out of inodes'],
+  ['fillBytes', 'its disk is full'],
+  ['makeReadOnly', 'its disk cannot be written: EROFS: read-only file system'],
+])("after %s on every node's disk, writes are refused and reads go on", async (fault, cause) => {
+  for (const disk of nodeDisks) disk[fault]();
+  const signs = await signsOnce(cluster, ({ nodes }) => nodes.every((node) => node.writeProblem?.includes(cause)));
+  expect(signs.view.writes.state).toBe('refused');
+  expect(signs.metric('comitia_node_writable')).toBe(0);
+  await expectWritesRefused(signs, cause);
+});
+
+test.each([
+  ['fillBytes', 'the store takes no writes: its disk is full'],
+  ['makeReadOnly', 'the store takes no writes: its disk cannot be written: EROFS'],
+])("after %s on the store's disk, writes are refused and reads go on", async (fault, cause) => {
+  storeDisk[fault]();
+  const signs = await signsOnce(cluster, (view) => view.storeProblem?.includes(cause));
+  expect(signs.view.writes.state).toBe('refused');
+  expect([signs.metric('comitia_store_up'), signs.metric('comitia_store_writable')]).toEqual([1, 0]);
+  expect((await cluster.listed(doors.name)).health).toMatchObject({
+    state: 'unavailable',
+    readable: true,
+    why: expect.stringContaining(cause),
+  });
+  await expectWritesRefused(signs, cause);
+});
+
+test.each([
+  ['fillBytes', 'spool folder (TMPDIR) is full'],
+  ['fillInodes', 'spool folder (TMPDIR) is out of inodes'],
+  ['makeReadOnly', 'spool folder (TMPDIR) cannot be written: EROFS'],
+])('after %s on the spool folder, large packs are refused and all else goes on', async (fault, cause) => {
+  spoolDisk[fault]();
+  const signs = await signsOnce(cluster, ({ coordinators }) => coordinators[0].spoolProblem?.includes(cause));
+  expect(signs.view.writes.state).toBe('partial');
+  expect(signs.metric('comitia_spool_writable')).toBe(0);
+  await expectWritesRefused(signs, cause, LARGE);
+  await doors.client.git('push', 'origin', `${doors.commits[0]}:refs/heads/small-${fault}`);
+});
+
+test('a push that outgrows the spool folder halfway is told so', async () => {
+  const { name, client } = await cluster.seed();
+  await client.commit(randomBytes(12 * MIB));
+  spoolDisk.fillBytes(2 * MIB);
+  for (const remote of ['origin', `ssh://${cluster.coordinator.sshAddress}/${name}`]) {
+    const { code, stderr } = await client.try('-c', 'pack.compression=0', 'push', remote, 'main', {
+      env: doors.user.env,
+    });
+    expect(code).not.toBe(0);
+    expect(stderr).toContain('spool folder (TMPDIR) is full');
+  }
+});
+
+test('the fetch cache gives way to pushes when the spool folder fills', async () => {
+  const { name, client } = await cluster.seed();
+  await client.commit(randomBytes(3 * MIB));
+  await client.git('push', 'origin', 'main');
+  await Repo.clone(cluster.dir, cluster.gitUrl(name), '--bare');
+  expect(spoolDisk.freeBytes).toBeLessThan(13 * MIB);
+  spoolDisk.fillBytes();
+  await until('the cached answer is dropped', () => spoolDisk.freeBytes >= 3 * MIB, 20_000);
+});
