@@ -43,7 +43,8 @@ try {
   await cluster.nodes[1].start();
   await second(54);
   await card(page, 'Its votes').locator('tbody tr').nth(3).waitFor();
-  await page.getByRole('button', { name: 'Pause' }).dispatchEvent('click');
+  // Pointing at the transaction would hold it still too, but would leave a label in the picture.
+  await page.locator('.latest').evaluate((pair) => pair.toggleAttribute('data-held', true));
   await page.screenshot({ path: file, fullPage: true });
   isBusy = false;
   await load;

@@ -24,11 +24,12 @@ export function logTable(log: LogEntryView[]): Element {
   const rows = log.map((entry) => [
     number(entry.generation),
     clock(entry.time),
-    [writeOf(entry), ' ', votesLink(entry, 'votes')],
+    writeOf(entry),
     changesOf(entry).map((change) => h('div', {}, change)),
+    votesLink(entry, 'votes'),
   ]);
   return table(
-    [['Gen.', 'number'], ['Time', 'minor', 'whole'], 'Write', 'Changes'],
+    [['Gen.', 'number'], ['Time', 'minor', 'whole'], 'Write', 'Changes', ['', 'narrow']],
     rows,
     'These entries have expired.',
   );

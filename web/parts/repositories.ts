@@ -25,7 +25,7 @@ export function healthPill(state: RepositoryHealth['state']): Element {
 /** A row has the reason if the repository is unhealthy, and otherwise the nodes of its replicas. */
 export function repositoryTable(repos: RepositoryView[], empty: string): Element {
   const rows = repos.map(({ id, name, health, replicas, generation }): Child[] => [
-    link(`repos/${id}`, {}, name),
+    nameOf(id, name),
     health && healthPill(health.state),
     health?.why
       ? reason(health.why)
@@ -40,12 +40,12 @@ export function repositoryTable(repos: RepositoryView[], empty: string): Element
 }
 
 export function troubledTable(troubled: TroubledRepository[]): Element {
-  const rows = troubled.map(({ id, name, trouble, why }) => [
-    link(`repos/${id}`, {}, name),
-    healthPill(trouble),
-    reason(why),
-  ]);
+  const rows = troubled.map(({ id, name, trouble, why }) => [nameOf(id, name), healthPill(trouble), reason(why)]);
   return table(['Name', 'Health', 'Replicas'], rows, '');
+}
+
+function nameOf(id: string, name: string): Element {
+  return h('div.name', {}, link(`repos/${id}`, {}, name));
 }
 
 function reason(why: string): Element {

@@ -36,7 +36,7 @@ function statusCard(title: string, tone: Tone, word: string, why: string | undef
   return h(
     `section.card.node.status.${tone}`,
     { 'aria-label': title },
-    h('header', {}, h('h2', {}, title), h('span.muted', {}, note), pill(tone, word)),
+    h('header', {}, h('h2', {}, title), pill(tone, word), h('div.aside', {}, note)),
     why && h('p.why', {}, prose(why)),
   );
 }
