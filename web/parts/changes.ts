@@ -21,13 +21,14 @@ const RECOVERIES: Partial<Record<PartCondition, string>> = {
 
 function subjectOf({ part, name }: Change): string {
   if (part === 'store') return 'The store';
-  if (part === 'spool') return name ? `The spool folder of ${name}` : 'The spool folder';
-  return part === 'node' ? `${name}` : `The coordinator ${name}`;
+  return part === 'node' ? `${name}` : `The coordinator${name ? ` ${name}` : ''}`;
 }
 
-function describe({ condition, was, afterMs, why }: Change): string {
+function describe({ part, condition, was, afterMs, why }: Change): string {
+  const after = afterMs === undefined ? '' : ` after ${duration(afterMs)}`;
+  if (part === 'spool') return why ? `takes no large packs: ${why}` : `takes large packs again${after}`;
   const recovery = was && (condition === 'up' || condition === 'draining') && RECOVERIES[was];
-  if (recovery) return afterMs === undefined ? recovery : `${recovery} after ${duration(afterMs)}`;
+  if (recovery) return recovery + after;
   return `${was ? '' : 'has joined, and '}${CONDITIONS[condition][1]}${why ? `: ${why}` : ''}`;
 }
 

@@ -8,6 +8,7 @@ function conditionOf(node: NodeView): [tone: Tone, word: string, why?: string] {
   if (!node.healthy) return ['bad', 'down', node.problem];
   if (node.writeProblem) return ['bad', 'read-only', node.writeProblem];
   if (node.repairProblem) return ['bad', 'cannot catch up', node.repairProblem];
+  if (node.repairProblem) return ['bad', 'repair fails', node.repairProblem];
   if (node.staleReplicas > 0) return ['warn', 'catching up', `${counted(node.staleReplicas, 'replica')} to repair`];
   return node.state === 'draining' ? ['warn', 'draining', node.moveProblem] : ['good', 'up', node.moveProblem];
 }

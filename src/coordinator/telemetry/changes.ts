@@ -1,4 +1,4 @@
-import type { Change, ChangeList, PartCondition } from '../../api/changes.js';
+import type { Change, ChangeList } from '../../api/changes.js';
 import { ignore } from '../../common/async.js';
 import type { Routines } from '../../common/routines.js';
 import type { Cluster } from '../cluster/cluster.js';
@@ -6,6 +6,7 @@ import type { NodeLink } from '../cluster/node-link.js';
 import type { NodeRegistry } from '../cluster/node-registry.js';
 import type { Peers } from '../cluster/peers.js';
 import type { HealthSummaries } from './health-summary.js';
+import type { OwnProblemDeps } from './own-problems.js';
 
 const KEPT = 100;
 const LOOK_MS = 250;
@@ -13,7 +14,7 @@ const LOOK_MS = 250;
 const SURVEY_SHARE = 0.05;
 const MAX_SURVEY_PAUSE_MS = 30_000;
 
-export interface ChangesDeps {
+export interface ChangesDeps extends OwnProblemDeps {
   routines: Routines;
   cluster: Cluster;
   peers: Peers;
@@ -21,7 +22,8 @@ export interface ChangesDeps {
   healthSummaries: HealthSummaries;
 }
 
-type Sighting = Pick<Change, 'part' | 'name' | 'condition' | 'why'>;
+type Condition = Pick<Change, 'condition' | 'why'>;
+type Sighting = Pick<Change, 'part' | 'name'> & Condition;
 
 /** Remembers when the parts of the cluster failed and recovered, since a part may recover before anyone has looked. */
 export class Changes {
@@ -76,16 +78,16 @@ export class Changes {
 
   /** It asks nobody, so that watching costs an idle cluster nothing. */
   #sightings(): Sighting[] {
-    const { cluster, peers, nodeRegistry } = this.deps;
+    const { cluster, peers, nodeRegistry, store, spoolFolder } = this.deps;
     const including = (part: Change['part'], names: string[]): string[] => {
       const known = [...this.#known.values()].flatMap((each) => (each.part === part ? (each.name ?? []) : []));
       return [...new Set([...known, ...names])];
     };
     const { live } = peers;
     const members = cluster.nodes.map(({ name }) => name);
-    const { storeOutage } = nodeRegistry;
     return [
-      { part: 'store', condition: storeOutage ? 'down' : 'up', why: storeOutage },
+      { part: 'store', ...conditionFrom(nodeRegistry.storeOutage, store.writeProblem) },
+      { part: 'spool', name: peers.address ?? undefined, ...conditionFrom(undefined, spoolFolder.problem) },
       ...including('node', members).map(
         (name): Sighting => ({ part: 'node', name, ...this.#conditionOf(cluster.node(name)) }),
       ),
@@ -95,10 +97,10 @@ export class Changes {
     ];
   }
 
-  #conditionOf({ name, state, problem, writeProblem }: NodeLink): { condition: PartCondition; why?: string } {
+  #conditionOf({ name, state, problem, writeProblem }: NodeLink): Condition {
     const stale = this.#returned.get(name);
     if (state === 'removed') return { condition: 'removed' };
-    if (writeProblem) return { condition: problem ? 'down' : 'readOnly', why: writeProblem.message };
+    if (writeProblem) return conditionFrom(problem?.message, writeProblem.message);
     if (stale) return { condition: 'catchingUp', why: `${stale} ${stale === 1 ? 'replica' : 'replicas'} to repair` };
     return { condition: state === 'draining' ? 'draining' : 'up' };
   }
@@ -121,8 +123,14 @@ export class Changes {
   }
 }
 
+function conditionFrom(outage: string | undefined, writeProblem: string | undefined): Condition {
+  if (outage !== undefined) return { condition: 'down', why: outage };
+  return { condition: writeProblem ? 'readOnly' : 'up', why: writeProblem };
+}
+
+/** The spool folder is the same before and after its coordinator has learnt its own address. */
 function keyOf({ part, name }: Sighting): string {
-  return `${part} ${name}`;
+  return part === 'spool' ? part : `${part} ${name}`;
 }
 
 /**
