@@ -5,7 +5,9 @@
 scope: comitia
 name: node-1
 
-etcd3:
+# Not `etcd3`. With that API, Debian 12's Patroni 3.0.2 lets a primary that wakes from a freeze overwrite the leader key,
+# and the commits of its successor are then lost.
+etcd:
   hosts: [node-1.example.com:2379, node-2.example.com:2379, node-3.example.com:2379]
   protocol: https
   cacert: /etc/patroni/tls/ca.pem
