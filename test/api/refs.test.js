@@ -190,3 +190,22 @@ test('one git update-ref serves write after write, and is replaced if it dies', 
   await cluster.tidy();
   expect(await cluster.repairs()).toBe(repairs);
 });
+
+test('a search finds each ref once, by the start of its short or its full name', async () => {
+  const { path } = await cluster.seed();
+  const refs = ['refs/heads/h', 'refs/heads/topic/main', 'refs/notes/x', 'refs/remotes/main/x', 'refs/tags/main-1'];
+  await write(path, ...refs.map((ref) => ({ ref, new: 'main' })));
+  const found = async (search) => {
+    const names = [];
+    for (let cursor = ''; cursor !== undefined; ) {
+      const page = await cluster.ok('GET', `${path}/refs?search=${search}&limit=2${cursor}`);
+      names.push(...page.refs.map(({ ref }) => ref));
+      cursor = page.next && `&cursor=${page.next}`;
+    }
+    return names;
+  };
+  expect(await found('main')).toEqual(['refs/heads/main', 'refs/remotes/main/x', 'refs/tags/main-1']);
+  expect(await found('h')).toEqual(['refs/heads/h', 'refs/heads/main', 'refs/heads/topic/main']);
+  expect(await found('refs/n')).toEqual(['refs/notes/x']);
+  expect((await cluster.api('GET', `${path}/refs?search=main&prefix=refs/`)).status).toBe(400);
+});

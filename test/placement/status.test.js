@@ -68,6 +68,17 @@ test('a replica that trails at the first look is asked again', async () => {
   expect(await asked).toEqual([true, true, true]);
 });
 
+test('a repository is not listed as unhealthy for a replica that trails at the first look', async () => {
+  const [node] = cluster.nodes;
+  const trailing = await node.trap('before', VOTE, 'hold');
+  await commit(client, 'app', 'trailed again');
+  const secondLook = await node.trap('before', INVENTORY, 'watch', { matching: `[["${app.id}"]]`, skip: 1 });
+  const asked = cluster.listed('app');
+  await secondLook.sprung;
+  trailing.release();
+  expect((await asked).health).toEqual({ state: 'healthy', readable: true, writable: true, current: 3, copies: 3 });
+});
+
 test('a node that is back counts only once it has caught up', async () => {
   const [first, second, third] = cluster.nodes;
   await first.kill();
