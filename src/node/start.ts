@@ -146,6 +146,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
       monitor.callEnded(call);
       if (call.isUnforeseen) disk.probeSoon();
     },
+    explain: (error) => disk.explain(error),
   });
   const address = await bindGrpc(server.grpc, options.listen, tls).catch(async (error: unknown) => {
     await journal.close();

@@ -35,6 +35,8 @@ export interface RpcServerOptions {
   admit(cluster: string, node: string): Promise<void>;
   /** Called whenever a handler has ended, for logs and metrics. */
   onEnd(call: EndedCall): void;
+  /** Returns the error that the caller gets in place of one that no handler expected. */
+  explain?(error: unknown): Promise<unknown>;
 }
 
 export interface EndedCall {
@@ -64,7 +66,7 @@ const HANG_UP_MS = 500;
 /** How long a stopping node waits for a round to end. A slower round is resolved after the restart. */
 const LAST_ROUND_MS = 10_000;
 
-export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcServerOptions): RpcServer {
+export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain }: RpcServerOptions): RpcServer {
   const grpc = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
   const register = (method: string, handler: (call: Duplex) => void): void => {
     grpc.register(methodPath(method), handler, ({ message }: Box) => encode(message), decode, 'bidi');
@@ -98,7 +100,7 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd }: RpcSe
       return answer;
     } catch (error) {
       if (!signal.aborted) Object.assign(call, { error, isUnforeseen: !(error instanceof ComitiaError) });
-      throw error;
+      throw call.isUnforeseen && explain ? await explain(error) : error;
     } finally {
       underWay--;
       ended.notify();

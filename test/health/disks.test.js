@@ -3,7 +3,9 @@ import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect } from 'vitest';
 import { Cluster } from '../helpers/cluster.js';
 import { CAN_MOUNT, Disks, testWithDisks } from '../helpers/disks.js';
+import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
+import { openFiles } from '../helpers/processes.js';
 import { findProgram, testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
 import { Doors, WITH_EVERY_DOOR } from './doors.js';
@@ -87,7 +89,14 @@ test.each([
   ['fillBytes', 'its disk is full'],
   ['makeReadOnly', 'its disk cannot be written: EROFS: read-only file system'],
 ])("after %s on every node's disk, writes are refused and reads go on", async (fault, cause) => {
+  // The first writes meet the fault before any check has.
+  const traps = await Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.DiskWatch.check, 'hold')));
+  await Promise.all(traps.map(({ sprung }) => sprung));
   for (const disk of nodeDisks) disk[fault]();
+  const errors = await doors.write();
+  for (const trap of traps) trap.release();
+  for (const error of Object.values(errors)) expect(error).toContain(cause);
+
   const signs = await signsOnce(cluster, ({ nodes }) => nodes.every((node) => node.writeProblem?.includes(cause)));
   expect(signs.view.writes.state).toBe('refused');
   expect(signs.metric('comitia_node_writable')).toBe(0);
@@ -141,7 +150,8 @@ test('the fetch cache gives way to pushes when the spool folder fills', async ()
   await client.commit(randomBytes(3 * MIB));
   await client.git('push', 'origin', 'main');
   await Repo.clone(cluster.dir, cluster.gitUrl(name), '--bare');
-  expect(spoolDisk.freeBytes).toBeLessThan(13 * MIB);
+  const isCached = () => openFiles(cluster.coordinator.pid).some((path) => path.includes('.fetch'));
+  expect(isCached()).toBe(true);
   spoolDisk.fillBytes();
-  await until('the cached answer is dropped', () => spoolDisk.freeBytes >= 3 * MIB, 20_000);
+  await until('the cached answer is dropped', () => !isCached(), 20_000);
 });

@@ -33,6 +33,7 @@ const TABLE = {
     'getReplicaState',
     'promote',
   ]),
+  ...pointsOf(() => import('../../dist/node/storage/disk-watch.js'), 'DiskWatch', ['check']),
   ...pointsOf(() => import('../../dist/node/storage/folder.js'), 'Folder', ['init']),
   ...pointsOf(() => import('../../dist/node/storage/git-slots.js'), 'GitSlots', ['run']),
   ...pointsOf(() => import('../../dist/node/storage/journal.js'), 'Journal', [

@@ -1,7 +1,8 @@
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { checkDisk } from '../../common/disk-check.js';
+import { checkDisk, type Reserve } from '../../common/disk-check.js';
+import { messageOf } from '../../common/errors.js';
 import type { NodeStatus } from '../../rpc/contract.js';
 
 /** While nothing has failed, only one in this many checks writes to the disk. */
@@ -25,14 +26,26 @@ export class DiskWatch {
     this.#checksToWrite = 0;
   }
 
+  /**
+   * Adds the disk's problem to an error, if it has one. The error alone can mislead: Node's recursive `mkdir` reports
+   * ENOENT on a disk that is read-only or out of inodes.
+   */
+  async explain(error: unknown): Promise<unknown> {
+    const { problem } = await checkDisk(this.dir, this.#reserve);
+    return problem ? new Error(`its disk ${problem}; ${messageOf(error)}`) : error;
+  }
+
   async check(): Promise<void> {
-    const reserve = { bytes: this.minFreeBytes, inodes: MIN_FREE_INODES, flag: '--min-free-space' };
-    const { space = this.status.disk, problem } = await checkDisk(this.dir, reserve, () => this.#probeIfDue());
+    const { space = this.status.disk, problem } = await checkDisk(this.dir, this.#reserve, () => this.#probeIfDue());
     const writeProblem = problem && `its disk ${problem}`;
     if (writeProblem !== this.status.writeProblem) {
       this.logger[writeProblem ? 'error' : 'info'](writeProblem ?? 'its disk can be written again');
     }
     this.status = { disk: space, writeProblem };
+  }
+
+  get #reserve(): Reserve {
+    return { bytes: this.minFreeBytes, inodes: MIN_FREE_INODES, flag: '--min-free-space' };
   }
 
   /** The file is a new one each time, because a quota that refuses new files still lets an old one be rewritten. */
