@@ -1,3 +1,4 @@
+import { setDefaultHighWaterMark } from 'node:stream';
 import type { Logger } from 'pino';
 import { messageOf } from '../../common/errors.js';
 import type { LOG_FORMAT, PROCESS } from '../config/options.js';
@@ -20,6 +21,11 @@ export interface Service {
  * How long a process drains after its parent has died. It is short, because the next `up` needs its folder and port.
  */
 const ORPHAN_DRAIN_MS = 1000;
+/**
+ * How many messages a gRPC stream buffers in each direction, for which gRPC has no option. With Node's default of 16,
+ * each download that its client does not read would hold 4 MiB on the node, and as much on the coordinator.
+ */
+const BUFFERED_MESSAGES = 2;
 
 /** Runs a service until it is told to stop, and ends the process. Exiting at any point is safe, as `kill -9` is. */
 export async function runService(
@@ -37,6 +43,7 @@ export async function runService(
     process.exit(EXIT.failed);
   };
   process.on('uncaughtException', die);
+  setDefaultHighWaterMark(true, BUFFERED_MESSAGES);
   startRenewing(logger);
 
   const orphaned = parentGone().then(() => {
