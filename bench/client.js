@@ -63,6 +63,15 @@ export async function push(url, body, lastRef) {
     throw new Error(`refused: ${report.slice(0, 300)}`);
 }
 
+/** A commit without a parent, which holds one file named `file`. */
+export function commitOf(content) {
+  const blob = object('blob', content);
+  const tree = object('tree', Buffer.concat([Buffer.from('100644 file\0'), Buffer.from(blob.oid, 'hex')]));
+  const who = 'Bench <bench@example.com> 1700000000 +0000';
+  const commit = object('commit', Buffer.from(`tree ${tree.oid}\nauthor ${who}\ncommitter ${who}\n\nFile\n`));
+  return { oid: commit.oid, objects: [commit, tree, blob] };
+}
+
 /** Pushes new commits to one branch. Each rewrites 1 to 10 files of 2 KB. */
 export class Writer {
   tip = ZERO;
