@@ -3,17 +3,7 @@
 import { ComitiaError } from '../common/errors.js';
 import { AGENT, advertiseRefs, type ListingPages } from './advertisement.js';
 import type { ObjectFormat } from './object-id.js';
-import {
-  Band,
-  DELIMITER,
-  FLUSH,
-  malformed,
-  messageLine,
-  type PacketReader,
-  packet,
-  sideband,
-  toBytes,
-} from './pkt-line.js';
+import { Band, DELIMITER, FLUSH, malformed, messageLine, PacketReader, packet, sideband, toBytes } from './pkt-line.js';
 
 const CHUNK_BYTES = 64 * 1024;
 
@@ -53,6 +43,33 @@ export function advertiseV2(format: ObjectFormat, options: FetchOptions): string
   const fetch = `fetch=shallow wait-for-done${options.allowFilter === false ? '' : ' filter'}`;
   const lines = ['version 2', AGENT, 'ls-refs=unborn', fetch, 'server-option', `object-format=${format}`];
   return lines.map((line) => packet(`${line}\n`)).join('') + FLUSH;
+}
+
+/** Broken framing is refused here, so that it is not sent to each replica in turn. */
+export async function readV0Request(body: AsyncIterable<Buffer>): Promise<{ command?: undefined; packets: Buffer[] }> {
+  const packets: Buffer[] = [];
+  async function* kept(): AsyncGenerator<Buffer> {
+    for await (const chunk of body) {
+      packets.push(chunk);
+      yield chunk;
+    }
+  }
+  const reader = new PacketReader(kept());
+  while ((await reader.next()).kind !== 'end');
+  return { packets };
+}
+
+/** Yields a session's next request as bytes, up to its flush packet. It leaves checking it to `readV2Request`. */
+export async function* nextV2Request(reader: PacketReader): AsyncGenerator<Buffer> {
+  let text = '';
+  for (let next = await reader.next(); next.kind !== 'end'; next = await reader.next()) {
+    if (next.kind === 'flush') return yield toBytes(text + FLUSH);
+    text += next.kind === 'line' ? packet(`${next.line}\n`) : DELIMITER;
+    if (text.length < CHUNK_BYTES) continue;
+    yield toBytes(text);
+    text = '';
+  }
+  yield toBytes(text);
 }
 
 /** Returns undefined when the client has no more requests. */

@@ -1,13 +1,11 @@
 /** The two services that carry the bytes of Git's own protocols. */
 
-import { buffer } from 'node:stream/consumers';
 import type { Actor } from '../api/types.js';
 import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
-import { limited } from '../common/streams.js';
 import { servicePreamble } from '../git/advertisement.js';
 import { Band, messageLine, sideband, toBytes } from '../git/pkt-line.js';
-import { requestTooLarge, wantsV2 } from '../git/upload-pack.js';
+import { wantsV2 } from '../git/upload-pack.js';
 import type { Push } from '../operations/apply-push.js';
 import { advertiseFetch, type Fetch, serveFetchRequest, serveFetchSession } from '../operations/fetch.js';
 import { findRepository } from '../operations/names.js';
@@ -46,11 +44,9 @@ export function smartHttpService(storage: Storage): Service {
     },
 
     async PostUploadPackWithSidechannel(request: PackRequest, call: Call) {
-      const { bodyBytes } = deps.limits;
       const fetch = await checkedFetchOf(storage, request, call);
       await call.withSidechannel(async ({ input, send }) => {
-        const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
-        for await (const bytes of serveFetchRequest(deps, fetch, body))
+        for await (const bytes of serveFetchRequest(deps, fetch, input))
           for (const chunk of chunksOf(bytes)) await send(chunk);
       });
       return {};

@@ -1,15 +1,14 @@
 import type { IncomingMessage } from 'node:http';
 import { pipeline, Readable } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
 import { createGunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { CREATION_HEADER } from '../api/backup.js';
 import { ignore } from '../common/async.js';
 import { ComitiaError, type ErrorCode, hasReason, messageOf } from '../common/errors.js';
-import { limited, sendOn } from '../common/streams.js';
+import { sendOn } from '../common/streams.js';
 import { type Service, servicePreamble } from '../git/advertisement.js';
 import { malformed, messageLine, packet, toBytes } from '../git/pkt-line.js';
-import { requestTooLarge, withNotice } from '../git/upload-pack.js';
+import { withNotice } from '../git/upload-pack.js';
 import type { Push } from '../operations/apply-push.js';
 import { reachToCreate } from '../operations/creating-push.js';
 import { advertiseFetch, type Fetch, type FetchDeps, serveFetchRequest } from '../operations/fetch.js';
@@ -98,11 +97,9 @@ async function uploadPack(
   reply: FastifyReply,
   notice: string | undefined,
 ): Promise<void> {
-  const { bodyBytes } = deps.limits;
   const response = (): FastifyReply['raw'] => beginStream(reply, 'application/x-git-upload-pack-result');
   try {
-    const body = await buffer(limited(input, bodyBytes, requestTooLarge(bodyBytes)));
-    const answer = serveFetchRequest(deps, fetch, body);
+    const answer = serveFetchRequest(deps, fetch, input);
     for await (const chunk of notice ? withNotice(answer, notice) : answer)
       await sendOn(response(), chunk, fetch.signal);
     response().end();

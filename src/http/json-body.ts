@@ -79,7 +79,6 @@ export async function parseBody(route: Route, limits: Limits, body: RequestBody 
   }
   parser.write(decode());
   const value = parser.end() as Record<string, unknown> | null;
-  route.screen?.(value, limits);
   const checked = [...lists.keys()].filter((field) => Array.isArray(value?.[field]));
   if (checked.length === 0) return route.body?.parse(value);
   const parsed = route.body?.parse({ ...value, ...Object.fromEntries(checked.map((field) => [field, []])) });

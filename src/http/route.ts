@@ -56,8 +56,6 @@ export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType
   checkCount?(count: number, limits: Limits): void;
   /** The fields whose strings may be as long as the body. Their schema is `longText`. */
   longTexts?: string[];
-  /** Checks the body before the schema does. */
-  screen?(body: unknown, limits: Limits): void;
   /**
    * The part of the body that must be equal in two requests with the same idempotency key. The default is the whole
    * parsed body. It must hold no secret.

@@ -5,6 +5,7 @@ import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
 import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
 import { afterWrite, ComitiaError } from '../common/errors.js';
+import { Slices } from '../common/slices.js';
 import type { ReadDeps } from '../coordinator/read/routing.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
@@ -85,8 +86,10 @@ export async function readBundle(
   signal: AbortSignal,
 ): Promise<Opened<RepositoryState>> {
   const record = await findRepository(deps, repo);
-  if (!have.every((oid) => isOid(oid, record.objectFormat)))
-    throw new ComitiaError('invalid', `have must list full ${record.objectFormat} object IDs`);
+  await new Slices(signal).forEach(have, (oid) => {
+    if (!isOid(oid, record.objectFormat))
+      throw new ComitiaError('invalid', `have must list full ${record.objectFormat} object IDs`);
+  });
   const formerNames = await deps.store.formerNames.of([record.id]);
   const opened = await openStream(deps, record, signal, (node, read, stop) =>
     node.stream('bundle', { ...read, have }, [], stop),

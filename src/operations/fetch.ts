@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto';
 import { forRequest, type RequestSignal } from '../common/request-id.js';
 import { Slices } from '../common/slices.js';
+import type { RequestBodies } from '../coordinator/objects/request-bodies.js';
 import type { FetchCache } from '../coordinator/read/fetch-cache.js';
 import { uploadPackFrom } from '../coordinator/read/routing.js';
 import { servicePreamble } from '../git/advertisement.js';
@@ -12,21 +13,22 @@ import {
   advertiseV2,
   answerLsRefs,
   type FetchOptions,
+  nextV2Request,
   parseLsRefs,
+  readV0Request,
   readV2Request,
   type V2Request,
   wantsV2,
 } from '../git/upload-pack.js';
 import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { findRepository, type Repo } from './names.js';
+import { askedAs, findRepository, type Repo } from './names.js';
 import { refPages, withoutHidden } from './ref-pages.js';
 import type { RefsDeps } from './refs.js';
 
-const CHUNK_BYTES = 256 * 1024;
-
 export interface FetchDeps extends RefsDeps {
   fetches: FetchCache;
+  bodies: RequestBodies;
 }
 
 export interface Fetch {
@@ -49,17 +51,12 @@ export async function* advertiseFetch(deps: FetchDeps, fetch: Fetch, v2Preamble 
 }
 
 /** Answers one request of smart HTTP. */
-export async function* serveFetchRequest(deps: FetchDeps, fetch: Fetch, body: Buffer): AsyncGenerator<Buffer> {
-  const record = await findRepository(deps, fetch.repo);
-  const reader = new PacketReader(body);
-  if (wantsV2(fetch.options)) {
-    const request = await readV2Request(reader, deps.limits.bodyBytes);
-    if (request) yield* serveV2(deps, record, fetch, request);
-    return;
-  }
-  // Broken framing is refused here, so that it is not sent to each replica in turn.
-  while ((await reader.next()).kind !== 'end');
-  yield* sharedPack(deps, record, { ...fetch.options, protocol: undefined }, chunksOf(body), fetch.signal);
+export async function* serveFetchRequest(
+  deps: FetchDeps,
+  fetch: Fetch,
+  input: AsyncIterable<Buffer>,
+): AsyncGenerator<Buffer> {
+  yield* serveOne(deps, fetch, input, () => findRepository(deps, fetch.repo));
 }
 
 /** Serves a whole connection, as over SSH: the advertisement, and whatever the client then asks. */
@@ -73,12 +70,43 @@ export async function* serveFetchSession(
   if (!wantsV2(options)) return yield* uploadPackFrom(deps, record, { ...options, protocol: undefined }, input, signal);
   yield toBytes(advertiseV2(record.objectFormat, options));
   const reader = new PacketReader(input);
-  for (;;) {
-    await fetch.awaitClient?.(reader.hasMore());
-    const request = await readV2Request(reader, deps.limits.bodyBytes);
-    if (!request) return;
-    const id = `id:${record.id}`;
-    yield* serveV2(deps, await findRepository(deps, (await fetch.readmit?.(id)) ?? id), fetch, request);
+  const id = `id:${record.id}`;
+  const current = async (): Promise<RepositoryRecord> => findRepository(deps, (await fetch.readmit?.(id)) ?? id);
+  do await fetch.awaitClient?.(reader.hasMore());
+  while (yield* serveOne(deps, fetch, nextV2Request(reader), current));
+}
+
+/**
+ * Answers the request in `input`, and returns false if there is none. The request counts against the budget for bodies
+ * until its answer begins, and is then dropped, so a client that downloads slowly holds neither budget nor memory.
+ */
+async function* serveOne(
+  deps: FetchDeps,
+  fetch: Fetch,
+  input: AsyncIterable<Buffer>,
+  find: () => Promise<RepositoryRecord>,
+): AsyncGenerator<Buffer, boolean> {
+  const { options, signal } = fetch;
+  // A repository's fetches have a share of their own, so that they go on while its writes are stuck.
+  const body = await deps.bodies.receive(input, `fetch ${askedAs(fetch.repo)}`, () => signal);
+  try {
+    const request = wantsV2(options)
+      ? await readV2Request(new PacketReader(body.chunks), deps.limits.bodyBytes)
+      : await readV0Request(body.chunks);
+    if (!request) return false;
+    const record = await find();
+    const answer =
+      request.command !== undefined
+        ? serveV2(deps, record, fetch, request)
+        : sharedPack(deps, record, { ...options, protocol: undefined }, request.packets, signal);
+    for await (const chunk of answer) {
+      request.packets.length = 0;
+      body.release();
+      yield chunk;
+    }
+    return true;
+  } finally {
+    body.release();
   }
 }
 
@@ -123,9 +151,4 @@ function listing(
   query: RefQuery,
 ): AsyncGenerator<RefSnapshot> {
   return withoutHidden(refPages(deps, record, { ...query, withHead: true }, signal), options.hideRefs);
-}
-
-function chunksOf(body: Buffer): Buffer[] {
-  const count = Math.ceil(body.length / CHUNK_BYTES);
-  return Array.from({ length: count }, (_, index) => body.subarray(index * CHUNK_BYTES, (index + 1) * CHUNK_BYTES));
 }

@@ -1,6 +1,7 @@
 import { hash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { request } from 'node:http';
+import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { apiRepository, author } from '../content/harness.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
@@ -25,6 +26,22 @@ function upload(repo) {
 
 const large = (bytes = 0.8 * LIMIT) => [{ path: 'large', content: 'x'.repeat(bytes) }];
 
+/** The request is small on the wire, and large once it is inflated. */
+async function fetchWithLargeRequest({ name }) {
+  const padding = `03f7ref-prefix ${'x'.repeat(1000)}`.repeat(2000);
+  const response = await fetch(`${cluster.url}/${name}.git/git-upload-pack`, {
+    method: 'POST',
+    headers: {
+      authorization: `Bearer ${TOKEN}`,
+      'content-type': 'application/x-git-upload-pack-request',
+      'content-encoding': 'gzip',
+      'git-protocol': 'version=2',
+    },
+    body: gzipSync(`0013command=ls-refs0001${padding}0014ref-prefix refs/0000`),
+  });
+  return response.text();
+}
+
 test('uploads that stall hold up nobody, and one that goes on is applied', async () => {
   const repo = await apiRepository(cluster);
   const body = JSON.stringify({ branch: 'main', message: 'late', author, files: large() });
@@ -45,10 +62,28 @@ test("a repository's large bodies wait for each other, and no other body waits f
   await once(second.sent.end(JSON.stringify({ files: large(), misnamed: 1 })), 'finish');
   for (const bytes of [10, 100_000]) expect((await busy.tryCommit([], { misnamed: large(bytes) })).status).toBe(400);
   await other.commit(large());
+  expect(await fetchWithLargeRequest(busy)).toBe('0000');
   expect(await Promise.race([second.status, 'waiting'])).toBe('waiting');
   trap.release();
   await first;
   expect(await second.status).toBe(400);
+});
+
+test('when the budget is full, a large fetch request waits, and a smaller body does not', async () => {
+  const [traps, commits] = [[], []];
+  for (let count = 0; count < 2; count++) {
+    const repo = await apiRepository(cluster);
+    traps.push(await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold'));
+    commits.push(repo.commit(large()));
+    await traps[count].sprung;
+  }
+  const other = await apiRepository(cluster);
+  const fetched = fetchWithLargeRequest(other);
+  await other.commit(large(100_000));
+  expect(await Promise.race([fetched, 'waiting'])).toBe('waiting');
+  for (const trap of traps) trap.release();
+  await Promise.all(commits);
+  expect(await fetched).toContain('refs/heads/main');
 });
 
 test('a chunked body is refused at the limit', async () => {

@@ -18,7 +18,7 @@ export interface RequestBody {
   size: number;
   /** It can be read once. */
   chunks: AsyncIterable<Buffer>;
-  /** Lets the next body in. Call it once, when nothing that was made from this body is in use any more. */
+  /** Lets the next body in. Call it when nothing that was made from this body is in use any more. It may be repeated. */
   release(): void;
 }
 
@@ -68,7 +68,10 @@ export class RequestBodies {
       }
       const budget = size <= this.#maxBytes / 32 ? this.#medium : this.#large;
       const giveBack = size <= SMALL_BYTES ? undefined : await budget.acquire(owner, size, signal());
+      let isHeld = true;
       const release = (): void => {
+        if (!isHeld) return;
+        isHeld = false;
         spool?.refCount.release();
         giveBack?.();
       };

@@ -102,7 +102,8 @@ export async function* uploadPackFrom(
     const chosen = deferred();
     const request = async function* (): AsyncGenerator<Buffer> {
       if (session) await chosen.promise;
-      yield* input;
+      // The caller may empty its list once the answer has begun.
+      yield* Array.isArray(input) ? [...input] : input;
     };
     const link = new AbortController();
     const forget = [signal, stop].map((source) => onAbort(source, () => link.abort(source.reason)));

@@ -71,9 +71,8 @@ export const refRoutes = [
     summary: 'Change refs, all or none',
     access: 'write',
     body: z.strictObject({ updates: z.array(update) }),
-    screen(body, limits) {
-      const { updates } = Object(body);
-      if (Array.isArray(updates) && updates.length > limits.refs) throw tooManyRefs(limits);
+    checkCount(count, limits) {
+      if (count > limits.refs) throw tooManyRefs(limits);
     },
     answer: writeAnswer,
     handle: ({ deps, repo, body, caller }) => writeRefs(deps, repo, body.updates, caller),

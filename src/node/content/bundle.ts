@@ -1,31 +1,55 @@
+import type { Slices } from '../../common/slices.js';
 import { asLines, streamGit } from '../../git/run.js';
 import type { Exchange } from '../../rpc/contract.js';
-import { typesOf } from '../storage/objects.js';
 import type { View } from './view.js';
+
+const LINES_AT_ONCE = 2000;
 
 /**
  * Sends the replica's metadata, and then a Git bundle of that same generation. The bundle lists every ref, which
  * `git bundle create` would not do for those that have not moved, and leaves out the objects that `have` reaches.
  */
 export async function sendBundle(view: View, have: string[], send: Exchange<'bundle'>['send']): Promise<void> {
-  const { replica, format } = view;
+  const { replica, format, slices } = view;
   const metadata = replica.intactMetadata();
-  const refs = [...replica.refs.values];
-  const headOid = replica.refs.values.get(metadata.head);
+  const refs = replica.refs.values;
+  const headOid = refs.get(metadata.head);
   await send(metadata);
 
-  const known = typesOf(await replica.objects.find(have));
-  const tags = [...known].flatMap(([oid, type]) => (type === 'tag' ? `${oid}^{}` : []));
-  const peeled = new Map([...known, ...typesOf(await replica.objects.find(tags))]);
-  const header = [
-    ...(format === 'sha1' ? ['# v2 git bundle'] : ['# v3 git bundle', `@object-format=${format}`]),
-    ...[...peeled].flatMap(([oid, type]) => (type === 'commit' ? `-${oid} ` : [])),
-    ...(headOid ? [`${headOid} HEAD`] : []),
-    ...refs.map(([ref, oid]) => `${oid} ${ref}`),
-    '',
-  ];
-  await send(Buffer.from(asLines(header), 'latin1'));
-  const revisions = new Set([...refs.map(([, oid]) => oid), ...Array.from(known.keys(), (oid) => `^${oid}`)]);
+  const known = new Map<string, string>();
+  await slices.forEach(await replica.objects.find(have), (found) => found && known.set(found.oid, found.type));
+  const prerequisites = new Set<string>();
+  const tags: string[] = [];
+  await slices.forEach(known, ([oid, type]) => {
+    if (type === 'commit') prerequisites.add(oid);
+    if (type === 'tag') tags.push(`${oid}^{}`);
+  });
+  await slices.forEach(await replica.objects.find(tags), (found) => {
+    if (found?.type === 'commit') prerequisites.add(found.oid);
+  });
+  const tips = new Set<string>();
+  await slices.forEach(refs.values(), (oid) => tips.add(oid));
+  function* header(): Generator<string> {
+    yield* format === 'sha1' ? ['# v2 git bundle'] : ['# v3 git bundle', `@object-format=${format}`];
+    for (const oid of prerequisites) yield `-${oid} `;
+    if (headOid) yield `${headOid} HEAD`;
+    for (const [ref, oid] of refs) yield `${oid} ${ref}`;
+    yield '';
+  }
+  function* revisions(): Generator<string> {
+    yield* tips;
+    for (const oid of known.keys()) yield `^${oid}`;
+  }
+  for await (const chunk of inChunks(header(), slices)) await send(chunk);
   const pack = view.git(['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q']);
-  for await (const chunk of streamGit({ ...pack, walksTrees: true }, asLines(revisions))) await send(chunk);
+  for await (const chunk of streamGit({ ...pack, walksTrees: true }, inChunks(revisions(), slices))) await send(chunk);
+}
+
+async function* inChunks(lines: Iterable<string>, slices: Slices): AsyncGenerator<Buffer> {
+  const held: string[] = [];
+  for (const line of lines) {
+    if (held.push(line) === LINES_AT_ONCE) yield Buffer.from(asLines(held.splice(0)), 'latin1');
+    if (slices.due) await slices.pause();
+  }
+  yield Buffer.from(asLines(held), 'latin1');
 }
