@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect } from 'vitest';
 import { digestOf } from '../../dist/access/authenticate.js';
 import { bytes, repositoryOf } from '../gitaly/client.js';
-import { Cluster } from '../helpers/cluster.js';
+import { Cluster, TOKEN } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
 import { testNeeding } from '../helpers/programs.js';
@@ -38,6 +38,17 @@ test('each write that the cluster cannot take is counted once, wherever it is tu
     repos: ['**'],
     expiresIn: null,
   });
+
+  // This mirror fails after its answer has begun, with the status 200.
+  await cluster.coordinator.trap('before', POINTS.StagedPack.stage, 'fail', { code: 'unavailable' });
+  const streamed = await fetch(`${cluster.url}/api/v1/repos/copy/mirror`, {
+    method: 'POST',
+    headers: { authorization: `Bearer ${TOKEN}`, 'content-type': 'application/json', accept: 'application/x-ndjson' },
+    body: JSON.stringify({ url: cluster.gitUrl(name) }),
+  });
+  expect([streamed.status, await streamed.text()]).toEqual([200, expect.stringContaining('injected fault')]);
+  await expectFailures(1);
+
   await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
   await until('writes are refused', async () => (await cluster.ok('GET', '/cluster')).writes.state === 'refused');
   const { reads, writes } = await cluster.ok('GET', '/cluster');
@@ -48,7 +59,7 @@ test('each write that the cluster cannot take is counted once, wherever it is tu
   await client.git('fetch');
   expect((await cluster.api('POST', `${path}/refs`, {})).status).toBe(400);
   for (const error of Object.values(await doors.write())) expect(error).toContain('no quorum');
-  let failed = 4;
+  let failed = 5;
   await expectFailures(failed);
 
   const author = { name: 'Test', email: 'test@example.com' };

@@ -74,7 +74,8 @@ async function mirror(context: Context<unknown, MirrorRequest>): Promise<MirrorA
     send({ result: await mirroring });
   } catch (error) {
     if (!reply.raw.headersSent) throw error;
-    send({ error: ComitiaError.from(error).toBody() });
+    request.notes.error = ComitiaError.from(error);
+    send({ error: request.notes.error.toBody() });
   } finally {
     clearInterval(keepAlive);
   }
