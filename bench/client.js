@@ -9,12 +9,12 @@ export const ZERO = '0'.repeat(40);
 /** Spares a real client the first request, which the baseline does not ask for either. */
 export const SIGNED_IN = ['-c', `http.extraHeader=Authorization: Bearer ${TOKEN}`];
 
-const TYPES = { commit: 1, tree: 2, blob: 3 };
+const TYPES = { commit: 1, tree: 2, blob: 3, tag: 4 };
 const FILES = 20;
 const agent = new Agent({ keepAlive: true, timeout: 4000 });
 
-function send(method, url, type, body) {
-  const headers = { authorization: `Bearer ${TOKEN}`, ...(body && { 'content-type': type }) };
+export function send(method, url, type, body, token = TOKEN) {
+  const headers = { authorization: `Bearer ${token}`, ...(body && { 'content-type': type }) };
   return new Promise((resolve, reject) => {
     const sent = request(url, { method, headers, agent }, (response) => {
       let text = '';
@@ -35,7 +35,7 @@ export async function call(method, url, body) {
   return JSON.parse(await send(method, url, 'application/json', body && JSON.stringify(body)));
 }
 
-function object(type, content) {
+export function object(type, content) {
   const header = [(TYPES[type] << 4) | (content.length & 15)];
   for (let size = content.length >> 4; size > 0; size >>= 7) header.push(size & 127);
   const entry = Buffer.from(header.map((byte, index) => (index < header.length - 1 ? byte | 128 : byte)));
@@ -46,8 +46,8 @@ function object(type, content) {
 }
 
 /** The body of a push. A command is `[old, new, ref]`. */
-export function pushBody(commands, objects = []) {
-  const lines = commands.map((command, index) => command.join(' ') + (index ? '' : '\0 report-status side-band-64k'));
+export function pushBody(commands, objects = [], capabilities = 'report-status side-band-64k') {
+  const lines = commands.map((command, index) => command.join(' ') + (index ? '' : `\0 ${capabilities}`));
   const packets = lines.map((line) => (line.length + 4).toString(16).padStart(4, '0') + line).join('');
   const header = Buffer.from('PACK\0\0\0\x02....');
   header.writeUInt32BE(objects.length, 8);

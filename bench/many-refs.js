@@ -1,8 +1,7 @@
 /** What the loads with many refs share. They push by hand, since Git's client takes minutes to match so many names. */
 
-import { ZERO } from '../.build/helpers/git.js';
-import { packOf } from '../test/git/helpers/pack.js';
-import { rawPush } from '../test/git/helpers/wire.js';
+import { TOKEN } from '../.build/helpers/cluster.js';
+import { pushBody, send, ZERO } from './client.js';
 
 /** Names in no particular order. */
 export function refNames(count, folder = 'refs/heads/many') {
@@ -13,10 +12,15 @@ export function creations(names, oid) {
   return names.map((ref) => [ZERO, oid, ref]);
 }
 
-export async function pushRefs(cluster, name, commands, { atomic = false, pack = packOf([]) } = {}) {
-  const report = await rawPush(cluster, name, commands, pack, `report-status side-band-64k${atomic ? ' atomic' : ''}`);
-  const applied = report.filter((line) => line.startsWith('ok ')).length;
-  if (applied !== commands.length) throw new Error(`${applied} refs were applied: ${report.slice(0, 2).join('; ')}`);
+export function advertisement({ url }, name) {
+  return send('GET', `${url}/${name}.git/info/refs?service=git-receive-pack`, undefined, undefined, TOKEN);
+}
+
+export async function pushRefs({ url }, name, commands, { atomic = false, objects = [] } = {}) {
+  const body = pushBody(commands, objects, `report-status side-band-64k${atomic ? ' atomic' : ''}`);
+  const type = 'application/x-git-receive-pack-request';
+  const report = await send('POST', `${url}/${name}.git/git-receive-pack`, type, body, TOKEN);
+  if (!report.includes('unpack ok') || report.includes('ng refs/')) throw new Error(`refused: ${report.slice(0, 300)}`);
 }
 
 export function expectCount(what, found, expected) {

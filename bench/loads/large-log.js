@@ -1,4 +1,4 @@
-import { ZERO } from '../../.build/helpers/git.js';
+import { ZERO } from '../client.js';
 import { expectCount, pushRefs, refNames } from '../many-refs.js';
 
 const PUSHES = 5;

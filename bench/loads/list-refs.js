@@ -1,9 +1,8 @@
 import { join } from 'node:path';
 import { run } from '../../.build/helpers/git.js';
 import { SshUser } from '../../.build/helpers/ssh.js';
-import { get } from '../../test/git/helpers/wire.js';
 import { bytes, Gitaly, repositoryOf, WITH_GRPC } from '../../test/gitaly/client.js';
-import { creations, expectCount, pushRefs, refNames } from '../many-refs.js';
+import { advertisement, creations, expectCount, pushRefs, refNames } from '../many-refs.js';
 
 const countIn = (text) => text.match(/refs\/heads\/many/g)?.length;
 
@@ -42,8 +41,7 @@ export default {
     const ssh = `ssh://${cluster.coordinator.sshAddress}/${name}.git`;
     const listings = {
       'the API': async () => (await cluster.ok('GET', `${path}/refs`)).refs.length - 1,
-      'a push advertisement': async () =>
-        countIn((await get(cluster, `/${name}.git/info/refs?service=git-receive-pack`)).text),
+      'a push advertisement': async () => countIn(await advertisement(cluster, name)),
       'a listing over SSH in v0': async () => countIn(await git(0, 'ls-remote', ssh)),
       'a listing over SSH in v2': async () => countIn(await git(2, 'ls-remote', ssh)),
       "Gitaly's ListRefs": async () => {

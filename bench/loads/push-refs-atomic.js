@@ -1,5 +1,4 @@
-import { ZERO } from '../../.build/helpers/git.js';
-import { object, packOf } from '../../test/git/helpers/pack.js';
+import { object, ZERO } from '../client.js';
 import { expectOnReplicas, pushRefs, refNames } from '../many-refs.js';
 
 export default {
@@ -11,13 +10,14 @@ export default {
     const tags = names.map((ref) =>
       object(
         'tag',
-        `object ${commits[1]}\ntype commit\ntag ${ref.slice(10)}\ntagger A <a@example.com> 1 +0000\n\nTag\n`,
+        Buffer.from(
+          `object ${commits[1]}\ntype commit\ntag ${ref.slice(10)}\ntagger A <a@example.com> 1 +0000\n\nTag\n`,
+        ),
       ),
     );
     const commands = names.map((ref, index) => [ZERO, tags[index].oid, ref]);
-    const pack = packOf(tags);
     return async () => {
-      await pushRefs(cluster, name, commands, { atomic: true, pack });
+      await pushRefs(cluster, name, commands, { atomic: true, objects: tags });
       await expectOnReplicas(cluster, name, commands.length + 1);
       return 'applied';
     };

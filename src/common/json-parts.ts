@@ -1,6 +1,6 @@
 /**
- * JSON that is too large to write or to parse in one step of the event loop. Only arrays make a value large here: a
- * long string is never cut.
+ * JSON that is too large to write or to parse in one step of the event loop. Only `jsonPieces` cuts a long
+ * string.
  */
 
 import { Slices } from './slices.js';
@@ -47,11 +47,12 @@ export function addPart(whole: { value?: unknown }, [path, value]: Part): void {
 
 /** Yields, in pieces, exactly the text that `JSON.stringify` returns for plain data. */
 export function* jsonPieces(value: unknown): Generator<string> {
+  if (typeof value === 'string' && value.length > PART_CHARACTERS) return yield* stringPieces(value);
   if (!isLarge(value)) return yield JSON.stringify(value);
   if (Array.isArray(value)) {
     for (const [start, run] of runsOf(value)) {
       yield start === 0 ? '[' : ',';
-      if (isLarge(run[0])) yield* jsonPieces(run[0]);
+      if (run.length === 1) yield* jsonPieces(run[0] ?? null);
       else yield JSON.stringify(run).slice(1, -1);
     }
     return yield ']';
@@ -167,6 +168,17 @@ function reopening(fragment: object): string {
   if (Array.isArray(fragment)) return '[';
   const [key, value] = Object.entries(fragment).at(-1) as [string, object];
   return `{${JSON.stringify(key)}:${reopening(value)}`;
+}
+
+function* stringPieces(text: string): Generator<string> {
+  yield '"';
+  for (let start = 0, end = 0; start < text.length; start = end) {
+    end = start + PART_CHARACTERS;
+    // Half of a surrogate pair would be written as an escape.
+    if ((text.codePointAt(end - 1) ?? 0) > 0xffff) end++;
+    yield JSON.stringify(text.slice(start, end)).slice(1, -1);
+  }
+  yield '"';
 }
 
 function definedFields(object: object): [string, unknown][] {

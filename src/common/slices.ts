@@ -44,6 +44,12 @@ export class Slices {
     return results;
   }
 
+  async distinct<T>(items: Iterable<T>): Promise<Set<T>> {
+    const found = new Set<T>();
+    await this.forEach(items, (item) => found.add(item));
+    return found;
+  }
+
   /** A sorted copy. Equal items keep their order. */
   async sorted<T>(items: readonly T[], compare: (a: T, b: T) => number): Promise<T[]> {
     if (this.due) await this.pause();

@@ -5,6 +5,7 @@ import { hostKeysOf, restoreHostKey } from '../access/host-key.js';
 import type { BackupPage, RepositoryState, RestoredRepository, Settings } from '../api/backup.js';
 import type { RepositoryView } from '../api/types.js';
 import { afterWrite, ComitiaError } from '../common/errors.js';
+import { countThatFills, jsonSizes } from '../common/page-size.js';
 import { Slices } from '../common/slices.js';
 import type { ReadDeps } from '../coordinator/read/routing.js';
 import type { Caller } from '../coordinator/write/idempotency.js';
@@ -41,7 +42,8 @@ export async function readBackupPage({ store }: BackupDeps, { cursor, limit: ask
   const [position, after = ''] = fromCursor(cursor, /^[0-2] [0-9a-f]*$/).split(' ');
   const index = Number(position);
   const section = SECTIONS[index] ?? 'repos';
-  const limit = Math.min(asked ?? PAGE_SIZE, PAGE_SIZE);
+  const most = Math.min(asked ?? PAGE_SIZE, PAGE_SIZE);
+  const limit = section === 'repos' ? most : await store[section].limitThatFits(after, most);
   const nextAfter = (records: { id: string }[]): string | undefined =>
     records.length < limit ? cursorAt(index + 1) : cursorAt(index, records.at(-1)?.id);
   if (section !== 'repos') {
@@ -52,7 +54,12 @@ export async function readBackupPage({ store }: BackupDeps, { cursor, limit: ask
   const live = records.filter((record) => record.deletedAt === null);
   const formerNames = await store.formerNames.of(live.map(({ id }) => id));
   const repos = live.map((record) => stateOf(record, formerNames));
-  return { clusterId, repos, next: nextAfter(records) };
+  const page = repos.slice(0, countThatFills(jsonSizes(repos)));
+  return {
+    clusterId,
+    repos: page,
+    next: page.length < repos.length ? cursorAt(index, page.at(-1)?.id) : nextAfter(records),
+  };
 }
 
 /** A repository's entry in a backup. `metadata` may come from a replica, which may be ahead of the record. */

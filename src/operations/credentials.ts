@@ -18,6 +18,7 @@ import type {
 } from '../api/access.js';
 import { afterWrite, ComitiaError } from '../common/errors.js';
 import { matchesGlob } from '../common/glob.js';
+import { countThatFills, jsonSizes } from '../common/page-size.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import { type Credential, type Credentials, isRevoked } from '../store/credentials.js';
 import type { Store } from '../store/store.js';
@@ -130,13 +131,15 @@ export async function listCredentials(
   { limit: asked = DEFAULT_LIMIT, cursor }: PageQuery,
   caller: Principal,
 ): Promise<{ page: Credential[]; next?: string }> {
-  const limit = Math.min(asked, MAX_LIMIT);
+  let limit = Math.min(asked, MAX_LIMIT);
   const found: Credential[] = [];
   let after: string | undefined = cursor === undefined ? '' : fromCursor(cursor, ID);
   while (after !== undefined && found.length <= limit) {
-    const batch = await table.list(after, MAX_LIMIT);
+    const count: number = await table.limitThatFits(after, MAX_LIMIT);
+    const batch: Credential[] = await table.list(after, count);
     found.push(...batch.filter((credential) => isLive(credential) && isManagedBy(caller, credential)));
-    after = batch[MAX_LIMIT - 1]?.id;
+    limit = Math.min(limit, countThatFills(jsonSizes(found)) ?? limit);
+    after = batch[count - 1]?.id;
   }
   const last = found.length > limit ? found[limit - 1] : undefined;
   return { page: found.slice(0, limit), next: last && toCursor(last.id) };

@@ -1,6 +1,7 @@
 import { hash, randomBytes } from 'node:crypto';
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
 import { afterWrite, ComitiaError } from '../common/errors.js';
+import { countThatFills, jsonSizes } from '../common/page-size.js';
 import type { Routines } from '../common/routines.js';
 import { announceAll } from '../coordinator/events/announce.js';
 import { keyOf, SECRET_PREFIX, standardSecret } from '../coordinator/events/post.js';
@@ -68,7 +69,7 @@ export async function listWebhooks({ store }: WebhookDeps, { limit, cursor }: Pa
   const positionOf = ({ createdAt, id }: Webhook): string => `${String(createdAt).padStart(15, '0')} ${id}`;
   const after = cursor === undefined ? '' : fromCursor(cursor, /^\d{15} \w+$/);
   const rest = (await store.webhooks.all()).filter((webhook) => positionOf(webhook) > after);
-  const page = rest.slice(0, limit);
+  const page = rest.slice(0, limit).slice(0, countThatFills(jsonSizes(rest)));
   const last = page.at(-1);
   const backlogs = await store.deliveries.backlogs();
   return {

@@ -1,10 +1,10 @@
 import { stat } from 'node:fs/promises';
 import { type Kysely, sql } from 'kysely';
+import { countThatFills } from '../common/page-size.js';
 import { describeLocation, openStore } from './open.js';
 import type { Schema } from './schema.js';
 
 const ROWS_AT_ONCE = 200;
-const LOG_BYTES_AT_ONCE = 4 * 2 ** 20;
 
 type Db = Kysely<Schema>;
 
@@ -54,14 +54,9 @@ async function copyTables(from: Db, to: Db, url: string): Promise<Record<string,
   return counts;
 }
 
-/** How many of the log's next rows to copy together. A larger entry is copied by itself. */
+/** How many of the log's next rows to copy together. */
 async function entriesThatFit(from: Db, after: number): Promise<number> {
   const { rows } = await sql<{ bytes: number }>`select octet_length(entry) as bytes from log
     where rowid > ${after} order by rowid limit ${ROWS_AT_ONCE}`.execute(from);
-  let total = 0;
-  const fitting = rows.filter(({ bytes }) => {
-    total += bytes;
-    return total <= LOG_BYTES_AT_ONCE;
-  });
-  return Math.max(1, fitting.length);
+  return countThatFills(rows) ?? ROWS_AT_ONCE;
 }

@@ -1,6 +1,7 @@
 import { sql } from 'kysely';
 import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
+import { countThatFills } from '../common/page-size.js';
 import { type Db, orUnavailable, preparatory } from './query.js';
 import type { Schema } from './schema.js';
 
@@ -79,16 +80,25 @@ export class Credentials {
 
   /** Lists, in the order of their IDs, the credentials that have not expired or that have minted other credentials. */
   async list(afterId: string, limit: number): Promise<Credential[]> {
+    return (await orUnavailable(this.#keptAfter(afterId).selectAll().limit(limit).execute())).map(toCredential);
+  }
+
+  /** Lowers the `limit` for `list` to what fits in a page, since a scope can have hundreds of long globs. */
+  async limitThatFits(afterId: string, limit: number): Promise<number> {
+    const sizes = this.#keptAfter(afterId).select(sql<number>`octet_length(scope)`.as('bytes'));
+    return countThatFills(await orUnavailable(sizes.limit(limit).execute())) ?? limit;
+  }
+
+  #keptAfter(afterId: string) {
     const minters = this.db.selectFrom('credentials').select('created_by').distinct();
-    const kept = this.db
+    return this.db
       .selectFrom('credentials')
-      .selectAll()
       .where('kind', '=', this.kind)
       .where('id', '>', afterId)
       .where((row) =>
         row.or([row('expires_at', 'is', null), row('expires_at', '>', Date.now()), row('id', 'in', minters)]),
-      );
-    return (await orUnavailable(kept.orderBy('id').limit(limit).execute())).map(toCredential);
+      )
+      .orderBy('id');
   }
 
   async revoke(id: string): Promise<void> {

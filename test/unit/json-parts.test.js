@@ -57,6 +57,13 @@ test.each(Object.entries(VALUES))('%s is parsed in bounded fragments, wherever i
   }
 });
 
+test('a long string is written in pieces, none of which ends inside a character', () => {
+  const value = [{ entry: `"${'😀'.repeat(2 * PART_CHARACTERS)}\n` }];
+  const pieces = [...jsonPieces(value)];
+  expect(pieces.join('') === JSON.stringify(value)).toBe(true);
+  expect(Math.max(...pieces.map(({ length }) => length))).toBeLessThan(PART_CHARACTERS + 10);
+});
+
 test('a text that breaks off is not taken for whole', async () => {
   await expect(parseInSlices(JSON.stringify({ updates: items(30_000) }).slice(0, -2))).rejects.toThrow(SyntaxError);
 });

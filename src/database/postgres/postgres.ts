@@ -10,6 +10,8 @@ import {
   type QueryResult,
 } from 'kysely';
 import { messageOf } from '../../common/errors.js';
+import { jsonPieces } from '../../common/json-parts.js';
+import { Slices } from '../../common/slices.js';
 import { type Database, type Rows, UnconfirmedCommit, WritesRefused } from '../database.js';
 import type { Result } from './pipeline.js';
 import { type Guard, Primary } from './primary.js';
@@ -57,9 +59,14 @@ export class Postgres<Schema> implements Database<Schema> {
   async updateThenInsert(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const values = [...parameters];
+    // A log entry can be too large to encode in one step. The binary form of `json` is its text.
+    const slices = new Slices();
+    const texts: Buffer[] = [];
+    for (const { rows } of inserts)
+      texts.push(Buffer.concat(await slices.map(jsonPieces(rows), (piece) => Buffer.from(piece))));
     const steps = inserts.flatMap(({ table, rows, onConflict }, index) => {
       if (rows.length === 0) return [];
-      const source = `json_populate_recordset(null::${table}, $${values.push(JSON.stringify(rows))})`;
+      const source = `json_populate_recordset(null::${table}, $${values.push(texts[index])})`;
       const upsert = onConflict ? ` on conflict ${onConflict}` : '';
       return `, step${index} as (insert into ${table} select * from ${source} where exists (select from gate)${upsert})`;
     });

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { ComitiaError } from '../../common/errors.js';
 import { invariant } from '../../common/invariant.js';
+import { Slices } from '../../common/slices.js';
 import type { ScratchSpace } from '../storage/interfaces.js';
 import { typesOf } from '../storage/objects.js';
 import type { Replica } from '../transaction/replica.js';
@@ -63,7 +64,7 @@ class Repacking {
 
   async packReachable(tips: Iterable<string>): Promise<string[]> {
     const packs = await this.replica.packer.packReachable(this.gitDir, this.signal);
-    for (const oid of tips) this.#covered.add(oid);
+    await new Slices().forEach(tips, (oid) => this.#covered.add(oid));
     return packs;
   }
 
@@ -110,11 +111,13 @@ class Repacking {
   }
 
   async #cover(oids: Iterable<string>): Promise<string[]> {
-    const tips = [...oids].filter((oid) => !this.#covered.has(oid));
+    const slices = new Slices();
+    const tips: string[] = [];
+    await slices.forEach([...oids], (oid) => this.#covered.has(oid) || tips.push(oid));
     if (tips.length === 0) return [];
-    const revisions = [...tips, ...Array.from(this.#covered, (oid) => `^${oid}`)];
+    const revisions = tips.concat(await slices.map(this.#covered, (oid) => `^${oid}`));
     const packs = await this.replica.packer.packRevisions(this.gitDir, revisions, this.signal);
-    for (const oid of tips) this.#covered.add(oid);
+    await new Slices().forEach(tips, (oid) => this.#covered.add(oid));
     return packs;
   }
 

@@ -99,7 +99,7 @@ async function markShallowTips(quarantine: Quarantine, git: Omit<GitCommand, 'ar
   const peeled = await runGit({ ...git, args: LOOK_UP }, asLines(tips.map((oid) => `${oid}^{}`)));
   const args = ['rev-list', '--parents', '--topo-order', '--reverse', '--stdin'];
   const incomplete = new Set(cutOff);
-  for (const line of await runGit({ ...git, args }, asLines([...tips, ...quarantine.exclusions()]))) {
+  for (const line of await runGit({ ...git, args }, asLines([...tips, ...(await quarantine.exclusions())]))) {
     const [commit = '', ...parents] = line.split(' ');
     if (parents.some((parent) => incomplete.has(parent))) incomplete.add(commit);
   }

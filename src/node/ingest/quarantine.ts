@@ -2,6 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Semaphore, untilAborted } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import type { ObjectKind } from '../../protocol/judge.js';
 import type { Replica } from '../transaction/replica.js';
 
@@ -53,15 +54,16 @@ export class Quarantine {
    */
   async recheck(): Promise<void> {
     if (!this.isOutdated) return;
-    const revisions = [...this.kinds.keys(), ...this.exclusions()];
+    const revisions = [...this.kinds.keys(), ...(await this.exclusions())];
     if (!(await this.replica.packer.isConnected(this.gitDir, revisions))) this.kinds.clear();
     if (this.content === 'closed') this.content = 'mixed';
     this.#drops = this.replica.objects.drops;
   }
 
   /** The revisions that stop a walk at the objects that the replica's refs already reach. */
-  exclusions(): string[] {
-    return Array.from(new Set(this.replica.refs.values.values()), (oid) => `^${oid}`);
+  async exclusions(): Promise<string[]> {
+    const slices = new Slices();
+    return slices.map(await slices.distinct(this.replica.refs.values.values()), (oid) => `^${oid}`);
   }
 
   get packFolder(): string {
@@ -70,7 +72,8 @@ export class Quarantine {
 
   async lookUp(tips: string[], signal: AbortSignal): Promise<void> {
     if (tips.length === 0) return;
-    for (const [oid, type] of await this.replica.packer.typesIn(this.gitDir, tips, signal)) this.kinds.set(oid, type);
+    const types = await this.replica.packer.typesIn(this.gitDir, tips, signal);
+    await new Slices().forEach(types, ([oid, type]) => this.kinds.set(oid, type));
   }
 
   /** The IDs of the quarantine's loose objects. */
@@ -81,18 +84,19 @@ export class Quarantine {
 
   /** Moves the objects of the accepted values into the replica, and syncs them. Objects of refused refs stay behind. */
   moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
-    // A value that is not in this quarantine is already in the replica, or comes with an earlier write of the round.
-    const own = new Set([...accepted].filter((oid) => this.kinds.has(oid)));
-    return this.inUse.run(() => this.#moveIn(own, noneRefused));
+    return this.inUse.run(() => this.#moveIn(accepted, noneRefused));
   }
 
-  async #moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
-    if (this.content === 'nothing' || accepted.size === 0) return;
-    if (this.content === 'closed' && noneRefused && [...this.kinds.keys()].every((oid) => accepted.has(oid))) {
+  async #moveIn(values: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
+    // A value that is not in this quarantine is already in the replica, or comes with an earlier write of the round.
+    const accepted: string[] = [];
+    await new Slices().forEach(values, (oid) => this.kinds.has(oid) && accepted.push(oid));
+    if (this.content === 'nothing' || accepted.length === 0) return;
+    if (this.content === 'closed' && noneRefused && accepted.length === this.kinds.size) {
       await this.replica.objects.admit(this.packFolder, this.isForOneRound ? 'move' : 'link');
       return;
     }
-    const folder = await this.replica.packer.packOwn(this.gitDir, [...accepted, ...this.exclusions()]);
+    const folder = await this.replica.packer.packOwn(this.gitDir, [...accepted, ...(await this.exclusions())]);
     await this.replica.objects.admit(folder);
   }
 }
