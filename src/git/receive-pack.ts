@@ -5,7 +5,7 @@ import type { Limits } from '../common/limits.js';
 import { Slices } from '../common/slices.js';
 import { advertiseRefs, type ListedRef, type ListingPages } from './advertisement.js';
 import { isOid, type ObjectFormat } from './object-id.js';
-import { Band, FLUSH, malformed, messageLine, type PacketReader, packet, sideband } from './pkt-line.js';
+import { Band, FLUSH, malformed, messageLine, type PacketReader, packet, sideband, toBytes } from './pkt-line.js';
 import type { RefName } from './ref-name.js';
 import { requestTooLarge } from './upload-pack.js';
 
@@ -125,7 +125,14 @@ export class PushRequest {
       if (this.#capabilities.has('object-format=sha256')) this.format = 'sha256';
     }
     const [, old = '', next = '', ref = ''] = /^([^ ]+) ([^ ]+) (.+)$/s.exec(nul < 0 ? line : line.slice(0, nul)) ?? [];
-    const command = { ref, old: old.toLowerCase(), new: next.toLowerCase() };
+    // A large push is held for its whole round. A part of a string would keep the whole line in memory, so the name is
+    // copied, and neighbours share the values that they have in common.
+    const before = this.commands.at(-1);
+    const command = {
+      ref: toBytes(ref).toString('latin1'),
+      old: before?.old === old ? before.old : old.toLowerCase(),
+      new: before?.new === next ? before.new : next.toLowerCase(),
+    };
     if (!isOid(command.old, this.format) || !isOid(command.new, this.format)) {
       throw malformed(`expected "OLD NEW REF" with ${this.format} IDs, and got ${JSON.stringify(line.slice(0, 200))}`);
     }

@@ -77,7 +77,8 @@ export class Transaction {
         subtransaction = { state: 'open', value: undefined, votes: [] };
         this.#subtransactions.push(subtransaction);
       }
-      subtransaction.votes.push({ voter, value });
+      // Unlike `push`, this leaves no spare room, which would double the size of a long transaction.
+      subtransaction.votes = subtransaction.votes.concat({ voter, value });
       seat.waiting = { value, resolve, reject };
       this.#answer(seat);
       this.#count();

@@ -5,7 +5,7 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
-import { Repo } from '../helpers/git.js';
+import { Repo, ZERO } from '../helpers/git.js';
 import { BIN } from '../helpers/server.js';
 import { until } from '../helpers/wait.js';
 import { AUTHOR, MAIN, refsOf } from './site.js';
@@ -97,6 +97,18 @@ async function useEveryKindOfWrite(site, creator = site.cluster.coordinator, oth
   await local.git('push', site.gitUrl(name, creator), 'main');
   await local.commit(randomBytes(2_000_000), 'large');
   await local.git('push', site.gitUrl(name, other), 'main');
+
+  // These requests, their answers and their log entries are too large for one message between new processes.
+  const many = Array.from({ length: 2100 }, (_, index) => `refs/many/${'x'.repeat(200)}-${index}`);
+  const setMany = (value) =>
+    client.writeRefs(
+      name,
+      many.map((ref) => ({ ref, new: value })),
+    );
+  await setMany('main');
+  expect((await client.refs(name, { prefix: 'refs/many/' })).refs).toHaveLength(many.length);
+  await setMany(ZERO);
+  expect((await client.log(name)).entries.at(-1).updates).toHaveLength(many.length);
 
   await client.setProtections(name, [{ pattern: MAIN }]);
   expect((await local.try('push', '--force', site.gitUrl(name, other), 'main~:main')).stderr).toMatch(/protected/);

@@ -4,6 +4,8 @@ import type { NodeLink } from '../cluster/node-link.js';
 
 /** How many rounds a replica may lag behind. Beyond that, a repair is the quicker way to catch up. */
 const MAX_TRAILING = 1000;
+/** The rounds that wait for a slow replica stay in memory, so their ref updates are limited too. */
+const MAX_WAITING_UPDATES = 250_000;
 
 /**
  * The ordered queue of steps, mostly rounds, for one replica. Each replica has its own lane, so that no write waits for
@@ -15,6 +17,7 @@ export class Lane {
   #closer = new AbortController();
   #tail: Promise<void> = Promise.resolve();
   #depth = 0;
+  #waitingUpdates = 0;
 
   constructor(
     readonly node: NodeLink,
@@ -49,11 +52,16 @@ export class Lane {
   }
 
   /** Runs `step` after the earlier steps. Its signal aborts when the lane closes, and the step must then end soon. */
-  run<T>(step: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  run<T>(step: (signal: AbortSignal) => Promise<T>, updates = 0): Promise<T> {
     if (this.#depth >= MAX_TRAILING) this.close(new ComitiaError('unavailable', `it trails by ${MAX_TRAILING} rounds`));
+    if (this.#waitingUpdates > MAX_WAITING_UPDATES) {
+      this.close(new ComitiaError('unavailable', `it trails by more than ${MAX_WAITING_UPDATES} ref updates`));
+    }
     const { signal } = this.#closer;
     this.#depth++;
+    this.#waitingUpdates += updates;
     const result = this.#tail.then(async () => {
+      this.#waitingUpdates -= updates;
       try {
         signal.throwIfAborted();
         return await step(signal);

@@ -321,13 +321,14 @@ export class Round {
   /** Queues the round in a replica's lane, behind its earlier rounds. The writes' objects are kept until it has run. */
   async #enqueue(lane: Lane): Promise<void> {
     const progress: Progress = { phase: 'vote', since: performance.now() };
+    const updates = this.#proposal.subtransactions.reduce((sum, each) => sum + each.updates.length, 0);
     for (const attachment of this.#attachments) attachment.retain();
     try {
       await lane.run(async (signal) => {
         if (lane.node.writeProblem) throw lane.node.writeProblem;
         if (lane.reached <= this.#proposal.base.generation) return this.#participate(lane.node, progress, signal);
         this.#withdraw(lane.node, progress, 'a copy has taken it past this round');
-      });
+      }, updates);
     } catch (error) {
       this.#withdraw(lane.node, progress, error);
     } finally {
