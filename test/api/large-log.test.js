@@ -80,3 +80,19 @@ test('a webhook gets a large entry whole and signed', async (context) => {
   const [attempt] = receiver.attempts;
   expect(attempt.headers['webhook-signature']).toBe(signatureOf(attempt, 'the secret of this test'));
 });
+
+test('pages of tokens with long scopes end at their size too, in the list and in a backup', async () => {
+  const repos = Array.from({ length: 256 }, (_, index) => `${'r'.repeat(240)}-${index}`);
+  const ids = [];
+  while (ids.length < 20) ids.push((await cluster.ok('POST', '/tokens', { name: 'long', role: 'read', repos })).id);
+  for (const path of ['/tokens', '/backup']) {
+    const pages = [];
+    for (let query = 'limit=1000'; query; ) {
+      const { tokens = [], next } = await cluster.ok('GET', `${path}?${query}`);
+      if (tokens.length > 0) pages.push(tokens.map(({ id }) => id));
+      query = next && `limit=1000&cursor=${next}`;
+    }
+    expect(pages.map(({ length }) => length)).toEqual([17, 3]);
+    expect(pages.flat().sort()).toEqual(ids.toSorted());
+  }
+});
