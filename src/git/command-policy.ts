@@ -1,8 +1,8 @@
 /** Which stock Git commands may run as transactions. No command or option that starts a program or names a file may. */
 
-import { parseArgs } from 'node:util';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
+import { Slices } from '../common/slices.js';
 import { tooManyRefs } from './receive-pack.js';
 import { BRANCH_PREFIX, refFromText, refNameError } from './ref-name.js';
 
@@ -17,7 +17,7 @@ interface Rule {
   /** An option that ends in `=` takes a value. */
   options: string;
   /** Returns what is wrong, if anything is. */
-  check?(parsed: Parsed, limits: Limits): string | undefined;
+  check?(parsed: Parsed, limits: Limits): string | undefined | Promise<string | undefined>;
 }
 
 const LISTING =
@@ -79,7 +79,7 @@ const RULES = new Map<string, Rule>([
 /**
  * Returns the arguments to run. Each option is spelled out, so that Git cannot parse it differently from this check.
  */
-export function checkCommand([name = '', ...args]: string[], stdin: string, limits: Limits): string[] {
+export async function checkCommand([name = '', ...args]: string[], stdin: string, limits: Limits): Promise<string[]> {
   const rule = RULES.get(name);
   if (!rule) {
     throw new ComitiaError(
@@ -96,18 +96,14 @@ export function checkCommand([name = '', ...args]: string[], stdin: string, limi
   if (args.some((arg) => arg.includes('\0'))) throw refuse('an argument holds a NUL');
 
   const allowed = new Map(rule.options.split(' ').map((option) => [option.replace('=', ''), option.endsWith('=')]));
-  const withValues = [...allowed].flatMap(([option, takesValue]) =>
-    takesValue ? [[option.replace(/^-+/, ''), { type: 'string' }]] : [],
-  );
   const parsed: Parsed = { options: new Set(), operands: [], stdin };
   const checked = [name];
-  for (const token of parseArgs({ args, options: Object.fromEntries(withValues), strict: false, tokens: true })
-    .tokens) {
+  await new Slices().forEach(tokensOf(args, allowed), (token) => {
     if (token.kind === 'positional') {
       if (token.value.startsWith('-')) throw refuse(`${JSON.stringify(token.value)} would be taken for an option`);
       parsed.operands.push(token.value);
       checked.push(token.value);
-    } else if (token.kind === 'option') {
+    } else {
       const { rawName, value } = token;
       if (!allowed.has(rawName)) throw refuse(`${JSON.stringify(rawName.slice(0, 100))} is not allowed`);
       if (allowed.get(rawName) !== (value !== undefined))
@@ -120,28 +116,60 @@ export function checkCommand([name = '', ...args]: string[], stdin: string, limi
         ...(value === undefined ? [rawName] : rawName.startsWith('--') ? [`${rawName}=${value}`] : [rawName, value]),
       );
     }
-  }
+  });
   if (stdin !== '' && !parsed.options.has('--stdin')) throw refuse('only update-ref --stdin reads input');
-  const fault = rule.check?.(parsed, limits);
+  const fault = await rule.check?.(parsed, limits);
   if (fault) throw refuse(fault);
   return checked;
 }
 
+type Token = { kind: 'positional'; value: string } | { kind: 'option'; rawName: string; value?: string };
+
+/** Splits arguments into options and operands. Node's `parseArgs` takes quadratic time, which is seconds at the limit. */
+function* tokensOf(args: string[], takesValue: Map<string, boolean>): Generator<Token> {
+  let optionsHaveEnded = false;
+  for (let next = 0; next < args.length; ) {
+    const arg = args[next++] as string;
+    if (optionsHaveEnded || arg === '-' || !arg.startsWith('-')) {
+      yield { kind: 'positional', value: arg };
+    } else if (arg === '--') {
+      optionsHaveEnded = true;
+    } else if (arg.startsWith('--')) {
+      const equals = arg.indexOf('=', 3);
+      if (equals >= 0) yield { kind: 'option', rawName: arg.slice(0, equals), value: arg.slice(equals + 1) };
+      else yield { kind: 'option', rawName: arg, value: takesValue.get(arg) ? args[next++] : undefined };
+    } else {
+      for (let at = 1; at < arg.length; at++) {
+        const rawName = `-${arg[at]}`;
+        // A dash at the end of a bundle stands for `--`.
+        optionsHaveEnded = rawName === '--' && at === arg.length - 1;
+        if (optionsHaveEnded) break;
+        const hasValue = takesValue.get(rawName);
+        yield { kind: 'option', rawName, value: hasValue ? arg.slice(at + 1) || args[next++] : undefined };
+        if (hasValue) break;
+      }
+    }
+  }
+}
+
 /** Refuses names outside `refs/`, which Git would treat as the paths of other files in the repository. */
-function checkUpdateRef({ options, operands, stdin }: Parsed, limits: Limits): string | undefined {
+async function checkUpdateRef({ options, operands, stdin }: Parsed, limits: Limits): Promise<string | undefined> {
+  const slices = new Slices();
   const refs = operands.slice(0, 1);
-  const lines = stdin.split('\n').filter((line) => line !== '');
-  for (const line of lines) {
+  let followsHead = !options.has('--no-deref');
+  for (const [line] of stdin.matchAll(/[^\n]+/g)) {
+    if (slices.due) await slices.pause();
+    if (line === 'option no-deref') followsHead = false;
     if (STDIN_CONTROLS.includes(line)) continue;
     const [verb = '', ref = ''] = line.split(' ', 2);
     if (!STDIN_UPDATES.includes(verb)) {
       return `${JSON.stringify(line.slice(0, 100))} is none of ${[...STDIN_UPDATES, ...STDIN_CONTROLS].join(', ')}`;
     }
-    refs.push(ref);
+    // One character past the limit is enough to have a name refused.
+    if (refs.push(ref.slice(0, limits.refNameBytes + 1)) > limits.refs) throw tooManyRefs(limits);
   }
-  if (refs.length > limits.refs) throw tooManyRefs(limits);
-  const followsHead = !options.has('--no-deref') && !lines.includes('option no-deref');
   for (const ref of refs) {
+    if (slices.due) await slices.pause();
     if (ref === 'HEAD' && !followsHead) return 'HEAD must go on naming a branch';
     const error = ref === 'HEAD' ? undefined : refNameError(refFromText(ref), limits);
     if (error) return error.message;

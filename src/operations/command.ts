@@ -29,7 +29,7 @@ export function runGitCommand(
   caller: Caller,
 ): Promise<CommandAnswer> {
   const run = async (): Promise<CommandAnswer> => {
-    const program: Program = { kind: 'git', args: checkCommand(args, stdin, deps.limits), stdin };
+    const program: Program = { kind: 'git', args: await checkCommand(args, stdin, deps.limits), stdin };
     return runProgram(deps, await findRepository(deps, repo), program, caller);
   };
   return deps.idempotency.once(

@@ -11,9 +11,9 @@ const wordsOf = (line) => (typeof line === 'string' ? line.split(' ') : line);
 const check = (line, stdin = '', limits = DEFAULT_LIMITS) => checkCommand(wordsOf(line), stdin, limits);
 
 /** Why the command is refused, if it is. */
-function refusal(...args) {
+async function refusal(...args) {
   try {
-    check(...args);
+    await check(...args);
     return undefined;
   } catch (error) {
     if (!['invalid', 'too_large'].includes(error.code)) throw error;
@@ -23,7 +23,7 @@ function refusal(...args) {
 
 test.each(['', 'gc', 'fetch x', 'config a b', 'Branch', 'constructor', '-c a=b branch', '--git-dir=x tag', '--help'])(
   'git %j is refused, with the list of commands',
-  (line) => expect(refusal(line)).toContain('Allowed are: branch, tag, update-ref, symbolic-ref, notes'),
+  async (line) => expect(await refusal(line)).toContain('Allowed are: branch, tag, update-ref, symbolic-ref, notes'),
 );
 
 describe('what would start a program or an editor, or name a file, is refused with the list of options', () => {
@@ -34,15 +34,15 @@ describe('what would start a program or an editor, or name a file, is refused wi
     'update-ref': ['create-reflog', 'help'],
     'symbolic-ref': ['delete', 'help'],
   };
-  const expectRefused = (line, stdin) =>
-    expect(refusal(line, stdin), String(line)).toMatch(/ is refused: .*Its allowed options are: -/s);
+  const expectRefused = async (line, stdin) =>
+    expect(await refusal(line, stdin), String(line)).toMatch(/ is refused: .*Its allowed options are: -/s);
 
-  test.each(Object.entries(LONG))('as a long option of %s, however it is abbreviated', (command, options) => {
+  test.each(Object.entries(LONG))('as a long option of %s, however it is abbreviated', async (command, options) => {
     for (const option of options) {
       for (let length = 1; length <= option.length; length++) {
         const spelled = `--${option.slice(0, length)}`;
         for (const args of [[spelled], [spelled, 'x'], [`${spelled}=x`], ['HEAD', spelled], ['--', spelled]]) {
-          expectRefused([command, ...args]);
+          await expectRefused([command, ...args]);
         }
       }
     }
@@ -54,11 +54,11 @@ describe('what would start a program or an editor, or name a file, is refused wi
     ['branch', 'f', 'uth'],
     ['update-ref refs/heads/a', 'd', 'zh'],
     ['symbolic-ref HEAD', 'q', 'dh'],
-  ])('as a short option of %s, alone or in a bundle', (command, allowed, letters) => {
-    expect(refusal(`${command} -${allowed}`)).toBeUndefined();
+  ])('as a short option of %s, alone or in a bundle', async (command, allowed, letters) => {
+    expect(await refusal(`${command} -${allowed}`)).toBeUndefined();
     for (const letter of letters) {
       for (const bundle of [letter, allowed + letter, letter + allowed, `${allowed}${letter}value`]) {
-        expectRefused(`${command} -${bundle}`);
+        await expectRefused(`${command} -${bundle}`);
       }
     }
   });
@@ -118,14 +118,14 @@ test.each([
   ['branch --merged main -- a', 'branch --merged=main a'],
   ['branch -m a b', 'branch -m a b'],
   ['notes --ref edit add -fC main:file', 'notes --ref=edit add -f -C main:file'],
-])('%j is allowed, and reaches Git as %j', (line, spelled) => {
-  expect(check(line)).toEqual(wordsOf(spelled));
+])('%j is allowed, and reaches Git as %j', async (line, spelled) => {
+  expect(await check(line)).toEqual(wordsOf(spelled));
 });
 
-test('the limits on arguments and refs are named', () => {
-  expect(refusal(['tag', '-m', 'x'.repeat(120_000), 'v1'])).toContain('limit of 120000 bytes');
+test('the limits on arguments and refs are named', async () => {
+  expect(await refusal(['tag', '-m', 'x'.repeat(120_000), 'v1'])).toContain('limit of 120000 bytes');
   const stdin = 'delete refs/heads/a\ndelete refs/heads/b\n';
-  expect(refusal('update-ref --stdin', stdin, { ...DEFAULT_LIMITS, refs: 1 })).toContain('--max-refs');
+  expect(await refusal('update-ref --stdin', stdin, { ...DEFAULT_LIMITS, refs: 1 })).toContain('--max-refs');
 });
 
 test('Git itself reports that no allowed mix of these words starts another process', async () => {
@@ -144,17 +144,18 @@ test('Git itself reports that no allowed mix of these words starts another proce
   const words = ['', 'v1', 'HEAD', 'HEAD:file', '--', '-f', '-m', '-fm', '--message=', '-e', '--help', '-s'];
   const mixes = (start, more) =>
     fc.array(fc.constantFrom(...words, ...more), { maxLength: 4 }).map((rest) => [...wordsOf(start), ...rest]);
-  const allowed = fc
-    .oneof(
-      mixes('tag', ['-a', '-am', '-n', '-d', '--cleanup=verbatim', '--no-sign', '--contains']),
-      mixes('notes', ['add', 'append', 'copy', 'edit', '--ref', '-C']),
-      mixes('notes add', ['-C', '--allow-empty']),
-      mixes('notes append', ['-C', '--allow-empty']),
-      mixes('branch', ['-c', '-v', '--merged', '--edit-description']),
-    )
-    .filter((args) => !refusal(args));
+  const commands = fc.oneof(
+    mixes('tag', ['-a', '-am', '-n', '-d', '--cleanup=verbatim', '--no-sign', '--contains']),
+    mixes('notes', ['add', 'append', 'copy', 'edit', '--ref', '-C']),
+    mixes('notes add', ['-C', '--allow-empty']),
+    mixes('notes append', ['-C', '--allow-empty']),
+    mixes('branch', ['-c', '-v', '--merged', '--edit-description']),
+  );
   await fc.assert(
-    fc.asyncProperty(allowed, async (args) => !(await startsAnother(check(args)))),
+    fc.asyncProperty(commands, async (args) => {
+      fc.pre(!(await refusal(args)));
+      return !(await startsAnother(await check(args)));
+    }),
     { numRuns: 300 },
   );
 });
