@@ -4,7 +4,7 @@ import { formatAddress } from '../common/network.js';
 import { type Membership, RpcClient } from '../rpc/client.js';
 import type { Peer } from '../rpc/contract.js';
 import { dialTunnel } from '../rpc/tunnel.js';
-import { openStore, warningAbout } from '../store/open.js';
+import { openStore, warningsAbout } from '../store/open.js';
 import { Coordinator, type CoordinatorOptions } from './coordinator.js';
 
 const IDENTIFY_MS = 2000;
@@ -12,8 +12,7 @@ const IDENTIFY_MS = 2000;
 /** Starts a coordinator on the real store and network. A new store belongs to the cluster `clusterId`. */
 export async function startCoordinator(options: CoordinatorOptions, clusterId?: string): Promise<Coordinator> {
   const { secrets, tls } = options;
-  const warning = warningAbout(options.store);
-  if (warning) options.logger.warn(warning);
+  for (const warning of warningsAbout(options.store)) options.logger.warn(warning);
   const store = await openStore(options.store, clusterId);
   const membership = { clusterId: store.clusterId, secrets, tls };
   const coordinator = new Coordinator(options, {

@@ -39,7 +39,7 @@ export interface Database<Schema> {
   ): Promise<boolean>;
   /**
    * Resolves once all that has been read so far will survive a failover. A commit can be seen before any standby has
-   * it, if its wait for the standby was cancelled or the server restarted.
+   * it, if its wait for the standby was cancelled or the server restarted. It throws only `UnconfirmedCommit`.
    */
   sync(): Promise<void>;
 }

@@ -26,7 +26,9 @@ export async function migrate<Schema>(
   const isPostgres = dialect === 'postgres';
   await db.transaction().execute(async (tx) => {
     if (isPostgres) await sql`select pg_advisory_xact_lock(${ADVISORY_LOCK})`.execute(tx);
-    await sql`create table if not exists migrations (version integer primary key)`.execute(tx);
+    // A read-only PostgreSQL refuses the statement even if the table exists.
+    const exists = isPostgres && (await sql`select where to_regclass('migrations') is not null`.execute(tx)).rows[0];
+    if (!exists) await sql`create table if not exists migrations (version integer primary key)`.execute(tx);
     const { rows } = await sql<{ version: number }>`select version from migrations`.execute(tx);
     const needed = Math.max(0, ...rows.map((row) => row.version));
     if (needed > migrations.length) {

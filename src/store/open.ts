@@ -20,9 +20,9 @@ export function describeLocation(location: string): string {
   return isPostgresUrl(location) ? parsePostgresUrl(location).description : location;
 }
 
-/** What an operator must be told about the location: that it asks for TLS, and does not check the certificate fully. */
-export function warningAbout(location: string): string | undefined {
-  return isPostgresUrl(location) ? parsePostgresUrl(location).warning : undefined;
+/** What an operator must be told about the location, such as that the server's certificate is not checked. */
+export function warningsAbout(location: string): string[] {
+  return isPostgresUrl(location) ? parsePostgresUrl(location).warnings : [];
 }
 
 /**

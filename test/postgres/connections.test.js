@@ -98,3 +98,22 @@ test('a write that waits too long for a lock is refused, and never appears', asy
   await rival.query('commit; begin; lock table nodes; commit');
   expect(await store.members.nodes()).toEqual([]);
 });
+
+test('a server that allows fewer connections serves every request with those', async () => {
+  const url = await postgres.database();
+  await postgres.query(url, 'create role limited login connection limit 4; grant all on schema public to limited');
+  const store = await open(url.replace('comitia@', 'limited@'));
+  const ids = Array.from({ length: 40 }, (_, at) => `r${at}`);
+  const records = await Promise.all(ids.map((id) => create(store, id)));
+  expect(records.map(({ generation }) => generation)).toEqual(ids.map(() => 1));
+});
+
+test('a read-only server opens, serves reads, and says why it takes no writes', async () => {
+  const url = await postgres.database();
+  const record = await create(await open(url), 'r');
+  await postgres.query(url, `alter database ${url.split('/').at(-1)} set default_transaction_read_only = on`);
+  const store = await open(url);
+  expect(await store.byId('r')).toEqual(record);
+  await expect(store.reserve(record)).rejects.toThrow('the store takes no writes: it is read-only');
+  await expect(open(`${url}?target_session_attrs=read-write`)).rejects.toThrow('it is read-only');
+});

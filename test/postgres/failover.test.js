@@ -37,12 +37,15 @@ test('a coordinator follows a failover, and says why while there is no primary',
   await expectOnEveryDisk(cluster, name, { [MAIN]: commits[0] });
 });
 
-test('a frozen primary is left for the promoted standby, and is never used again', async () => {
+test('a frozen primary is left for the promoted standby, and is not used when it wakes', async () => {
   const { primary, standby, url, direct } = await startPair();
   const store = await open(url);
   const record = await create(store, 'r');
   primary.freeze();
-  const [read, decision] = [store.byId('r'), decide(store, decisionAfter(record, 0))];
+  // The decision takes the open connection, so it is really sent. The read waits for a new one.
+  const decision = decide(store, decisionAfter(record, 0));
+  await new Promise(setImmediate);
+  const read = store.byId('r');
   await standby.promote();
   expect(await read).toMatchObject({ generation: 1 });
   // The former primary may still commit it, and show it to a reader.
@@ -56,4 +59,10 @@ test('a frozen primary is left for the promoted standby, and is never used again
   expect((await reversed.byId('r')).generation).toBe(2);
   await standby.kill();
   await expect(store.byId('r')).rejects.toThrow('it is a former primary');
+
+  // Once the other host is a standby again, the older timeline is what the operator has chosen.
+  standby.write('data/standby.signal', '');
+  await standby.start();
+  expect(await store.byId('r')).toMatchObject({ generation: 1 });
+  expect(store.era).toBe(2);
 });

@@ -58,6 +58,11 @@ test('with the standby away, every write is honest, reads go on, and backends do
   ]);
   expect(sent.map(outcomeOf)).toEqual(sent.map(() => [504, 'outcome_unknown']));
 
+  expect(outcomeOf(await cluster.api('POST', `${path}/refs`, { updates }, keyed('swap')))).toEqual([
+    504,
+    'outcome_unknown',
+  ]);
+
   const late = await Promise.all([
     ...Array.from({ length: 150 }, () => cluster.api('POST', '/tokens', { name: 'late', ...SCOPE })),
     cluster.api('POST', '/repos', { name: 'late' }),
@@ -114,5 +119,5 @@ test('a write that finds its work done by a commit that no standby has is not co
   const webhook = { id: 'w', url: 'http://127.0.0.1:1/', repos: [], secret: 's', createdAt: 0 };
   expect(await cancelled('log', store.decide(decisionAfter(record)))).toBe('outcome_unknown');
   expect(await cancelled('webhooks', store.webhooks.add(webhook))).toBe('outcome_unknown');
-  expect(await cancelled('migrations', store.webhooks.add(webhook))).toBe('unavailable');
+  expect(await cancelled('migrations', store.webhooks.add(webhook))).toBe('outcome_unknown');
 });

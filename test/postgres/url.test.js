@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parsePostgresUrl } from '../../dist/database/postgres/url.js';
-import { openStore, warningAbout } from '../../dist/store/open.js';
+import { openStore, warningsAbout } from '../../dist/store/open.js';
 import { Cluster } from '../helpers/cluster.js';
 import { freePort } from '../helpers/ports.js';
 import { Postgres } from '../helpers/postgres.js';
@@ -13,6 +13,8 @@ test.each([
   ['postgresql://u:p@ss,word@a,b/db', 'postgres://a,b/db'],
   ['postgres:///db?host=a,b&port=1,2&password=p', 'postgres://a:1,b:2/db'],
   ['postgres://u@/db?host=a,b&port=7', 'postgres://a:7,b:7/db'],
+  ['postgres://u@:5433/db?host=/run/postgresql', 'postgres:///run/postgresql:5433/db'],
+  ['postgres://u@a?dbname=db', 'postgres://a/db'],
   ['postgres://%2Frun%2Fpostgresql/db', 'postgres:///run/postgresql/db'],
 ])('%s names the hosts %s', (url, description) => {
   expect(parsePostgresUrl(url, {}).description).toBe(description);
@@ -21,6 +23,7 @@ test.each([
 test.each([
   ['postgres://u:hunter2/x@a/db', 'percent-encode'],
   ['postgres://u:hunter2@a:1,b:x/db', 'not a valid URL'],
+  ['postgres://u:hunter2@a/db?port=99999', 'check the ports'],
   ['postgres://u:hunter2@/db?host=a,b,c&port=1,2', '2 ports for 3 hosts'],
   ['postgres://u:hunter2@a/db?sslmode=required', 'sslmode must be one of'],
   ['postgres://u:hunter2@a/db?target_session_attrs=standby', 'always the primary'],
@@ -30,8 +33,8 @@ test.each([
 });
 
 test('PGSSLMODE stands in for sslmode, with the same warning', () => {
-  expect(parsePostgresUrl('postgres://a/db', { PGSSLMODE: 'require' }).warning).toContain('sslmode=require');
-  expect(parsePostgresUrl('postgres://a/db?sslmode=verify-full', { PGSSLMODE: 'require' }).warning).toBeUndefined();
+  expect(parsePostgresUrl('postgres://a/db', { PGSSLMODE: 'require' }).warnings[0]).toContain('sslmode=require');
+  expect(parsePostgresUrl('postgres://a/db?sslmode=verify-full', { PGSSLMODE: 'require' }).warnings).toEqual([]);
 });
 
 describe('a server that insists on TLS, with a certificate for another name than its address', () => {
@@ -60,10 +63,13 @@ describe('a server that insists on TLS, with a certificate for another name than
     ['sslmode=require&sslrootcert=RIGHT', 'does not check the host name'],
     ['sslmode=verify-ca&sslrootcert=RIGHT', 'does not check the host name'],
     ['sslmode=no-verify', undefined],
+    ['requiressl=1', "does not check the store's certificate"],
+    ['channel_binding=require', 'is ignored'],
+    ['password=50%off&sslmode=verify-full&sslrootcert=RIGHT&host=localhost', undefined],
     ['sslmode=verify-full&sslrootcert=RIGHT&host=localhost', undefined],
   ])('takes "%s"', async (query, warning) => {
     await (await openStore(urlWith(query))).close();
-    expect(warningAbout(urlWith(query))).toEqual(warning && expect.stringContaining(warning));
+    expect(warningsAbout(urlWith(query))).toEqual(warning ? [expect.stringContaining(warning)] : []);
   });
 
   test.each([
@@ -74,11 +80,17 @@ describe('a server that insists on TLS, with a certificate for another name than
     ['sslmode=verify-full', /self.signed/],
     ['sslmode=require&sslrootcert=system', /self.signed/],
     ['ssl=true', /self.signed/],
+    ['sslmode=disable&sslmode=verify-full', /self.signed/],
+    ['ssl=no-verify&sslrootcert=WRONG', /self.signed/],
     ['sslmode=verify-full&sslrootcert=RIGHT', 'does not match'],
     ['sslrootcert=RIGHT', 'does not match'],
     ['sslmode=verify-full&sslrootcert=absent.pem', 'absent.pem'],
   ])('is refused with "%s"', async (query, message) => {
     await expect(openStore(urlWith(query))).rejects.toThrow(message);
+  });
+
+  test('takes a password with a bare percent sign', async () => {
+    await (await openStore(urlWith('sslmode=verify-ca&sslrootcert=RIGHT').replace('@', ':50%off@'))).close();
   });
 
   test('a coordinator passes over a dead host, and warns that it checks no certificate', async ({ onTestFinished }) => {

@@ -1,5 +1,6 @@
 import { dirname, resolve } from 'node:path';
 import { Option } from 'commander';
+import { parsePostgresUrl } from '../../database/postgres/url.js';
 import { UsageError } from '../exit.js';
 import { findSecret } from './secrets.js';
 import {
@@ -31,12 +32,6 @@ function fromVariable(key: string, setting: Setting, env: NodeJS.ProcessEnv): Gi
   return { texts: setting.repeatable ? value.split(/[\s,]+/).filter(Boolean) : [value], origin: variable };
 }
 
-function hasPassword(text: string): boolean {
-  // A list of hosts is not a valid URL, so the first host stands for all.
-  const url = URL.parse(text.replace(/,[^/?#@]*(?=[/?#]|$)/, ''));
-  return url !== null && (url.password !== '' || url.searchParams.has('password'));
-}
-
 /** A flag beats a variable, which beats the file. A list is replaced whole, never merged. */
 export async function configure<S extends Settings>(
   settings: S,
@@ -56,12 +51,15 @@ export async function configure<S extends Settings>(
     }
     if (texts.length > 1 && !setting.repeatable) throw new UsageError(`${origin} takes one value, not several`);
 
-    if (setting.sensitive && origin === `--${key}` && texts.some(hasPassword)) {
+    let parsed = texts.map((text) => parseGiven(setting.parse, text, origin, setting.sensitive));
+    if (
+      setting.sensitive &&
+      origin === `--${key}` &&
+      texts.some((text) => isUrl(text) && parsePostgresUrl(text).hasPassword)
+    ) {
       const variable = variableOf(key);
       throw new UsageError(`--${key} holds a password, which other users can see: use ${variable} or ${variable}_FILE`);
     }
-
-    let parsed = texts.map((text) => parseGiven(setting.parse, text, origin, setting.sensitive));
     if (setting.path)
       parsed = parsed
         .map(String)

@@ -1,7 +1,7 @@
 import { destination, pino } from 'pino';
 import { rebuildStore } from '../../coordinator/rebuild.js';
 import { copyStore } from '../../store/copy.js';
-import { describeLocation, isPostgresUrl, warningAbout } from '../../store/open.js';
+import { describeLocation, isPostgresUrl, warningsAbout } from '../../store/open.js';
 import type { STORE_REBUILD } from '../config/options.js';
 import type { Values } from '../config/settings.js';
 import { loadTls } from '../config/tls.js';
@@ -13,7 +13,7 @@ import { coordinatorOptionsOf } from './coordinator.js';
 export async function runCopy(file: string, url: string, json: boolean): Promise<void> {
   if (isUrl(file)) throw new UsageError('the store to copy must be an SQLite file');
   if (!isPostgresUrl(url)) throw new UsageError('--store or COMITIA_STORE must be the postgres:// URL to copy into');
-  warnAbout(url);
+  for (const warning of warningsAbout(url)) printNotice(warning);
   const rows = await copyStore(file, url);
   if (json) return printJson({ rows });
   printTable([['TABLE', 'ROWS'], ...Object.entries(rows)]);
@@ -21,7 +21,7 @@ export async function runCopy(file: string, url: string, json: boolean): Promise
 }
 
 export async function runRebuild(values: Values<typeof STORE_REBUILD>, json: boolean): Promise<void> {
-  warnAbout(values.store);
+  for (const warning of warningsAbout(values.store)) printNotice(warning);
   // The log is silent by default, because a coordinator logs each adoption as an error, and a rebuild expects them.
   const level = ['trace', 'debug'].includes(values['log-level']) ? values['log-level'] : 'silent';
   const logger = pino({ name: 'rebuild', level }, destination({ dest: 2, sync: true }));
@@ -35,9 +35,4 @@ export async function runRebuild(values: Values<typeof STORE_REBUILD>, json: boo
   for (const { id, message } of failures) printNotice(`id:${id}: ${message}`);
   const missing = failures.length > 0 ? ` ${failures.length} could not be recovered yet.` : '';
   printLine(`The store has ${counted(repositories, 'repository', 'repositories')}, and ${deleted} deleted.${missing}`);
-}
-
-function warnAbout(location: string): void {
-  const warning = warningAbout(location);
-  if (warning) printNotice(warning);
 }

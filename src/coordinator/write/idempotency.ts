@@ -16,6 +16,8 @@ export function idempotencyKeyFor(actor: Actor, key: string, fingerprint: string
   return { id: hash('sha256', JSON.stringify([actor.tokenId, key])), fingerprint };
 }
 
+const MAX_IN_DOUBT = 10_000;
+
 /** These errors are not a final answer, so they are not recorded, and a retry runs the write again. */
 const TRANSIENT_ERRORS = new Set<ErrorCode>(['overloaded', 'no_quorum', 'unavailable', 'outcome_unknown', 'internal']);
 
@@ -45,6 +47,8 @@ function withUnknownOnError<Outcome, Body>(
  */
 export class Idempotency {
   readonly #underWay = new Map<string, Promise<unknown>>();
+  /** The keys whose earlier attempt may still be applied, as far as this coordinator knows. The oldest is first. */
+  readonly #inDoubt = new Set<string>();
   readonly #undecided = new WeakSet<IdempotencyKey>();
 
   /** `confirm` resolves once a majority of a repository's replicas have committed a decided write. */
@@ -70,7 +74,7 @@ export class Idempotency {
     const show = withUnknownOnError(present);
     if (!claim) return run().then(show);
     const before = this.#underWay.get(claim.id)?.catch(ignore);
-    const result = Promise.resolve(before).then(() => this.#answer(claim, run, show));
+    const result = Promise.resolve(before).then(() => this.#keepingDoubt(claim, this.#answer(claim, run, show)));
     this.#underWay.set(claim.id, result);
     return result.finally(() => {
       if (this.#underWay.get(claim.id) === result) this.#underWay.delete(claim.id);
@@ -96,12 +100,37 @@ export class Idempotency {
     if (!claim) return make();
     const key = { ...claim, id: hash('sha256', `plan ${claim.id} ${claim.fingerprint}`) };
     const earlier = await this.store.answer(key.id);
-    if (earlier) return earlier.outcome as Plan;
+    if (earlier) {
+      this.#noteDoubt(claim);
+      return earlier.outcome as Plan;
+    }
     const recorded = await this.store.remember({ ...key, outcome: await make() }).catch((error: unknown) => {
       // The write itself has not begun.
       throw new ComitiaError('unavailable', messageOf(error));
     });
     return recorded.outcome as Plan;
+  }
+
+  /** An outage that turns a retry away does not show that the first attempt will never be applied. */
+  async #keepingDoubt<Body>(claim: IdempotencyKey, answer: Promise<Body>): Promise<Body> {
+    try {
+      const body = await answer;
+      this.#inDoubt.delete(claim.id);
+      return body;
+    } catch (error) {
+      const { code, message } = ComitiaError.from(error);
+      if (code === 'outcome_unknown') this.#noteDoubt(claim);
+      if (code !== 'unavailable' || !this.#inDoubt.has(claim.id)) throw error;
+      throw new ComitiaError(
+        'outcome_unknown',
+        `an earlier attempt with this key may still be applied, and ${message}`,
+      );
+    }
+  }
+
+  #noteDoubt({ id }: IdempotencyKey): void {
+    const [oldest = id] = this.#inDoubt.add(id);
+    if (this.#inDoubt.size > MAX_IN_DOUBT) this.#inDoubt.delete(oldest);
   }
 
   async #answer<Outcome, Body>(

@@ -1,9 +1,12 @@
 import pg from 'pg';
-import { ignore, onAbort } from '../../common/async.js';
+import { Condition, ignore, onAbort } from '../../common/async.js';
 import { Pipeline, type Reply, type Statement } from './pipeline.js';
 import type { Host } from './url.js';
 
 const IDLE_MS = 300_000;
+/** For this long after the server has refused one more connection, the open ones are shared instead. */
+const FULL_MS = 5000;
+const TOO_MANY_CONNECTIONS = '53300';
 
 /** One connection. It closes on any error, which also rolls back its transaction unless that is being committed. */
 export class Connection {
@@ -47,7 +50,7 @@ export class Connection {
     this.#running?.handleError(why);
     // A client that is still connecting would not report its failure after a goodbye.
     if (this.#client.getTransactionStatus()) this.#client.end().catch(ignore);
-    this.#client.connection.stream.destroy(why);
+    this.#client.connection.stream.on('error', ignore).destroy(why);
     this.onClose(this);
   }
 }
@@ -61,6 +64,8 @@ export class Connections {
   readonly #open = new Set<Connection>();
   /** With the timer that closes each. */
   readonly #idle = new Map<Connection, NodeJS.Timeout>();
+  readonly #freed = new Condition();
+  #fullAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     readonly host: Host,
@@ -74,16 +79,32 @@ export class Connections {
 
   /** Returns the connection that was used last, so that spare ones time out, or else a new connection. */
   async take(): Promise<Connection> {
-    const connection = [...this.#idle.keys()].at(-1);
-    if (!connection) return this.#connect();
-    this.#wake(connection);
-    return connection;
+    for (let refusals = 0; ; ) {
+      const connection = [...this.#idle.keys()].at(-1);
+      if (connection) {
+        this.#wake(connection);
+        return connection;
+      }
+      const fullFor = this.#fullAt + FULL_MS - performance.now();
+      if (fullFor > 0 && this.#open.size > 0) {
+        await this.#freed.wait(fullFor);
+        continue;
+      }
+      try {
+        return await this.#connect();
+      } catch (error) {
+        const isFull = error instanceof pg.DatabaseError && error.code === TOO_MANY_CONNECTIONS;
+        if (!isFull || this.#open.size === 0 || ++refusals === 2) throw error;
+        this.#fullAt = performance.now();
+      }
+    }
   }
 
   release(connection: Connection): void {
     if (!this.#open.has(connection)) return;
     const timer = setTimeout(() => connection.close(new Error('the connection was idle')), IDLE_MS);
     this.#idle.set(connection, timer);
+    this.#freed.notify();
   }
 
   #wake(connection: Connection): void {
@@ -106,6 +127,7 @@ export class Connections {
     const connection = new Connection(url, this.connectMs, (closed) => {
       this.#wake(closed);
       this.#open.delete(closed);
+      this.#freed.notify();
     });
     this.#open.add(connection);
     await connection.open().catch((error: Error) => {

@@ -12,7 +12,7 @@ import {
 import { messageOf } from '../../common/errors.js';
 import { jsonPieces } from '../../common/json-parts.js';
 import { Slices } from '../../common/slices.js';
-import { type Database, type Rows, UnconfirmedCommit, WritesRefused } from '../database.js';
+import { type Database, type Rows, UnconfirmedCommit } from '../database.js';
 import type { Result } from './pipeline.js';
 import { type Guard, Primary } from './primary.js';
 import { EraEnded, type OpenTransaction, Transactions } from './transactions.js';
@@ -84,9 +84,7 @@ export class Postgres<Schema> implements Database<Schema> {
 
   async sync(): Promise<void> {
     await this.#transactions.write(BARRIER, this.era).catch((error: unknown) => {
-      if (error instanceof EraEnded) throw new Error('it has restarted or failed over');
-      // Whether the barrier itself is committed makes no difference to anyone.
-      throw error instanceof UnconfirmedCommit ? new WritesRefused(messageOf(error)) : error;
+      throw new UnconfirmedCommit(error instanceof EraEnded ? 'it has restarted or failed over' : messageOf(error));
     });
   }
 

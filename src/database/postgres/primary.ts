@@ -16,6 +16,8 @@ const CONFIRM_MS = 1000;
 /** A commit that has waited this long for a synchronous standby shows that there is none. */
 const STANDBY_WAIT_S = 3;
 
+const STANDBY = 'it is a standby, which may be behind';
+
 /** The start time tells one run of one server from every other. */
 export const STARTED = 'extract(epoch from pg_postmaster_start_time())::text';
 
@@ -147,7 +149,7 @@ export class Primary {
     connections.release(connection);
     const row = results[0]?.rows[0];
     if (!row) throw error;
-    if (row.timeline === null) throw new Error('it is a standby, which may be behind');
+    if (row.timeline === null) throw new Error(STANDBY);
     if (!row.guarded) throw new Error(guard?.refusal);
     const state = { started: String(row.started), timeline: Number.parseInt(String(row.timeline), 16) };
     if (row.read_only && url.needsWritable) throw new Error('it is read-only');
@@ -157,14 +159,16 @@ export class Primary {
 
   /**
    * Chooses the primary on the highest timeline, and stays with the same host if there are several. A lower timeline
-   * than before is accepted only on the same host, where it means a restore. Elsewhere it is a former primary.
+   * than before means a former primary, unless it is on the same host or all other hosts are standbys: that is a restore.
    */
   #choose(): void {
     const before = this.#server;
     const rank = ({ host, timeline }: HostState & { host: Host }): number => 2 * timeline + +(host === before?.host);
+    const standbys = [...this.#states.values()].filter((state) => state instanceof Error && state.message === STANDBY);
+    const lowest = before && standbys.length < this.url.hosts.length - 1 ? before.timeline : 0;
     const [best] = [...this.#states]
       .flatMap(([host, state]) => (state instanceof Error ? [] : { ...state, host }))
-      .filter(({ host, timeline }) => host === before?.host || timeline >= (before?.timeline ?? 0))
+      .filter(({ host, timeline }) => host === before?.host || timeline >= lowest)
       .sort((a, b) => rank(b) - rank(a));
     if (!best || (best.host === before?.host && best.started === before.started)) return;
     const { host, started, timeline } = best;
