@@ -83,7 +83,7 @@ export class Credentials {
     return (await orUnavailable(this.#keptAfter(afterId).selectAll().limit(limit).execute())).map(toCredential);
   }
 
-  /** Lowers the `limit` for `list` to what fits in a page, since a scope can have hundreds of long globs. */
+  /** Lowers the `limit` for `list` to what fits in a page, since a scope can be many kilobytes long. */
   async limitThatFits(afterId: string, limit: number): Promise<number> {
     const sizes = this.#keptAfter(afterId).select(sql<number>`octet_length(scope)`.as('bytes'));
     return countThatFills(await orUnavailable(sizes.limit(limit).execute())) ?? limit;
