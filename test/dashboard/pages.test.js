@@ -131,6 +131,19 @@ test('a repository has its clone URL, replicas, refs and log, and follows writes
   await soon(() => page.locator('h1').textContent()).toBe('renameddeleted');
 });
 
+test("an empty repository's push command names its default branch, unless a shell would act on the name", async () => {
+  const page = await rig.open();
+  for (const [name, defaultBranch, pushed] of [
+    ['plain', 'trunk', 'trunk'],
+    ['odd', 'a;b$(c)', 'main'],
+  ]) {
+    const { id, url } = await rig.cluster.ok('POST', '/repos', { name, defaultBranch });
+    await page.goto(`${rig.url}/#/repos/${id}`);
+    const command = () => card(page, 'This repository is empty').locator('code').textContent();
+    await soon(command).toBe(`git push ${url.replace('//', '//x@')} HEAD:refs/heads/${pushed}`);
+  }
+});
+
 test('a log entry opens to all its updates, and links to its votes for a cluster admin', async () => {
   const { cluster } = rig;
   const { name, path } = await cluster.seed();

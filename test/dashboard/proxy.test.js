@@ -77,19 +77,20 @@ test('a dead coordinator is shown, its votes are gone, and its successor has the
   const { sender } = pair;
   const { id } = await begin('orphan', sender);
   await sender.kill();
-  const page = await rig.open();
+  // nginx has no health checks, and would send some of the page's requests to the dead coordinator.
+  const page = await rig.open('', { base: rig.cluster.url });
   await soon(() => page.locator('h1').textContent()).toBe('1 coordinator is down');
   expect(await card(page, `Coordinator ${sender.address}`).textContent()).toMatch(/down.*Last seen at \d/);
-  const changes = (of) => of.locator('.change').allTextContents();
-  await soon(() => changes(page)).toEqual([`The coordinator ${sender.address} is down`]);
+  const changes = (of) => of.locator('.change', { hasText: sender.address }).allTextContents();
+  await soon(async () => (await changes(page))[0]).toBe(`The coordinator ${sender.address} is down`);
 
-  await page.goto(`${rig.url}/#/repos/${id}`);
+  await page.goto(`${rig.cluster.url}/#/repos/${id}`);
   await card(page, 'Log').getByRole('link', { name: 'votes' }).first().click();
   await card(page, 'No running coordinator has these votes').waitFor();
 
   await sender.start();
   const successor = await rig.open('', { base: `http://${sender.address}` });
-  await soon(() => changes(successor)).toEqual([
+  await soon(async () => (await changes(successor)).slice(0, 2)).toEqual([
     expect.stringContaining(`${sender.address} is back after`),
     expect.stringContaining(`${sender.address} is down`),
   ]);

@@ -19,7 +19,7 @@ afterAll(() => cluster.stop());
 /** All that the cluster says of its repositories, but for times and replicas' states. */
 async function everything() {
   const lists = await Promise.all(['false', 'true'].map((flag) => cluster.ok('GET', `/repos?deleted=${flag}`)));
-  const describeOne = async ({ createdAt, deletedAt, replicas, ...same }) => ({
+  const describeOne = async ({ createdAt, deletedAt, replicas, health, ...same }) => ({
     ...same,
     nodes: replicas.map(({ node }) => node),
     refs: deletedAt ? null : await cluster.refs(same.name),

@@ -34,10 +34,10 @@ export async function overviewPage({ query }: Place): Promise<Child> {
     get<TransactionList>('/transactions', { limit: CANDIDATES }),
   ]);
   const [tone, headline] = verdict(cluster);
-  const { nodes, coordinators, replicationFactor, quorum, repairs } = cluster;
+  const { nodes, coordinators, missingCoordinators = [], replicationFactor, quorum, repairs } = cluster;
   const summary = [
     counted(nodes.length, 'node'),
-    counted(coordinators.length, 'coordinator'),
+    counted(coordinators.length + missingCoordinators.length, 'coordinator'),
     counted(cluster.repositories, 'repository', 'repositories'),
     `${counted(replicationFactor, 'replica')} by default`,
     quorum === 'all' ? 'writes need all of them' : 'writes need a majority',

@@ -24,7 +24,7 @@ import {
   searchBox,
   table,
 } from '../parts/common.js';
-import { firstPushCard } from '../parts/first-push.js';
+import { emptyRepositoryCard } from '../parts/first-push.js';
 import { logTable } from '../parts/log.js';
 import { HEALTH_TONES, healthPill, REPLICA_TONES } from '../parts/repositories.js';
 import { transactionTable } from '../parts/transactions.js';
@@ -85,7 +85,7 @@ export async function repositoryPage(place: Place): Promise<Child> {
     ),
     health?.why ? h(`p.card.node.why.${HEALTH_TONES[health.state]}`, {}, prose(health.why)) : h('div', { hidden: '' }),
     isEmpty && url && session.identity?.role !== 'read'
-      ? firstPushCard('This repository is empty', 'It creates the branch main.', url)
+      ? emptyRepositoryCard(url, repo.defaultBranch)
       : h('div', { hidden: '' }),
     card(
       'Replicas',
