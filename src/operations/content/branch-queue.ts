@@ -59,9 +59,9 @@ export async function enqueue(
   return job.result.promise.finally(() => count(-1));
 }
 
-function sizeOf({ plan, contents }: Omit<Job, 'result'>): number {
-  const paths = 'edits' in plan ? plan.edits.map((edit) => edit.path) : [];
-  return [plan.message, ...paths, ...contents].reduce((sum, part) => sum + part.length, 0);
+function sizeOf({ plan }: Omit<Job, 'result'>): number {
+  const edits = 'edits' in plan ? plan.edits : [];
+  return edits.reduce((sum, { path, size = 0 }) => sum + path.length + size, plan.message.length);
 }
 
 /**

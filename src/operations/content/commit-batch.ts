@@ -8,6 +8,7 @@ import type { MergeResult } from '../../api/content.js';
 import { type Deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import type { Limits } from '../../common/limits.js';
+import { Slices } from '../../common/slices.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
 import { Spool } from '../../coordinator/objects/spool.js';
 import { StagedPack, type StagedPackDeps } from '../../coordinator/objects/staged-pack.js';
@@ -122,7 +123,7 @@ async function build(
   const merge = jobs.find(isMerge)?.plan;
   const plans = merge ? { merge } : { commits: jobs.map((job) => job.plan as CommitPlan) };
   const { header, body, close } = await openStream(deps, record, undefined, (node, read, stop) =>
-    node.stream('build', { ...read, branch, ...plans }, inChunks(jobs.flatMap((job) => job.contents)), stop),
+    node.stream('build', { ...read, branch, ...plans }, inChunks(jobs), stop),
   );
   const spool = header.hasPack ? new Spool(body, deps.limits.packBytes) : undefined;
   try {
@@ -152,17 +153,18 @@ class SharedPack extends StagedPack {
   }
 }
 
-/** Yields the contents in chunks of about `CHUNK_BYTES`, joining small contents and splitting large ones. */
-function* inChunks(contents: Buffer[]): Generator<Buffer> {
+/** Yields the jobs' contents in chunks of about `CHUNK_BYTES`. No single buffer of a request is much larger. */
+async function* inChunks(jobs: Job[]): AsyncGenerator<Buffer> {
+  const slices = new Slices();
   const parts: Buffer[] = [];
   let held = 0;
-  for (const content of contents) {
-    for (let at = 0; at < content.length; at += CHUNK_BYTES) {
-      const part = content.subarray(at, at + CHUNK_BYTES);
-      parts.push(part);
-      held += part.length;
+  for (const { contents } of jobs) {
+    for (const content of contents) {
+      parts.push(content);
+      held += content.length;
+      if (slices.due) await slices.pause();
       if (held < CHUNK_BYTES) continue;
-      yield parts.length === 1 ? (parts.pop() as Buffer) : Buffer.concat(parts.splice(0));
+      yield Buffer.concat(parts.splice(0));
       held = 0;
     }
   }

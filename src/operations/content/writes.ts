@@ -61,8 +61,12 @@ export function commitFiles(
       size: content && sizeOf(content),
       mode,
     }));
+    const contents: Buffer[] = [];
+    await slices.forEach(files, ({ content = [] }) => {
+      for (const chunk of content) contents.push(chunk);
+    });
     const plan = { ...authored(request, message, objectFormat), from, edits };
-    return enqueue(deps, id, branch, { caller, plan, contents: files.flatMap((file) => file.content ?? []) });
+    return enqueue(deps, id, branch, { caller, plan, contents });
   };
   return deps.idempotency.once(caller, run, ({ commit, generation, transaction = '' }) => ({
     commit,
