@@ -20,6 +20,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Cluster } from '../../.build/helpers/cluster.js';
 import { Postgres } from '../../.build/helpers/postgres.js';
+import { descendants } from '../../.build/helpers/processes.js';
 
 const PROBE = new URL('probe.js', import.meta.url).href;
 /** The slowest replica and the housekeeping are still at work when the load's client has its answer. */
@@ -57,6 +58,7 @@ async function startCluster(load, context) {
   const cluster = await Cluster.start({ store: context.store, launcher, ...(await load.options?.(context)) });
   context.defer(() => {
     unmount();
+    killChildren(serversOf(cluster).filter(({ isRunning }) => isRunning));
     return cluster.stop();
   });
   // A process writes its profile only if it ends by itself.
@@ -65,6 +67,18 @@ async function startCluster(load, context) {
 }
 
 const serversOf = (cluster) => [cluster.coordinator, ...cluster.nodes];
+
+/** A Git process that outlived its server would go on writing to the folder that is being removed. */
+function killChildren(servers) {
+  for (const server of servers) server.signal('SIGSTOP');
+  for (const { pid } of servers.flatMap((server) => descendants(server.pid))) {
+    try {
+      process.kill(pid, 'SIGKILL');
+    } catch (error) {
+      if (error.code !== 'ESRCH') throw error;
+    }
+  }
+}
 
 /** Resolves, once the bystander is at work, to a function that ends it and returns its report. */
 async function startBystander({ cluster, defer }) {
