@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import { until } from '../../.build/helpers/wait.js';
+import { forEachAtOnce } from '../../dist/common/async.js';
 import { pushFile } from '../stall/push-file.js';
 
 const LIMIT_MS = 600_000;
@@ -13,7 +14,9 @@ export default {
     const node = cluster.nodes[2];
     const names = Array.from({ length: scaled(300) }, (_, index) => `stale-${index}`);
     const pushToAll = async (ref) => {
-      for (const name of names) await pushFile(`${cluster.url}/${name}.git`, ref, Buffer.from(`${name} ${ref}`));
+      await forEachAtOnce(names, 8, (name) =>
+        pushFile(`${cluster.url}/${name}.git`, ref, Buffer.from(`${name} ${ref}`)),
+      );
     };
     await pushToAll('refs/heads/main');
     await node.kill();

@@ -82,8 +82,11 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
 
   check(repo: string, node: string, { mayForward = true, now = false }: CheckOptions = {}): Promise<void> {
     const { routines, logger, cluster } = this.deps;
-    const key = `${repo} ${node} ${mayForward} ${now}`;
-    if (!this.#checks.has(key) && !routines.signal.aborted) {
+    const key = `${repo} ${node} ${mayForward}`;
+    const underWay = this.#checks.get(key);
+    // The check under way may have skipped the repair because of its pause.
+    if (underWay && now) return underWay.then(() => this.check(repo, node, { mayForward, now }));
+    if (!underWay && !routines.signal.aborted) {
       if (this.#checks.size >= MAX_CHECKS) return Promise.resolve(this.scanSoon());
       const checking = this.#check(repo, node, { mayForward, now })
         .catch((error: unknown) => {
