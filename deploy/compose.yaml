@@ -47,6 +47,7 @@ services:
       COMITIA_STORE: postgres://comitia:${POSTGRES_PASSWORD:?set it in .env}@postgres/comitia
       COMITIA_NODE: node-1=node-1:7500,node-2=node-2:7500,node-3=node-3:7500
     ports: ["127.0.0.1:7400:7400"]
+    # For `up --wait`. Compose restarts no container for failing it, so a stalled store stops nothing else.
     healthcheck:
       test: [CMD, node, -e, "fetch('http://127.0.0.1:7400/readyz').then((answer) => process.exit(answer.ok ? 0 : 1))"]
       interval: 10s

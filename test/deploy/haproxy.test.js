@@ -141,8 +141,8 @@ test('a store that stalls for 6 s takes no coordinator out, and cuts off no requ
   onTestFinished(() => toStore.heal());
   await Promise.all([untilColumn('ready', 'status', ['DOWN', 'DOWN', 'DOWN']), sleep(6000)]);
   expect(await statusesOf(SERVERS.map(() => begin('GET', '/healthz').end()))).toEqual([200, 200, 200]);
-  const [banner] = await once(sshConnection(), 'data');
-  expect(String(banner)).toMatch(/^SSH-2\.0/);
+  await untilColumn('https', 'status', ['UP', 'UP', 'UP']);
+  await oneForEach('ssh', sshConnection);
   toStore.heal();
   await untilColumn('ready', 'status', ['UP', 'UP', 'UP']);
   expect(await statusesOf(uploads.map(({ finish }) => finish()))).toEqual([201, 201, 201]);
