@@ -43,6 +43,13 @@ test('a page ends with the generation that fills it, and a follower gets every u
   expect(followed).toEqual(written.map(({ updates }) => updates));
 });
 
+test('the command line prints all pages as one body, or as one table', async () => {
+  const { entries } = JSON.parse((await cluster.cli('repo', 'log', repo.name, '--json')).stdout);
+  expect(entries.map(({ updates }) => updates.length)).toEqual([0, 1, COUNT, COUNT, 1]);
+  const { stdout } = await cluster.cli('repo', 'log', repo.name, '--after', '2');
+  expect([stdout.match(/^GENERATION/gm).length, stdout.match(/^\d/gm).length]).toEqual([1, 2 * COUNT + 1]);
+});
+
 test('a preview has the first updates of each entry, and a cursor for the rest', async () => {
   const { entries, next } = await cluster.ok('GET', `${repo.path}/log?after=2&preview=3`);
   expect(next).toBeUndefined();

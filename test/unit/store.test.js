@@ -4,6 +4,8 @@ import { join } from 'node:path';
 import Database from 'libsql';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { addFragment } from '../../dist/common/json-parts.js';
+import { loggedValues } from '../../dist/coordinator/housekeeping/logged-values.js';
+import { resolveForwarded } from '../../dist/coordinator/write/lost-answers.js';
 import { migrate } from '../../dist/database/migrate.js';
 import { Postgres as PostgresDatabase } from '../../dist/database/postgres/postgres.js';
 import { Sqlite } from '../../dist/database/sqlite.js';
@@ -151,6 +153,34 @@ describe.each([
     await fragments.next();
     await store.maintenance.prune({ log: Date.now() + 1, answers: 0 });
     await expect(fragments.next()).rejects.toMatchObject({ code: 'log_gap' });
+  });
+
+  test('the values to keep, and a lost answer, are found in and after entries that fill a page', async () => {
+    const store = await open(newLocation());
+    const before = await create(store, '1', 'r').then(() => store.byId('1'));
+    const updates = Array.from({ length: 12_000 }, (_, at) => ({
+      ref: 'r'.repeat(200),
+      old: '0'.repeat(40),
+      new: `${at}`,
+    }));
+    const refusals = updates.map((_, at) => [at + 1, { code: 'conflict', message: 'm'.repeat(200) }]);
+    for (const more of [
+      { updates, forwarded: { id: 'other', transaction: 'other', refusals: [] } },
+      { updates: [{ ref: 'r', old: '1', new: 'last' }], forwarded: { id: 'lost', transaction: 't', refusals } },
+    ]) {
+      await decide(store, await store.byId('1'), { entries: [{ type: 'push', actor: {}, ...more }] });
+    }
+
+    const batches = [];
+    for await (const oids of loggedValues(store, '1', 0)) batches.push(oids);
+    expect(new Set(batches.flat()).size).toBe(12_001);
+    expect(Math.max(...batches.map(({ length }) => length))).toBeLessThan(12_000);
+
+    const cluster = { node: () => ({ call: async () => {} }) };
+    const write = { subtransactions: Array(12_001).fill({}) };
+    const { outcome, verdicts } = await resolveForwarded({ store, cluster }, before, store.era, 'lost', write);
+    expect(outcome).toEqual({ repoId: '1', transaction: 't', generation: 3 });
+    expect(verdicts.flatMap(({ effect }, at) => (effect ? at : []))).toEqual([0]);
   });
 
   test('a page of the log is short only at its end, even while the oldest entries are pruned', async () => {
