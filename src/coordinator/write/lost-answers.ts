@@ -32,7 +32,7 @@ export async function confirmDecided(deps: ReadDeps, { repoId, generation }: Out
  * Finds out what became of a forwarded write whose answer was lost, by fencing the writer and searching the log.
  * `record` and `era` are those at the time of sending. Returns undefined if the write was not applied.
  */
-export function resolveForwarded(
+export async function resolveForwarded(
   deps: ReadDeps,
   record: RepositoryRecord,
   era: number,
@@ -40,13 +40,14 @@ export function resolveForwarded(
   write: Write,
 ): Promise<WriteResult | undefined> {
   const { store } = deps;
-  return lookUpOutcome(`the coordinator ${record.writer} did not say what became of the write`, async () => {
+  const what = `the coordinator ${record.writer} did not say what became of the write`;
+  const result = await lookUpOutcome(what, async (): Promise<WriteResult | 'unknowable' | undefined> => {
     await fence(store, record);
     const entry = await findEntry(store, record, id);
     if (!entry) {
       const now = await store.byId(record.id);
-      if (!now || now.logFloor > record.generation || era !== store.era) throw new Error('the log may have lost it');
-      return undefined;
+      // This is not thrown, because another look would only keep the client waiting for the same answer.
+      return !now || now.logFloor > record.generation || era !== store.era ? 'unknowable' : undefined;
     }
     const outcome = { repoId: record.id, transaction: entry.transaction, generation: entry.generation };
     const committedOn = await confirmDecided(deps, outcome);
@@ -60,6 +61,8 @@ export function resolveForwarded(
       committedOn,
     };
   });
+  if (result === 'unknowable') throw new ComitiaError('outcome_unknown', `${what}, and the log may have lost it`);
+  return result;
 }
 
 type Found = NonNullable<LogEntry['forwarded']> & { generation: number };
