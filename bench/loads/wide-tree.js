@@ -3,15 +3,18 @@ import { Repo } from '../../.build/helpers/git.js';
 const author = { name: 'Bench', email: 'bench@example.com' };
 
 export default {
-  work: 'Reading, comparing, editing and merging a folder of 500,000 files',
+  work: 'A folder of 500,000 files: reads, an edit, and 100,000 conflicts',
   async prepare({ cluster, scaled }) {
     const count = scaled(500_000);
+    const conflicts = scaled(100_000);
     const client = await Repo.init(cluster.dir, '--bare');
     const names = Array.from({ length: count }, (_, index) => `file-${1e6 + index}`);
+    const blobOf = (input) => client.git('hash-object', '-w', '--stdin', { input });
+    const unchanged = await blobOf('base');
     const commitOf = async (content, ...parent) => {
-      const blob = await client.git('hash-object', '-w', '--stdin', { input: content });
+      const blob = await blobOf(content);
       const tree = await client.git('mktree', {
-        input: names.map((name) => `100644 blob ${blob}\t${name}\n`).join(''),
+        input: names.map((name, index) => `100644 blob ${index < conflicts ? blob : unchanged}\t${name}\n`).join(''),
       });
       return client.git('commit-tree', '-m', content, ...parent, tree);
     };
@@ -29,7 +32,7 @@ export default {
       const merge = await cluster.api('POST', '/repos/wide/merges', { branch: 'main', from: 'side', author });
       if (!edit.files[0].patch.includes('+edited')) throw new Error('the edit is missing');
       if (entries.length !== Math.min(count, 10_000) || !diff.next) throw new Error('a page is too short');
-      if (!merge.body.error?.message.endsWith(`${count - 5} more`)) throw new Error(JSON.stringify(merge.body));
+      if (!merge.body.error?.message.endsWith(`${conflicts - 5} more`)) throw new Error(JSON.stringify(merge.body));
       return 'all answered';
     };
   },
