@@ -51,8 +51,10 @@ export async function repair(
   let copyMs = 0;
   const catchUp = async (term: Term, inLane?: AbortSignal): Promise<number> => {
     copyMs = 0;
+    // A repair that has had its turn to copy goes on to its end, instead of starting again behind all the others.
+    const hasTurn = inLane !== undefined || copied;
     const compare = (): Promise<Report> => node.call('settle', { repo: writer.id, base: term.base }, inLane);
-    const report = await (inLane ? compare() : repairs.inTurn('compare', node, urgency, compare));
+    const report = await (hasTurn ? compare() : repairs.inTurn('compare', node, urgency, compare));
     const state = await classify(deps, term.record, node.name, report);
     if (state === 'current') return report.generation;
     // A replica that is ahead of the store must never be rolled back.
@@ -68,7 +70,7 @@ export async function repair(
       copyMs = performance.now() - started;
       return replaced;
     };
-    return (await (inLane ? replace() : repairs.inTurn('copy', node, urgency, replace))).generation;
+    return (await (hasTurn ? replace() : repairs.inTurn('copy', node, urgency, replace))).generation;
   };
 
   try {
