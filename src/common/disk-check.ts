@@ -31,8 +31,9 @@ export async function checkDisk(dir: string, reserve: Reserve, probe?: () => Pro
   try {
     const { bavail, blocks, bsize, ffree, files } = await statfs(dir);
     const inodes = files > 0 ? { freeInodes: ffree, totalInodes: files } : {};
-    space = { freeBytes: bavail * bsize, totalBytes: blocks * bsize, ...inodes };
-    const problem = shortageOf(space, reserve);
+    // A file system without a size, such as ramfs, reports no blocks at all, and so no free ones.
+    if (blocks > 0) space = { freeBytes: bavail * bsize, totalBytes: blocks * bsize, ...inodes };
+    const problem = space && shortageOf(space, reserve);
     if (problem) return { space, problem };
     await access(dir, constants.W_OK);
     await probe?.();
