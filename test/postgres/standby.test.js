@@ -69,6 +69,12 @@ test('with the standby away, every write is honest, reads go on, and backends do
   ]);
   expect(late.map(outcomeOf)).toEqual(late.map(() => [503, 'unavailable']));
   expect(late[0].body.error.message).toBe('the store takes no writes: it is waiting for a synchronous standby');
+  const ready = await fetch(`${cluster.url}/readyz`);
+  expect([ready.status, (await ready.json()).error.message]).toEqual([
+    503,
+    `writes fail: ${late[0].body.error.message}`,
+  ]);
+  expect((await fetch(`${cluster.url}/readyz?for=reads`)).status).toBe(200);
   expect((await primary.query(cluster.store, `select ${waitingFor()}`)).length).toBeLessThanOrEqual(8);
   expect(await cluster.refs(name)).toEqual({ [MAIN]: commits[1] });
   const started = await cluster.startCoordinator();
@@ -78,6 +84,7 @@ test('with the standby away, every write is honest, reads go on, and backends do
   await started.kill('SIGTERM');
 
   await standbyReturns();
+  expect((await fetch(`${cluster.url}/readyz`)).status).toBe(200);
   const names = (await cluster.ok('GET', '/tokens')).tokens.map((token) => token.name);
   expect(names.filter((each) => each !== 'probe')).toEqual(['sent']);
   expect((await cluster.api('GET', '/repos/late')).status).toBe(404);
