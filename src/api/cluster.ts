@@ -72,6 +72,8 @@ export interface RepositoryHealth {
   copies: number;
   /** The causes, unless the state is `healthy`. */
   why?: string;
+  /** Why the coordinator that answered takes no large packs. Other coordinators may take them, so `state` ignores it. */
+  spoolProblem?: string;
 }
 
 export interface TroubledRepository {

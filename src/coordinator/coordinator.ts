@@ -127,7 +127,7 @@ export class Coordinator {
       lost: () => this.reconciler.searchNodes(),
     });
     this.idempotency = new Idempotency(store, (outcome) => confirmDecided(this, outcome));
-    this.bodies = new RequestBodies(limits);
+    this.bodies = new RequestBodies(limits, this.spoolFolder);
     this.fetches = new FetchCache(limits.fetchCacheBytes);
   }
 

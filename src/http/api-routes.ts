@@ -1,5 +1,6 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { authorize, type Need } from '../access/authorize.js';
+import { ignore } from '../common/async.js';
 import { hasReason } from '../common/errors.js';
 import type { RequestBody } from '../coordinator/objects/request-bodies.js';
 import { idempotencyKeyFor } from '../coordinator/write/idempotency.js';
@@ -47,8 +48,10 @@ export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor,
           made ??= signalOf(reply);
           return made;
         };
-        const owner = request.params.repo ?? '';
-        const received = request.body ? await receiveBody(deps, request, reply, owner, signal) : undefined;
+        // A request that will be refused does not count against the repository that it names.
+        const ownerOf = async (): Promise<string> =>
+          (await admit(deps, route, request).catch(ignore))?.record?.id ?? '';
+        const received = request.body ? await receiveBody(deps, request, reply, ownerOf, signal) : undefined;
         try {
           return await serve(deps, monitor, publicUrl, route, { request, reply, received, signal });
         } finally {

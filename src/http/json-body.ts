@@ -22,7 +22,7 @@ export async function receiveBody(
   { limits, bodies }: JsonBodyDeps,
   { raw, headers }: FastifyRequest,
   reply: FastifyReply,
-  owner: string,
+  ownerOf: () => Promise<string>,
   signal: () => AbortSignal,
 ): Promise<RequestBody> {
   async function* source(): AsyncGenerator<Buffer> {
@@ -37,7 +37,7 @@ export async function receiveBody(
   }
   try {
     if (Number(headers['content-length']) > limits.bodyBytes) throw requestTooLarge(limits.bodyBytes);
-    return await bodies.receive(source(), owner, signal);
+    return await bodies.receive(source(), ownerOf, signal);
   } catch (error) {
     reply.header('connection', 'close');
     throw error;
@@ -54,6 +54,7 @@ export async function parseBody(route: Route, limits: Limits, body: RequestBody 
   const parser = new JsonParser({
     isList: (field) => lists.has(field),
     longTexts: route.longTexts ?? [],
+    maxValues: route.maxValues,
     item(field, value, index) {
       route.checkCount?.(index + 1, limits);
       const { data, error } = (lists.get(field) as z.ZodType).safeParse(value);

@@ -22,6 +22,7 @@ export interface JsonShape {
   item(field: string, value: unknown, index: number): unknown;
   /** The names of the fields whose strings may have any length. Each is read as a `LongText`. */
   longTexts: readonly string[];
+  maxValues?: number;
 }
 
 interface Open {
@@ -158,7 +159,7 @@ export class JsonParser {
     const inner = this.#open.at(-1);
     this.#expected = inner ? 'comma' : 'end';
     this.#mayClose = inner !== undefined;
-    if (++this.#values > MAX_VALUES) {
+    if (++this.#values > (this.shape.maxValues ?? MAX_VALUES)) {
       const place = this.#place(this.#open.length - 1);
       throw new ComitiaError('invalid', `${place} has too many values for this route: is a field misnamed?`);
     }

@@ -56,6 +56,8 @@ export interface Route<Query = unknown, Body = unknown, Answer extends z.ZodType
   checkCount?(count: number, limits: Limits): void;
   /** The fields whose strings may be as long as the body. Their schema is `longText`. */
   longTexts?: string[];
+  /** For a route in whose body one item of a list may have more values than the parser allows by default. */
+  maxValues?: number;
   /**
    * The part of the body that must be equal in two requests with the same idempotency key. The default is the whole
    * parsed body. It must hold no secret.

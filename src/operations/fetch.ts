@@ -22,7 +22,7 @@ import {
 } from '../git/upload-pack.js';
 import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
-import { askedAs, findRepository, type Repo } from './names.js';
+import { findRepository, type Repo } from './names.js';
 import { refPages, withoutHidden } from './ref-pages.js';
 import type { RefsDeps } from './refs.js';
 
@@ -88,7 +88,8 @@ async function* serveOne(
 ): AsyncGenerator<Buffer, boolean> {
   const { options, signal } = fetch;
   // A repository's fetches have a share of their own, so that they go on while its writes are stuck.
-  const body = await deps.bodies.receive(input, `fetch ${askedAs(fetch.repo)}`, () => signal);
+  const ownerOf = async (): Promise<string> => `fetch ${(await find()).id}`;
+  const body = await deps.bodies.receive(input, ownerOf, () => signal);
   try {
     const request = wantsV2(options)
       ? await readV2Request(new PacketReader(body.chunks), deps.limits.bodyBytes)

@@ -4,6 +4,7 @@ import type { ReplicaView, RepositoryHealth, RepositoryList, RepositoryView } fr
 import { abortable, atMost, ignore } from '../common/async.js';
 import { inventory, type Reports } from '../coordinator/cluster/inventory.js';
 import { noSuchRepository } from '../coordinator/errors.js';
+import type { SpoolFolder } from '../coordinator/objects/spool-folder.js';
 import { type ClassifyDeps, classify } from '../coordinator/repair/classify.js';
 import { type RepositoryHealthDeps, repositoryHealth } from '../coordinator/telemetry/repository-health.js';
 import { recheckTrailing } from '../coordinator/telemetry/trailing.js';
@@ -21,7 +22,9 @@ const MAX_LIMIT = 1000;
 /** How many repositories are examined for one page of the unhealthy. */
 const EXAMINED_PER_PAGE = 1000;
 
-export interface RepositoryViewDeps extends ClassifyDeps, LookupDeps, RepositoryHealthDeps {}
+export interface RepositoryViewDeps extends ClassifyDeps, LookupDeps, RepositoryHealthDeps {
+  spoolFolder: Pick<SpoolFolder, 'problem'>;
+}
 
 export interface RepositoryListQuery extends PageQuery {
   prefix?: string;
@@ -98,7 +101,7 @@ async function healthOf(
   const reported = live.map((record): [RepositoryRecord, Reports] => [record, reports]);
   for await (const [record, latest] of recheckTrailing(deps, reported)) {
     const reportOf = (node: string): Report | undefined => latest(record, node);
-    health.set(record.id, repositoryHealth(deps, record, reportOf));
+    health.set(record.id, { ...repositoryHealth(deps, record, reportOf), spoolProblem: deps.spoolFolder.problem });
   }
   return health;
 }

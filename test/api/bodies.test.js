@@ -52,13 +52,13 @@ test('uploads that stall hold up nobody, and one that goes on is applied', async
   expect(await uploads[0].status).toBe(201);
 });
 
-test("a repository's large bodies wait for each other, and no other body waits for them", async () => {
+test("a repository's large bodies wait for each other under any name, and no other body waits for them", async () => {
   const [busy, other] = [await apiRepository(cluster), await apiRepository(cluster)];
   const trap = await cluster.coordinator.trap('before', POINTS.SqlStore.decide, 'hold');
   const first = busy.commit(large());
   await trap.sprung;
   // These bodies are refused as soon as they are parsed, so their answers do not depend on the round that is held.
-  const second = upload(busy);
+  const second = upload({ name: `id:${(await cluster.ok('GET', `/repos?prefix=${busy.name}`)).repos[0].id}` });
   await once(second.sent.end(JSON.stringify({ files: large(), misnamed: 1 })), 'finish');
   for (const bytes of [10, 100_000]) expect((await busy.tryCommit([], { misnamed: large(bytes) })).status).toBe(400);
   await other.commit(large());
@@ -111,6 +111,25 @@ test.each(
   const answer = await cluster.api('POST', `/repos/${name}/${route}`, body);
   expect([answer.status, answer.body.error.message]).toEqual([400, expect.stringMatching(message)]);
   expect(answer.body.error.message.length).toBeLessThan(1000);
+});
+
+test('a delegated token with thousands of bounds can be restored', async () => {
+  const ids = [];
+  for (let count = 0; count < 9; count++)
+    ids.push(`id:${(await cluster.ok('POST', '/repos', { name: `abcdefghi${count}` })).id}`);
+  // Each of these globs matches every one of the names.
+  const repos = Array.from({ length: 256 }, (_, bits) => {
+    const letters = [...'abcdefgh'].filter((_, at) => bits & (1 << at));
+    return `*${letters.map((letter) => `${letter}*`).join('')}`;
+  });
+  const minter = await cluster.ok('POST', '/tokens', { name: 'minter', role: 'admin', repos, expiresIn: null });
+  const scope = { name: 'delegated', role: 'read', repos: ids, expiresIn: null };
+  const { id } = await cluster.ok('POST', '/tokens', scope, { authorization: `Bearer ${minter.token}` });
+  let tokens = [];
+  for (let page = { next: '' }; tokens.length === 0; tokens = page.tokens?.filter((token) => token.id === id) ?? [])
+    page = await cluster.ok('GET', page.next ? `/backup?cursor=${page.next}` : '/backup');
+  expect(Object.values(tokens[0].grant.bounds).flat()).toHaveLength(9 * 256);
+  expect(await cluster.api('POST', '/backup/settings', { tokens })).toMatchObject({ status: 200 });
 });
 
 test('large contents keep every byte, and base64 is checked to its end', async () => {

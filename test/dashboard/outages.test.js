@@ -161,8 +161,10 @@ diskTest.each([
   await soon(() => overview.locator('.change').first().textContent()).toContain('takes writes again after');
 });
 
-diskTest('the overview names a spool folder that is full or read-only', async () => {
+diskTest('the overview and the page of a repository name a spool folder that is full or read-only', async () => {
+  const { id } = await rig.cluster.ok('POST', '/repos', { name: 'spooled' });
   const page = await rig.open();
+  const repoPage = await rig.open(`repos/${id}`);
   for (const [fault, cause] of [
     ['fillBytes', /spool folder.*full/],
     ['makeReadOnly', /spool folder.*read-only/],
@@ -171,6 +173,8 @@ diskTest('the overview names a spool folder that is full or read-only', async ()
       disk.spool[fault]();
       await soon(() => headline(page)).toBe('Some writes are refused. Reads work.');
       for (const name of ['Writes', 'Coordinator', 'Changes']) await soon(() => textOf(page, name)).toMatch(cause);
+      await soon(() => repoPage.locator('main').textContent()).toContain('Large writes are refused · Reads work');
+      await soon(() => repoPage.locator('main').textContent()).toMatch(cause);
     } finally {
       disk.spool.free();
     }

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect } from 'vitest';
-import { Cluster } from '../helpers/cluster.js';
+import { checkDisk } from '../../dist/common/disk-check.js';
+import { Cluster, TOKEN } from '../helpers/cluster.js';
 import { CAN_MOUNT, Disks, testWithDisks } from '../helpers/disks.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
@@ -130,6 +131,20 @@ test.each([
   expect(signs.metric('comitia_spool_writable')).toBe(0);
   await expectWritesRefused(signs, cause, LARGE);
   await doors.client.git('push', 'origin', `${doors.commits[0]}:refs/heads/small-${fault}`);
+  expect((await cluster.listed(doors.name)).health.spoolProblem).toContain(cause);
+
+  // A clone of 60,000 branches sends a request of this size.
+  const fetched = await fetch(`${cluster.url}/${doors.name}.git/git-upload-pack`, {
+    method: 'POST',
+    headers: { authorization: `Bearer ${TOKEN}`, 'content-type': 'application/x-git-upload-pack-request' },
+    body: `${`0032want ${doors.commits[0]}\n`.repeat(60_000)}00000009done\n`,
+  });
+  expect(await fetched.text()).toMatch(/^0008NAK\nPACK/);
+});
+
+test('a disk without a size does not count as full', async () => {
+  const { outside } = disks.mount(join(cluster.dir, 'unlimited'), { bytes: 0 });
+  expect((await checkDisk(outside, { bytes: MIB, inodes: 4 })).problem).toBeUndefined();
 });
 
 test('a push that outgrows the spool folder halfway is told so', async () => {

@@ -47,7 +47,11 @@ test.each([10, 100_000, 2 ** 21 + 1, 3 * 2 ** 20])('a body of %i bytes comes bac
   const bytes = randomBytes(size);
   const chunks = Array.from({ length: Math.ceil(size / 5000) }, (_, at) => bytes.subarray(at * 5000, (at + 1) * 5000));
   const { signal } = new AbortController();
-  const body = await new RequestBodies({ bodyBytes: 2 ** 22 }).receive(chunks, 'a', () => signal);
+  const body = await new RequestBodies({ bodyBytes: 2 ** 22 }, {}).receive(
+    chunks,
+    async () => 'a',
+    () => signal,
+  );
   expect([body.size, (await buffer(body.chunks)).equals(bytes)]).toEqual([size, true]);
   body.release();
 });

@@ -2,6 +2,7 @@ import type {
   LogEntryView,
   LogPage,
   RefList,
+  RepositoryHealth,
   RepositoryList,
   RepositoryView,
   TransactionList,
@@ -80,10 +81,12 @@ export async function repositoryPage(place: Place): Promise<Child> {
   return [
     heading(
       [repo.name, repo.deletedAt ? pill('bad', 'deleted') : health && healthPill(health.state)],
-      health &&
-        `${health.writable ? 'Writes work' : 'Writes are refused'} · ${health.readable ? 'Reads work' : 'Reads fail'}`,
+      health && `${writesOf(health)} · ${health.readable ? 'Reads work' : 'Reads fail'}`,
     ),
     health?.why ? h(`p.card.node.why.${HEALTH_TONES[health.state]}`, {}, prose(health.why)) : h('div', { hidden: '' }),
+    health?.spoolProblem
+      ? h('p.card.node.why.warn', {}, prose(`this coordinator takes no large packs, because ${health.spoolProblem}`))
+      : h('div', { hidden: '' }),
     isEmpty && url && session.identity?.role !== 'read'
       ? emptyRepositoryCard(url, repo.defaultBranch)
       : h('div', { hidden: '' }),
@@ -173,4 +176,9 @@ function replicaTable({ replicas }: RepositoryView): Element {
     rows,
     'It has no replica.',
   );
+}
+
+function writesOf({ writable, spoolProblem }: RepositoryHealth): string {
+  if (!writable) return 'Writes are refused';
+  return spoolProblem ? 'Large writes are refused' : 'Writes work';
 }

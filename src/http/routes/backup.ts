@@ -68,6 +68,8 @@ export const backupRoutes = [
     summary: 'Add the tokens, SSH keys and webhooks of a backup, and take its host keys',
     access: 'cluster',
     body: settings.partial().strict(),
+    // A delegated token can have hundreds of globs as the bounds of each of a hundred IDs.
+    maxValues: 100_000,
     unkeyed: true,
     answer: z.object({}),
     handle: ({ deps, body, caller }) => restoreSettings(deps, body, caller).then(() => ({})),

@@ -48,6 +48,7 @@ export const repositoryHealth: z.ZodType<RepositoryHealth> = z.object({
   current: z.int(),
   copies: z.int(),
   why: z.string().optional(),
+  spoolProblem: z.string().optional(),
 });
 
 const serviceView = z.object({ state: z.enum(['ok', 'partial', 'refused']), why: z.string().optional() });
