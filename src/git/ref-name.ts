@@ -18,6 +18,7 @@ export function refToText(ref: RefName): string {
 
 /** A ref name as a JSON field: text if it is valid UTF-8, and otherwise base64. */
 export function refField(ref: RefName): { ref: string } | { refBase64: string } {
+  if (!/[\x80-\xff]/.test(ref)) return { ref };
   const bytes = Buffer.from(ref, 'latin1');
   return isUtf8(bytes) ? { ref: bytes.toString() } : { refBase64: bytes.toString('base64') };
 }

@@ -3,12 +3,16 @@
 import { StringDecoder } from 'node:string_decoder';
 import { ComitiaError } from '../common/errors.js';
 import { parseFragments } from '../common/json-parts.js';
+import { Slices } from '../common/slices.js';
 import { LOG_PAGE_BYTES, type LogEntry, type LogHeader, type LogRow, type Store } from './store.js';
 
 /** The first piece is small, since it is all that a preview needs. */
 const FIRST_PIECE_BYTES = 128 * 1024;
 /** The database reads the whole entry for each piece, so the later pieces are large. */
 const PIECE_BYTES = 2 * 2 ** 20;
+/** A fragment is small, because in each turn of the event loop every reader works on one. */
+const FRAGMENT_BYTES = 32 * 1024;
+const FRAGMENT_UPDATES = 250;
 
 /** Some of an entry's fields. A list, such as `updates`, may go on in the next fragment. */
 export type LogFragment = Partial<LogEntry>;
@@ -36,7 +40,14 @@ export async function* fragmentsOf(
 ): AsyncGenerator<LogFragment> {
   if ('isUnread' in row) return yield* parseFragments<LogEntry>(textOf(store, repo, row));
   const { generation, index, time, round, bytes, ...entry } = row;
-  yield entry;
+  if (entry.updates.length <= FRAGMENT_UPDATES) return yield entry;
+  const { updates, ...rest } = entry;
+  const slices = new Slices();
+  yield rest;
+  for (let start = 0; start < updates.length; start += FRAGMENT_UPDATES) {
+    yield { updates: updates.slice(start, start + FRAGMENT_UPDATES) };
+    if (slices.due) await slices.pause();
+  }
 }
 
 async function* textOf(store: Pick<Store, 'logBytes'>, repo: string, header: LogHeader): AsyncGenerator<string> {
@@ -44,7 +55,8 @@ async function* textOf(store: Pick<Store, 'logBytes'>, repo: string, header: Log
   for (let start = 0, length = FIRST_PIECE_BYTES; ; start += length, length = PIECE_BYTES) {
     const piece = await store.logBytes(repo, header, [start, length]);
     if (!piece) throw entryExpired(header.generation);
-    yield decoder.write(piece);
+    for (let at = 0; at < piece.length; at += FRAGMENT_BYTES)
+      yield decoder.write(piece.subarray(at, at + FRAGMENT_BYTES));
     if (piece.length < length) return;
   }
 }

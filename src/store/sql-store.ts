@@ -1,5 +1,5 @@
 import { type SelectQueryBuilder, sql } from 'kysely';
-import { ignore } from '../common/async.js';
+import { ignore, Semaphore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { type Database, UnconfirmedCommit, UniqueViolation, WritesRefused } from '../database/database.js';
@@ -37,6 +37,8 @@ export class SqlStore implements Store {
   readonly keys: Credentials;
   readonly hostKeys: HostKeys;
   readonly #db: Db;
+  /** Readers of large log entries take turns, so that other queries find the database free. */
+  readonly #largeReads = new Semaphore(2);
   readonly #byId = new FreshReads(async (id) => (await this.byIds([id]))[0]);
   readonly #byName = new FreshReads(async (name) => {
     return (await records(created(this.#db).where('name', '=', name).where('deleted_at', 'is', null)))[0];
@@ -201,7 +203,7 @@ export class SqlStore implements Store {
   }
 
   logBytes(id: string, entry: LogHeader, range: [start: number, length: number]): Promise<Buffer | undefined> {
-    return selectLogBytes(this.database, id, entry, range);
+    return this.#largeReads.run(() => selectLogBytes(this.database, id, entry, range));
   }
 
   async answer(id: string): Promise<IdempotencyRecord | undefined> {

@@ -1,6 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import Database from 'libsql';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { addFragment } from '../../dist/common/json-parts.js';
@@ -152,7 +153,7 @@ describe.each([
     const fragments = fragmentsOf(store, '1', (await store.log('1', 3, 1))[1]);
     await fragments.next();
     await store.maintenance.prune({ log: Date.now() + 1, answers: 0 });
-    await expect(fragments.next()).rejects.toMatchObject({ code: 'log_gap' });
+    await expect(Readable.from(fragments).toArray()).rejects.toMatchObject({ code: 'log_gap' });
   });
 
   test('the values to keep, and a lost answer, are found in and after entries that fill a page', async () => {
