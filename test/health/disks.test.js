@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect } from 'vitest';
 import { checkDisk } from '../../dist/common/disk-check.js';
+import { Scratch } from '../../dist/node/storage/scratch.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
 import { CAN_MOUNT, Disks, testWithDisks } from '../helpers/disks.js';
 import { POINTS } from '../helpers/fault-points.js';
@@ -145,6 +146,8 @@ test.each([
 test('a disk without a size does not count as full', async () => {
   const { outside } = disks.mount(join(cluster.dir, 'unlimited'), { bytes: 0 });
   expect((await checkDisk(outside, { bytes: MIB, inodes: 4 })).problem).toBeUndefined();
+  // A repair asks this before it copies a replica.
+  expect((await new Scratch(outside, { gitProcesses: 4 }).space()).freeBytes).toBeGreaterThan(MIB);
 });
 
 test('a push that outgrows the spool folder halfway is told so', async () => {

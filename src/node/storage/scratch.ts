@@ -50,8 +50,10 @@ export class Scratch {
   }
 
   async space(): Promise<DiskSpace> {
-    const { bavail, bsize } = await statfs(this.dir);
-    return { freeBytes: bavail * bsize, minFreeBytes: this.limits.minFreeBytes };
+    const { bavail, blocks, bsize } = await statfs(this.dir);
+    // A file system without a size, such as ramfs, reports no blocks at all.
+    const freeBytes = blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
+    return { freeBytes, minFreeBytes: this.limits.minFreeBytes };
   }
 
   /** Runs `task` with a path at which nothing exists yet, and removes whatever is there afterwards. */
