@@ -116,12 +116,16 @@ export async function parseInSlices<T extends object>(text: string): Promise<T> 
 
 /** Writes fragments as one object. A field may come again only to continue the array that was written last. */
 export async function* stringifyFragments(fragments: AsyncIterable<object>): AsyncGenerator<string> {
+  const written = new Set<string>();
   let last: string | undefined;
   let array: 'empty' | 'begun' | undefined;
   let text = '{';
   for await (const fragment of fragments) {
     for (const [key, value] of definedFields(fragment)) {
-      if (key !== last) {
+      if (key !== last || !array) {
+        // A parser would keep only the later value, and say nothing.
+        if (written.has(key)) throw new Error(`the field ${key} comes twice`);
+        written.add(key);
         text += `${array ? ']' : ''}${last === undefined ? '' : ','}${JSON.stringify(key)}:`;
         [last, array] = [key, Array.isArray(value) ? 'empty' : undefined];
         text += array ? '[' : JSON.stringify(value);

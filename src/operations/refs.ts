@@ -72,7 +72,7 @@ export async function* listRefs(
     };
     last = shown.at(-1)?.[0] ?? last ?? '';
     left -= shown.length;
-    if (refs.length > shown.length) yield { next: toCursor(last) };
+    if (refs.length > shown.length) return yield { next: toCursor(last) };
   }
 }
 

@@ -1,6 +1,12 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Client } from '../../dist/client/index.js';
+import { deferred } from '../../dist/common/async.js';
 import { Receiver, signatureOf, tag } from '../events/receiver.js';
+import { object, packOf } from '../git/helpers/pack.js';
+import { rawPush } from '../git/helpers/wire.js';
 import { Cluster, TOKEN } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
@@ -8,6 +14,7 @@ import { ZERO } from '../helpers/git.js';
 /** With these names, an entry is larger than the store returns at once. */
 const COUNT = 2500;
 const FOLDER = Array(4).fill('é'.repeat(100)).join('/');
+const WHO = 'A <a@example.com> 1 +0000';
 
 let cluster;
 let repo;
@@ -86,6 +93,39 @@ test('a webhook gets a large entry whole and signed', async (context) => {
   expect(await receiver.has(1)).toMatchObject([{ repo: other.name, generation: 3, updates }]);
   const [attempt] = receiver.attempts;
   expect(attempt.headers['webhook-signature']).toBe(signatureOf(attempt, 'the secret of this test'));
+});
+
+test('a receiver that answers before it reads still gets the whole of a large entry', async ({ onTestFinished }) => {
+  const body = deferred();
+  const server = createServer((request, response) => {
+    text(request).then(body.resolve, body.reject);
+    response.writeHead(200, { 'content-length': 0 }).flushHeaders();
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const other = await cluster.seed();
+  const url = `http://127.0.0.1:${server.address().port}/hook`;
+  const { id } = await cluster.ok('POST', '/webhooks', { url, repos: [other.name] });
+  onTestFinished(async () => {
+    await cluster.api('DELETE', `/webhooks/${id}`);
+    server.close().closeAllConnections();
+  });
+  await writeMany(other, 'd');
+  expect(JSON.parse(await body.promise).updates).toHaveLength(COUNT);
+});
+
+test('a large push that chooses the default branch is logged and delivered whole', async (context) => {
+  await cluster.ok('POST', '/repos', { name: 'chooses' });
+  const receiver = await Receiver.start(cluster, context, ['chooses']);
+  const tree = object('tree', '');
+  const commit = object('commit', `tree ${tree.oid}\nauthor ${WHO}\ncommitter ${WHO}\n\nFirst\n`);
+  const refs = Array.from({ length: 3000 }, (_, at) => `refs/tags/${Array(4).fill('x'.repeat(200)).join('/')}${at}`);
+  const commands = ['refs/heads/trunk', ...refs].map((ref) => [ZERO, commit.oid, ref]);
+  await rawPush(cluster, 'chooses', commands, packOf([tree, commit]));
+  const { entries } = await cluster.ok('GET', '/repos/chooses/log?after=1');
+  const event = (await receiver.has(1)).at(-1);
+  for (const { defaultBranch, updates } of [entries[0], event]) {
+    expect([defaultBranch, updates.length]).toEqual(['trunk', commands.length]);
+  }
 });
 
 test('pages of tokens with long scopes end at their size too, in the list and in a backup', async () => {

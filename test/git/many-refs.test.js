@@ -62,6 +62,9 @@ test('the API lists them whole, or in pages of any size', async () => {
   const second = await cluster.ok('GET', `${repo.path}/refs?limit=2000&cursor=${first.next}`);
   expect([first.refs.length, second.next]).toEqual([3000, undefined]);
   expect([...first.refs, ...second.refs]).toEqual(whole.refs);
+  // The one ref that shows that there are more fills a node's page exactly, so an empty page follows it.
+  const odd = await cluster.ok('GET', `${repo.path}/refs?limit=2999`);
+  expect([odd.refs.length, typeof odd.next]).toEqual([2999, 'string']);
 });
 
 test('Gitaly lists them, and can hide all but the last', async () => {

@@ -78,4 +78,6 @@ test('fragments are written as one object, also if some are empty', async () => 
   expect(
     await written({ a: 1, b: [] }, { b: [1] }, { b: [], x: undefined }, {}, { b: [2, 3], c: [] }, { d: [4] }),
   ).toBe('{"a":1,"b":[1,2,3],"c":[],"d":[4]}');
+  await expect(written({ a: [1], b: 2 }, { a: [3] })).rejects.toThrow('the field a comes twice');
+  await expect(written({ a: 1 }, { a: 2 })).rejects.toThrow('the field a comes twice');
 });

@@ -10,11 +10,14 @@ export async function* entryView(
   fragments: AsyncIterable<LogFragment>,
 ): AsyncGenerator<Partial<LogEntryView>> {
   yield { repoId, generation, index, time: new Date(time).toISOString() };
+  let defaultBranch: string | undefined;
   for await (const { head, forwarded, updateCount, ...same } of fragments) {
+    if (head !== undefined) defaultBranch = shortBranchName(head);
     yield {
       ...same,
       updates: same.updates?.map(({ ref, old, new: value }) => ({ ...refField(ref), old, new: value })),
-      defaultBranch: head === undefined ? undefined : shortBranchName(head),
     };
   }
+  // This comes last, since the fragment that has `head` may end in the middle of a list.
+  yield { defaultBranch };
 }

@@ -1,10 +1,9 @@
 /** Signs and sends one attempt at a webhook delivery, as the Standard Webhooks specification describes it. */
 
 import { createHmac } from 'node:crypto';
-import { request as httpRequest, type OutgoingHttpHeaders, type RequestOptions } from 'node:http';
+import { request as httpRequest, type IncomingMessage, type OutgoingHttpHeaders, type RequestOptions } from 'node:http';
 import { request as httpsRequest } from 'node:https';
-import { pipeline } from 'node:stream/promises';
-import { onAbort } from '../../common/async.js';
+import { deferred, onAbort } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
 import { VERSION } from '../../common/version.js';
 import type { Webhook } from '../../store/webhooks.js';
@@ -66,18 +65,26 @@ async function headersFor({ secret }: Webhook, id: string, body: Body): Promise<
 }
 
 /** Sends the request and returns the HTTP status. It avoids `fetch`, which refuses the ports that browsers block. */
-function statusOf(url: URL, options: RequestOptions, body: Body): Promise<number> {
-  return new Promise((resolve, reject) => {
-    // Node would treat port 0 as the scheme's default port.
-    if (url.port === '0') throw new Error('no receiver can listen on port 0');
-    const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, (response) => {
-      resolve(response.statusCode ?? 0);
-      // The connection is reused if the body arrived with the status. Otherwise it is closed, since the body may never
-      // end.
-      response.resume();
-      setImmediate(() => (response.complete && request.writableEnded) || request.destroy());
-    });
-    request.on('error', reject).on('close', () => reject(new Error('the connection closed without an answer')));
-    pipeline(body(), request).catch(reject);
-  });
+async function statusOf(url: URL, options: RequestOptions, body: Body): Promise<number> {
+  // Node would treat port 0 as the scheme's default port.
+  if (url.port === '0') throw new Error('no receiver can listen on port 0');
+  const answer = deferred<IncomingMessage>();
+  const request = (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options, answer.resolve);
+  request.on('error', answer.reject);
+  request.on('close', () => answer.reject(new Error('the connection closed without an answer')));
+  try {
+    // A receiver may answer before it reads. The rest is then written without waiting, since it may never be read.
+    for await (const text of body()) {
+      await Promise.race([new Promise((written) => request.write(text, written)), answer.promise]);
+    }
+  } catch (error) {
+    request.destroy();
+    throw error;
+  }
+  request.end();
+  const response = await answer.promise;
+  // The connection is reused if the body arrived with the status. Otherwise it is closed, since the body may never end.
+  response.resume();
+  setImmediate(() => response.complete || response.destroy());
+  return response.statusCode ?? 0;
 }
