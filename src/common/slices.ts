@@ -1,6 +1,6 @@
 /**
- * Long work that takes turns with the event loop. Work that ends within one slice never pauses. The simulator's clock
- * stands still while code runs, so slices are deterministic there.
+ * Long work that takes turns with the event loop. Work that ends within one slice never pauses, except in the
+ * simulator, which ends slices at random.
  */
 
 import { setImmediate as nextTurn } from 'node:timers/promises';

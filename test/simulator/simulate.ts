@@ -5,6 +5,7 @@ import { Violation } from './checks/violation.js';
 import { FAULTS } from './faults.js';
 import { Nemesis } from './nemesis.js';
 import { planFor } from './plan.js';
+import { pauseSlices } from './runtime/pauses.js';
 import { Scheduler } from './runtime/scheduler.js';
 import type { Script } from './scripts.js';
 import type { Clients } from './workload/clients.js';
@@ -25,6 +26,7 @@ export async function simulate(
   { transcript, script }: { transcript?: string[]; script?: Script },
 ): Promise<Result> {
   const scheduler = new Scheduler(seed);
+  pauseSlices(!script && seed % 4 === 3 ? 0.2 : 0);
   const world = new World(scheduler, { ...planFor(scheduler.random), ...script?.plan }, transcript);
   world.note(`plan ${JSON.stringify(world.plan)}`);
   const error = await scheduler.run(async () => {

@@ -18,6 +18,7 @@ export class ObjectChecks {
   /** Set once a fault has taken objects that the log names. They return only with the next verification. */
   hasGaps = false;
   readonly #drops: Drop[] = [];
+  readonly #precommits: { repo: string; round: string; at: number; values: string[] }[] = [];
   /** For each repository: the generation up to which some drop has given the log's objects up. */
   readonly #givenUp = new Map<string, number>();
 
@@ -26,10 +27,9 @@ export class ObjectChecks {
   /** A node that precommits counts towards the majority, so it must have synced all that the new values reach. */
   precommitted({ name, disk }: NodeMachine, repo: string, { changes, metadata }: JournalRecord): void {
     const { world } = this;
-    const missing = world.objects.missingFrom(
-      disk.folder(repo).syncedPacks,
-      changes.flatMap(([, oid]) => oid ?? []),
-    );
+    const values = changes.flatMap(([, oid]) => oid ?? []);
+    this.#precommits.push({ repo, round: metadata.round, at: world.ledger.ticks, values });
+    const missing = world.objects.missingFrom(disk.folder(repo).syncedPacks, values);
     if (missing) world.violate('durable', `${name} precommits round ${metadata.round} without the object ${missing}`);
   }
 
@@ -94,7 +94,7 @@ export class ObjectChecks {
   }
 
   /** The objects that refs reached before the drop, and that no ref has reached since the command began. */
-  #droppedBy({ repo, since }: Drop): string[] {
+  #droppedBy({ repo, since, began }: Drop): string[] {
     const { ledger, objects } = this.world;
     const revisions: string[] = [];
     for (let round = ledger.newest(repo); since && round; round = round.parent) {
@@ -103,6 +103,11 @@ export class ObjectChecks {
       for (const { refs } of round.steps) {
         for (const oid of refs.values()) revisions.push(isLater && round !== since ? `^${oid}` : oid);
       }
+    }
+    // A client's retry may send the same objects again, in a round that the store then refuses as a duplicate.
+    for (const precommit of this.#precommits) {
+      if (precommit.repo !== repo || precommit.at < began || ledger.rounds.has(precommit.round)) continue;
+      for (const oid of precommit.values) revisions.push(`^${oid}`);
     }
     return objects.walk(revisions);
   }
