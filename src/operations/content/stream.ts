@@ -5,6 +5,8 @@ import { type ReadDeps, readFrom } from '../../coordinator/read/routing.js';
 import type { Read } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 
+const ENDED = new ComitiaError('unavailable', 'the read has ended');
+
 export interface Opened<Header> {
   header: Header;
   body: AsyncIterable<Buffer>;
@@ -24,7 +26,7 @@ export function openStream<Header>(
     const forget = [signal, stop].map((source) => onAbort(source, () => call.abort(source?.reason)));
     const close = (): void => {
       for (const stopListening of forget) stopListening();
-      call.abort(new ComitiaError('unavailable', 'the read has ended'));
+      call.abort(ENDED);
     };
     try {
       const stream = start(node, read, call.signal);
