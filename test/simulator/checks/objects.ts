@@ -25,10 +25,10 @@ export class ObjectChecks {
   constructor(readonly world: World) {}
 
   /** A node that precommits counts towards the majority, so it must have synced all that the new values reach. */
-  precommitted({ name, disk }: NodeMachine, repo: string, { changes, metadata }: JournalRecord): void {
+  precommitted({ name, disk }: NodeMachine, repo: string, { changes, metadata, passed = [] }: JournalRecord): void {
     const { world } = this;
     const values = changes.flatMap(([, oid]) => oid ?? []);
-    this.#precommits.push({ repo, round: metadata.round, at: world.ledger.ticks, values });
+    this.#precommits.push({ repo, round: metadata.round, at: world.ledger.ticks, values: [...values, ...passed] });
     const missing = world.objects.missingFrom(disk.folder(repo).syncedPacks, values);
     if (missing) world.violate('durable', `${name} precommits round ${metadata.round} without the object ${missing}`);
   }
