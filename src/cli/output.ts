@@ -23,7 +23,9 @@ export function printNotice(text: string): void {
 export function printError(error: ComitiaError): void {
   printNotice(error.message);
   if (error.code === 'outcome_unknown') {
-    printNotice('The write may have been applied. Read to find out, or repeat it if it had an --idempotency-key.');
+    printNotice(
+      'The write may have been applied, or may still be. Repeat it only if it had an --idempotency-key, or is harmless twice.',
+    );
   }
 }
 

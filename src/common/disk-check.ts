@@ -3,6 +3,7 @@
 import { access, constants, statfs } from 'node:fs/promises';
 import { getSystemErrorMap } from 'node:util';
 import { messageOf } from './errors.js';
+import { formatSize } from './format-size.js';
 
 export interface DiskSpace {
   freeBytes: number;
@@ -44,7 +45,7 @@ export async function checkDisk(dir: string, reserve: Reserve, probe?: () => Pro
 }
 
 function shortageOf({ freeBytes, freeInodes }: DiskSpace, { bytes, inodes, flag }: Reserve): string | undefined {
-  if (freeBytes < bytes) return `is full: less than ${bytes} bytes are free${flag ? ` (${flag})` : ''}`;
+  if (freeBytes < bytes) return `is full: less than ${formatSize(bytes)} is free${flag ? ` (${flag})` : ''}`;
   if (freeInodes !== undefined && freeInodes < inodes) return `is out of inodes: fewer than ${inodes} are free`;
   return undefined;
 }

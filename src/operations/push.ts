@@ -119,7 +119,7 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
     return failure;
   } catch (caught) {
     const error = ComitiaError.from(caught);
-    const prefix = error.code === 'outcome_unknown' ? 'the outcome is unknown, so fetch to see it: ' : '';
+    const prefix = error.code === 'outcome_unknown' ? 'the outcome is unknown, so push again: ' : '';
     if (request.hasSideband && error.code !== 'invalid') conclude(request.fatal(prefix + error.message));
     throw error;
   } finally {

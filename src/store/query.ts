@@ -22,7 +22,7 @@ export function preparatory<T>(write: Promise<T>): Promise<T> {
 }
 
 export function unavailable(error: unknown): ComitiaError {
-  let what = error instanceof WritesRefused ? 'takes no writes' : 'does not answer';
-  if (error instanceof UnconfirmedCommit) what = 'did not confirm a write';
+  const what =
+    error instanceof WritesRefused || error instanceof UnconfirmedCommit ? 'takes no writes' : 'does not answer';
   return new ComitiaError('unavailable', `the store ${what}: ${messageOf(error)}`);
 }

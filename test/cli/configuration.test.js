@@ -179,6 +179,12 @@ describe('a server refuses to start, with exit status 2', () => {
       { ...secret, COMITIA_STORE: 'mysql://me:hunter2@db.invalid/x' },
       /or a postgres:\/\/ URL/,
     ],
+    [
+      "with psql's keywords",
+      coordinator.slice(0, 3),
+      { ...secret, COMITIA_STORE: 'host=db.invalid user=me password=hunter2' },
+      /as a postgres:\/\/ URL/,
+    ],
   ])('%s', async (_, args, env, message) => {
     const { status, stderr } = await box.comitia(args, { env });
     expect(stderr).toMatch(message);

@@ -166,11 +166,11 @@ describe('CalculateChecksum', () => {
     expect(await checksum('empty')).toBe(ZERO);
   });
 
-  test('drops leading zero bytes, and not a leading zero digit', () => {
+  test('drops leading zero bytes, and not a leading zero digit', async () => {
     for (let index = 0; ; index++) {
       const digest = hash('sha1', `${ZERO} refs/heads/${index}`);
       if (!/^000[^0]/.test(digest)) continue;
-      return expect(gitalyChecksum([[`refs/heads/${index}`, ZERO]])).toBe(digest.slice(2));
+      return expect(await gitalyChecksum([{ refs: [[`refs/heads/${index}`, ZERO]] }])).toBe(digest.slice(2));
     }
   });
 });

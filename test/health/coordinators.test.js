@@ -53,6 +53,8 @@ test('a coordinator that is stopped cleanly is not missing, even while it finish
   trap.release();
   await Promise.all([request, stopped]);
   await expectWell(cluster);
+  const lastChange = async () => (await cluster.ok('GET', '/changes')).changes[0];
+  await until('it is listed as having left', async () => (await lastChange()).condition === 'removed');
   await other.start();
 });
 

@@ -59,6 +59,7 @@ afterAll(async () => {
 async function expectWritesRefused({ status, ready, readyForReads, view }, cause, size) {
   expect(status.code).toBe(1);
   expect(status.stdout).toContain(cause);
+  expect(status.stdout).toContain(`${view.nodes.filter((node) => !node.writeProblem).length} of 3 healthy`);
   expect(view.writes.why).toContain(cause);
   expect(ready).toEqual({ status: 503, why: expect.stringContaining(cause) });
   const [storage] = (await doors.gitaly('ServerInfo', {})).responses[0].storage_statuses;

@@ -44,7 +44,7 @@ test('a healthy cluster', async () => {
   expect(view.nodes[0].disk.freeBytes).toBeGreaterThan(0);
   const { code, stdout } = await cluster.cli('status');
   expect(code).toBe(0);
-  expect(stdout).toMatch(/^node-1 +\S+ +healthy +north +3 +[\d.]+ of [\d.]+ GiB .* yes$/m);
+  expect(stdout).toMatch(/^node-1 +\S+ +healthy +north +3 +[\d.]+ of [\d.]+ [MGTP]iB .* yes$/m);
   expect(await exitOf('--safe-to-stop', 'nobody')).toBe(1);
 });
 

@@ -27,6 +27,7 @@ function subjectOf({ part, name }: Change): string {
 function describe({ part, condition, was, afterMs, why }: Change): string {
   const after = afterMs === undefined ? '' : ` after ${duration(afterMs)}`;
   if (part === 'spool') return why ? `takes no large packs: ${why}` : `takes large packs again${after}`;
+  if (part === 'coordinator' && condition === 'removed') return 'has left';
   const recovery = was && (condition === 'up' || condition === 'draining') && RECOVERIES[was];
   if (recovery) return recovery + after;
   return `${was ? '' : 'has joined, and '}${CONDITIONS[condition][1]}${why ? `: ${why}` : ''}`;

@@ -66,7 +66,15 @@ export function coordinatorCards({ coordinators, missingCoordinators = [], store
   });
   const missing = missingCoordinators.map(({ address, lastSeenAt }) => {
     const title = `Coordinator ${address}`;
-    return { title, card: statusCard(title, 'bad', 'down', `It does not answer. Last seen at ${clock(lastSeenAt)}.`) };
+    return {
+      title,
+      card: statusCard(
+        title,
+        'bad',
+        'down',
+        `It does not answer, and was last seen at ${clock(lastSeenAt)}. If it is gone for good, run comitia cluster remove-coordinator.`,
+      ),
+    };
   });
   const cards = [...live, ...missing].sort((a, b) => a.title.localeCompare(b.title)).map(({ card }) => card);
   if (storeProblem) cards.push(statusCard('Store', 'bad', 'read-only', storeProblem));

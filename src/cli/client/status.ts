@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { ClusterView, NodeView, ServiceView, Trouble } from '../../api/cluster.js';
 import { ComitiaError } from '../../common/errors.js';
+import { unitFor } from '../../common/format-size.js';
 import { EXIT } from '../exit.js';
 import { counted, printLine, printTable } from '../output.js';
 import { type ReadFlags, readCommand, show } from './command.js';
@@ -19,8 +20,10 @@ function stateOf({ state, healthy, writeProblem }: NodeView): string {
 }
 
 function diskOf({ disk }: NodeView): string | undefined {
-  const gib = (bytes: number): string => (bytes / 2 ** 30).toFixed(1);
-  return disk ? `${gib(disk.freeBytes)} of ${gib(disk.totalBytes)} GiB` : undefined;
+  if (!disk) return undefined;
+  const { unit, bytesPerUnit } = unitFor(disk.totalBytes);
+  const scaled = (bytes: number): string => (bytes / bytesPerUnit).toFixed(1);
+  return `${scaled(disk.freeBytes)} of ${scaled(disk.totalBytes)} ${unit}`;
 }
 
 function printNodes(nodes: NodeView[]): void {
@@ -76,7 +79,7 @@ function printCluster(view: ClusterView): void {
     ...serviceRow('Reads', view.reads),
     ...serviceRow('Writes', view.writes),
     ['Coordinators', [...coordinators, ...missing].join(', ')],
-    ['Nodes', `${members.filter((node) => node.healthy).length} of ${members.length} healthy`],
+    ['Nodes', `${members.filter((node) => node.healthy && !node.writeProblem).length} of ${members.length} healthy`],
     ['Repositories', `${repositories} (${troubles.join(', ') || 'all healthy'}), ${view.deletedRepositories} deleted`],
     ['Replication', `${counted(view.replicationFactor, 'replica')}, quorum ${view.quorum}`],
     ['Repairs', `${repairs.running} running, ${repairs.completed} completed`],

@@ -106,6 +106,9 @@ export function isUrl(text: string): boolean {
 
 /** The message leaves the text out, since a URL may hold a password. */
 export function storeLocation(text: string): string {
+  if (/(^|\s)(host|hostaddr|dbname|user|password|service)\s*=/.test(text)) {
+    throw new Error('write the settings of a PostgreSQL connection as a postgres:// URL');
+  }
   if (!isUrl(text)) return path(text);
   if (!/^postgres(ql)?:/.test(text)) throw new Error('expected the path of an SQLite file, or a postgres:// URL');
   parsePostgresUrl(text);

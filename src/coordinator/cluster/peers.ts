@@ -70,6 +70,11 @@ export class Peers {
     return [this.describe(), ...(await Promise.all(asked)).flatMap((other) => other ?? [])];
   }
 
+  /** False for a coordinator that has stopped cleanly or has been removed, from the next heartbeat on. */
+  isListed(address: string): boolean {
+    return this.#links.has(address);
+  }
+
   channelTo(address: string): PeerChannel | undefined {
     const channel = this.#links.get(address)?.channel;
     return channel?.failure ? undefined : channel;

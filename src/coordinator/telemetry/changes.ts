@@ -10,6 +10,7 @@ import type { OwnProblemDeps } from './own-problems.js';
 
 const KEPT = 100;
 const LOOK_MS = 250;
+const LEAVING_MS = 5000;
 /** The pause between two surveys is this share of the time since a node returned, so a stuck repair costs little. */
 const SURVEY_SHARE = 0.05;
 const MAX_SURVEY_PAUSE_MS = 30_000;
@@ -64,6 +65,11 @@ export class Changes {
       // A coordinator finds the others only after it has started, so meeting one is no news.
       if (part === 'coordinator' && !was) continue;
       const afterMs = before?.since === undefined ? undefined : now - before.since;
+      // A coordinator that stops cleanly hangs up a moment before the store shows that it has left.
+      if (part === 'coordinator' && was === 'down' && condition === 'removed' && (afterMs ?? 0) < LEAVING_MS) {
+        const down = this.#changes.findIndex((change) => keyOf(change) === keyOf(sighting));
+        if (down >= 0) this.#changes.splice(down, 1);
+      }
       if (this.#changes.unshift({ time: new Date(now).toISOString(), ...sighting, was, afterMs }) > KEPT) {
         this.#changes.pop();
       }
@@ -92,7 +98,11 @@ export class Changes {
         (name): Sighting => ({ part: 'node', name, ...this.#conditionOf(cluster.node(name)) }),
       ),
       ...including('coordinator', live).map(
-        (name): Sighting => ({ part: 'coordinator', name, condition: live.includes(name) ? 'up' : 'down' }),
+        (name): Sighting => ({
+          part: 'coordinator',
+          name,
+          condition: live.includes(name) ? 'up' : peers.isListed(name) ? 'down' : 'removed',
+        }),
       ),
     ];
   }
