@@ -31,8 +31,9 @@ test('a decision is made once, and is refused after that', async () => {
 
 test('a decision that the database has rolled back is refused', async () => {
   const { store, decision } = await prepare();
-  const entries = [{ ...decision.entries[0], toJSON: () => undefined }];
-  expect(await decide(store, { ...decision, entries })).toMatchObject({
+  // This row breaks a constraint, after the repository's row has been changed.
+  const answers = [{ id: 'key', fingerprint: null }];
+  expect(await decide(store, { ...decision, answers })).toMatchObject({
     kind: 'refused',
     why: { kind: 'failed', error: { code: 'unavailable' } },
   });

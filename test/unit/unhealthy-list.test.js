@@ -34,6 +34,8 @@ function world() {
     records.filter(({ name }) => name.startsWith(prefix) && name > after.name).slice(0, limit);
   const deps = {
     store: { list },
+    writers: new Map(),
+    spoolFolder: {},
     cluster: { nodes, node: (name) => nodes.find((node) => node.name === name), threshold: majorityOf },
     rollbackGuard: { isStoreBehind: () => false, detectRollback: async () => false },
   };
