@@ -3,6 +3,7 @@
  * pooler such as PgBouncer may hand every transaction to another session, or to another server.
  */
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { type Deferred, deferred, Semaphore } from '../../common/async.js';
 import { messageOf } from '../../common/errors.js';
@@ -15,6 +16,9 @@ import { type Primary, type Server, STARTED } from './primary.js';
 const CONNECTIONS = 8;
 /** Reads that find every connection busy share the next round trip. */
 const READS_AT_ONCE = 64;
+/** The bounds on the pause between two batches of reads. A server that is near needs no pause. */
+const MIN_GAP_MS = 4;
+const MAX_GAP_MS = 50;
 /** How long a statement waits for a connection, and then for a server that does not answer. */
 const TIMEOUT_MS = 10_000;
 /** The server gives up a little earlier, so that a statement which waits for a lock is known not to be applied. */
@@ -60,6 +64,9 @@ interface Read {
 export class Transactions {
   readonly #reads = new Set<Read>();
   #readers = 0;
+  /** It falls at once and rises slowly, so that a slow query is not taken for distance. */
+  #roundTripMs = 0;
+  #departure = 0;
   readonly #writers = new Semaphore(CONNECTIONS);
 
   constructor(readonly primary: Primary) {}
@@ -123,21 +130,45 @@ export class Transactions {
   async #serveReads(): Promise<void> {
     this.#readers++;
     while (this.#reads.size > 0) {
+      // The batch is filled only once there is a connection, so no read waits for a new one while another is free.
       const batch: Read[] = [];
-      for (const read of this.#reads) {
-        this.#reads.delete(read);
-        if (batch.push(read) === READS_AT_ONCE) break;
-      }
-      await this.#onPrimary((server, connection) => this.#readBatch(server, connection, batch)).catch((error) => {
-        for (const { result } of batch) result.reject(error);
+      const attempt = async (server: Server, connection: Connection): Promise<void> => {
+        await this.#pace();
+        if (this.#fill(batch).length > 0) await this.#readBatch(server, connection, batch);
+      };
+      await this.#onPrimary(attempt).catch((error: unknown) => {
+        for (const { result } of this.#fill(batch)) result.reject(error);
       });
     }
     this.#readers--;
   }
 
+  /**
+   * Spreads the batches evenly over a round trip. If a burst took every connection at once, the next read would wait for
+   * a whole round trip to a distant server.
+   */
+  async #pace(): Promise<void> {
+    const gapMs = Math.min(this.#roundTripMs / CONNECTIONS, MAX_GAP_MS);
+    const now = performance.now();
+    if (gapMs < MIN_GAP_MS) return;
+    this.#departure = Math.max(now, this.#departure + gapMs);
+    if (this.#departure > now) await sleep(this.#departure - now);
+  }
+
+  #fill(batch: Read[]): Read[] {
+    for (const read of this.#reads) {
+      if (batch.length === READS_AT_ONCE) break;
+      this.#reads.delete(read);
+      batch.push(read);
+    }
+    return batch;
+  }
+
   async #readBatch(server: Server, connection: Connection, batch: Read[]): Promise<void> {
     const statements = [...this.#opening(server, 'read only'), ...batch.map(({ statement }) => statement), COMMIT];
+    const sentAt = performance.now();
     const { results, error } = await connection.run(statements, TIMEOUT_MS);
+    this.#roundTripMs = Math.min(performance.now() - sentAt, 2 * this.#roundTripMs + MIN_GAP_MS);
     if (error && !(isRefusal(error) && results.length >= OPENING)) throw new WrongServer(error.message);
     if (!(await this.primary.confirm(server))) throw new WrongServer('it is no longer the primary');
     for (const [index, read] of batch.entries()) {
