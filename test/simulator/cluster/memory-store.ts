@@ -199,7 +199,7 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
     const rows = entries.map((entry, index) => ({
       round,
       checksum,
-      entry: { generation, index, time, round, bytes: 0, ...entry },
+      entry: { generation, index, time, round, bytes: Buffer.byteLength(JSON.stringify(entry)), ...entry },
     }));
     this.#tables.logs.set(id, [...this.#log(id), ...rows]);
     for (const answer of answers) this.#tables.answers.set(answer.id, { time, answer });
