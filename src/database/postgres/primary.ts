@@ -178,6 +178,8 @@ export class Primary {
     const connections = new Connections(host, this.url.connectMs, this.#replaced.signal);
     const era = before ? before.era + Number(started !== before.started) : 0;
     this.#server = { host, started, timeline, era, connections };
+    // A promotion explains the silence, so `confirm` need not wait for the host that has failed.
+    if (before && timeline > before.timeline) this.#heardAt = performance.now();
     replaced.abort(new Error(host === before?.host ? 'it has restarted' : `${host.name} has become the primary`));
   }
 
