@@ -80,7 +80,7 @@ test('a dead coordinator is shown, its votes are gone, and its successor has the
   // nginx has no health checks, and would send some of the page's requests to the dead coordinator.
   const page = await rig.open('', { base: rig.cluster.url });
   await soon(() => page.locator('h1').textContent()).toBe('1 coordinator is down');
-  expect(await card(page, `Coordinator ${sender.address}`).textContent()).toMatch(/down.*Last seen at \d/);
+  expect(await card(page, `Coordinator ${sender.address}`).textContent()).toMatch(/down.*last seen at \d/);
   const changes = (of) => of.locator('.change', { hasText: sender.address }).allTextContents();
   await soon(async () => (await changes(page))[0]).toBe(`The coordinator ${sender.address} is down`);
 
