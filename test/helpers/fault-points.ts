@@ -18,6 +18,7 @@ const TABLE = {
     'check',
     'recover',
   ]),
+  ...pointsOf(() => import('../../dist/coordinator/repair/reconciler.js'), 'Reconciler', ['check']),
   ...pointsOf(() => import('../../dist/coordinator/write/forwarding.js'), 'Forwarding', ['send']),
   ...pointsOf(() => import('../../dist/coordinator/write/round.js'), 'Round', ['commit', 'precommit', 'vote']),
   ...pointsOf(() => import('../../dist/coordinator/write/router.js'), 'WriteRouter', ['submit']),
@@ -34,7 +35,7 @@ const TABLE = {
     'promote',
   ]),
   ...pointsOf(() => import('../../dist/node/storage/disk-watch.js'), 'DiskWatch', ['check']),
-  ...pointsOf(() => import('../../dist/node/storage/folder.js'), 'Folder', ['init']),
+  ...pointsOf(() => import('../../dist/node/storage/folder.js'), 'Folder', ['clearLocks', 'init']),
   ...pointsOf(() => import('../../dist/node/storage/git-slots.js'), 'GitSlots', ['run']),
   ...pointsOf(() => import('../../dist/node/storage/journal.js'), 'Journal', [
     'checkpoint',

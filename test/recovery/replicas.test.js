@@ -105,11 +105,18 @@ describe('a replica that is edited by hand', () => {
 });
 
 test('repo repair makes a missing replica, and fails while a node is down', async () => {
-  const { name } = await cluster.seed();
+  const { name, path } = await cluster.seed();
+  const { id } = await cluster.ok('GET', path);
   const [replica] = await cluster.settled(name);
+  // A background scan could otherwise repair the replica before the command has seen it.
+  const copy = await cluster.nodes[0].trap('before', POINTS.Replacements.copy, 'hold', { matching: id });
+  const asked = await cluster.coordinator.trap('before', POINTS.Reconciler.check, 'watch', { matching: '"now":true' });
   rmSync(replica.dir, { recursive: true });
   await cluster.nodes[2].kill();
-  const { code, stdout } = await cluster.cli('repo', 'repair', name);
+  const command = cluster.cli('repo', 'repair', name);
+  await Promise.all([asked.sprung, copy.sprung]);
+  copy.release();
+  const { code, stdout } = await command;
   expect(stdout).toMatch(/node-1 +yes +it is missing\nnode-3 +no +it is offline.*\n.*2 of 3 replicas current/);
   expect([code, existsSync(replica.dir)]).toEqual([1, true]);
 });
@@ -126,6 +133,19 @@ test('a node that starts touches no replica, and clears its locks at the first u
   await cluster.coordinator.start();
   const tip = await push(client, 'three');
   expect([existsSync(lock), await replica.git('rev-parse', MAIN)]).toEqual([false, tip]);
+});
+
+test('a replica whose locks cannot be cleared, as on a read-only disk, still serves reads', async () => {
+  const { name, commits } = await cluster.seed();
+  await cluster.settled(name);
+  const [node] = cluster.nodes;
+  await Promise.all([cluster.coordinator, ...cluster.nodes].map((server) => server.kill('SIGTERM')));
+  await node.start();
+  const { sprung } = await node.trap('before', POINTS.Folder.clearLocks, 'fail');
+  await cluster.coordinator.start();
+  expect(await cluster.refs(name)).toEqual({ [MAIN]: commits[1] });
+  await sprung;
+  await node.kill();
 });
 
 test('a replica that is 1,000 pushes behind rejoins while pushes go on', { timeout: 600_000 }, async () => {

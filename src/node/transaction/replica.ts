@@ -184,7 +184,7 @@ export class Replica {
     const failures: unknown[] = [];
     const postpone = (error: unknown): unknown => failures.push(error);
     if (folderId) {
-      await this.folder.clearLocks();
+      await this.folder.clearLocks().catch(postpone);
       if (metadata && unsynced.length > 0) await this.#replay(unsynced, metadata).catch(postpone);
       found = await this.#readDisk();
     }
