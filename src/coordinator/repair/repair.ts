@@ -116,10 +116,14 @@ async function copyFromPeer(
   const problems: NodeProblems = new Map();
   let expected = report;
   let hasSource = false;
-  for (const peer of record.replicas.filter((name) => name !== node.name).map((name) => cluster.node(name))) {
+  // A peer that is behind is waited for only after the others have been tried, since it may need a repair itself.
+  const attempts = record.replicas.flatMap((name) =>
+    name === node.name ? [] : { peer: cluster.node(name), waitMs: 0 },
+  );
+  for (const { peer, waitMs } of attempts) {
     try {
       // The peer is checked first, because a copy is set aside only when there is a good copy to replace it with.
-      await peer.call('listRefs', { repo, state: base, waitMs: QUICK_COPY_MS, limit: 0 }, signal);
+      await peer.call('listRefs', { repo, state: base, waitMs, limit: 0 }, signal);
       hasSource = true;
       if (diverged && expected === report) expected = await node.call('setAside', { repo, base, expected });
       const keep = expected.condition === 'intact' ? await loggedObjects(store, repo, expected.generation) : undefined;
@@ -130,6 +134,7 @@ async function copyFromPeer(
       // No other peer would do better.
       if (!node.healthy || signal?.aborted || hasReason(error, 'fenced') || hasReason(error, 'no_space')) throw error;
       problems.set(peer.name, error);
+      if (waitMs === 0 && hasReason(error, 'behind')) attempts.push({ peer, waitMs: QUICK_COPY_MS });
     }
   }
   const what = hasSource
