@@ -26,14 +26,18 @@ export interface DiskReport {
   problem?: string;
 }
 
+/** Undefined for a file system without a size, such as ramfs, which reports no blocks at all and so no free ones. */
+export async function diskSpace(dir: string): Promise<DiskSpace | undefined> {
+  const { bavail, blocks, bsize, ffree, files } = await statfs(dir);
+  const inodes = files > 0 ? { freeInodes: ffree, totalInodes: files } : {};
+  return blocks > 0 ? { freeBytes: bavail * bsize, totalBytes: blocks * bsize, ...inodes } : undefined;
+}
+
 /** Checks a folder's room and permissions. `probe` makes a real write, and runs only if those checks pass. */
 export async function checkDisk(dir: string, reserve: Reserve, probe?: () => Promise<void>): Promise<DiskReport> {
   let space: DiskSpace | undefined;
   try {
-    const { bavail, blocks, bsize, ffree, files } = await statfs(dir);
-    const inodes = files > 0 ? { freeInodes: ffree, totalInodes: files } : {};
-    // A file system without a size, such as ramfs, reports no blocks at all, and so no free ones.
-    if (blocks > 0) space = { freeBytes: bavail * bsize, totalBytes: blocks * bsize, ...inodes };
+    space = await diskSpace(dir);
     const problem = space && shortageOf(space, reserve);
     if (problem) return { space, problem };
     await access(dir, constants.W_OK);

@@ -227,7 +227,8 @@ export class Round {
 
   /** Starts the round on every replica. Returns the ballot that a quorum agrees on, if there is one. */
   vote(): Promise<Ballot | undefined> {
-    void Promise.all(this.#electorate.lanes.map((lane) => this.#enqueue(lane))).then(() => {
+    const updates = this.#proposal.subtransactions.reduce((sum, each) => sum + each.updates.length, 0);
+    void Promise.all(this.#electorate.lanes.map((lane) => this.#enqueue(lane, updates))).then(() => {
       this.#stalled.resolve(undefined);
       this.trace.finish();
     });
@@ -319,9 +320,8 @@ export class Round {
   }
 
   /** Queues the round in a replica's lane, behind its earlier rounds. The writes' objects are kept until it has run. */
-  async #enqueue(lane: Lane): Promise<void> {
+  async #enqueue(lane: Lane, updates: number): Promise<void> {
     const progress: Progress = { phase: 'vote', since: performance.now() };
-    const updates = this.#proposal.subtransactions.reduce((sum, each) => sum + each.updates.length, 0);
     for (const attachment of this.#attachments) attachment.retain();
     try {
       await lane.run(async (signal) => {

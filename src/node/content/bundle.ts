@@ -1,9 +1,7 @@
-import type { Slices } from '../../common/slices.js';
-import { asLines, streamGit } from '../../git/run.js';
+import { lineChunks } from '../../git/line-chunks.js';
+import { streamGit } from '../../git/run.js';
 import type { Exchange } from '../../rpc/contract.js';
 import type { View } from './view.js';
-
-const LINES_AT_ONCE = 2000;
 
 /**
  * Sends the replica's metadata, and then a Git bundle of that same generation. The bundle lists every ref, which
@@ -40,16 +38,8 @@ export async function sendBundle(view: View, have: string[], send: Exchange<'bun
     yield* tips;
     for (const oid of known.keys()) yield `^${oid}`;
   }
-  for await (const chunk of inChunks(header(), slices)) await send(chunk);
+  for await (const chunk of lineChunks(header(), slices)) await send(chunk);
   const pack = view.git(['pack-objects', '--revs', '--stdout', '--thin', '--delta-base-offset', '-q']);
-  for await (const chunk of streamGit({ ...pack, walksTrees: true }, inChunks(revisions(), slices))) await send(chunk);
-}
-
-async function* inChunks(lines: Iterable<string>, slices: Slices): AsyncGenerator<Buffer> {
-  const held: string[] = [];
-  for (const line of lines) {
-    if (held.push(line) === LINES_AT_ONCE) yield Buffer.from(asLines(held.splice(0)), 'latin1');
-    if (slices.due) await slices.pause();
-  }
-  yield Buffer.from(asLines(held), 'latin1');
+  for await (const chunk of streamGit({ ...pack, walksTrees: true }, lineChunks(revisions(), slices)))
+    await send(chunk);
 }

@@ -2,6 +2,7 @@ import { mkdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ifAbsent, replaceFile } from '../../common/files.js';
 import { Slices } from '../../common/slices.js';
+import { lineChunks } from '../../git/line-chunks.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
 import { COMMIT_GRAPH, LOOK_UP, type Objects, parseFound } from './objects.js';
@@ -10,7 +11,6 @@ import { borrowing } from './scratch.js';
 const SEND_PACK = ['pack-objects', '--stdout', '--delta-base-offset', '-q'];
 const PACK_OWN = ['pack-objects', '--revs', '--local', '--non-empty', '--delta-base-offset', '-q'];
 const REPACK = ['pack-objects', '--non-empty', '--delta-base-offset', '--threads=1', '--window-memory=128m', '-q'];
-const LINES_AT_ONCE = 2000;
 /** This file holds the last generation at which the replica was known to have no unreachable objects. */
 const PRUNED = 'comitia-pruned';
 
@@ -31,7 +31,7 @@ export class Packer {
   /** The types of those objects that `gitDir` has or borrows. */
   async typesIn(gitDir: string, oids: string[], signal: AbortSignal): Promise<Map<string, ObjectType>> {
     const types = new Map<string, ObjectType>();
-    const lines = await runGit({ args: LOOK_UP, gitDir, signal }, inPieces(oids));
+    const lines = await runGit({ args: LOOK_UP, gitDir, signal }, lineChunks(oids));
     await new Slices(signal).forEach(lines, (line) => {
       const found = parseFound(line);
       if (found) types.set(found.oid, found.type);
@@ -43,7 +43,7 @@ export class Packer {
   async isConnected(gitDir: string, revisions: string[]): Promise<boolean> {
     const args = ['rev-list', '--objects', '--quiet', '--stdin'];
     try {
-      await runGit({ args, gitDir, walksTrees: true }, inPieces(revisions));
+      await runGit({ args, gitDir, walksTrees: true }, lineChunks(revisions));
       return true;
     } catch (error) {
       if (!isGitRefusal(error)) throw error;
@@ -56,14 +56,14 @@ export class Packer {
     const folder = join(gitDir, 'accepted');
     await mkdir(folder, { recursive: true });
     const args = [...PACK_OWN, join(folder, 'pack')];
-    await runGit({ args, gitDir, env: borrowing([this.#path]), walksTrees: true }, inPieces(revisions));
+    await runGit({ args, gitDir, env: borrowing([this.#path]), walksTrees: true }, lineChunks(revisions));
     return folder;
   }
 
   /** A thin pack of the replica's objects that the revisions reach. */
   streamRevisions(revisions: Iterable<string>, signal: AbortSignal): AsyncGenerator<Buffer> {
     const args = [...SEND_PACK, '--revs', '--thin'];
-    return streamGit({ args, gitDir: this.#path, signal, walksTrees: true }, inPieces(revisions));
+    return streamGit({ args, gitDir: this.#path, signal, walksTrees: true }, lineChunks(revisions));
   }
 
   /**
@@ -162,16 +162,4 @@ export class Packer {
 async function repackIn(gitDir: string, options: string[], input: string[], signal: AbortSignal): Promise<string[]> {
   const args = [...REPACK, ...options, join(gitDir, 'objects/pack/pack')];
   return (await runGit({ args, gitDir, signal, walksTrees: true }, asLines(input))).map((id) => `pack-${id}`);
-}
-
-/** Git's input, a few lines at a time. There can be a line for each ref. */
-async function* inPieces(lines: Iterable<string>): AsyncGenerator<Buffer> {
-  const slices = new Slices();
-  const some: string[] = [];
-  for (const line of lines) {
-    if (some.push(line) < LINES_AT_ONCE) continue;
-    yield Buffer.from(asLines(some.splice(0)), 'latin1');
-    if (slices.due) await slices.pause();
-  }
-  yield Buffer.from(asLines(some), 'latin1');
 }

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, rm, statfs, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
+import { diskSpace } from '../../common/disk-check.js';
 import { ifAbsent } from '../../common/files.js';
 import type { ObjectFormat } from '../../git/object-id.js';
 import { headText } from '../../git/ref-formats.js';
@@ -50,9 +51,7 @@ export class Scratch {
   }
 
   async space(): Promise<DiskSpace> {
-    const { bavail, blocks, bsize } = await statfs(this.dir);
-    // A file system without a size, such as ramfs, reports no blocks at all.
-    const freeBytes = blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
+    const freeBytes = (await diskSpace(this.dir))?.freeBytes ?? Number.POSITIVE_INFINITY;
     return { freeBytes, minFreeBytes: this.limits.minFreeBytes };
   }
 
