@@ -288,4 +288,29 @@ export const SCRIPTS: Record<string, Script> = {
       heal();
     },
   },
+
+  /** Clients keep writing through both coordinators, in vain, while an operator accepts the loss of two replicas. */
+  'accept-loss-under-writes': {
+    plan: { ...QUIET, networkMs: 4, mix: { acceptDataLoss: 1 } },
+    async run(world, clients) {
+      const { nodes, coordinators, scheduler, store, operator } = world;
+      const { repo, writer } = await roles(world);
+      const stale = present(nodes[2]);
+      stale.kill();
+      await clients.write(repo, { via: writer, isBlind: true });
+      for (const node of nodes) node.kill();
+      stale.start();
+      await scheduler.sleep(3000);
+      let isAnswered = false;
+      const keepWriting = async (via: CoordinatorMachine): Promise<void> => {
+        for (; !isAnswered; await scheduler.sleep(15)) void clients.write(repo, { via, isBlind: true });
+      };
+      for (const via of coordinators) void keepWriting(via);
+      await scheduler.sleep(200);
+      await operator.acceptDataLoss(repo.id, stale.name);
+      isAnswered = true;
+      if (!store.tables.byId(repo.id)?.forkedAt) throw new Violation('leaderless', 'failing writes block the command');
+      for (const node of nodes) node.start();
+    },
+  },
 };

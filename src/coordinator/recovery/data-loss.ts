@@ -21,7 +21,7 @@ import type { StoreRollbackGuard } from './rollback-guard.js';
  * store, and it must not be ahead of the new state when it returns.
  */
 const SKIPPED_GENERATIONS = 1_000_000_000;
-const MAX_ATTEMPTS = 5;
+const MAX_ATTEMPTS = 20;
 
 export interface DataLossDeps {
   store: Store;

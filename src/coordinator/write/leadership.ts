@@ -16,6 +16,9 @@ const MAX_YIELD_MS = 50;
 const MAX_ATTEMPTS = 20;
 /** How long a live writer may take to finish its rounds before it is fenced anyway. */
 const HAND_OVER_MS = 5000;
+/** How long a coordinator that lacks a quorum leaves a fenced repository to the recovery that has fenced it. */
+const RECOVERY_WAIT_MS = 5000;
+const RECOVERY_POLL_MS = 100;
 
 export interface LeadershipDeps {
   store: Store;
@@ -29,6 +32,8 @@ export interface LeadershipDeps {
  * rest of this class only keeps coordinators from fencing each other again and again.
  */
 export class Leadership {
+  /** The generation at which the last write found no quorum, if it found none. */
+  noQuorumAt?: number;
   #term?: Term;
   /** The highest epoch that the store or a node has shown. */
   #epoch = 0;
@@ -88,9 +93,10 @@ export class Leadership {
     routines.signal.throwIfAborted();
     if (this.term) this.observe((await rollbackGuard.check(this.term.record)).epoch);
     if (this.term) return this.term;
+    const patientUntil = performance.now() + RECOVERY_WAIT_MS;
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       const { era } = store;
-      const found = await store.byId(this.id);
+      const found = await this.#recordAfterRecovery(patientUntil);
       if (!found || found.purged) throw noSuchRepository(`id:${this.id}`);
       const record = await rollbackGuard.check(found);
       const defers = await this.defersTo(record);
@@ -113,5 +119,20 @@ export class Leadership {
       return this.#term;
     }
     throw contested();
+  }
+
+  /**
+   * Reads the record. A recovery, such as accepting data loss, fences the writer without naming a new one, and fails if
+   * anyone takes over before its decision. Writes that have no quorum anyway therefore wait for that decision.
+   */
+  async #recordAfterRecovery(patientUntil: number): Promise<RepositoryRecord | undefined> {
+    const { store, routines } = this.deps;
+    let record = await store.byId(this.id);
+    while (record?.writer === null && record.generation === this.noQuorumAt && performance.now() < patientUntil) {
+      await sleep(RECOVERY_POLL_MS);
+      routines.signal.throwIfAborted();
+      record = await store.byId(this.id);
+    }
+    return record;
   }
 }

@@ -266,7 +266,9 @@ export class Writer {
     });
     if (this.#queue.length === 0) return;
     for (const lane of this.lanes) void this.repairs.schedule(lane, !this.#hasQuorum());
-    if (!this.#hasQuorum()) return this.#awaitQuorum();
+    const hasQuorum = this.#hasQuorum();
+    this.leadership.noQuorumAt = hasQuorum ? undefined : record.generation;
+    if (!hasQuorum) return this.#awaitQuorum();
     this.#queue.putBack(await this.runRound(term, this.#queue.take()));
   }
 
