@@ -69,7 +69,8 @@ export async function listWebhooks({ store }: WebhookDeps, { limit, cursor }: Pa
   const positionOf = ({ createdAt, id }: Webhook): string => `${String(createdAt).padStart(15, '0')} ${id}`;
   const after = cursor === undefined ? '' : fromCursor(cursor, /^\d{15} \w+$/);
   const rest = (await store.webhooks.all()).filter((webhook) => positionOf(webhook) > after);
-  const page = rest.slice(0, limit).slice(0, countThatFills(jsonSizes(rest)));
+  const asked = rest.slice(0, limit);
+  const page = asked.slice(0, countThatFills(jsonSizes(asked)));
   const last = page.at(-1);
   const backlogs = await store.deliveries.backlogs();
   return {

@@ -25,8 +25,7 @@ export async function sendBundle(view: View, have: string[], send: Exchange<'bun
   await slices.forEach(await replica.objects.find(tags), (found) => {
     if (found?.type === 'commit') prerequisites.add(found.oid);
   });
-  const tips = new Set<string>();
-  await slices.forEach(refs.values(), (oid) => tips.add(oid));
+  const tips = await slices.distinct(refs.values());
   function* header(): Generator<string> {
     yield* format === 'sha1' ? ['# v2 git bundle'] : ['# v3 git bundle', `@object-format=${format}`];
     for (const oid of prerequisites) yield `-${oid} `;
