@@ -111,6 +111,7 @@ function commitTogether(scripts: Script[]): WorkerReply[] {
 
 function answerAlone(script: Script, sql: string): WorkerReply {
   return attempt(script, () => {
+    if (sql === 'vacuum') return control('vacuum; pragma wal_checkpoint(truncate)');
     if (sql === 'commit' || sql === 'rollback') interactive = false;
     else if (sql !== 'begin immediate') {
       if (interactive && !open().inTransaction) throw new Error('the transaction has been rolled back');
@@ -134,8 +135,8 @@ port.on('message', (first: Script | 'close') => {
       return port.close();
     }
     const sql = message.statements[0]?.sql ?? '';
-    if (sql === 'begin immediate') flush();
-    if (interactive || /^(select|begin|rollback)\b/.test(sql)) port.postMessage([answerAlone(message, sql)]);
+    if (sql === 'begin immediate' || sql === 'vacuum') flush();
+    if (interactive || /^(select|begin|rollback|vacuum)\b/.test(sql)) port.postMessage([answerAlone(message, sql)]);
     else if (writes.push(message) >= GROUPED_SCRIPTS) break;
   }
   flush();

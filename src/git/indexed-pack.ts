@@ -1,14 +1,7 @@
-import { inflateSync } from 'node:zlib';
 import type { ObjectFormat, ObjectType } from './object-id.js';
 import { hashBytes } from './pack.js';
-
-const TYPES: (ObjectType | undefined)[] = [undefined, 'commit', 'tree', 'blob', 'tag'];
-const OFFSET_DELTA = 6;
-/**
- * Where the object names start in an index of version 2. They follow a signature, the version, and 256 running counts,
- * of which the last is the total.
- */
-const NAMES_AT = 8 + 256 * 4;
+import { applyDelta, inflateEntry, readHeader } from './pack-entries.js';
+import { NAMES_AT, positionAmong } from './pack-index.js';
 
 /** A delta has a `base`, and any other entry a `type`. `size` is that of the inflated data. */
 interface Entry {
@@ -53,7 +46,7 @@ export class IndexedPack {
       for (const [offset, { base, size, dataAt }] of this.#chain(at, bodies)) {
         room -= size;
         if (room < 0) return undefined;
-        const data = inflateSync(this.pack.subarray(dataAt), { chunkSize: Math.max(64, size + 1) });
+        const { data } = inflateEntry(this.pack.subarray(dataAt), size);
         const body = base === undefined ? data : applyDelta(bodies.get(base) as Buffer, data, room);
         if (!body) return undefined;
         if (base !== undefined) room -= body.length;
@@ -86,31 +79,14 @@ export class IndexedPack {
   }
 
   #entryAt(offset: number): Entry {
-    const { pack } = this;
-    const first = pack.readUInt8(offset);
-    const kind = (first >> 4) & 7;
-    const [high, end] = first & 0x80 ? readSize(pack, offset + 1) : [0, offset + 1];
-    const size = high * 16 + (first & 15);
-    if (TYPES[kind]) return { type: TYPES[kind], size, dataAt: end };
-    if (kind !== OFFSET_DELTA) {
-      const dataAt = end + this.#hashBytes;
-      return { base: this.#find(pack.subarray(end, dataAt)), size, dataAt };
-    }
-    let at = end;
-    let distance = pack.readUInt8(at) & 0x7f;
-    while (pack.readUInt8(at++) & 0x80) distance = (distance + 1) * 128 + (pack.readUInt8(at) & 0x7f);
-    return { base: offset - distance, size, dataAt: at };
+    const { base, ...entry } = readHeader(this.pack, offset, this.#hashBytes);
+    if (base === undefined) return entry;
+    return { ...entry, base: typeof base === 'number' ? offset - base : this.#find(Buffer.from(base, 'hex')) };
   }
 
   #find(name: Buffer): number | undefined {
-    for (let low = 0, high = this.#count; low < high; ) {
-      const middle = (low + high) >>> 1;
-      const order = name.compare(this.#nameAt(middle));
-      if (order === 0) return this.#offsetAt(middle);
-      if (order < 0) high = middle;
-      else low = middle + 1;
-    }
-    return undefined;
+    const position = positionAmong(this.index.subarray(NAMES_AT, NAMES_AT + this.#count * this.#hashBytes), name);
+    return position < 0 ? undefined : this.#offsetAt(position);
   }
 
   #nameAt(position: number): Buffer {
@@ -122,38 +98,4 @@ export class IndexedPack {
   #offsetAt(position: number): number {
     return this.index.readUInt32BE(NAMES_AT + this.#count * (this.#hashBytes + 4) + position * 4);
   }
-}
-
-/** Reads a variable-length number: seven bits in each byte, the lowest bits first. */
-function readSize(bytes: Buffer, start: number): [size: number, end: number] {
-  for (let at = start, size = 0, weight = 1; ; weight *= 128) {
-    const byte = bytes.readUInt8(at++);
-    size += (byte & 0x7f) * weight;
-    if (byte < 0x80) return [size, at];
-  }
-}
-
-/** Returns undefined if the result would be larger than `maxBytes`. */
-function applyDelta(base: Buffer, delta: Buffer, maxBytes: number): Buffer | undefined {
-  const [size, start] = readSize(delta, readSize(delta, 0)[1]);
-  if (size > maxBytes) return undefined;
-  const result = Buffer.alloc(size);
-  let at = start;
-  /** Each set bit of `present` stands for one byte of the number. */
-  const operand = (present: number): number => {
-    let value = 0;
-    for (let bit = 0; present >> bit > 0; bit++) if ((present >> bit) & 1) value += delta.readUInt8(at++) * 256 ** bit;
-    return value;
-  };
-  for (let filled = 0; at < delta.length; ) {
-    const command = delta.readUInt8(at++);
-    if (command & 0x80) {
-      const from = operand(command & 15);
-      filled += base.copy(result, filled, from, from + (operand((command >> 4) & 7) || 0x10000));
-    } else {
-      filled += delta.copy(result, filled, at, at + command);
-      at += command;
-    }
-  }
-  return result;
 }

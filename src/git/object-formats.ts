@@ -5,8 +5,9 @@ import { TextDecoder } from 'node:util';
 import { createDeflate, deflateSync } from 'node:zlib';
 import type { CommitView, Person, Signature } from '../api/content.js';
 import type { Slices } from '../common/slices.js';
-import type { ObjectFormat } from './object-id.js';
-import { hashBytes } from './pack.js';
+import type { ObjectFormat, ObjectType } from './object-id.js';
+import { hashBytes, packHeader } from './pack.js';
+import { formatHeader } from './pack-entries.js';
 
 export const FOLDER_MODE = '40000';
 
@@ -16,11 +17,10 @@ export interface Entry {
 }
 
 export interface NewObject {
-  type: keyof typeof PACK_TYPES;
+  type: ObjectType;
   body: Buffer;
 }
 
-const PACK_TYPES = { commit: 1, tree: 2, blob: 3 };
 const KINDS: Record<number, 'folder' | 'symlink' | 'submodule'> = { 4: 'folder', 10: 'symlink', 14: 'submodule' };
 /** For a smaller object, handing the work to the thread pool costs more than compressing it. */
 const SMALL_BYTES = 32 * 1024;
@@ -130,9 +130,7 @@ export async function* formatPack(
   slices: Slices,
 ): AsyncGenerator<Buffer> {
   const checksum = createHash(format);
-  const header = Buffer.from('PACK\0\0\0\x02\0\0\0\0', 'latin1');
-  header.writeUInt32BE(objects.size, 8);
-  const parts: Buffer[] = [header];
+  const parts = [packHeader(objects.size)];
   let held = 0;
   function* flush(): Generator<Buffer> {
     const bytes = Buffer.concat(parts.splice(0));
@@ -141,7 +139,7 @@ export async function* formatPack(
     yield* inChunks(bytes);
   }
   for (const { type, body } of objects.values()) {
-    parts.push(entryHeader(PACK_TYPES[type], body.length));
+    parts.push(formatHeader(type, body.length));
     // By default, zlib would allocate 16 KiB for the output of even the smallest object.
     const compressed =
       body.length < SMALL_BYTES
@@ -160,10 +158,4 @@ export async function* formatPack(
 
 function* inChunks(bytes: Buffer): Generator<Buffer> {
   for (let at = 0; at < bytes.length; at += CHUNK_BYTES) yield bytes.subarray(at, at + CHUNK_BYTES);
-}
-
-function entryHeader(type: number, size: number): Buffer {
-  const bytes = [(type << 4) | (size % 16)];
-  for (let rest = Math.floor(size / 16); rest > 0; rest = Math.floor(rest / 128)) bytes.push(rest % 128);
-  return Buffer.from(bytes.map((byte, index) => (index < bytes.length - 1 ? byte | 128 : byte)));
 }

@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { ignore } from '../common/async.js';
 import { type ObjectFormat, zeroOid } from './object-id.js';
 
-const HEADER_BYTES = 12;
+export const PACK_HEADER_BYTES = 12;
 const SIGNATURE = Buffer.from('PACK\0\0\0\x02');
 
 export function hashBytes(format: ObjectFormat): number {
@@ -14,10 +14,10 @@ export function hashBytes(format: ObjectFormat): number {
 /** Whether the bytes begin and end as one whole pack does. What lies between is for Git to check. */
 export function isWholePack(pack: Buffer, format: ObjectFormat): boolean {
   const end = pack.length - hashBytes(format);
-  if (end < HEADER_BYTES || !pack.subarray(0, SIGNATURE.length).equals(SIGNATURE)) return false;
+  if (end < PACK_HEADER_BYTES || !pack.subarray(0, SIGNATURE.length).equals(SIGNATURE)) return false;
   // No object takes less than a byte, and a pack without objects has nothing else.
   const count = objectCount(pack);
-  if (count > end - HEADER_BYTES || (count === 0 && end > HEADER_BYTES)) return false;
+  if (count > end - PACK_HEADER_BYTES || (count === 0 && end > PACK_HEADER_BYTES)) return false;
   return endsWithItsHash(pack, format);
 }
 
@@ -52,10 +52,15 @@ export function objectCount(pack: Buffer): number {
   return pack.readUInt32BE(SIGNATURE.length);
 }
 
+export function packHeader(count: number): Buffer {
+  const header = Buffer.concat([SIGNATURE], PACK_HEADER_BYTES);
+  header.writeUInt32BE(count, SIGNATURE.length);
+  return header;
+}
+
 /** A delta names its base by ID or by distance, so whole packs can be laid end to end. */
 export function joinPacks(packs: Buffer[], format: ObjectFormat): Buffer {
-  const count = Buffer.alloc(4);
-  count.writeUInt32BE(packs.reduce((sum, pack) => sum + objectCount(pack), 0));
-  const parts = [SIGNATURE, count, ...packs.map((pack) => pack.subarray(HEADER_BYTES, -hashBytes(format)))];
+  const header = packHeader(packs.reduce((sum, pack) => sum + objectCount(pack), 0));
+  const parts = [header, ...packs.map((pack) => pack.subarray(PACK_HEADER_BYTES, -hashBytes(format)))];
   return Buffer.concat([...parts, parts.reduce((hash, part) => hash.update(part), createHash(format)).digest()]);
 }

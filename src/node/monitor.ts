@@ -38,12 +38,19 @@ export class NodeMonitor {
     labelNames: ['code'],
     registers: [this.#registry],
   });
+  readonly #checks = new Counter({
+    name: 'comitia_node_small_pack_checks_total',
+    help: 'Rounds with small packs, by whether the node checked them itself or asked Git',
+    labelNames: ['by'],
+    registers: [this.#registry],
+  });
 
   constructor(name: string, { logger, scratch, replicas, transactions }: MonitorDeps) {
     const add = (metric: string, help: string, read: () => number): void => expose(this.#registry, metric, help, read);
     this.#logger = logger;
     this.#registry.setDefaultLabels({ node: name });
     this.#failures.inc({ code: 'internal' }, 0);
+    for (const by of ['node', 'git']) this.#checks.inc({ by }, 0);
     exposeProcess(this.#registry, 'comitia_node_');
     add('comitia_node_git_running', 'Git jobs that hold a slot', () => scratch.jobs.running);
     add('comitia_node_git_waiting', 'Git jobs that wait for a slot', () => scratch.jobs.waiting);
@@ -53,6 +60,8 @@ export class NodeMonitor {
       () => scratch.jobs.paused,
     );
     add('comitia_node_open_replicas', 'Replicas that are held in memory', () => replicas.open().length);
+    const pending = (): number => replicas.open().reduce((sum, replica) => sum + replica.pendingBytes, 0);
+    add('comitia_node_pending_bytes', "Committed objects and refs that are not in Git's files yet", pending);
     const unresolved = (): number => transactions.unresolved().length;
     add('comitia_node_unresolved_rounds', 'Precommitted rounds whose decision is overdue', unresolved);
     const violations = (): number => replicas.invariantViolations;
@@ -61,6 +70,11 @@ export class NodeMonitor {
 
   collect(): Promise<object[]> {
     return this.#registry.getMetricsAsJSON();
+  }
+
+  packsChecked(repo: string, undecided: string | undefined): void {
+    this.#checks.inc({ by: undecided ? 'git' : 'node' });
+    if (undecided) this.#logger.debug({ repo, why: undecided }, 'asked Git to check small packs');
   }
 
   callEnded({ method, request, answer, error, isUnforeseen, ms: exactMs }: EndedCall): void {

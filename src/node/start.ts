@@ -34,6 +34,8 @@ import { Replacements } from './repair/replacements.js';
 import { retentionCalls } from './repair/retention.js';
 import { snapshot, Transfers } from './repair/transfers.js';
 import { verify } from './repair/verify.js';
+import { PageCache } from './small-packs/page-cache.js';
+import { MAX_PENDING_BYTES } from './small-packs/pending-objects.js';
 import { DiskWatch } from './storage/disk-watch.js';
 import { Folder } from './storage/folder.js';
 import { Journal } from './storage/journal.js';
@@ -62,7 +64,6 @@ export interface RunningNode extends Listener {
   failed: Promise<Error>;
 }
 
-const CHECKPOINT_REST_MS = 5000;
 const UPKEEP_MS = 1000;
 
 export async function startNode(options: NodeOptions): Promise<RunningNode> {
@@ -76,7 +77,8 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const journal = await Journal.open(journalPath, name);
   const journalInode = (await stat(journalPath)).ino;
 
-  const replicas = new Replicas((repo) => new Folder(dir, repo, logger), journal, logger);
+  const memory = { pages: new PageCache(), room: { bytes: MAX_PENDING_BYTES } };
+  const replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
   const maintenance = new Maintenance(replicas, (replica, signal) => mergePacks(scratch, replica, signal), logger);
@@ -84,10 +86,12 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const packIndexers = new PackIndexers(dir);
   const packChecks = new GitPackChecks(packIndexers, new TreeDepths());
   const disk = new DiskWatch(dir, options.minFreeBytes, logger);
+  const onChecked = (repo: string, undecided?: string): void => monitor.packsChecked(repo, undecided);
+  const ingest = { quarantines, packChecks, onPacksAdded, onChecked, logger };
   const transactions = new TransactionManager(
     replicas,
     journal,
-    (replica, proposal) => new IncomingObjects({ quarantines, packChecks, onPacksAdded, logger }, replica, proposal),
+    (replica, proposal) => new IncomingObjects(ingest, replica, proposal),
     await journal.unresolved(),
   );
   const connect = (peer: Peer): RpcClient => new RpcClient(peer, { clusterId: journal.clusterId, secrets, tls });
@@ -108,7 +112,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
 
   // Each handler declares which of these parts it uses.
   const parts = { transactions, scratch, quarantines, packChecks, logger };
-  const monitor = new NodeMonitor(name, { scratch, replicas, transactions, logger });
+  const monitor: NodeMonitor = new NodeMonitor(name, { scratch, replicas, transactions, logger });
   const calls: CallHandlers = {
     ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
     ...retentionCalls(transactions, transfers),
@@ -157,9 +161,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const routines = new Routines(logger);
   const everySecond = (routine: string, task: () => Promise<void>): void =>
     routines.repeat(routine, () => UPKEEP_MS, task);
-  everySecond('checkpoint', async () => {
-    if (!disk.status.writeProblem) await maintenance.checkpoint(CHECKPOINT_REST_MS);
-  });
+  everySecond('checkpoint', () => maintenance.checkpoint('due'));
   everySecond('merging packs', () => maintenance.mergePacks(routines.signal));
   everySecond('closing replicas', () => replicas.trim());
   everySecond('expiring votes', () => transactions.expireVotes());
@@ -174,7 +176,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     stop.abort(new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' }));
     await server.close(() => replicas.open().some(({ round }) => round));
     await routines.stop();
-    await maintenance.checkpoint();
+    await maintenance.checkpoint('all');
     await Promise.all(replicas.open().map((replica) => replica.folder.close()));
     await packIndexers.clear();
     await journal.close();

@@ -7,7 +7,14 @@ import { headText, parseRefLines } from '../../git/ref-formats.js';
 import { type RefName, refFromText, refToText } from '../../git/ref-name.js';
 import { asLines, GitError, runGit, wasCutShort } from '../../git/run.js';
 import { applyChanges, changesBetween, type RefChange } from '../../protocol/ref-table.js';
-import type { CommandRequest, CommandResult, CommandVote, Exchange, Program } from '../../rpc/contract.js';
+import {
+  type CommandRequest,
+  type CommandResult,
+  type CommandVote,
+  type Exchange,
+  isSameState,
+  type Program,
+} from '../../rpc/contract.js';
 import { Quarantine, type Quarantines } from '../ingest/quarantine.js';
 import type { AwaitPeers } from '../storage/command-slots.js';
 import { readHead } from '../storage/layout.js';
@@ -34,7 +41,7 @@ export function command(deps: CommandDeps, request: CommandRequest, exchange: Ex
   const { program, state } = request;
   const { signal, send } = exchange;
   return deps.transactions.read({ ...request, waitMs: 0 }, signal, async (replica) => {
-    if (!replica.isAt(state)) throw replica.behind(state);
+    if (!isSameState(replica.written.metadata, state)) throw replica.behind(state);
     const snapshot = snapshotOf(replica);
     await send('ready');
     await go(exchange);

@@ -9,8 +9,8 @@ import type { View } from './view.js';
  */
 export async function sendBundle(view: View, have: string[], send: Exchange<'bundle'>['send']): Promise<void> {
   const { replica, format, slices } = view;
-  const metadata = replica.intactMetadata();
-  const refs = replica.refs.values;
+  const { metadata } = replica.written;
+  const refs = replica.written.refs.values;
   const headOid = refs.get(metadata.head);
   await send(metadata);
 

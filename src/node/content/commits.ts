@@ -31,7 +31,7 @@ export async function buildCommits(
   }
   const hasPack = chain.objects.size > 0;
   // The generation is read last, since `from` may have been resolved at a later generation than the branch.
-  await send({ generation: view.replica.intactMetadata().generation, steps, hasPack });
+  await send({ generation: view.replica.written.metadata.generation, steps, hasPack });
   if (hasPack) for await (const chunk of formatPack(chain.objects, view.format, view.slices)) await send(chunk);
 }
 
@@ -48,7 +48,7 @@ class Chain {
     readonly view: View,
     readonly branch: RefName,
   ) {
-    const refs = view.replica.refs.values;
+    const refs = view.replica.written.refs.values;
     this.#tip = refs.get(branch) ?? zeroOid(view.format);
     this.#isEmpty = refs.size === 0;
   }

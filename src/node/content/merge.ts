@@ -22,8 +22,8 @@ export async function buildMerge(
   { send, signal }: Exchange<'build'>,
 ): Promise<void> {
   const { replica, format } = view;
-  const { generation } = replica.intactMetadata();
-  const old = replica.refs.values.get(branch) ?? zeroOid(format);
+  const { generation } = replica.written.metadata;
+  const old = replica.written.refs.values.get(branch) ?? zeroOid(format);
   const announce = (step: Step | Refused, hasPack = false): Promise<void> =>
     send({ generation, steps: [step], hasPack });
   const merge = async (): Promise<void> => {

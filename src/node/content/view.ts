@@ -89,8 +89,9 @@ export class View {
    * together see the same state.
    */
   async resolve(revision: string): Promise<string> {
-    const { refs, objects } = this.replica;
-    const names = revision === 'HEAD' ? [this.replica.intactMetadata().head] : [revision, BRANCH_PREFIX + revision];
+    const { objects, written } = this.replica;
+    const { refs, metadata } = written;
+    const names = revision === 'HEAD' ? [metadata.head] : [revision, BRANCH_PREFIX + revision];
     const lower = revision.toLowerCase();
     const oid = isOid(lower, this.format) ? lower : names.map((name) => refs.values.get(name)).find(Boolean);
     const [found] = oid ? await objects.find([`${oid}^{}`]) : [];

@@ -1,11 +1,16 @@
 import type { Logger } from 'pino';
+import { forEachAtOnce } from '../../common/async.js';
 import type { Replica } from '../transaction/replica.js';
 import type { Replicas } from '../transaction/replicas.js';
+
+/** Git's files are written once a replica has had no commit for `IDLE_MS`, and at the latest after `LATEST_MS`. */
+const IDLE_MS = 1000;
+const LATEST_MS = 4000;
+const CHECKPOINTS_AT_ONCE = 8;
 
 /** Background work on replicas. None of it changes a ref or drops an object. */
 export class Maintenance {
   readonly #grown = new Set<string>();
-  readonly #checkpointed = new WeakMap<Replica, number>();
 
   constructor(
     readonly replicas: Replicas,
@@ -18,17 +23,16 @@ export class Maintenance {
     this.#grown.add(repo);
   }
 
-  /**
-   * Syncs the ref files of the open replicas. It skips a replica that had a checkpoint within the last `restMs`, whose
-   * journal records keep its writes safe until the next checkpoint.
-   */
-  async checkpoint(restMs = 0): Promise<void> {
-    for (const open of this.replicas.open()) {
-      const now = performance.now();
-      if (!open.hasUnsyncedRefs || now - (this.#checkpointed.get(open) ?? -Infinity) < restMs) continue;
-      this.#checkpointed.set(open, now);
-      await this.replicas.locked(open.id, (replica) => replica.checkpoint()).catch(this.#warn(open.id));
-    }
+  /** Writes Git's files for the replicas that are due, or for all. Until then, the journal keeps their writes safe. */
+  async checkpoint(which: 'due' | 'all'): Promise<void> {
+    const now = performance.now();
+    const isDue = ({ uncheckpointed: commits }: Replica): boolean =>
+      commits !== undefined && (which === 'all' || now - commits.last >= IDLE_MS || now - commits.since >= LATEST_MS);
+    await forEachAtOnce(this.replicas.open().filter(isDue), CHECKPOINTS_AT_ONCE, async ({ id, pending }) => {
+      const addsPack = pending.bytes > 0;
+      await this.replicas.locked(id, (replica) => replica.checkpoint()).catch(this.#warn(id));
+      if (addsPack) this.notePacks(id);
+    });
   }
 
   async mergePacks(signal: AbortSignal): Promise<void> {

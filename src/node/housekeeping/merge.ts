@@ -40,7 +40,6 @@ export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSign
         if (replica.folderId !== folderId) return;
         for (const name of await objects.admit(folder)) merged.delete(name);
         await objects.remove(merged);
-        if (!replica.round) await replica.files.close();
       });
     });
   }, signal);

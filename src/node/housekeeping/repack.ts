@@ -28,6 +28,7 @@ export async function repack(
   const { objects } = replica;
   const later = new Set<string>();
   const begin = async (): Promise<Snapshot> => {
+    await replica.flush();
     objects.pinned = await objects.packs();
     replica.valuesDuringRepack = later;
     return snapshotOf(replica);
@@ -87,7 +88,6 @@ class Repacking {
     return replica.locked(async () => {
       const fresh = await this.#moveIn();
       await replica.objects.remove(replica.objects.pinned.filter((name) => !fresh.includes(name)));
-      if (!replica.round) await replica.files.close();
     });
   }
 
@@ -97,16 +97,21 @@ class Repacking {
    */
   async replaceAll({ dropMark }: Pruning): Promise<void> {
     const { replica, later, signal } = this;
-    await this.#cover(later);
+    const written = await replica.locked(() => replica.flush().then(() => [...later]));
+    await this.#cover(written);
     await replica.betweenRounds(async () => {
       await this.#cover(later);
       invariant(!replica.round, 'objects are dropped only between two rounds');
+      // The journal's packs could bring dropped objects back, and could build on them.
+      invariant(!replica.uncheckpointed, 'objects are dropped only while the journal has no pack of the replica');
       const fresh = await this.#moveIn();
       // `packed-refs` may hold an old value that a loose ref hides. Replaying the journal removes the loose ref, and
       // Git would then need the old value's object. So the refs are rewritten before any object is dropped.
       await replica.files.rewrite(replica.refs.values);
       await replica.objects.drop((await replica.objects.packs()).filter((name) => !fresh.includes(name)));
-      if (dropMark > (await replica.objects.dropMark())) await replica.objects.setDropMark(dropMark);
+      if (dropMark <= (await replica.objects.dropMark())) return;
+      await replica.journal.scrub();
+      await replica.objects.setDropMark(dropMark);
     }, signal);
   }
 

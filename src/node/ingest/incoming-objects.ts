@@ -5,6 +5,7 @@ import { isGitRefusal, runGit } from '../../git/run.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Verdict } from '../../protocol/subtransaction.js';
 import { INLINE, type Proposal } from '../../rpc/contract.js';
+import type { RoundPack } from '../storage/interfaces.js';
 import { borrowing } from '../storage/scratch.js';
 import type { RoundObjects } from '../transaction/ballot.js';
 import type { Replica } from '../transaction/replica.js';
@@ -15,12 +16,17 @@ export interface IncomingObjectsDeps {
   quarantines: Quarantines;
   packChecks: PackChecks;
   onPacksAdded(repo: string): void;
+  /** Called for each round that brings small packs, with the reason if Git had to be asked about them. */
+  onChecked(repo: string, undecided: string | undefined): void;
   logger: Logger;
 }
 
 /** The new objects of one round: the staged quarantines that it names, and the small packs that came with its vote. */
 export class IncomingObjects implements RoundObjects {
   mustBeStaged = false;
+  /** The packs that came with the vote, if the node could check them itself. */
+  #checked?: RoundPack;
+  /** The same packs, if Git has been asked. */
   #inline?: Quarantine;
   #releaseIndexer?: () => Promise<void>;
 
@@ -31,9 +37,10 @@ export class IncomingObjects implements RoundObjects {
   ) {}
 
   async lookUp(judge: Judge): Promise<ObjectLookup> {
-    await this.#indexInline();
+    await this.#checkInline();
     for (const quarantine of this.#quarantines()) await quarantine.recheck();
-    const staged: ObjectLookup = (oid, id) => this.#quarantine(id)?.kinds.get(oid);
+    const staged: ObjectLookup = (oid, id) =>
+      id === INLINE && this.#checked ? this.#checked.typeOf(oid) : this.#quarantine(id)?.kinds.get(oid);
     const slices = new Slices();
     const wanted = new Set<string>();
     for (const { updates, quarantine } of this.proposal.subtransactions) {
@@ -47,6 +54,10 @@ export class IncomingObjects implements RoundObjects {
   }
 
   async isAncestor(from: string, to: string): Promise<boolean> {
+    if (this.#checked?.leadsTo(to, from)) return true;
+    await this.replica.flush();
+    if (this.#checked && !this.#inline) await this.#indexInline();
+    if (this.#checked && this.mustBeStaged) throw new Error('Git refuses a pack that the node has accepted');
     const env = borrowing(this.#quarantines().map((quarantine) => quarantine.gitDir));
     try {
       await runGit({ args: ['merge-base', '--is-ancestor', from, to], gitDir: this.replica.path, env });
@@ -61,7 +72,7 @@ export class IncomingObjects implements RoundObjects {
     }
   }
 
-  async moveIn(verdicts: Verdict[]): Promise<void> {
+  async moveIn(verdicts: Verdict[]): Promise<RoundPack | undefined> {
     const slices = new Slices();
     const sources = new Map<string, { accepted: Set<string>; noneRefused: boolean }>();
     for (const [index, { quarantine }] of this.proposal.subtransactions.entries()) {
@@ -72,8 +83,21 @@ export class IncomingObjects implements RoundObjects {
       await slices.forEach(effect?.updates ?? [], (update) => isZeroOid(update.new) || source.accepted.add(update.new));
       sources.set(quarantine, source);
     }
-    for (const [id, { accepted, noneRefused }] of sources) await this.#quarantine(id)?.moveIn(accepted, noneRefused);
+    let kept: RoundPack | undefined;
+    for (const [id, { accepted, noneRefused }] of sources) {
+      if (id === INLINE && this.#checked) kept = await this.#acceptedPart(this.#checked, accepted, noneRefused);
+      else await this.#quarantine(id)?.moveIn(accepted, noneRefused);
+    }
     if (sources.size > 0) this.deps.onPacksAdded(this.replica.id);
+    return kept;
+  }
+
+  /** Chooses the same objects as `Quarantine.moveIn`. */
+  async #acceptedPart(pack: RoundPack, accepted: Set<string>, noneRefused: boolean): Promise<RoundPack | undefined> {
+    const brought = (await this.#inlineTips()).filter((oid) => pack.typeOf(oid));
+    const tips = brought.filter((oid) => accepted.has(oid));
+    if (tips.length === 0) return undefined;
+    return noneRefused && tips.length === brought.length ? pack : pack.reachedBy(tips);
   }
 
   release(): void {
@@ -93,21 +117,42 @@ export class IncomingObjects implements RoundObjects {
     return [...ids].flatMap((id) => this.#quarantine(id) ?? []);
   }
 
-  /** Puts the packs that came with the vote into a quarantine that serves only this round. */
-  async #indexInline(): Promise<void> {
-    const { replica, proposal, deps } = this;
-    if (!proposal.inline) return;
-    const { objectFormat } = replica.intactMetadata();
+  /** The values that the writes with small packs give to refs. */
+  async #inlineTips(): Promise<string[]> {
+    const { objectFormat } = this.replica.intactMetadata();
     const slices = new Slices();
     const tips = new Set<string>();
-    for (const { quarantine, updates } of proposal.subtransactions) {
+    for (const { quarantine, updates } of this.proposal.subtransactions) {
       if (quarantine === INLINE)
         await slices.forEach(updates, (update) => isOid(update.new, objectFormat) && tips.add(update.new));
     }
+    return [...tips];
+  }
+
+  async #checkInline(): Promise<void> {
+    const { replica, proposal, deps } = this;
+    if (!proposal.inline) return;
+    const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
+    const checked = await replica.pending.check(packs, replica.intactMetadata().objectFormat);
+    deps.onChecked(replica.id, typeof checked === 'string' ? checked : undefined);
+    if (typeof checked === 'string') await this.#indexInline();
+    else this.#checked = checked;
+  }
+
+  /** Has Git put the packs that came with the vote into a quarantine that serves only this round. */
+  async #indexInline(): Promise<void> {
+    const { replica, proposal, deps } = this;
+    if (!proposal.inline) return;
+    await replica.flush();
     const onAcquired = (release: () => Promise<void>): void => {
       this.#releaseIndexer = release;
     };
-    const quarantine = await deps.packChecks.checkInline(replica, proposal.inline, [...tips], onAcquired);
+    const quarantine = await deps.packChecks.checkInline(
+      replica,
+      proposal.inline,
+      await this.#inlineTips(),
+      onAcquired,
+    );
     this.mustBeStaged = quarantine === 'refused';
     if (quarantine === 'refused' || quarantine === 'empty') return;
     quarantine.isForOneRound = true;

@@ -60,10 +60,12 @@ export class Quarantine {
     this.#drops = this.replica.objects.drops;
   }
 
-  /** The revisions that stop a walk at the objects that the replica's refs already reach. */
+  /** The revisions that stop a walk at the objects that the refs in the replica's files already reach. */
   async exclusions(): Promise<string[]> {
+    const { replica } = this;
     const slices = new Slices();
-    return slices.map(await slices.distinct(this.replica.refs.values.values()), (oid) => `^${oid}`);
+    const tips = replica.condition === 'intact' ? replica.written.refs.values.values() : [];
+    return slices.map(await slices.distinct(tips), (oid) => `^${oid}`);
   }
 
   get packFolder(): string {

@@ -14,7 +14,7 @@ import {
   type RefSnapshot,
   type Streams,
 } from '../../rpc/contract.js';
-import type { Replica } from '../transaction/replica.js';
+import type { Committed, Replica } from '../transaction/replica.js';
 import { snapshotOf } from '../transaction/snapshot.js';
 import { asInvalidRequest, type ReadDeps } from './reads.js';
 
@@ -26,7 +26,7 @@ export function listRefs(
   query: Calls['listRefs']['request'],
   signal: AbortSignal,
 ): Promise<RefSnapshot> {
-  return deps.transactions.read(query, signal, (replica) =>
+  return deps.transactions.readRefs(query, signal, (replica) =>
     gathered(replica, query.atMost, (send) => sendListing(replica, query, send, signal)),
   );
 }
@@ -48,18 +48,17 @@ export function refPages(
   request: Streams['refPages']['request'],
   { send, signal }: Exchange<'refPages'>,
 ): Promise<void> {
-  return deps.transactions.read(request, signal, (replica) =>
-    'patterns' in request
-      ? sendMatches(deps, replica, request, send, signal)
-      : sendListing(replica, request, send, signal),
-  );
+  return 'patterns' in request
+    ? deps.transactions.read(request, signal, (replica) => sendMatches(deps, replica, request, send, signal))
+    : deps.transactions.readRefs(request, signal, (replica) => sendListing(replica, request, send, signal));
 }
 
 async function sendListing(replica: Replica, query: RefQuery, send: Send, signal: AbortSignal): Promise<void> {
   const { prefixes = [''], after, limit } = query;
   const { refs } = replica;
   const slices = new Slices(signal);
-  const pages = new Pages(replica, query.withHead && prefixes.some((prefix) => 'HEAD'.startsWith(prefix)), query.peel);
+  const withHead = query.withHead && prefixes.some((prefix) => 'HEAD'.startsWith(prefix));
+  const pages = new Pages(replica, { metadata: replica.intactMetadata(), refs }, withHead, query.peel);
   const sorted = await slices.sorted(prefixes, (a, b) => (a < b ? -1 : 1));
   for (const ref of refs.under(sorted, after, limit)) {
     if (ref && pages.add(ref)) await send(await pages.take());
@@ -76,7 +75,7 @@ function sendMatches(
   signal: AbortSignal,
 ): Promise<void> {
   const { head, refs, ...snapshot } = snapshotOf(replica);
-  const pages = new Pages(replica, search.withHead, search.peel);
+  const pages = new Pages(replica, replica.written, search.withHead, search.peel);
   // Node.js encodes arguments as UTF-8, so a pattern cannot be passed as raw bytes. The ref names are encoded in the
   // same way, so that the patterns still match them.
   function* encoded(): Generator<Ref> {
@@ -103,19 +102,20 @@ function sendMatches(
     .catch(asInvalidRequest);
 }
 
-/** Collects refs into pages. Make it in the same step in which the refs are taken from the replica. */
+/** Collects the refs of one state into pages. */
 class Pages {
   readonly #state: Omit<RefSnapshot, 'refs'>;
   readonly #refs: Ref[] = [];
 
   constructor(
     readonly replica: Replica,
+    { metadata, refs }: Committed,
     withHead: boolean | undefined,
     readonly peels: boolean | undefined,
   ) {
-    const { generation, head } = replica.intactMetadata();
+    const { generation, head } = metadata;
     this.#state = { generation, head };
-    const oid = withHead && replica.refs.values.get(head);
+    const oid = withHead && refs.values.get(head);
     if (oid) this.add(['HEAD', oid]);
   }
 
@@ -139,10 +139,11 @@ async function gathered(
   atMost: number | undefined,
   list: (send: Send) => Promise<void>,
 ): Promise<RefSnapshot> {
-  const { generation, head } = replica.intactMetadata();
+  let { generation, head } = replica.intactMetadata();
   const refs: ListedRef[] = [];
   try {
     await list(async (page) => {
+      ({ generation, head } = page);
       if (refs.push(...page.refs) > (atMost ?? Number.POSITIVE_INFINITY)) throw new TooMany();
     });
   } catch (error) {

@@ -29,6 +29,7 @@ export class Replacements {
   getReplicaState(repo: string, fence = 0): Promise<ReplicaDetails> {
     return this.transactions.replicas.locked(repo, async (replica) => {
       if (fence > replica.epoch) await this.transactions.fence(replica, fence);
+      await replica.flush();
       const { metadata, epoch, round, folder, folderId } = replica;
       const found = folderId === undefined ? undefined : await folder.read();
       return {
@@ -44,6 +45,7 @@ export class Replacements {
   /** Moves a diverged copy out of the way, for an operator to look at. Nothing is deleted. */
   setAside(request: Replacement): Promise<Report> {
     return this.#replace(request, async (replica) => {
+      await replica.flush();
       const path = await replica.folder.setAside();
       await this.#forget(replica);
       this.logger.warn({ repo: replica.id, path }, 'set a diverged replica aside');
@@ -56,6 +58,7 @@ export class Replacements {
       if (replica.readers > 0) throw new ComitiaError('unavailable', 'its replica is being read', { reason: 'busy' });
       await replica.folder.remove(request.purged);
       await this.#forget(replica);
+      if (request.purged) await this.transactions.journal.scrub();
       this.logger.info({ repo: replica.id }, 'removed a replica');
     });
   }
@@ -64,6 +67,7 @@ export class Replacements {
   promote({ facts: metadata, ...request }: Calls['promote']['request']): Promise<Report> {
     return this.#replace(request, async (replica) => {
       assertPromotionAdvances(replica, metadata);
+      await replica.flush();
       if (replica.folderId === undefined && metadata.checksum === checksumOf([], metadata.head))
         await replica.init(metadata);
       const found = await replica.folder.read();
@@ -90,8 +94,6 @@ export class Replacements {
             await replica.init(metadata);
           }
           await admitObjects();
-          // Git may still hold the ref locks of a precommitted round, which this copy supersedes.
-          await replica.files.close();
           const record = {
             ...orderOf(request),
             metadata,
@@ -101,6 +103,7 @@ export class Replacements {
           await journal.install(replica.id, record);
           await replica.apply(record);
           replica.recentValues.clear();
+          await replica.flush();
         }),
       );
     });

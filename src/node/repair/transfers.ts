@@ -43,8 +43,8 @@ export function snapshot(
   const { signal } = exchange;
   const serve = async (replica: Replica, slot: Slot): Promise<void> => {
     const send = slot.sending(exchange.send);
-    const metadata = replica.intactMetadata();
-    const { values } = replica.refs;
+    const { metadata } = replica.written;
+    const { values } = replica.written.refs;
     // `keep` was listed at the request's state, so it may lack the values that refs have had since then.
     const since = replica.recentValues.between(request.state.generation, metadata.generation);
     const refs = await new Slices(signal).map(values, (ref) => ref);
@@ -142,7 +142,8 @@ export class Transfers {
   ): Promise<T> {
     const { scratch, onPacksAdded, connect } = this.deps;
     const exists = expected.condition === 'intact';
-    const have = exists && keep ? [...new Set(replica.refs.values.values())] : undefined;
+    if (replica.isAheadOfFiles) await replica.locked(() => replica.flush());
+    const have = exists && keep ? [...new Set(replica.written.refs.values.values())] : undefined;
     const client = connect(peer);
     try {
       const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [] };

@@ -7,30 +7,36 @@ import type { RefName } from '../../git/ref-name.js';
 import { isGitRefusal } from '../../git/run.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import { replicaPath } from '../../rpc/contract.js';
-import { clearLocks, initReplica, readHead, readRefs } from './layout.js';
-import { Objects } from './objects.js';
+import type { PendingObjects } from '../small-packs/pending-objects.js';
+import { clearLocks, initReplica, readHead, readPlainRefs, readRefs } from './layout.js';
+import { FEW_LOOK_UPS, type ObjectMemory, Objects } from './objects.js';
 import { Packer } from './packer.js';
 import { RefFiles } from './ref-files.js';
 
 /** A replica that has this file counts as damaged. The file says why. */
 const CORRUPT_MARKER = 'comitia-damaged';
+/** The size of a `packed-refs` that has about as many refs as are worth looking up without Git. */
+const FEW_REFS_BYTES = FEW_LOOK_UPS * 64;
 
 /** A replica's bare repository. The protocol touches nothing on the disk but this folder and the journal. */
 export class Folder {
   readonly path: string;
   readonly files: RefFiles;
   readonly objects: Objects;
+  readonly pending: PendingObjects;
   readonly packer: Packer;
 
   constructor(
     readonly dir: string,
     readonly repo: string,
+    memory: ObjectMemory,
     readonly logger: Logger,
   ) {
     this.path = join(dir, replicaPath(repo));
-    this.objects = new Objects(this.path);
+    this.objects = new Objects(this.path, memory);
+    this.pending = this.objects.pending;
     this.packer = new Packer(this.path, this.objects);
-    this.files = new RefFiles(this.path, this.objects);
+    this.files = new RefFiles(this.path);
   }
 
   /**
@@ -65,6 +71,14 @@ export class Folder {
     }
   }
 
+  /** Like `read`, but it starts no process for a small replica that is in order. */
+  async readQuickly(): ReturnType<Folder['read']> {
+    const [refs, head] = await Promise.all([readPlainRefs(this.path, FEW_REFS_BYTES), readHead(this.path)]);
+    if (!refs || !head) return this.read();
+    for (const oid of new Set(refs.values())) if (!(await this.objects.reader.has(oid))) return this.read();
+    return { refs, head };
+  }
+
   async isMarkedCorrupt(): Promise<boolean> {
     return (await readFile(join(this.path, CORRUPT_MARKER)).catch(ifAbsent)) !== undefined;
   }
@@ -93,9 +107,9 @@ export class Folder {
     if (path) await rm(path, { recursive: true, force: true });
   }
 
-  /** Ends the replica's Git processes. They start again when needed. */
-  async close(): Promise<void> {
-    await Promise.all([this.files.close(), this.objects.close()]);
+  /** Ends the replica's Git process, and forgets what has been read from its packs. */
+  close(): Promise<void> {
+    return this.objects.close();
   }
 
   async #moveTo(folder: string): Promise<string | undefined> {

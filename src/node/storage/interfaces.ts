@@ -3,6 +3,9 @@
  * the simulator implements them in memory. Each method is documented on its class.
  */
 
+import type { ObjectFormat } from '../../git/object-id.js';
+import type { CheckedPack } from '../small-packs/checker.js';
+import type { PendingObjects } from '../small-packs/pending-objects.js';
 import type { Folder } from './folder.js';
 import type { Journal } from './journal.js';
 import type { Objects } from './objects.js';
@@ -12,15 +15,28 @@ import type { Scratch } from './scratch.js';
 
 export type ReplicaJournal = Omit<Journal, 'clusterId' | 'join' | 'close'>;
 
-export type ReplicaRefFiles = Omit<RefFiles, 'gitDir' | 'objects'>;
+export type ReplicaRefFiles = Omit<RefFiles, 'gitDir'>;
 
-export type ReplicaObjects = Omit<Objects, 'finishDropping' | 'close'>;
+export type ReplicaObjects = Omit<Objects, 'reader' | 'pending' | 'finishDropping' | 'close'>;
+
+/** The objects that a round brings with its vote, once the node has checked them itself. */
+export interface RoundPack extends Pick<CheckedPack, 'pack' | 'bytes' | 'typeOf' | 'leadsTo'> {
+  reachedBy(tips: Iterable<string>): Promise<RoundPack>;
+}
+
+export interface ReplicaPending extends Pick<PendingObjects, 'bytes' | 'reserve' | 'flush' | 'clear'> {
+  check(packs: Buffer[], format: ObjectFormat): Promise<RoundPack | string>;
+  restore(pack: Buffer, format: ObjectFormat): Promise<RoundPack | undefined>;
+  add(pack: RoundPack): void;
+}
 
 export type ReplicaPacker = Pick<Packer, keyof Packer>;
 
 export type ScratchSpace = Pick<Scratch, 'jobs' | 'space' | 'withRepository'>;
 
-export interface ReplicaFolder extends Omit<Folder, 'dir' | 'repo' | 'logger' | 'files' | 'objects' | 'packer'> {
+export interface ReplicaFolder
+  extends Omit<Folder, 'dir' | 'repo' | 'logger' | 'files' | 'objects' | 'pending' | 'packer'> {
+  readonly pending: ReplicaPending;
   readonly files: ReplicaRefFiles;
   readonly objects: ReplicaObjects;
   readonly packer: ReplicaPacker;

@@ -13,12 +13,14 @@ export interface JournalRecord {
   changes: RefChange[];
   /** Values that refs had only in the middle of the round. The log names them too, so their objects must be kept. */
   passed?: string[];
+  /** The round's new objects, unless they are in the replica's packs already. The pack may be thin. */
+  pack?: Buffer;
 }
 
 export interface History {
   /** The replica's metadata after its last committed round. */
   metadata?: ReplicaMetadata;
-  /** The committed rounds whose refs may not have been synced yet, oldest first. */
+  /** The committed rounds that Git's files may not have yet, oldest first. */
   unsynced: JournalRecord[];
   precommitted?: JournalRecord;
   epoch: number;
@@ -32,6 +34,8 @@ interface Schema {
    * replica's newest committed record, and clears its `body`.
    */
   records: { repo: string; generation: number; committed: number; facts: string; body: string | null };
+  /** A record's pack has a row of its own, so that committing the record does not write the pack again. */
+  packs: { repo: string; generation: number; pack: Uint8Array };
 }
 
 const MIGRATIONS: Migration[] = [
@@ -42,6 +46,10 @@ const MIGRATIONS: Migration[] = [
        repo text not null, generation integer not null, committed integer not null, facts text not null, body text,
        primary key (repo, generation))`,
     'create index precommitted on records (repo) where committed = 0',
+  ],
+  [
+    `create table packs (
+       repo text not null, generation integer not null, pack blob not null, primary key (repo, generation))`,
   ],
 ];
 
@@ -96,14 +104,18 @@ export class Journal {
     const history: History = { unsynced: [], epoch: fence?.epoch ?? 0 };
     const rows = await this.#db
       .selectFrom('records')
-      .selectAll()
-      .where('repo', '=', repo)
-      .orderBy('generation')
+      .leftJoin('packs', (on) =>
+        on.onRef('packs.repo', '=', 'records.repo').onRef('packs.generation', '=', 'records.generation'),
+      )
+      .select(['committed', 'facts', 'body', 'pack'])
+      .where('records.repo', '=', repo)
+      .orderBy('records.generation')
       .execute();
-    for (const { committed, facts, body } of rows) {
+    for (const { committed, facts, body, pack } of rows) {
       if (committed) history.metadata = JSON.parse(facts);
       if (body === null) continue;
       const record: JournalRecord = { ...(await parseInSlices<JournalRecord>(body)), metadata: JSON.parse(facts) };
+      if (pack) record.pack = Buffer.from(pack);
       if (committed) history.unsynced.push(record);
       else history.precommitted = record;
     }
@@ -143,7 +155,7 @@ export class Journal {
   }
 
   async precommit(repo: string, record: JournalRecord): Promise<void> {
-    await this.#sqlite.run([await insertion(repo, record, 0)]);
+    await this.#sqlite.run(await insertion(repo, record, 0));
   }
 
   async commit(repo: string, generation: number): Promise<void> {
@@ -152,18 +164,19 @@ export class Journal {
   }
 
   async abort(repo: string): Promise<void> {
-    await this.#sqlite.run([abortion(repo)]);
+    await this.#sqlite.run(abortion(repo));
   }
 
   /** Commits a state that came without a round, such as a copy from a peer. It supersedes a precommitted round. */
   async install(repo: string, record: JournalRecord): Promise<void> {
-    await this.#sqlite.run([abortion(repo), await insertion(repo, record, 1)]);
+    await this.#sqlite.run([...abortion(repo), ...(await insertion(repo, record, 1))]);
   }
 
-  /** Drops the records up to `generation`, the newest committed generation. Its refs must have been synced first. */
+  /** Drops the records up to `generation`, the newest committed generation. Git's files must be synced first. */
   async checkpoint(repo: string, generation: number): Promise<void> {
     const parameters = [repo, generation];
     await this.#sqlite.run([
+      { sql: 'delete from packs where repo = ? and generation <= ?', parameters },
       { sql: 'delete from records where repo = ? and generation < ?', parameters },
       { sql: 'update records set body = null where repo = ? and generation = ?', parameters },
     ]);
@@ -171,7 +184,14 @@ export class Journal {
 
   /** Deletes the records of a replica that is gone from the disk. Its epoch stays, so old writers remain fenced. */
   async forget(repo: string): Promise<void> {
-    await this.#db.deleteFrom('records').where('repo', '=', repo).execute();
+    await this.#sqlite.run(
+      ['packs', 'records'].map((table) => ({ sql: `delete from ${table} where repo = ?`, parameters: [repo] })),
+    );
+  }
+
+  /** Rewrites the journal's files, so that nothing is left in them of the packs that have been deleted. */
+  async scrub(): Promise<void> {
+    await this.#sqlite.run([{ sql: 'vacuum', parameters: [] }]);
   }
 
   close(): Promise<void> {
@@ -181,11 +201,23 @@ export class Journal {
 
 type Statement = { sql: string; parameters: unknown[] };
 
-async function insertion(repo: string, { metadata, ...body }: JournalRecord, committed: number): Promise<Statement> {
-  const parameters = [repo, metadata.generation, committed, JSON.stringify(metadata), await stringifyInSlices(body)];
-  return { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
+async function insertion(
+  repo: string,
+  { metadata, pack, ...body }: JournalRecord,
+  committed: number,
+): Promise<Statement[]> {
+  const { generation } = metadata;
+  const parameters = [repo, generation, committed, JSON.stringify(metadata), await stringifyInSlices(body)];
+  const record = { sql: 'insert into records values (?, ?, ?, ?, ?)', parameters };
+  if (!pack) return [record];
+  // The pack may be a view of a far larger buffer, all of which would be copied to SQLite's thread.
+  return [record, { sql: 'insert into packs values (?, ?, ?)', parameters: [repo, generation, new Uint8Array(pack)] }];
 }
 
-function abortion(repo: string): Statement {
-  return { sql: 'delete from records where repo = ? and committed = 0', parameters: [repo] };
+function abortion(repo: string): Statement[] {
+  const held = 'from records where repo = ? and committed = 0';
+  return [
+    { sql: `delete from packs where repo = ? and generation in (select generation ${held})`, parameters: [repo, repo] },
+    { sql: `delete ${held}`, parameters: [repo] },
+  ];
 }

@@ -1,10 +1,19 @@
 /** The files of a bare repository. Writing them costs less than `git init`, and states the hash and the ref format. */
 
+import { createReadStream } from 'node:fs';
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
-import type { ObjectFormat } from '../../git/object-id.js';
-import { headText, readRefLines, refPath } from '../../git/ref-formats.js';
+import { isOid, type ObjectFormat } from '../../git/object-id.js';
+import {
+  headText,
+  PACKED_REFS_HEADER,
+  packedRefsText,
+  parseRefLines,
+  readRefLines,
+  refPath,
+} from '../../git/ref-formats.js';
 import type { RefName } from '../../git/ref-name.js';
 import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
 import { RefMap } from '../../protocol/ref-map.js';
@@ -56,6 +65,24 @@ export async function readRefs(command: Omit<GitCommand, 'args'>): Promise<RefMa
     if (hasNoRefs) return RefMap.EMPTY;
     throw error;
   }
+}
+
+/**
+ * Reads the refs without Git, if they are few and the repository is just as a node writes it. Returns undefined
+ * otherwise. It does not look for the refs' objects.
+ */
+export async function readPlainRefs(gitDir: string, maxBytes: number): Promise<RefMap | undefined> {
+  const path = join(gitDir, 'packed-refs');
+  const [config, loose, packed = PACKED_REFS_HEADER] = await Promise.all([
+    readFile(join(gitDir, 'config'), 'latin1').catch(ifAbsent),
+    readdir(join(gitDir, 'refs')).catch(ifAbsent),
+    text(createReadStream(path, { encoding: 'latin1', end: maxBytes })).catch(ifAbsent),
+  ]);
+  const format = (['sha1', 'sha256'] as const).find((format) => config === configText(format));
+  if (!format || loose?.length !== 0 || packed.length > maxBytes) return undefined;
+  const refs = parseRefLines(packed.split('\n').slice(1, -1));
+  const isPlain = packedRefsText(refs) === packed && [...refs.values()].every((oid) => isOid(oid, format));
+  return isPlain ? RefMap.of(refs) : undefined;
 }
 
 /** A Git that was killed leaves lock files, which would block their refs for ever. No ref name ends in `.lock`. */

@@ -1,4 +1,4 @@
-import { readdir, readFile, rename, rm } from 'node:fs/promises';
+import { readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Semaphore } from '../../common/async.js';
 import { ifAbsent, linkOnce, replaceFile, sync } from '../../common/files.js';
@@ -8,6 +8,9 @@ import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../../git/ref-name.js';
 import { asLines } from '../../git/run.js';
+import { PackReader } from '../small-packs/pack-reader.js';
+import type { PageCache } from '../small-packs/page-cache.js';
+import { PendingObjects, type PendingRoom } from '../small-packs/pending-objects.js';
 
 export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)'];
 
@@ -16,7 +19,16 @@ export const COMMIT_GRAPH = 'objects/info/commit-graph';
 const IDLE_MS = 3000;
 /** Between two requests of this size, other work gets its turn. */
 const LOOK_UPS_AT_ONCE = 2000;
-const REMEMBERED_TYPES = 256;
+/** For more objects than this, Git is faster than a look-up in this process. */
+export const FEW_LOOK_UPS = 256;
+/** The name of a pack while it is written. If a crash leaves it behind, the journal's replay writes over it. */
+const UNFINISHED = 'tmp_pending';
+
+/** The memory that the objects of all of a node's replicas share. */
+export interface ObjectMemory {
+  pages: PageCache;
+  room: PendingRoom;
+}
 
 export interface Found {
   oid: string;
@@ -34,11 +46,13 @@ export function typesOf(found: (Found | undefined)[]): Map<string, ObjectType> {
 
 /**
  * A replica's objects. They are fully connected: whatever an object refers to is there too. That holds because they
- * arrive only as whole packs whose links Git has checked, and because a drop removes all unreachable objects at once.
- * So no write has to walk the history.
+ * arrive only as whole packs whose links have been checked, and because a drop removes all unreachable objects at once.
+ * So no write has to walk the history. The packs are fully connected without the pending objects too.
  */
 export class Objects {
   readonly packFolder: string;
+  readonly reader: PackReader;
+  readonly pending: PendingObjects;
   /** The lock that any task must hold in order to remove packs. */
   readonly merging = new Semaphore();
   /** The packs that a repack or a verification is reading. No merge touches them. */
@@ -49,18 +63,19 @@ export class Objects {
   readonly #dropMark: string;
   readonly #lookUp: GitBatchProcess;
   readonly #peeled = new Map<string, string>();
-  /** The types of recently found objects. The cache is cleared when packs are removed or the replica is loaded. */
-  #types = new Map<string, ObjectType>();
 
-  constructor(gitDir: string) {
+  constructor(gitDir: string, { pages, room }: ObjectMemory) {
     this.packFolder = join(gitDir, 'objects/pack');
+    this.reader = new PackReader(this.packFolder, () => this.packs(), pages);
+    this.pending = new PendingObjects({ gitDir, packs: this.reader, room, addPack: (...pack) => this.#add(...pack) });
     this.#dropList = join(gitDir, 'comitia-dropping');
     this.#dropMark = join(gitDir, 'comitia-dropped');
     this.#lookUp = new GitBatchProcess({ args: LOOK_UP, gitDir }, IDLE_MS);
   }
 
   /**
-   * Looks up each revision, and gives undefined for a revision that names no object. No revision may hold a line break.
+   * Has Git look up each revision, and gives undefined for a revision that names no object, or a pending object. No
+   * revision may hold a line break.
    */
   async find(revisions: string[]): Promise<(Found | undefined)[]> {
     const found: (Found | undefined)[] = [];
@@ -71,23 +86,18 @@ export class Objects {
     return found;
   }
 
-  /** Returns the type of each object. An object that does not exist has no entry. */
-  async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
-    const known = this.#types;
+  /** Returns the type of each object, pending or not. An object that does not exist has no entry. */
+  async types(oids: ReadonlySet<string>): Promise<Map<string, ObjectType>> {
+    const slices = new Slices();
     const found = new Map<string, ObjectType>();
     const unknown: string[] = [];
-    await new Slices().forEach(oids, (oid) => {
-      const type = known.get(oid);
+    for (const oid of oids) {
+      const type = oids.size <= FEW_LOOK_UPS ? await this.pending.typeOf(oid) : this.pending.pendingType(oid);
       if (type) found.set(oid, type);
       else unknown.push(oid);
-    });
-    const objects = await this.find(unknown);
-    await new Slices().forEach(objects, (object) => {
-      if (!object) return;
-      if (known.size >= REMEMBERED_TYPES) known.clear();
-      known.set(object.oid, object.type);
-      found.set(object.oid, object.type);
-    });
+      if (slices.due) await slices.pause();
+    }
+    await slices.forEach(await this.find(unknown), (object) => object && found.set(object.oid, object.type));
     return found;
   }
 
@@ -100,9 +110,12 @@ export class Objects {
     const tags = refs.filter(([ref]) => ref !== 'HEAD' && !ref.startsWith(BRANCH_PREFIX));
     const peeled = new Map(tags.map(([, oid]) => [oid, this.#peeled.get(oid)]));
     const unknown = [...peeled.keys()].filter((oid) => !peeled.get(oid));
-    const found = await this.find(unknown.map((oid) => `${oid}^{}`));
-    for (const [index, oid] of unknown.entries()) {
-      const target = found[index]?.oid;
+    const nearest = new Map(unknown.map((oid) => [oid, this.pending.peel(oid)]));
+    const packed = [...nearest.values()].filter((oid) => !this.pending.pendingType(oid));
+    const found = await this.find(packed.map((oid) => `${oid}^{}`));
+    const targets = new Map(packed.map((oid, index) => [oid, found[index]?.oid]));
+    for (const [oid, near] of nearest) {
+      const target = targets.has(near) ? targets.get(near) : near;
       if (!target) throw new Error(`the object ${oid} is gone`);
       peeled.set(oid, target);
       this.#peeled.set(oid, target);
@@ -128,8 +141,19 @@ export class Objects {
       for (const pack of packs)
         await place(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));
     }
+    this.reader.notePacksChanged();
     await sync(this.packFolder);
     return packs;
+  }
+
+  /** Writes and syncs a pack and its index under temporary names, and then moves them in as `admit` does. */
+  async #add(name: string, pack: Buffer, index: Buffer): Promise<void> {
+    const files = Object.entries({ pack, idx: index });
+    const unfinished = (suffix: string): string => join(this.packFolder, `${UNFINISHED}.${suffix}`);
+    for (const [suffix, bytes] of files) await writeFile(unfinished(suffix), bytes, { flush: true });
+    for (const [suffix] of files) await rename(unfinished(suffix), join(this.packFolder, `${name}.${suffix}`));
+    this.reader.notePacksChanged();
+    await sync(this.packFolder);
   }
 
   /** Removes packs whose objects are all in other packs too. To remove objects, use `drop`. */
@@ -174,7 +198,7 @@ export class Objects {
   }
 
   close(): Promise<void> {
-    this.#types = new Map();
+    this.reader.clear();
     return this.#lookUp.close();
   }
 }

@@ -1,123 +1,65 @@
-import { lstat, readdir, rm, unlink } from 'node:fs/promises';
+import { lstat, mkdir, readdir, rename, rm, unlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { forEachAtOnce } from '../../common/async.js';
 import { ifAbsent, replaceFile, sync } from '../../common/files.js';
-import { Slices } from '../../common/slices.js';
-import { GitBatchProcess } from '../../git/batch-process.js';
-import { zeroOid } from '../../git/object-id.js';
 import { headText, refPath } from '../../git/ref-formats.js';
 import { foldersOf, type RefName } from '../../git/ref-name.js';
-import { Draft } from '../../protocol/draft.js';
-import type { RefChange, RefTable } from '../../protocol/ref-table.js';
-import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
-import type { Objects } from './objects.js';
 import { packedRefsPieces } from './packed-refs.js';
 
-const IDLE_MS = 60_000;
-const SYNCS_AT_ONCE = 64;
+const FILES_AT_ONCE = 4;
+/** Writing and syncing a file costs about as much as writing this many lines of `packed-refs`. */
+const LINES_PER_FILE = 1000;
 
-/** Whether it is cheaper to rewrite `packed-refs`. A loose ref file costs about as much as 50 of its lines. */
-function isBulk(changes: number, refs: RefTable): boolean {
-  return changes >= 128 && changes * 50 >= refs.values.size;
-}
-
-/**
- * Writes a replica's refs, under the replica's lock. Small changes go through a long-lived `git update-ref`, and are
- * synced later, since the journal has them until then. Large changes are written as a new `packed-refs`.
- */
+/** Writes a replica's refs, under the replica's lock. Every method syncs what it has written. */
 export class RefFiles {
-  readonly #updater: GitBatchProcess;
-  #prepared = false;
-  readonly #unsynced = new Set<RefName>();
-
-  constructor(
-    readonly gitDir: string,
-    readonly objects: Pick<Objects, 'types'>,
-  ) {
-    this.#updater = new GitBatchProcess({ args: ['update-ref', '--no-deref', '--stdin'], gitDir }, IDLE_MS);
-  }
+  constructor(readonly gitDir: string) {}
 
   /**
-   * Has Git lock the refs, check their old values, and check that the new objects exist. For a change that will be
-   * written as a new `packed-refs`, it checks only that the new objects exist.
+   * Brings the refs that have `changed` to their values in `refs`: as loose files if they are few among many, and
+   * otherwise as a new `packed-refs`. After a crash, each ref has either its old value or its new value.
    */
-  async prepare(refs: RefTable, changes: RefChange[], { objectFormat }: ReplicaMetadata): Promise<void> {
-    if (changes.length === 0) return;
-    if (isBulk(changes.length, refs)) return this.#requireObjects(changes);
-    const slices = new Slices();
-    // Git cannot delete `a` and create `a/b` in one transaction.
-    const before = new Draft(refs);
-    const isBlocked = ([ref, oid]: RefChange): boolean => oid !== null && before.obstacleTo(ref) !== undefined;
-    if ((await slices.map(changes, isBlocked)).includes(true)) return this.#requireObjects(changes);
-    const zero = zeroOid(objectFormat);
-    const commands = await slices.map(
-      changes,
-      ([ref, oid]) => `update ${ref} ${oid ?? zero} ${refs.values.get(ref) ?? zero}\n`,
-    );
-    await this.#updater.request(`start\n${commands.join('')}prepare\n`, 2, true);
-    this.#prepared = true;
-    // For a deletion, Git has written a new `packed-refs`, which it renames at the commit. The journal does not have
-    // the other refs in that file, so the file must be synced now. Git cannot be trusted with that: before 2.39.3, it
-    // synced the file while the last bytes were still in its own buffer.
-    if (changes.some(([, oid]) => oid === null)) await sync(join(this.gitDir, 'packed-refs.new')).catch(ifAbsent);
+  async update(refs: ReadonlyMap<RefName, string>, changed: ReadonlySet<RefName>): Promise<void> {
+    if (changed.size === 0) return;
+    const isFew = changed.size * LINES_PER_FILE < refs.size && [...changed].every((ref) => refs.has(ref));
+    if (!isFew || !(await this.#writeLoose(refs, changed))) await this.rewrite(refs);
   }
 
-  async #requireObjects(changes: RefChange[]): Promise<void> {
-    const values = new Set<string>();
-    await new Slices().forEach(changes, ([, oid]) => oid !== null && values.add(oid));
-    const missing = values.size - (await this.objects.types(values)).size;
-    if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
-  }
-
-  /** `refs` already has the changes. */
-  async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
-    if (this.#prepared) {
-      this.#prepared = false;
-      await this.#updater.request('commit\n', 1);
-      for (const [ref] of changes) this.#unsynced.add(ref);
-    } else if (changes.length > 0) {
-      await this.rewrite(refs.values);
-    }
-  }
-
-  /** Ends the Git process, which abandons any transaction that it has prepared. The next write starts a new process. */
-  async close(): Promise<void> {
-    this.#prepared = false;
-    await this.#updater.close();
+  /** Returns false if a file could not be written, for example because an empty folder has the ref's name. */
+  async #writeLoose(refs: ReadonlyMap<RefName, string>, changed: ReadonlySet<RefName>): Promise<boolean> {
+    const path = (name: string): Buffer => refPath(this.gitDir, name);
+    const write = async (ref: RefName): Promise<void> => {
+      await mkdir(path(ref.slice(0, ref.lastIndexOf('/'))), { recursive: true });
+      await writeFile(path(`${ref}.lock`), `${refs.get(ref)}\n`, { flush: true });
+      await rename(path(`${ref}.lock`), path(ref));
+    };
+    const failures: unknown[] = [];
+    await forEachAtOnce([...changed], FILES_AT_ONCE, (ref) => write(ref).catch((error) => failures.push(error)));
+    if (failures.length > 0) return false;
+    const folders = new Set([...changed].flatMap((ref) => [...foldersOf(ref)]));
+    await forEachAtOnce([...folders], FILES_AT_ONCE, (folder) => sync(path(folder)));
+    return true;
   }
 
   setHead(head: RefName): Promise<void> {
     return replaceFile(join(this.gitDir, 'HEAD'), headText(head));
   }
 
-  /**
-   * Replaces all refs with `refs`, and syncs them. After a crash, each ref has either its old value or its new value.
-   */
+  /** Replaces all refs with `refs`. After a crash, each ref has either its old value or its new value. */
   async rewrite(refs: ReadonlyMap<RefName, string>): Promise<void> {
-    await this.close();
     await replaceFile(join(this.gitDir, 'packed-refs'), packedRefsPieces(refs));
     const folder = join(this.gitDir, 'refs');
     for (const name of await readdir(folder, 'latin1')) await rm(refPath(folder, name), { recursive: true });
     await sync(folder);
-    this.#unsynced.clear();
   }
 
   /**
-   * Deletes the files of these refs before a replay. A power cut may have left garbage in them, which Git cannot read.
+   * Deletes the files of these refs before a replay. Older releases synced them late, so a power cut may have left
+   * garbage in them, which Git cannot read.
    */
   async dropLooseFiles(refs: Iterable<RefName>): Promise<void> {
     for (const ref of refs) {
       const path = refPath(this.gitDir, ref);
       if ((await lstat(path).catch(ifAbsent))?.isFile()) await unlink(path);
     }
-  }
-
-  /** Syncs every ref that has been committed, and its folders. */
-  async sync(refs: RefTable): Promise<void> {
-    if (!this.#prepared && isBulk(this.#unsynced.size, refs)) return this.rewrite(refs.values);
-    const paths = [...new Set(['.', ...[...this.#unsynced].flatMap((ref) => [ref, ...foldersOf(ref)])])];
-    while (paths.length > 0) {
-      await Promise.all(paths.splice(0, SYNCS_AT_ONCE).map((path) => sync(refPath(this.gitDir, path)).catch(ifAbsent)));
-    }
-    this.#unsynced.clear();
   }
 }

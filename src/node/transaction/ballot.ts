@@ -4,6 +4,7 @@ import { Slices } from '../../common/slices.js';
 import type { Judge, ObjectLookup } from '../../protocol/judge.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import { INLINE } from '../../rpc/contract.js';
+import type { RoundPack } from '../storage/interfaces.js';
 
 /** The new objects that one round brings. `IncomingObjects` implements this with Git, and the simulator with sets. */
 export interface RoundObjects {
@@ -13,8 +14,11 @@ export interface RoundObjects {
   lookUp(judge: Judge): Promise<ObjectLookup>;
   /** False unless both objects are commits. */
   isAncestor(from: string, to: string): Promise<boolean>;
-  /** Moves the objects of the accepted subtransactions into the replica, and syncs them. */
-  moveIn(verdicts: Verdict[]): Promise<void>;
+  /**
+   * Moves the objects of the accepted subtransactions into the replica's packs, and syncs them. The objects that the
+   * node has checked itself are returned instead, for the journal to keep.
+   */
+  moveIn(verdicts: Verdict[]): Promise<RoundPack | undefined>;
   /** Frees the temporary files, once the round has been precommitted or given up. */
   release(): void;
 }

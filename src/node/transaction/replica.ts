@@ -3,6 +3,7 @@ import { Condition, Semaphore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import { InvariantViolation, invariant } from '../../common/invariant.js';
 import { Slices } from '../../common/slices.js';
+import type { RefName } from '../../git/ref-name.js';
 import { type RefChange, RefMap } from '../../protocol/ref-map.js';
 import { checksumInSlices, NO_CHECKSUM, RefTable } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
@@ -12,12 +13,16 @@ import type {
   ReplicaJournal,
   ReplicaObjects,
   ReplicaPacker,
+  ReplicaPending,
   ReplicaRefFiles,
+  RoundPack,
 } from '../storage/interfaces.js';
 import type { JournalRecord } from '../storage/journal.js';
 import { RecentValues } from './recent-values.js';
 
 const GAP_WAIT_MS = 60_000;
+/** What the name of a ref that is yet to be written is taken to cost in memory and in the journal. */
+const PENDING_REF_BYTES = 200;
 
 /**
  * The round that has locked the repository. Only in the phase `voted` may the node drop it without knowing its outcome.
@@ -27,12 +32,17 @@ export type HeldRound =
       phase: 'voted';
       since: number;
       record: JournalRecord;
-      moveObjectsIn(): Promise<void>;
-      /** The index of the subtransaction that updates a ref named in Git's error message, or -1. */
-      subtransactionNamedIn(gitStderr: string): number;
+      /** Returns the objects that the journal must keep, because they have not been moved into the replica's packs. */
+      moveObjectsIn(): Promise<RoundPack | undefined>;
       release(): void;
     }
-  | { phase: 'precommitted'; since: number; record: JournalRecord };
+  | { phase: 'precommitted'; since: number; record: JournalRecord; objects?: RoundPack };
+
+/** A committed state of an intact replica. */
+export interface Committed {
+  metadata: ReplicaMetadata;
+  refs: RefTable;
+}
 
 export function reportOf(
   condition: Report['condition'],
@@ -45,7 +55,8 @@ export function reportOf(
 
 /**
  * One repository on this node. `metadata` and `refs` show the last committed round and change together, so reads need
- * no lock. Everything that writes runs inside `locked`.
+ * no lock. Git's files follow later, so whatever hands refs to Git takes them from `written`. Everything that writes
+ * runs inside `locked`.
  */
 export class Replica {
   condition: Report['condition'] = 'missing';
@@ -58,7 +69,8 @@ export class Replica {
   readers = 0;
   /** Identifies the folder that was loaded. If the folder on disk gets another ID, the replica is loaded again. */
   folderId?: string;
-  hasUnsyncedRefs = false;
+  /** Set while the journal holds committed rounds for it: when the first and the last of them were committed. */
+  uncheckpointed?: { since: number; last: number };
   /** Notified after each commit, copy and load, for the readers that wait for a generation. */
   readonly advanced = new Condition();
   /** Collects the values that refs get during a repack. A copy or a load unsets it, which makes the repack fail. */
@@ -69,8 +81,12 @@ export class Replica {
   readonly path: string;
   readonly files: ReplicaRefFiles;
   readonly objects: ReplicaObjects;
+  readonly pending: ReplicaPending;
   readonly packer: ReplicaPacker;
   readonly #lock = new Semaphore();
+  #written?: Committed;
+  /** The refs that have changed since `#written`. */
+  #pendingRefs = new Set<RefName>();
   #loaded = false;
   /** Set when a load found the right refs but could not write to the disk. The replay must be repeated to sync them. */
   #owesReplay = false;
@@ -86,11 +102,27 @@ export class Replica {
     this.path = folder.path;
     this.files = folder.files;
     this.objects = folder.objects;
+    this.pending = folder.pending;
     this.packer = folder.packer;
   }
 
   get isLoaded(): boolean {
     return this.#loaded && this.folderId === this.folder.folderId();
+  }
+
+  /** The newest state that Git's files have. Throws if the replica is missing or damaged. */
+  get written(): Committed {
+    if (this.condition !== 'intact' || !this.#written) throw this.behind();
+    return this.#written;
+  }
+
+  /** Whether a committed round is not in Git's files yet. */
+  get isAheadOfFiles(): boolean {
+    return this.condition === 'intact' && this.#written?.metadata !== this.metadata;
+  }
+
+  get pendingBytes(): number {
+    return this.pending.bytes + this.#pendingRefs.size * PENDING_REF_BYTES;
   }
 
   /**
@@ -119,13 +151,15 @@ export class Replica {
   }
 
   /**
-   * Runs `task` on an intact replica, under the lock, while no round is held. Even a busy replica has such a gap after
-   * each commit.
+   * Runs `task` on an intact replica, under the lock, while no round is held and Git's files are up to date. Even a busy
+   * replica has such a gap after each commit.
    */
   async betweenRounds(task: () => Promise<void>, signal: AbortSignal): Promise<void> {
     const attempt = async (): Promise<boolean> => {
       if (this.round) return false;
       this.intactMetadata();
+      await this.checkpoint();
+      if (this.uncheckpointed) throw new ComitiaError('unavailable', 'it cannot write to its disk');
       await task();
       return true;
     };
@@ -175,6 +209,7 @@ export class Replica {
     this.valuesDuringRepack = undefined;
     this.recentValues.clear();
     await this.folder.close();
+    this.pending.clear();
     const { metadata, unsynced, precommitted, epoch } = await this.journal.history(this.id);
     const folderId = this.folder.folderId();
     // The fence is restored first, so that older writers stay locked out and the next load can succeed.
@@ -186,10 +221,13 @@ export class Replica {
     if (folderId) {
       await this.folder.clearLocks().catch(postpone);
       if (metadata && unsynced.length > 0) await this.#replay(unsynced, metadata).catch(postpone);
-      found = await this.#readDisk();
+      found = await stateOf(await this.folder.readQuickly());
     }
+    const held = found && precommitted?.pack;
+    const objects = held && (await this.pending.restore(held, precommitted.metadata.objectFormat));
     const intact =
       !this.#isOutOfService &&
+      (!held || objects !== undefined) &&
       metadata !== undefined &&
       found?.checksum === metadata.checksum &&
       !(await this.folder.isMarkedCorrupt());
@@ -201,10 +239,14 @@ export class Replica {
     this.condition = intact ? 'intact' : isMissing ? 'missing' : 'damaged';
     this.metadata = metadata;
     this.refs = new RefTable(intact ? found?.refs : undefined);
+    this.#written = intact ? { metadata, refs: this.refs } : undefined;
+    this.#pendingRefs = new Set();
+    this.pending.clear();
     this.epoch = epoch;
-    this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted });
+    this.hold(precommitted && { phase: 'precommitted', since: performance.now(), record: precommitted, objects });
     this.folderId = folderId;
-    this.#owesReplay = this.hasUnsyncedRefs = failures.length > 0;
+    this.#owesReplay = failures.length > 0;
+    this.uncheckpointed = this.#owesReplay ? { since: performance.now(), last: performance.now() } : undefined;
     this.#loaded = true;
     this.advanced.notify();
     if (this.condition === 'damaged' && !this.#isOutOfService)
@@ -222,6 +264,7 @@ export class Replica {
     invariant(next?.phase !== 'voted' || !this.round, 'a replica votes on one round at a time');
     if (this.round?.phase === 'voted') this.round.release();
     this.round = next;
+    this.pending.reserve(next?.phase === 'precommitted' ? (next.objects?.bytes ?? 0) : 0);
   }
 
   /** Gives the round up without knowing its outcome. */
@@ -232,52 +275,60 @@ export class Replica {
 
   /** Reads the refs from the disk, and loads the replica again if something outside the node has changed them. */
   async verify(): Promise<void> {
-    if (this.condition === 'intact' && (await this.#readDisk())?.checksum === this.metadata?.checksum) return;
-    await this.load();
+    const isAsWritten = async (): Promise<boolean> =>
+      (await stateOf(await this.folder.read()))?.checksum === this.#written?.metadata.checksum;
+    if (this.condition === 'intact' && (await isAsWritten())) await this.flush();
+    else await this.load();
   }
 
-  /** Writes the refs of a record that the journal has as committed, and then shows them to readers. */
-  async apply({ metadata, changes, passed = [] }: JournalRecord): Promise<void> {
+  /** Shows readers a record that the journal has as committed. It touches no file. */
+  async apply({ metadata, changes, passed = [] }: JournalRecord, objects?: RoundPack): Promise<void> {
+    const refs = await this.refs.with(changes);
+    const slices = new Slices();
+    const values = new Set<string>();
+    const note = (oid: string): void => {
+      values.add(oid);
+      this.valuesDuringRepack?.add(oid);
+    };
+    await slices.forEach(passed, note);
+    await slices.forEach(changes, ([ref, oid]) => {
+      this.#pendingRefs.add(ref);
+      if (oid !== null) note(oid);
+      // The round's log entry names the old values too, even after the entries that set them have expired.
+      const replaced = this.refs.values.get(ref);
+      if (replaced) values.add(replaced);
+    });
+    // From here on nothing waits, so readers see the objects, the refs and the metadata change together.
     this.hold(undefined);
-    try {
-      const refs = await this.refs.with(changes);
-      await this.files.commit(refs, changes);
-      if (metadata.head !== this.metadata?.head) await this.files.setHead(metadata.head);
-      const slices = new Slices();
-      const values = new Set<string>();
-      const note = (oid: string): void => {
-        values.add(oid);
-        this.valuesDuringRepack?.add(oid);
-      };
-      await slices.forEach(passed, note);
-      await slices.forEach(changes, ([ref, oid]) => {
-        if (oid !== null) note(oid);
-        // The round's log entry names the old values too, even after the entries that set them have expired.
-        const replaced = this.refs.values.get(ref);
-        if (replaced) values.add(replaced);
-      });
-      // From here on nothing waits, so readers see the refs and the metadata change together.
-      this.recentValues.note(metadata.generation, [...values]);
-      this.refs = refs;
-      this.metadata = metadata;
-      this.condition = 'intact';
-      this.hasUnsyncedRefs = true;
-      this.advanced.notify();
-    } catch (error) {
-      this.logger.warn({ err: error, repo: this.id }, 'could not write the refs; replaying the journal');
-      await this.load();
-      invariant(this.intactMetadata().round === metadata.round, 'a replay reaches the round that was committed');
-    }
+    if (objects) this.pending.add(objects);
+    this.recentValues.note(metadata.generation, [...values]);
+    this.refs = refs;
+    this.metadata = metadata;
+    this.condition = 'intact';
+    const now = performance.now();
+    this.uncheckpointed = { since: this.uncheckpointed?.since ?? now, last: now };
+    this.advanced.notify();
   }
 
-  /** Syncs the refs, so that the journal can drop their records. */
+  /** Brings Git's files up to date, and syncs them. The objects go first, so that no ref on disk lacks its objects. */
+  async flush(): Promise<void> {
+    if (!this.isAheadOfFiles) return;
+    const metadata = this.intactMetadata();
+    await this.pending.flush();
+    await this.files.update(this.refs.values, this.#pendingRefs);
+    if (metadata.head !== this.#written?.metadata.head) await this.files.setHead(metadata.head);
+    this.#written = { metadata, refs: this.refs };
+    this.#pendingRefs = new Set();
+  }
+
+  /** Flushes, and lets the journal drop the records of the committed rounds. */
   async checkpoint(): Promise<void> {
-    if (!this.hasUnsyncedRefs || !this.metadata) return;
+    if (!this.uncheckpointed || !this.metadata) return;
     if (this.#owesReplay) return this.load();
-    invariant(this.condition === 'intact', 'the journal drops records only once intact refs are synced');
-    await this.files.sync(this.refs);
+    await this.flush();
+    invariant(this.#written?.metadata === this.metadata, "the journal drops records only once Git's files have them");
     await this.journal.checkpoint(this.id, this.metadata.generation);
-    this.hasUnsyncedRefs = false;
+    this.uncheckpointed = undefined;
   }
 
   /** Returns the error for the caller, whose reason makes the coordinator turn to another replica and repair this one. */
@@ -290,19 +341,28 @@ export class Replica {
     return new ComitiaError('unavailable', `its replica is out of service: ${violation.message}`, { reason: 'behind' });
   }
 
-  /** Writes the ref values of these records, whatever the ref files hold now. */
-  async #replay(records: JournalRecord[], { head }: ReplicaMetadata): Promise<void> {
+  /**
+   * Writes the objects and the ref values of these records, whatever Git's files hold now. A pack that cannot be
+   * restored is left out, and the refs then lack their objects, which shows the damage.
+   */
+  async #replay(records: JournalRecord[], { head, objectFormat }: ReplicaMetadata): Promise<void> {
+    for (const { pack } of records) {
+      const objects = pack && (await this.pending.restore(pack, objectFormat));
+      if (objects) this.pending.add(objects);
+    }
+    await this.pending.flush();
     function* changes(): Generator<RefChange> {
       for (const record of records) yield* record.changes;
     }
     await this.files.setHead(head);
     await this.files.dropLooseFiles(await new Slices().map(changes(), ([ref]) => ref));
-    const found = await this.folder.read();
+    const found = await this.folder.readQuickly();
     if (found) await this.files.rewrite(await (await RefMap.of(found.refs)).with(changes()));
   }
+}
 
-  async #readDisk(): Promise<{ refs: RefMap; checksum: string } | undefined> {
-    const found = await this.folder.read();
-    return found && { refs: await RefMap.of(found.refs), checksum: await checksumInSlices(found.refs, found.head) };
-  }
+async function stateOf(
+  found: Awaited<ReturnType<ReplicaFolder['read']>>,
+): Promise<{ refs: RefMap; checksum: string } | undefined> {
+  return found && { refs: await RefMap.of(found.refs), checksum: await checksumInSlices(found.refs, found.head) };
 }

@@ -4,7 +4,7 @@ import type { Report } from '../../rpc/contract.js';
 import type { ReplicaFolder, ReplicaJournal } from '../storage/interfaces.js';
 import { Replica, reportOf } from './replica.js';
 
-/** Each open replica holds its refs in memory, and up to two Git processes. */
+/** Each open replica holds its refs in memory, and may have a Git process. */
 const OPEN_REPLICAS = 128;
 const IDLE_MS = 300_000;
 
@@ -68,11 +68,11 @@ export class Replicas {
 
   /**
    * Closes idle replicas, and the least recently used beyond the limit. A replica stays open while it holds a round,
-   * has unsynced refs or is out of service.
+   * is due a checkpoint or is out of service.
    */
   async trim(): Promise<void> {
     for (const [repo, { replica, users, lastUsed }] of this.#open) {
-      if (users > 0 || replica.round || replica.hasUnsyncedRefs || replica.isOutOfService) continue;
+      if (users > 0 || replica.round || replica.uncheckpointed || replica.isOutOfService) continue;
       if (this.#open.size <= OPEN_REPLICAS && performance.now() - lastUsed < IDLE_MS) continue;
       this.#open.delete(repo);
       await replica.folder.close();

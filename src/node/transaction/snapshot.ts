@@ -8,8 +8,9 @@ export interface Snapshot extends ScratchOptions {
   refs: RefMap;
 }
 
-/** The replica's refs as they are now. A later commit cannot change a scratch repository made from them. */
+/** The refs that the replica's files have now. A later commit cannot change a scratch repository made from them. */
 export function snapshotOf(replica: Replica): Snapshot {
-  const { objectFormat, head } = replica.intactMetadata();
-  return { objectFormat, head, borrows: [replica.path], refs: replica.refs.values };
+  const { metadata, refs } = replica.written;
+  const { objectFormat, head } = metadata;
+  return { objectFormat, head, borrows: [replica.path], refs: refs.values };
 }

@@ -1,8 +1,7 @@
 import { ComitiaError } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
-import { refToText } from '../../git/ref-name.js';
-import { isGitRefusal } from '../../git/run.js';
 import { Judge, metadataBeforeCreation } from '../../protocol/judge.js';
+import type { RefChange } from '../../protocol/ref-map.js';
 import {
   changesSomething,
   type Subtransaction,
@@ -11,7 +10,7 @@ import {
   type Verdict,
 } from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
-import type { ReplicaJournal } from '../storage/interfaces.js';
+import type { ReplicaJournal, RoundPack } from '../storage/interfaces.js';
 import { fillBallot, type RoundObjects } from './ballot.js';
 import { assertRoundFollows } from './invariants.js';
 import type { Replica } from './replica.js';
@@ -21,9 +20,11 @@ import type { Replicas } from './replicas.js';
 const VOTE_TIMEOUT_MS = 60_000;
 const REPORT_AFTER_MS = 1000;
 const MAX_REPORTED = 100;
+/** A replica that has more than this pending writes Git's files before it votes again. */
+const MAX_PENDING_BYTES = 16 * 2 ** 20;
 
 /** What a handler needs in order to work on a replica that has reached a given state. */
-export type ReplicaReader = Pick<TransactionManager, 'read'>;
+export type ReplicaReader = Pick<TransactionManager, 'read' | 'readRefs'>;
 
 /**
  * A node's side of a round: vote, precommit, then commit or abort. A round locks its repository from the vote until it
@@ -49,6 +50,7 @@ export class TransactionManager {
       await this.#acceptBase(replica, base);
       if (!replica.isAt(base)) throw replica.behind(base);
       if (replica.round) throw fenced(replica);
+      if (replica.pendingBytes > MAX_PENDING_BYTES) await replica.checkpoint();
       const created = subtransactions[0]?.create;
       const judge = new Judge(replica.refs, created ? metadataBeforeCreation(created) : replica.intactMetadata());
       const incoming = this.incomingObjectsOf(replica, proposal);
@@ -65,10 +67,6 @@ export class TransactionManager {
           record,
           moveObjectsIn: () => incoming.moveIn(verdicts),
           release: () => incoming.release(),
-          subtransactionNamedIn: (gitStderr) =>
-            verdicts.findIndex(({ effect }) =>
-              effect?.updates.some(({ ref }) => gitStderr.includes(`'${refToText(ref)}'`)),
-            ),
         });
         return { ...ballot, facts: record.metadata };
       } finally {
@@ -86,18 +84,11 @@ export class TransactionManager {
       await assertRoundFollows(replica, round.record);
       const { metadata, changes } = round.record;
       if (metadata.generation === 1) await replica.init(metadata);
-      await round.moveObjectsIn();
-      await replica.files.prepare(replica.refs, changes, metadata).catch((error: unknown) => {
-        // When `HEAD.lock` is stale, newer Git names the branch in its message. That is the node's fault, not the
-        // write's.
-        const isObjection = isGitRefusal(error) && !error.exit.stderr.includes(`${replica.path}/HEAD.lock'`);
-        const subtransaction = isObjection ? round.subtransactionNamedIn(error.exit.stderr) : -1;
-        if (subtransaction < 0) throw error;
-        replica.invalidate();
-        throw new ComitiaError('unavailable', (error as Error).message, { reason: 'objection', subtransaction });
-      });
-      await this.journal.precommit(repo, round.record);
-      replica.hold({ phase: 'precommitted', since: performance.now(), record: round.record });
+      const objects = await round.moveObjectsIn();
+      await requireObjects(replica, changes, objects);
+      const record = objects ? { ...round.record, pack: objects.pack } : round.record;
+      await this.journal.precommit(repo, record);
+      replica.hold({ phase: 'precommitted', since: performance.now(), record, objects });
     });
   }
 
@@ -134,8 +125,16 @@ export class TransactionManager {
     });
   }
 
-  /** Runs `task` once the replica has reached the state that the reader got from the store. */
-  read<T>({ repo, state, waitMs }: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
+  /** Runs `task` once the replica's files have the state that the reader got from the store, or a later state. */
+  read<T>(request: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
+    return this.readRefs(request, signal, async (replica) => {
+      if (replica.isAheadOfFiles) await replica.locked(() => replica.flush());
+      return task(replica);
+    });
+  }
+
+  /** Like `read`, for a task that needs only the refs in memory. Git's files may be older than the reader's state. */
+  readRefs<T>({ repo, state, waitMs }: Read, signal: AbortSignal, task: (replica: Replica) => Promise<T>): Promise<T> {
     return this.replicas.use(repo, async (replica) => {
       if (state.generation === 0) return task(replica);
       if (!replica.isLoaded || replica.round?.record.metadata.round === state.round) {
@@ -204,21 +203,27 @@ export class TransactionManager {
   /** The commit is recorded in the journal first, so that Git's files never hold a value that was not decided. */
   async #commitIfHeld(replica: Replica, id: string): Promise<void> {
     if (replica.round?.phase !== 'precommitted' || replica.round.record.metadata.round !== id) return;
-    const { record } = replica.round;
+    const { record, objects } = replica.round;
     const isCreation = record.metadata.generation === 1 && replica.folderId !== undefined;
     if (replica.condition !== (isCreation ? 'missing' : 'intact')) return;
     await assertRoundFollows(replica, record);
     await this.journal.commit(replica.id, record.metadata.generation);
-    await replica.apply(record);
+    await replica.apply(record, objects);
+    if (isCreation) await replica.flush();
   }
 
   async #abort(replica: Replica): Promise<void> {
-    if (replica.round?.phase === 'precommitted') {
-      await replica.files.close();
-      await this.journal.abort(replica.id);
-    }
+    if (replica.round?.phase === 'precommitted') await this.journal.abort(replica.id);
     replica.hold(undefined);
   }
+}
+
+/** Throws unless every new value of a ref is among the round's objects or the replica's. */
+async function requireObjects({ objects }: Replica, changes: RefChange[], brought?: RoundPack): Promise<void> {
+  const values = new Set<string>();
+  await new Slices().forEach(changes, ([, oid]) => oid === null || brought?.typeOf(oid) || values.add(oid));
+  const missing = values.size - (await objects.types(values)).size;
+  if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
 }
 
 function fenced({ epoch }: Replica): ComitiaError {

@@ -1,0 +1,125 @@
+import { buffer } from 'node:stream/consumers';
+import type { ObjectFormat, ObjectType } from '../../git/object-id.js';
+import { hashBytes, joinPacks } from '../../git/pack.js';
+import { formatIndex } from '../../git/pack-index.js';
+import { streamGit } from '../../git/run.js';
+import { type CheckedPack, checkPack, restorePack } from './checker.js';
+import { linksOf } from './links.js';
+import type { PackReader } from './pack-reader.js';
+import { writePack } from './pack-writer.js';
+import { type GitObject, type ObjectSource, Undecided, type UnpackedObject } from './unpack.js';
+
+/** How many bytes the checker may inflate and read for each pack of a round, and for a whole round. */
+const ROOM_PER_PACK = 4 * 2 ** 20;
+const ROOM_PER_ROUND = 16 * 2 ** 20;
+
+/** How many more bytes of objects a node may hold in memory. All its replicas share one of these. */
+export interface PendingRoom {
+  bytes: number;
+}
+
+export const MAX_PENDING_BYTES = 96 * 2 ** 20;
+
+export interface PendingObjectsDeps {
+  gitDir: string;
+  packs: PackReader;
+  room: PendingRoom;
+  /** Adds a pack to the replica, and syncs it. */
+  addPack(name: string, pack: Buffer, index: Buffer): Promise<void>;
+}
+
+/**
+ * The objects of a replica's committed rounds that are in the journal and in memory, but not yet in a pack. Every
+ * method but `typeOf` and `peel` needs the replica's lock.
+ */
+export class PendingObjects implements ObjectSource {
+  #objects = new Map<string, UnpackedObject>();
+  #format: ObjectFormat = 'sha1';
+  #bytes = 0;
+  #reserved = 0;
+
+  constructor(readonly deps: PendingObjectsDeps) {}
+
+  get bytes(): number {
+    return this.#bytes;
+  }
+
+  /** Checks a round's packs as one. Returns the reason, if Git must be asked instead. */
+  async check(packs: Buffer[], format: ObjectFormat): Promise<CheckedPack | string> {
+    const room = Math.min(ROOM_PER_PACK * packs.length, ROOM_PER_ROUND, this.deps.room.bytes);
+    try {
+      return await checkPack(packs.length === 1 ? (packs[0] as Buffer) : joinPacks(packs, format), format, this, room);
+    } catch (error) {
+      if (error instanceof Undecided) return error.message;
+      throw error;
+    }
+  }
+
+  /** Unpacks a journal record's pack. Returns undefined if the replica lacks objects that the pack builds on. */
+  async restore(pack: Buffer, format: ObjectFormat): Promise<CheckedPack | undefined> {
+    const read = async (oid: string): Promise<GitObject | undefined> => (await this.read(oid)) ?? this.#askGit(oid);
+    const typeOf = async (oid: string): Promise<ObjectType | undefined> =>
+      (await this.typeOf(oid)) ?? (await this.#askGit(oid, '--batch-check'))?.type;
+    try {
+      return await restorePack(pack, format, { read, typeOf });
+    } catch (error) {
+      if (error instanceof Undecided) return undefined;
+      throw error;
+    }
+  }
+
+  /** Counts the objects of the round that the replica holds against the node's bound. */
+  reserve(bytes: number): void {
+    this.deps.room.bytes += this.#reserved - bytes;
+    this.#reserved = bytes;
+  }
+
+  /** Takes the objects of a round that has been committed. */
+  add({ objects, format, bytes }: CheckedPack): void {
+    for (const [oid, object] of objects) if (!this.#objects.has(oid)) this.#objects.set(oid, object);
+    this.#format = format;
+    this.#bytes += bytes;
+    this.deps.room.bytes -= bytes;
+  }
+
+  /** Writes all the objects as one pack, and syncs it. */
+  async flush(): Promise<void> {
+    if (this.#objects.size === 0) return;
+    const { pack, entries } = await writePack(this.#objects, this.#format);
+    const hash = pack.subarray(-hashBytes(this.#format));
+    await this.deps.addPack(`pack-${hash.toString('hex')}`, pack, await formatIndex(entries, hash, this.#format));
+    this.clear();
+  }
+
+  clear(): void {
+    this.#objects = new Map();
+    this.deps.room.bytes += this.#bytes;
+    this.#bytes = 0;
+  }
+
+  async typeOf(oid: string): Promise<ObjectType | undefined> {
+    return this.#objects.get(oid)?.type ?? this.deps.packs.typeOf(oid);
+  }
+
+  async read(oid: string): Promise<GitObject | undefined> {
+    return this.#objects.get(oid) ?? this.deps.packs.read(oid);
+  }
+
+  /** The type of an object that is pending. */
+  pendingType(oid: string): ObjectType | undefined {
+    return this.#objects.get(oid)?.type;
+  }
+
+  /** Follows pending tags. The result is not a pending tag, but may be a tag that is in a pack. */
+  peel(oid: string): string {
+    const object = this.#objects.get(oid);
+    return object?.type === 'tag' ? this.peel(linksOf(object, this.#format)[0]?.[0] as string) : oid;
+  }
+
+  async #askGit(oid: string, mode = '--batch'): Promise<GitObject | undefined> {
+    const output = await buffer(streamGit({ args: ['cat-file', mode], gitDir: this.deps.gitDir }, `${oid}\n`));
+    const end = output.indexOf('\n');
+    const [, type, size] = output.toString('latin1', 0, end).split(' ');
+    return size === undefined ? undefined : { type: type as ObjectType, body: output.subarray(end + 1, -1) };
+  }
+}
