@@ -81,7 +81,12 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
-  const maintenance = new Maintenance(replicas, (replica, signal) => mergePacks(scratch, replica, signal), logger);
+  const maintenance = new Maintenance(
+    replicas,
+    (replica, signal) => mergePacks(scratch, replica, signal),
+    logger,
+    await journal.uncheckpointed(),
+  );
   const onPacksAdded = (repo: string): void => maintenance.notePacks(repo);
   const packIndexers = new PackIndexers(dir);
   const packChecks = new GitPackChecks(packIndexers, new TreeDepths());

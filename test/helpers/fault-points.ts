@@ -45,10 +45,9 @@ const TABLE = {
   ]),
   ...pointsOf(() => import('../../dist/node/storage/objects.js'), 'Objects', ['admit', 'peel', 'remove']),
   ...pointsOf(() => import('../../dist/node/storage/ref-files.js'), 'RefFiles', [
-    'commit',
     'dropLooseFiles',
-    'prepare',
     'rewrite',
+    'update',
   ]),
   ...pointsOf(() => import('../../dist/node/storage/scratch.js'), 'Scratch', ['withRepository']),
   ...pointsOf(() => import('../../dist/node/transaction/replica.js'), 'Replica', ['betweenRounds']),

@@ -38,7 +38,6 @@ export const RARE_BRANCHES = [
   'node removed',
   ...outcomes(
     'logged',
-    'could not write the refs; replaying the journal',
     'repaired a replica',
     'removed a replica',
     'set a diverged replica aside',
@@ -49,6 +48,9 @@ export const RARE_BRANCHES = [
   ...outcomes('stage refused', 'behind', 'bad_pack'),
   ...outcomes('quarantine checked after a drop', 'complete', 'incomplete'),
   'first push applied',
+  'small pack checked by the node',
+  'pending objects written',
+  "journal's pack restored",
   'small pack staged by itself',
   'part of a quarantine moved in',
   'new objects sent to a peer',

@@ -119,6 +119,7 @@ test('the journal in memory', async () => {
     sequence: 2,
     metadata: { generation: generation() },
     changes: [[random.hex(4), null]],
+    pack: random.pick([undefined, Buffer.from(random.hex(8), 'hex')]),
   });
   const once = (repos) => [...new Set(repos)].sort();
   // A node holds one precommitted round at a time, and these calls keep to no such rule.
@@ -131,6 +132,7 @@ test('the journal in memory', async () => {
       history: () => [id()],
       summaries: () => [IDS],
       unresolved: () => [],
+      uncheckpointed: () => [],
       listRepositories: () => [random.pick(['', ...IDS]), 2],
       fence: () => [id(), random.below(9)],
       precommit: () => [id(), record()],

@@ -7,9 +7,9 @@ import { Replica } from '../../dist/node/transaction/replica.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
 import type { ReplicaDetails } from '../../dist/rpc/contract.js';
 import { MemoryStore } from './cluster/memory-store.js';
-import { SimulatedFolder } from './disk/folder.js';
 import { SimulatedJournal } from './disk/journal.js';
 import { SimulatedPacker } from './disk/packer.js';
+import { SimulatedPending } from './disk/pending.js';
 import { Operator } from './workload/operator.js';
 
 type Method = (...args: never[]) => unknown;
@@ -46,9 +46,9 @@ export const MUTATIONS: Record<string, () => void> = {
 
   'no-ref-sync': () =>
     patch(Replica, 'checkpoint', async (replica) => {
-      if (replica.hasUnsyncedRefs && replica.metadata)
+      if (replica.uncheckpointed && replica.metadata)
         await replica.journal.checkpoint(replica.id, replica.metadata.generation);
-      replica.hasUnsyncedRefs = false;
+      replica.uncheckpointed = undefined;
     }),
 
   'acknowledge-before-quorum': () =>
@@ -60,7 +60,7 @@ export const MUTATIONS: Record<string, () => void> = {
     }),
 
   'read-any-replica': () =>
-    patch(TransactionManager, 'read', (_, read, request, ...rest) =>
+    patch(TransactionManager, 'readRefs', (_, read, request, ...rest) =>
       read({ ...request, state: { ...request.state, ...(request.waitMs === 0 && { generation: 0 }) } }, ...rest),
     ),
 
@@ -101,9 +101,15 @@ export const MUTATIONS: Record<string, () => void> = {
       quarantine.isForOneRound = true;
       return moveIn(...args);
     });
-    // Git checks the objects only of refs that it writes itself, which it does not for a push of many refs.
-    patch(SimulatedFolder, 'requireObject', () => {});
+    patch(Replica, 'requireObjects', async () => {});
   },
+
+  'journal-without-objects': () =>
+    patch(SimulatedJournal, 'precommit', (_, precommit, repo, record) =>
+      precommit(repo, { ...record, pack: undefined }),
+    ),
+
+  'no-pack-flush': () => patch(SimulatedPending, 'flush', async () => {}),
 
   // Only a drop that is under way still reads the marks, to confirm its own work on the assigned replicas.
   'ignore-drop-marks': () =>

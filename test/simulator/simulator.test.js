@@ -63,6 +63,8 @@ const EXPECTED = [
   ['no-fence-on-nodes', /^durable:/, '--script', 'late-vote'],
   ['no-journal-sync', /^durable:/],
   ['no-ref-sync', /^(durable|self-repairing):/],
+  ['journal-without-objects', /^durable: .* without the object/],
+  ['no-pack-flush', /^durable:/],
   ['acknowledge-before-quorum', /^durable:/],
   ['read-any-replica', /^linearizable:/],
   ['trust-the-store', /^(durable|leaderless|self-repairing):/],

@@ -6,17 +6,23 @@ import type { Replicas } from '../transaction/replicas.js';
 /** Git's files are written once a replica has had no commit for `IDLE_MS`, and at the latest after `LATEST_MS`. */
 const IDLE_MS = 1000;
 const LATEST_MS = 4000;
+const RETRY_MS = 10_000;
 const CHECKPOINTS_AT_ONCE = 8;
 
 /** Background work on replicas. None of it changes a ref or drops an object. */
 export class Maintenance {
   readonly #grown = new Set<string>();
+  /** When to try again for each repository whose checkpoint has failed, or was left undone by an earlier process. */
+  readonly #owed: Map<string, number>;
 
   constructor(
     readonly replicas: Replicas,
     readonly mergePacksOf: (replica: Replica, signal: AbortSignal) => Promise<void>,
     readonly logger: Logger,
-  ) {}
+    inherited: string[],
+  ) {
+    this.#owed = new Map(inherited.map((repo) => [repo, 0]));
+  }
 
   /** Records that a replica has gained packs, so that the next `mergePacks` looks at it. */
   notePacks(repo: string): void {
@@ -28,11 +34,26 @@ export class Maintenance {
     const now = performance.now();
     const isDue = ({ uncheckpointed: commits }: Replica): boolean =>
       commits !== undefined && (which === 'all' || now - commits.last >= IDLE_MS || now - commits.since >= LATEST_MS);
-    await forEachAtOnce(this.replicas.open().filter(isDue), CHECKPOINTS_AT_ONCE, async ({ id, pending }) => {
-      const addsPack = pending.bytes > 0;
-      await this.replicas.locked(id, (replica) => replica.checkpoint()).catch(this.#warn(id));
-      if (addsPack) this.notePacks(id);
-    });
+    const repos = new Set([
+      ...this.#owed.keys(),
+      ...this.replicas.open().flatMap((replica) => (isDue(replica) ? replica.id : [])),
+    ]);
+    const ready = [...repos].filter((repo) => which === 'all' || (this.#owed.get(repo) ?? 0) <= now);
+    await forEachAtOnce(ready, CHECKPOINTS_AT_ONCE, (repo) => this.#checkpoint(repo));
+  }
+
+  async #checkpoint(repo: string): Promise<void> {
+    try {
+      await this.replicas.locked(repo, async (replica) => {
+        const addsPack = replica.pending.bytes > 0;
+        await replica.checkpoint();
+        if (addsPack) this.notePacks(repo);
+      });
+      this.#owed.delete(repo);
+    } catch (error) {
+      this.#owed.set(repo, performance.now() + RETRY_MS);
+      this.#warn(repo)(error);
+    }
   }
 
   async mergePacks(signal: AbortSignal): Promise<void> {

@@ -143,6 +143,12 @@ export class Journal {
     return rows.map((row) => row.repo);
   }
 
+  /** The repositories with committed rounds that Git's files may not have yet. */
+  async uncheckpointed(): Promise<string[]> {
+    const committed = this.#db.selectFrom('records').where('committed', '=', 1).where('body', 'is not', null);
+    return (await committed.select('repo').distinct().orderBy('repo').execute()).map((row) => row.repo);
+  }
+
   /** A page of the repositories that have a committed round, in the order of their IDs. */
   listRepositories(after: string, limit: number): Promise<{ repo: string; generation: number }[]> {
     const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');

@@ -159,7 +159,6 @@ export class Replica {
       if (this.round) return false;
       this.intactMetadata();
       await this.checkpoint();
-      if (this.uncheckpointed) throw new ComitiaError('unavailable', 'it cannot write to its disk');
       await task();
       return true;
     };
@@ -281,6 +280,14 @@ export class Replica {
     else await this.load();
   }
 
+  /** Throws unless every new value of a ref is among the replica's objects, or those that the round has `brought`. */
+  async requireObjects(changes: RefChange[], brought?: RoundPack): Promise<void> {
+    const values = new Set<string>();
+    await new Slices().forEach(changes, ([, oid]) => oid === null || brought?.typeOf(oid) || values.add(oid));
+    const missing = values.size - (await this.objects.types(values)).size;
+    if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
+  }
+
   /** Shows readers a record that the journal has as committed. It touches no file. */
   async apply({ metadata, changes, passed = [] }: JournalRecord, objects?: RoundPack): Promise<void> {
     const refs = await this.refs.with(changes);
@@ -324,7 +331,11 @@ export class Replica {
   /** Flushes, and lets the journal drop the records of the committed rounds. */
   async checkpoint(): Promise<void> {
     if (!this.uncheckpointed || !this.metadata) return;
-    if (this.#owesReplay) return this.load();
+    if (this.#owesReplay) {
+      await this.load();
+      if (this.#owesReplay) throw new ComitiaError('unavailable', 'it cannot write to its disk');
+      return;
+    }
     await this.flush();
     invariant(this.#written?.metadata === this.metadata, "the journal drops records only once Git's files have them");
     await this.journal.checkpoint(this.id, this.metadata.generation);

@@ -1,7 +1,6 @@
 import { ComitiaError } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
 import { Judge, metadataBeforeCreation } from '../../protocol/judge.js';
-import type { RefChange } from '../../protocol/ref-map.js';
 import {
   changesSomething,
   type Subtransaction,
@@ -10,7 +9,7 @@ import {
   type Verdict,
 } from '../../protocol/subtransaction.js';
 import type { Ballot, Base, Proposal, Read, Report, State } from '../../rpc/contract.js';
-import type { ReplicaJournal, RoundPack } from '../storage/interfaces.js';
+import type { ReplicaJournal } from '../storage/interfaces.js';
 import { fillBallot, type RoundObjects } from './ballot.js';
 import { assertRoundFollows } from './invariants.js';
 import type { Replica } from './replica.js';
@@ -85,7 +84,7 @@ export class TransactionManager {
       const { metadata, changes } = round.record;
       if (metadata.generation === 1) await replica.init(metadata);
       const objects = await round.moveObjectsIn();
-      await requireObjects(replica, changes, objects);
+      await replica.requireObjects(changes, objects);
       const record = objects ? { ...round.record, pack: objects.pack } : round.record;
       await this.journal.precommit(repo, record);
       replica.hold({ phase: 'precommitted', since: performance.now(), record, objects });
@@ -216,14 +215,6 @@ export class TransactionManager {
     if (replica.round?.phase === 'precommitted') await this.journal.abort(replica.id);
     replica.hold(undefined);
   }
-}
-
-/** Throws unless every new value of a ref is among the round's objects or the replica's. */
-async function requireObjects({ objects }: Replica, changes: RefChange[], brought?: RoundPack): Promise<void> {
-  const values = new Set<string>();
-  await new Slices().forEach(changes, ([, oid]) => oid === null || brought?.typeOf(oid) || values.add(oid));
-  const missing = values.size - (await objects.types(values)).size;
-  if (missing > 0) throw new Error(`it lacks ${missing} of the objects that the refs would point at`);
 }
 
 function fenced({ epoch }: Replica): ComitiaError {

@@ -14,6 +14,7 @@ export function flawOf({ nodes, store }: World): string | undefined {
     const assigned = records.filter(({ replicas }) => replicas.includes(name));
     for (const [repo, { rows }] of disk.journal.written) {
       if (rows.some((row) => !row.committed)) return `${name} keeps a round of ${repo} in doubt`;
+      if (rows.some((row) => row.body) && disk.folders.has(repo)) return `${name} has not written the files of ${repo}`;
       if (rows.length > 0 && !assigned.some(({ id }) => id === repo)) return `${name} keeps a stray copy of ${repo}`;
     }
     const stale = assigned.find(({ id, round }) => disk.survivors(id).committed?.round !== round);

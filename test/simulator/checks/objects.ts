@@ -1,5 +1,6 @@
 import type { JournalRecord } from '../../../dist/node/storage/journal.js';
 import type { NodeMachine } from '../cluster/node-machine.js';
+import { decodePack, holds } from '../disk/object-graph.js';
 import { ZERO } from '../workload/requests.js';
 import type { World } from '../world.js';
 import { type DecidedRound, follows } from './ledger.js';
@@ -25,11 +26,13 @@ export class ObjectChecks {
   constructor(readonly world: World) {}
 
   /** A node that precommits counts towards the majority, so it must have synced all that the new values reach. */
-  precommitted({ name, disk }: NodeMachine, repo: string, { changes, metadata, passed = [] }: JournalRecord): void {
+  precommitted({ name, disk }: NodeMachine, repo: string, record: JournalRecord): void {
+    const { changes, metadata, passed = [], pack = Buffer.alloc(0) } = record;
     const { world } = this;
     const values = changes.flatMap(([, oid]) => oid ?? []);
     this.#precommits.push({ repo, round: metadata.round, at: world.ledger.ticks, values: [...values, ...passed] });
-    const missing = world.objects.missingFrom(disk.folder(repo).syncedPacks, values);
+    const packs = disk.allPacks(repo, 'synced').set(metadata.round, new Set(decodePack(pack)));
+    const missing = world.objects.missingFrom(packs, values);
     if (missing) world.violate('durable', `${name} precommits round ${metadata.round} without the object ${missing}`);
   }
 
@@ -63,7 +66,7 @@ export class ObjectChecks {
     if (gap) world.violate('undoable', `${node.name} lacks the object ${gap}, which the log of ${repo} names`);
     for (const drop of this.#drops) {
       if (drop.repo !== repo || drop.began < this.restoredAt) continue;
-      const kept = this.#droppedBy(drop).find((oid) => node.disk.has(repo, oid));
+      const kept = this.#droppedBy(drop).find((oid) => holds(node.disk.allPacks(repo), oid));
       const which = drop.since?.replicas.includes(node.name) ? 'the replica' : 'the new replica';
       if (kept) world.violate('dropped', `${which} on ${node.name} has the object ${kept}, which was dropped`);
     }
@@ -74,7 +77,7 @@ export class ObjectChecks {
     const { nodes, store } = this.world;
     const replicas = nodes.filter(({ name }) => store.tables.byId(repo)?.replicas.includes(name));
     for (const node of replicas) {
-      const gap = this.#gapsOn(node, repo).find((oid) => replicas.some(({ disk }) => disk.has(repo, oid)));
+      const gap = this.#gapsOn(node, repo).find((oid) => replicas.some(({ disk }) => holds(disk.allPacks(repo), oid)));
       if (gap) return `${node.name} lacks the object ${gap} after a verification`;
     }
     return undefined;
@@ -86,11 +89,12 @@ export class ObjectChecks {
     const round = ledger.rounds.get(disk.survivors(repo).committed?.round ?? '');
     const forkedAt = store.tables.byId(repo)?.forkedAt ?? 0;
     if (!round || round.generation < forkedAt) return [];
+    const packs = disk.allPacks(repo);
     const entries = store.tables.log(repo, Math.max(forkedAt, this.#givenUp.get(repo) ?? 0), Infinity);
     return entries
       .flatMap(({ generation, updates }) => (generation <= round.generation ? updates : []))
       .flatMap((update) => [update.old, update.new])
-      .filter((oid) => oid !== ZERO && objects.missingFrom(disk.folder(repo).packs, [oid]));
+      .filter((oid) => oid !== ZERO && objects.missingFrom(packs, [oid]));
   }
 
   /** The objects that refs reached before the drop, and that no ref has reached since the command began. */

@@ -61,6 +61,7 @@ export class NodeMachine extends Machine {
       quarantines: new Quarantines(),
       packChecks: new SimulatedPackChecks(scratch),
       onPacksAdded() {},
+      onChecked() {},
       logger,
     };
     const transactions = new TransactionManager(
@@ -105,13 +106,13 @@ export class NodeMachine extends Machine {
         return this.#watch(method, socket.other.owner.name, answer);
       });
 
-    const maintenance = new Maintenance(replicas, async () => {}, logger);
-    const chores = () => Promise.all([maintenance.checkpoint(), replicas.trim(), transactions.expireVotes()]);
+    const maintenance = new Maintenance(replicas, async () => {}, logger, await journal.uncheckpointed());
+    const chores = () => Promise.all([maintenance.checkpoint('due'), replicas.trim(), transactions.expireVotes()]);
     new Routines(logger).repeat('upkeep', () => UPKEEP_MS, chores);
   }
 
   /** Stands in for `verify`, which is only Git commands: the refs must reach no object that is missing. */
-  #verify({ id, housekeeping, folderId = '', refs }: Replica, signal: AbortSignal): Promise<Inspection> {
+  #verify({ id, housekeeping, folderId = '', written: { refs } }: Replica, signal: AbortSignal): Promise<Inspection> {
     return housekeeping.run(async () => {
       const missing = this.world.objects.missingFrom(this.disk.folder(id).packs, refs.values.values());
       return { stamp: folderId, fault: missing && `missing object ${missing}` };

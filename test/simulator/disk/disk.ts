@@ -2,7 +2,7 @@ import { applyChanges, checksumOf } from '../../../dist/protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../../dist/protocol/subtransaction.js';
 import type { World } from '../world.js';
 import { type JournalDisk, NO_PAGE, type Page } from './journal.js';
-import { holds, type Packs } from './object-graph.js';
+import { decodePack, holds, type Packs } from './object-graph.js';
 
 export type Refs = Map<string, string>;
 
@@ -25,8 +25,6 @@ export interface FolderData {
   dropMark: number;
   prunedAt?: number;
   isMarkedCorrupt?: boolean;
-  /** Git's lock files exist. */
-  locked: boolean;
 }
 
 export interface DiskImage {
@@ -67,6 +65,19 @@ export class Disk implements JournalDisk {
   has(repo: string, oid: string): boolean {
     const folder = this.folders.get(repo);
     return folder !== undefined && holds(folder.packs, oid);
+  }
+
+  /** The replica's packs, and those of its committed rounds that are in the journal. */
+  allPacks(repo: string, which: 'written' | 'synced' = 'written'): Packs {
+    const folder = this.folders.get(repo);
+    const packs = new Map(which === 'written' ? folder?.packs : folder?.syncedPacks);
+    const { rows } = this.journal[which].get(repo) ?? NO_PAGE;
+    if (folder)
+      addPacksOf(
+        rows.filter((row) => row.committed),
+        packs,
+      );
+    return packs;
   }
 
   wait(): Promise<void> {
@@ -129,12 +140,17 @@ export class Disk implements JournalDisk {
     const replay = (some: Page['rows']) => {
       const metadata = some.at(-1)?.metadata;
       for (const { body } of some) applyChanges(refs, body?.changes ?? []);
+      addPacksOf(some, packs);
       const isWhole = metadata && !this.world.objects.missingFrom(packs, refs.values());
       return isWhole && checksumOf(refs, metadata.head) === metadata.checksum ? metadata : undefined;
     };
     const committed = replay(rows.filter((row) => row.committed));
     return { committed, pending: replay(rows.filter((row) => !row.committed)) };
   }
+}
+
+function addPacksOf(rows: Page['rows'], packs: Packs): void {
+  for (const { metadata, body } of rows) if (body?.pack) packs.set(metadata.round, new Set(decodePack(body.pack)));
 }
 
 function copyOf(folders: Map<string, FolderData>): Map<string, FolderData> {

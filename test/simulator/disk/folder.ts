@@ -1,20 +1,20 @@
 import type { ReplicaFolder, ReplicaRefFiles } from '../../../dist/node/storage/interfaces.js';
-import { applyChanges, type RefChange, type RefTable } from '../../../dist/protocol/ref-table.js';
+import { applyChanges } from '../../../dist/protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../../dist/protocol/subtransaction.js';
 import type { Disk, FolderData, Refs } from './disk.js';
 import { holds } from './object-graph.js';
 import { SimulatedObjects } from './objects.js';
 import { SimulatedPacker } from './packer.js';
+import type { SimulatedPending } from './pending.js';
 import type { SimulatedScratch } from './scratch.js';
 
 /** Stands in for `Folder` and `RefFiles`. It syncs where they do, and can be cut short between the same steps. */
 export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   readonly path: string;
   readonly objects: SimulatedObjects;
+  readonly pending: SimulatedPending;
   readonly packer: SimulatedPacker;
   readonly files = this;
-  #prepared = false;
-  readonly #unsynced = new Set<string>();
 
   constructor(
     scratch: SimulatedScratch,
@@ -23,6 +23,7 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   ) {
     this.path = repo;
     this.objects = new SimulatedObjects(scratch, disk, repo);
+    this.pending = this.objects.pending;
     this.packer = new SimulatedPacker(scratch, disk, repo);
   }
 
@@ -44,13 +45,11 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
       packs: new Map(),
       syncedPacks: new Map(),
       dropMark: 0,
-      locked: false,
     };
     disk.folders.set(repo, { ...empty, ...disk.folders.get(repo), head, folderId: disk.world.random.hex(8) });
   }
 
   async clearLocks(): Promise<void> {
-    this.#folder.locked = false;
     await this.objects.recover();
   }
 
@@ -61,6 +60,10 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
     const { refs, head, packs } = folder;
     this.disk.world.recoveries.noteReading(this.disk, this.repo, refs);
     return [...refs.values()].every((oid) => holds(packs, oid)) ? { refs: new Map(refs), head } : undefined;
+  }
+
+  readQuickly(): ReturnType<SimulatedFolder['read']> {
+    return this.read();
   }
 
   async isMarkedCorrupt(): Promise<boolean> {
@@ -82,42 +85,23 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   }
 
   async remove(): Promise<void> {
-    await this.close();
     await this.disk.beforeWrite();
     this.disk.folders.delete(this.repo);
   }
 
-  async close(): Promise<void> {
-    if (this.#prepared && this.folderId()) this.#folder.locked = false;
-    this.#prepared = false;
-  }
+  async close(): Promise<void> {}
 
-  async prepare(refs: RefTable, changes: RefChange[]): Promise<void> {
-    if (changes.length === 0) return;
-    await this.disk.beforeWrite();
-    const folder = this.#folder;
-    if (folder.locked) throw new Error('cannot lock ref: File exists');
-    for (const [ref, oid] of changes) {
-      if (folder.refs.get(ref) !== refs.values.get(ref)) throw new Error(`cannot lock ref '${ref}'`);
-      if (oid !== null) this.requireObject(oid);
-    }
-    folder.locked = this.#prepared = true;
-  }
-
-  requireObject(oid: string): void {
-    if (!this.disk.has(this.repo, oid)) throw new Error(`nonexistent object ${oid}`);
-  }
-
-  async commit(refs: RefTable, changes: RefChange[]): Promise<void> {
-    if (!this.#prepared) return changes.length > 0 ? this.rewrite(refs.values) : undefined;
-    this.#prepared = false;
-    for (const change of changes) {
+  async update(refs: ReadonlyMap<string, string>, changed: ReadonlySet<string>): Promise<void> {
+    if (changed.size === 0) return;
+    if (this.disk.world.random.chance(0.5)) return this.rewrite(refs);
+    for (const ref of changed) {
       await this.disk.beforeWrite();
-      applyChanges(this.#folder.refs, [change]);
-      this.#folder.dirty.add(change[0]);
-      this.#unsynced.add(change[0]);
+      applyChanges(this.#folder.refs, [[ref, refs.get(ref) ?? null]]);
+      this.#folder.dirty.add(ref);
     }
-    this.#folder.locked = false;
+    await this.disk.beforeWrite();
+    const { synced, dirty } = this.#folder;
+    for (const ref of changed) if (dirty.delete(ref)) applyChanges(synced, [[ref, refs.get(ref) ?? null]]);
   }
 
   async setHead(head: string): Promise<void> {
@@ -126,10 +110,8 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
   }
 
   async rewrite(refs: ReadonlyMap<string, string>): Promise<void> {
-    await this.close();
     await this.disk.beforeWrite();
     Object.assign(this.#folder, { refs: new Map(refs), synced: new Map(refs), dirty: new Set() });
-    this.#unsynced.clear();
   }
 
   async dropLooseFiles(refs: Iterable<string>): Promise<void> {
@@ -138,12 +120,5 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
       this.#folder.refs.delete(ref);
       this.#folder.dirty.add(ref);
     }
-  }
-
-  async sync(): Promise<void> {
-    await this.disk.beforeWrite();
-    const { refs, synced, dirty } = this.#folder;
-    for (const ref of this.#unsynced) if (dirty.delete(ref)) applyChanges(synced, [[ref, refs.get(ref) ?? null]]);
-    this.#unsynced.clear();
   }
 }

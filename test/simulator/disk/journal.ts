@@ -55,6 +55,10 @@ export class SimulatedJournal implements ReplicaJournal {
     return this.#read(() => this.#repos().filter((repo) => this.#pending(repo)));
   }
 
+  uncheckpointed(): Promise<string[]> {
+    return this.#read(() => this.#repos().filter((repo) => committedOf(this.#page(repo).rows).some((row) => row.body)));
+  }
+
   listRepositories(after: string, limit: number): ReturnType<ReplicaJournal['listRepositories']> {
     return this.#read(() => {
       const held = this.#repos().flatMap((repo) => {
@@ -100,6 +104,8 @@ export class SimulatedJournal implements ReplicaJournal {
   forget(repo: string): Promise<void> {
     return this.#write(repo, () => []);
   }
+
+  async scrub(): Promise<void> {}
 
   async sync(): Promise<void> {
     await this.disk.wait();

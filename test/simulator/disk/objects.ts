@@ -4,11 +4,14 @@ import type { ObjectType } from '../../../dist/git/object-id.js';
 import type { ReplicaObjects } from '../../../dist/node/storage/interfaces.js';
 import type { Found } from '../../../dist/node/storage/objects.js';
 import type { Disk, FolderData } from './disk.js';
+import type { Pack } from './object-graph.js';
+import { SimulatedPending } from './pending.js';
 import type { SimulatedScratch } from './scratch.js';
 
 /** Stands in for `Objects`. It syncs where the real class does, and can be cut short between the same steps. */
 export class SimulatedObjects implements ReplicaObjects {
   readonly packFolder: string;
+  readonly pending: SimulatedPending;
   readonly merging = new Semaphore();
   pinned: string[] = [];
   drops = 0;
@@ -19,6 +22,7 @@ export class SimulatedObjects implements ReplicaObjects {
     readonly repo: string,
   ) {
     this.packFolder = repo;
+    this.pending = new SimulatedPending(disk, this);
   }
 
   get #folder(): FolderData {
@@ -30,8 +34,9 @@ export class SimulatedObjects implements ReplicaObjects {
     return oids.map((oid) => (this.disk.has(this.repo, oid) ? { oid, type: 'commit' } : undefined));
   }
 
-  async types(oids: Iterable<string>): Promise<Map<string, ObjectType>> {
-    return new Map((await this.find([...oids])).flatMap((found) => (found ? [[found.oid, found.type]] : [])));
+  async types(oids: ReadonlySet<string>): Promise<Map<string, ObjectType>> {
+    if (oids.size > 0) await this.disk.wait();
+    return new Map([...oids].flatMap((oid) => (this.pending.has(oid) ? [[oid, 'commit']] : [])));
   }
 
   async peel(refs: [string, string][]): Promise<ListedRef[]> {
@@ -55,6 +60,12 @@ export class SimulatedObjects implements ReplicaObjects {
     if (how === 'move') packs.clear();
     await this.#syncPacks();
     return names;
+  }
+
+  async add(pack: Pack): Promise<void> {
+    await this.disk.beforeWrite();
+    this.#folder.packs.set(`pack-${++this.disk.packsMade}`, pack);
+    await this.#syncPacks();
   }
 
   async remove(packs: Iterable<string>): Promise<void> {
