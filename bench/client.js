@@ -1,6 +1,6 @@
 /** A Git client that does next to no work of its own, so that the server is what is measured. */
 
-import { hash, randomBytes, randomInt } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { Agent, request } from 'node:http';
 import { deflateSync } from 'node:zlib';
 
@@ -10,7 +10,7 @@ export const ZERO = '0'.repeat(40);
 export const SIGNED_IN = ['-c', `http.extraHeader=Authorization: Bearer ${TOKEN}`];
 
 const TYPES = { commit: 1, tree: 2, blob: 3, tag: 4 };
-const FILES = 20;
+const ID_DELTA = 7;
 const agent = new Agent({ keepAlive: true, timeout: 4000 });
 
 export function send(method, url, type, body, token = TOKEN) {
@@ -35,13 +35,19 @@ export async function call(method, url, body) {
   return JSON.parse(await send(method, url, 'application/json', body && JSON.stringify(body)));
 }
 
-export function object(type, content) {
-  const header = [(TYPES[type] << 4) | (content.length & 15)];
-  for (let size = content.length >> 4; size > 0; size >>= 7) header.push(size & 127);
+/** With a `base`, the object is packed as that `delta` against the object `oid`. */
+export function object(type, content, base) {
+  const data = base?.delta ?? content;
+  const header = [((base ? ID_DELTA : TYPES[type]) << 4) | (data.length & 15)];
+  for (let size = data.length >> 4; size > 0; size >>= 7) header.push(size & 127);
   const entry = Buffer.from(header.map((byte, index) => (index < header.length - 1 ? byte | 128 : byte)));
   return {
     oid: hash('sha1', Buffer.concat([Buffer.from(`${type} ${content.length}\0`), content])),
-    packed: Buffer.concat([entry, deflateSync(content)]),
+    packed: Buffer.concat([
+      entry,
+      Buffer.from(base?.oid ?? '', 'hex'),
+      deflateSync(data, { chunkSize: data.length + 64 }),
+    ]),
   };
 }
 
@@ -70,46 +76,4 @@ export function commitOf(content) {
   const who = 'Bench <bench@example.com> 1700000000 +0000';
   const commit = object('commit', Buffer.from(`tree ${tree.oid}\nauthor ${who}\ncommitter ${who}\n\nFile\n`));
   return { oid: commit.oid, objects: [commit, tree, blob] };
-}
-
-/** Pushes new commits to one branch. Each rewrites 1 to 10 files of 2 KB. */
-export class Writer {
-  tip = ZERO;
-  #files = new Map();
-  #ready = [];
-
-  constructor(url, branch) {
-    Object.assign(this, { url, ref: `refs/heads/${branch}` });
-  }
-
-  /** Builds pushes ahead of the time that is measured. */
-  prepare(count) {
-    while (this.#ready.length < count) {
-      const first = randomInt(FILES);
-      const blobs = Array.from({ length: randomInt(1, 11) }, (_, index) => {
-        const blob = object('blob', Buffer.from(randomBytes(1024).toString('hex')));
-        this.#files.set(`file-${10 + ((first + index) % FILES)}`, blob.oid);
-        return blob;
-      });
-      const entries = [...this.#files]
-        .sort()
-        .flatMap(([name, oid]) => [Buffer.from(`100644 ${name}\0`), Buffer.from(oid, 'hex')]);
-      const tree = object('tree', Buffer.concat(entries));
-      const who = `Bench <bench@example.com> ${Math.floor(Date.now() / 1000)} +0000`;
-      const parent = this.tip === ZERO ? '' : `parent ${this.tip}\n`;
-      const commit = object(
-        'commit',
-        Buffer.from(`tree ${tree.oid}\n${parent}author ${who}\ncommitter ${who}\n\nChange\n`),
-      );
-      this.#ready.push(pushBody([[this.tip, commit.oid, this.ref]], [commit, tree, ...blobs]));
-      this.tip = commit.oid;
-    }
-  }
-
-  /** Returns the newest commit that has been built. */
-  async push() {
-    this.prepare(1);
-    await push(this.url, this.#ready.shift(), this.ref);
-    return this.tip;
-  }
 }

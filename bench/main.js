@@ -9,11 +9,12 @@ import { READS } from './reads.js';
 import { Baseline, Comitia, SCRATCH } from './servers.js';
 import { runLoad } from './stall/run.js';
 import { HEADER, LOADS, loadLine } from './stall/table.js';
+import { THROUGHPUT } from './throughput.js';
 import { WRITES } from './writes.js';
 
 /** Longer than a coordinator waits before it starts the housekeeping. */
 const HOUSEKEEPING_SECONDS = 3.5;
-const ROWS = [...WRITES, ...READS];
+const ROWS = [...WRITES, ...THROUGHPUT, ...READS];
 
 const { values, positionals } = parseArgs({
   options: {
@@ -46,7 +47,8 @@ function summarize(samples) {
 }
 
 async function measure({ prepare, ...row }, servers, figures) {
-  const samplers = await prepare(servers, figures);
+  const cleanUps = [];
+  const samplers = await prepare(servers, figures, (cleanUp) => cleanUps.push(cleanUp));
   const samples = [[], []];
   const settle = (seconds) => Promise.all([servers.comitia.quiet(seconds), servers.baseline.quiet(0.5)]);
   await settle(HOUSEKEEPING_SECONDS);
@@ -56,6 +58,7 @@ async function measure({ prepare, ...row }, servers, figures) {
       await settle(row.unit === 'pushes/s' && (side === 0 || row.against) ? HOUSEKEEPING_SECONDS : 0.5);
     }
   }
+  for (const cleanUp of cleanUps) await cleanUp();
   const [comitia, other] = samples.map(summarize);
   const ratio = comitia.median / other.median;
   return { against: 'baseline', ...row, comitia, other, ratio };

@@ -4,11 +4,12 @@ import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Repo } from '../.build/helpers/git.js';
 import { forEachAtOnce } from '../dist/common/async.js';
-import { SIGNED_IN, Writer } from './client.js';
+import { SIGNED_IN } from './client.js';
 import { makeHistory } from './history.js';
 import { timed } from './measure.js';
 import { Comitia, SCRATCH } from './servers.js';
-import { pushRate, writersOn } from './writes.js';
+import { pushRate, writersOn } from './throughput.js';
+import { Writer } from './writer.js';
 
 const IDLE_SECONDS = 10;
 const range = (count) => [...Array(count).keys()];

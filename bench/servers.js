@@ -7,6 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GIT_ENV, Repo } from '../.build/helpers/git.js';
+import { Link } from '../.build/helpers/link.js';
 import { freePort } from '../.build/helpers/ports.js';
 import { descendants } from '../.build/helpers/processes.js';
 import { BIN } from '../.build/helpers/server.js';
@@ -40,9 +41,13 @@ class Server {
     return `${this.url}/${name}.git`;
   }
 
-  /** Of its processes and all their children, living or ended. */
   cpuMs() {
-    const pids = this.children.flatMap(({ pid }) => [pid, ...descendants(pid).map((child) => child.pid)]);
+    return this.cpuMsByProcess().reduce((sum, ms) => sum + ms, 0);
+  }
+
+  /** Of each of its processes, in the order of their starts, with all its children, living or ended. */
+  cpuMsByProcess() {
+    const families = this.children.map(({ pid }) => [pid, ...descendants(pid).map((child) => child.pid)]);
     const ticks = (pid) => {
       try {
         return readFileSync(`/proc/${pid}/stat`, 'latin1').split(') ')[1].split(' ').slice(11, 15).map(Number);
@@ -50,7 +55,7 @@ class Server {
         return [];
       }
     };
-    return pids.flatMap(ticks).reduce((sum, count) => sum + count * TICK_MS, 0);
+    return families.map((pids) => pids.flatMap(ticks).reduce((sum, count) => sum + count * TICK_MS, 0));
   }
 
   memoryMb() {
@@ -79,8 +84,10 @@ class Server {
 /** A coordinator on SQLite and three nodes, with every option at its default. */
 export class Comitia extends Server {
   name = 'comitia';
+  #links = [];
 
-  async start() {
+  /** With `roundTripMs`, the coordinator reaches each node through a proxy that adds this delay. */
+  async start({ roundTripMs } = {}) {
     const env = { COMITIA_CLUSTER_SECRET: TOKEN, COMITIA_ADMIN_TOKEN: TOKEN };
     const profile = process.env.BENCH_PROFILE ? ['--cpu-prof', `--cpu-prof-dir=${process.env.BENCH_PROFILE}`] : [];
     const nodes = [];
@@ -88,7 +95,9 @@ export class Comitia extends Server {
       const address = `127.0.0.1:${await freePort()}`;
       mkdirSync(join(this.dir, name), { recursive: true });
       this.launch(process.execPath, [...profile, BIN, 'node', '--name', name, '--dir', name, '--listen', address], env);
-      nodes.push('--node', `${name}=${address}`);
+      const link = roundTripMs === undefined ? undefined : await Link.start(() => address);
+      if (link) this.#links.push(Object.assign(link, { delayMs: roundTripMs / 2 }));
+      nodes.push('--node', `${name}=${link?.address ?? address}`);
     }
     const address = `127.0.0.1:${await freePort()}`;
     this.url = `http://${address}`;
@@ -96,6 +105,11 @@ export class Comitia extends Server {
     this.launch(process.execPath, [...profile, BIN, ...args], env);
     await until('Comitia takes a write', () => this.create());
     return this;
+  }
+
+  async stop() {
+    await super.stop();
+    for (const link of this.#links.splice(0)) link.close();
   }
 
   make(name) {

@@ -4,32 +4,17 @@
  */
 
 import { execFile } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { GIT_ENV, Repo } from '../.build/helpers/git.js';
-import { call, push, pushBody, SIGNED_IN, Writer, ZERO } from './client.js';
+import { call, commitOf, push, pushBody, SIGNED_IN, ZERO } from './client.js';
 import { latency, rate, timed } from './measure.js';
-import { apiOf, SCRATCH } from './servers.js';
-
-const SECONDS = 4;
-/** Pushes built ahead for one sample. More are built on the way if these run out. */
-const AHEAD = 4000;
+import { apiOf, Comitia, SCRATCH } from './servers.js';
+import { SECONDS } from './throughput.js';
+import { Writer } from './writer.js';
 
 const times = (count, make) => Promise.all(Array.from({ length: count }, (_, index) => make(index)));
 const onBoth = (prepare) => (servers) => Promise.all([servers.comitia, servers.baseline].map(prepare));
-
-export function pushRate(writers) {
-  return () => {
-    for (const writer of writers) writer.prepare(AHEAD / writers.length);
-    return rate(
-      SECONDS,
-      writers.map((writer) => () => writer.push()),
-    );
-  };
-}
-
-export const writersOn = (url, count, prefix = 'branch') =>
-  times(count, (index) => new Writer(url, `${prefix}-${index}`));
-const sharing = async (server, count) => pushRate(await writersOn(await server.create(), count));
 
 /** A new repository with two commits, and `count` tags. */
 async function seeded(server, count = 0) {
@@ -96,25 +81,6 @@ export const WRITES = [
     },
   },
   {
-    id: 'one-repository',
-    work: '16 writers, one repository, own branches',
-    unit: 'pushes/s',
-    prepare: onBoth((server) => sharing(server, 16)),
-  },
-  {
-    id: 'many-writers',
-    work: '128 writers, one repository',
-    against: '16 writers',
-    unit: 'pushes/s',
-    prepare: ({ comitia }) => Promise.all([sharing(comitia, 128), sharing(comitia, 16)]),
-  },
-  {
-    id: 'many-repositories',
-    work: '16 writers, 16 repositories',
-    unit: 'pushes/s',
-    prepare: onBoth(async (server) => pushRate(await times(16, async () => new Writer(await server.create(), 'main')))),
-  },
-  {
     id: 'push',
     work: 'One small `git push`, real client',
     unit: 'ms',
@@ -123,6 +89,28 @@ export const WRITES = [
       const commit = () => client.commit(Math.random().toString().repeat(110));
       return () => latency(30, () => client.git(...SIGNED_IN, 'push', '-q', url, 'main'), commit);
     }),
+  },
+  {
+    id: 'far-nodes',
+    work: 'A push of 4 MB, with the nodes 40 ms away',
+    against: 'with no delay',
+    unit: 'ms',
+    async prepare(_servers, _figures, defer) {
+      const samplers = [];
+      for (const roundTripMs of [40, 0]) {
+        const cluster = await new Comitia().start({ roundTripMs });
+        defer(() => cluster.stop());
+        const { url } = await seeded(cluster);
+        let pushing;
+        const prepare = () => {
+          const { oid, objects } = commitOf(randomBytes(4_000_000));
+          const body = pushBody([[ZERO, oid, `refs/heads/${oid}`]], objects);
+          pushing = () => push(url, body, `refs/heads/${oid}`);
+        };
+        samplers.push(() => latency(5, () => pushing(), prepare));
+      }
+      return samplers;
+    },
   },
   {
     id: 'many-refs',
