@@ -19,9 +19,10 @@ export async function* refPages(
   query: RefQuery | RefSearch,
   signal?: AbortSignal,
 ): AsyncGenerator<RefSnapshot> {
-  const { header, body, close } = await openStream(deps, record, signal, (node, read, stop) =>
-    pagesFrom(node, { ...read, ...query }, stop),
-  );
+  const { header, body, close } = await openStream(deps, record, signal, (node, read, stop) => {
+    const others = record.replicas.flatMap((name) => (name === node.name ? [] : deps.cluster.node(name)));
+    return pagesFrom(node, others, { ...read, ...query }, stop);
+  });
   try {
     const slices = new Slices(signal);
     yield header;
@@ -44,14 +45,17 @@ export async function* withoutHidden(
 }
 
 async function* pagesFrom(
-  node: NodeLink,
+  first: NodeLink,
+  others: NodeLink[],
   request: Read & (RefQuery | RefSearch),
   signal: AbortSignal,
 ): AsyncGenerator<RefSnapshot> {
   const bounded = { ...request, atMost: REFS_PER_CALL };
-  const whole = await ('patterns' in bounded
-    ? node.call('searchRefs', bounded, signal)
-    : node.call('listRefs', bounded, signal));
+  // Every push begins with a listing, so it must not wait for a frozen node. A search runs Git, and is not repeated.
+  const { node, whole } =
+    'patterns' in bounded
+      ? { node: first, whole: await first.call('searchRefs', bounded, signal) }
+      : await first.hedged(others, async (node) => ({ node, whole: await node.call('listRefs', bounded, signal) }));
   if (whole.isTooMany) return yield* node.stream('refPages', request, [], signal);
   // A node of an older release answers with every ref, however many there are.
   for (let start = 0; start === 0 || start < whole.refs.length; start += REFS_PER_PAGE) {

@@ -1,11 +1,15 @@
 import type { Logger } from 'pino';
-import { onAbort } from '../../common/async.js';
+import { deferred, ignore, onAbort } from '../../common/async.js';
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { Connection, StreamInput } from '../../rpc/client.js';
 import { type Calls, type NodeStatus, type Peer, type Streams, WHILE_STOPPING } from '../../rpc/contract.js';
 import type { NodeState } from '../../store/members.js';
 
-const TICK_MS = 100;
+const TICK_MS = 25;
+/** A hedged call that has waited this long starts a health check, which tells a slow call from a stalled node. */
+const HEDGE_PROBE_MS = 40;
+/** A node has stalled if it has answered nothing for this long, plus two round trips, during a health check. */
+const STALLED_MS = 50;
 /** After this long without an answer, reads move on to other replicas. */
 const SILENT_MS = 400;
 
@@ -39,12 +43,15 @@ export class NodeLink {
   state: NodeState | 'unknown' = 'unknown';
   /** True while a health check has had no answer for `SILENT_MS`, but has not failed yet. */
   isSilent = false;
+  readonly #onStall = new Set<() => void>();
   readonly #onSilence = new Set<() => void>();
   readonly #onDisconnect = new Set<() => void>();
   #client?: Connection;
   #probing?: Promise<void>;
   /** How long the health check under way has waited since the node last answered any call. */
   #unheardMs = 0;
+  /** It falls at once and rises slowly, so that one slow answer is not taken for distance. */
+  #roundTripMs = 0;
   #closed = false;
 
   constructor(
@@ -98,6 +105,27 @@ export class NodeLink {
   /** Runs a call that another node could answer as well, and aborts the call if this node stops responding. */
   abortIfUnresponsive<T>(attempt: (signal: AbortSignal) => Promise<T>, signal?: AbortSignal): Promise<T> {
     return unlessGivenUp(this.#onSilence, this.isSilent, attempt, signal);
+  }
+
+  /**
+   * Makes a cheap call that other nodes could answer as well. If this node stalls, the call goes to `others` too, and
+   * the first answer wins. Nothing is given up, so a node that was only busy costs no more than the extra calls.
+   */
+  async hedged<T>(others: NodeLink[], ask: (node: NodeLink) => Promise<T>): Promise<T> {
+    const answer = deferred<T>();
+    const askOthers = (): void => {
+      this.#onStall.delete(askOthers);
+      for (const node of others) ask(node).then(answer.resolve, ignore);
+    };
+    const timer = setInterval(() => void this.probe(), HEDGE_PROBE_MS);
+    this.#onStall.add(askOthers);
+    try {
+      ask(this).then(answer.resolve, answer.reject);
+      return await answer.promise;
+    } finally {
+      clearInterval(timer);
+      this.#onStall.delete(askOthers);
+    }
   }
 
   /** Runs work on another node that depends on this node, and aborts the work if this node fails a health check. */
@@ -154,12 +182,15 @@ export class NodeLink {
       // A node that answers other calls is busy, not down.
       this.#unheardMs += TICK_MS;
       if (this.#unheardMs >= timeoutMs) client.close(`no answer for ${timeoutMs / 1000} s`);
+      if (this.#unheardMs >= STALLED_MS + 2 * this.#roundTripMs) for (const hedge of this.#onStall) hedge();
       if (waitedMs < SILENT_MS) return;
       this.isSilent = true;
       for (const giveUp of this.#onSilence) giveUp();
     }, TICK_MS);
     try {
+      const sentAt = performance.now();
       const status = await client.call('ping', {});
+      this.#roundTripMs = Math.min(performance.now() - sentAt, this.#roundTripMs + 1);
       if (client === this.#client) this.#recordStatus(status);
     } catch (error) {
       if (this.healthy && !this.#closed) logger.warn({ node: this.name, why: messageOf(error) }, 'node is down');

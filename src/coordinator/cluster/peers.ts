@@ -8,12 +8,9 @@ import type { Wire } from '../../rpc/tunnel.js';
 import { PROTOCOL_VERSION } from '../../rpc/wire.js';
 import type { Store } from '../../store/store.js';
 import type { PeerCalls, PeerChannel } from './peer-contract.js';
+import { DEAD_MS, Pulse, TICK_MS } from './pulse.js';
 
-const TICK_MS = 150;
-const TICKS_PER_PING = 2;
-/** A coordinator that has sent nothing for this many ticks is considered dead. */
-const SILENT_TICKS = 10;
-/** A coordinator is also considered dead if it cannot reach the store for this many of our own heartbeats. */
+/** A coordinator is considered dead if it cannot reach the store for this many of our own heartbeats. */
 const STORELESS_HEARTBEATS = 2;
 
 export interface PeerDeps {
@@ -32,6 +29,7 @@ export interface PeerEvents {
 interface Link {
   channel?: PeerChannel;
   wire?: Wire;
+  pulse?: Pulse;
   /** How many heartbeats ago the unanswered `pingStore` call was sent. Undefined if no such call is waiting. */
   storelessFor?: number;
   dialling?: Promise<void>;
@@ -85,7 +83,13 @@ export class Peers {
     if (address === this.address) return false;
     const link = this.#connect(address);
     if (!link.wasTried) await link.dialling;
-    return this.channelTo(address) !== undefined;
+    return this.channelTo(address) !== undefined && !link.pulse?.isSilent;
+  }
+
+  /** Waits for another coordinator's answer. Returns undefined if the call fails, or the coordinator falls silent. */
+  answerFrom<T>(address: string, answer: Promise<T>): Promise<T | undefined> {
+    const answered = answer.catch(() => undefined);
+    return this.#links.get(address)?.pulse?.unlessSilent(answered) ?? answered;
   }
 
   /** Records in the store that this coordinator is running, and connects to the others that have done the same. */
@@ -99,14 +103,13 @@ export class Peers {
   }
 
   /** Serves a connection, whichever end has opened it. */
-  serve(wire: Wire, onClose: () => void = ignore): PeerChannel {
+  serve(wire: Wire, onClose: () => void = ignore, pulse = new Pulse()): PeerChannel {
     const handlers: Handlers<PeerCalls> = this.events.handlers(() => channel);
     const channel: PeerChannel = new Channel((frames) => wire.send(frames), serving(handlers));
-    // Counting ticks, not time, keeps a pause of this process from being blamed on the other coordinator.
-    let [ticks, heardAt] = [0, 0];
     const timer = setInterval(() => {
-      if (++ticks - heardAt >= SILENT_TICKS) hangUp();
-      else if (ticks % TICKS_PER_PING === 0) wire.send([]);
+      pulse.tick();
+      if (pulse.isDead) hangUp();
+      else wire.send([]);
     }, TICK_MS);
     const hangUp = (): void => {
       if (!this.#hangUps.delete(hangUp)) return;
@@ -119,7 +122,7 @@ export class Peers {
     };
     this.#hangUps.add(hangUp);
     wire.listen((frames) => {
-      heardAt = ticks;
+      pulse.heard();
       channel.receive(frames);
     }, hangUp);
     if (this.#closed) hangUp();
@@ -157,11 +160,12 @@ export class Peers {
   async #dial(address: string, link: Link): Promise<void> {
     const { logger } = this.deps;
     const timeout = new AbortController();
-    const timer = setTimeout(() => timeout.abort(new Error('it does not answer')), SILENT_TICKS * TICK_MS);
+    const timer = setTimeout(() => timeout.abort(new Error('it does not answer')), DEAD_MS);
     try {
       const wire = await abortable(this.dial(address, timeout.signal), timeout.signal);
       link.wire = wire;
-      link.channel = this.serve(wire, () => this.events.lost());
+      link.pulse = new Pulse();
+      link.channel = this.serve(wire, () => this.events.lost(), link.pulse);
     } catch (error) {
       const level = link.wasTried ? 'debug' : 'warn';
       logger[level]({ coordinator: address, why: messageOf(error) }, 'cannot reach another coordinator');

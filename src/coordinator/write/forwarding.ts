@@ -35,7 +35,8 @@ export class Forwarding {
    */
   async send(record: RepositoryRecord, write: Write): Promise<WriteResult | undefined> {
     const { peers, store } = this.deps;
-    const channel = peers.channelTo(record.writer ?? '');
+    const address = record.writer ?? '';
+    const channel = peers.channelTo(address);
     if (!channel) return undefined;
     const { attachment, ...rest } = write;
     const { era } = store;
@@ -45,7 +46,7 @@ export class Forwarding {
       this.#lent.set(id, { attachment, channel });
     }
     const request = { repo: record.id, epoch: record.epoch, id, write: rest, hasAttachment: attachment !== undefined };
-    const answer = await channel.call('submit', request).catch(ignore);
+    const answer = await peers.answerFrom(address, channel.call('submit', request));
     if (answer === null) return undefined;
     if (answer && 'result' in answer) return answer.result;
     if (!answer || answer.error.code === 'outcome_unknown' || answer.error.code === 'internal') {

@@ -101,8 +101,10 @@ export class Leadership {
       const record = await rollbackGuard.check(found);
       const defers = await this.defersTo(record);
       if (defers && !force) throw new Redirect(record);
-      const writer = defers ? peers.channelTo(record.writer ?? '') : undefined;
-      if (writer) await atMost(HAND_OVER_MS, writer.call('handOver', { repo: this.id, epoch: record.epoch }));
+      const address = record.writer ?? '';
+      const writer = defers ? peers.channelTo(address) : undefined;
+      const handOver = writer?.call('handOver', { repo: this.id, epoch: record.epoch });
+      if (handOver) await atMost(HAND_OVER_MS, peers.answerFrom(address, handOver));
       const hasRival = record.writer !== null && record.writer !== peers.address;
       if (hasRival && !writer && performance.now() - this.#lostAt < MAX_YIELD_MS)
         await sleep(Math.random() * MAX_YIELD_MS);
