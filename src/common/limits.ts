@@ -20,6 +20,8 @@ export interface Limits {
   clientWaitMs: number;
   /** `--fetch-cache-size`: bytes of temporary files that hold the answers to fetches. */
   fetchCacheBytes: number;
+  /** `--ref-cache-size`: bytes of memory that hold copies of repositories' refs. */
+  refCacheBytes: number;
 }
 
 export const DEFAULT_LIMITS: Limits = {
@@ -32,6 +34,7 @@ export const DEFAULT_LIMITS: Limits = {
   idleMs: 60_000,
   clientWaitMs: 3_600_000,
   fetchCacheBytes: 512 * 2 ** 20,
+  refCacheBytes: 64 * 2 ** 20,
 };
 
 /** `--keep-alive-timeout`. It is longer than the 60 s for which load balancers commonly reuse a connection. */

@@ -19,6 +19,7 @@ import { SpoolFolder } from './objects/spool-folder.js';
 import { peerHandlers } from './peer-handlers.js';
 import { Mover } from './placement/mover.js';
 import { FetchCache } from './read/fetch-cache.js';
+import { RefCache } from './read/ref-cache.js';
 import { StoreRollbackGuard } from './recovery/rollback-guard.js';
 import { RepairLoad } from './repair/load.js';
 import { Reconciler } from './repair/reconciler.js';
@@ -56,6 +57,8 @@ export interface CoordinatorOptions {
   retentionMs: number;
   verifyMs: number;
   nodeTimeoutMs: number;
+  /** Reads go to the nodes of this zone first. */
+  zone?: string;
   /** Git's fsck message IDs to allow, in addition to `OLD_HISTORY_FAULTS`. */
   fsckIgnore: string[];
   limits: Limits;
@@ -76,6 +79,7 @@ export class Coordinator {
   readonly retentionMs: number;
   readonly verifyMs: number;
   readonly fsckIgnore: string[];
+  readonly zone: string | undefined;
   readonly routines: Routines;
   readonly store: Store;
   /** Set once the coordinator has begun to stop. */
@@ -96,6 +100,7 @@ export class Coordinator {
   /** Notified when any repository's log may have grown. */
   readonly decisions = new Condition();
   readonly fetches: FetchCache;
+  readonly refCache: RefCache = new RefCache(this);
   readonly bodies: RequestBodies;
   readonly spoolFolder: SpoolFolder = new SpoolFolder(this);
 
@@ -118,6 +123,7 @@ export class Coordinator {
     this.retentionMs = options.retentionMs;
     this.verifyMs = options.verifyMs;
     this.fsckIgnore = [...OLD_HISTORY_FAULTS, ...options.fsckIgnore];
+    this.zone = options.zone;
     this.routines = new Routines(logger);
     this.store = store;
     this.cluster = new Cluster({ connect, timeoutMs, events: this.reconciler, logger }, quorum, replicationFactor);

@@ -24,6 +24,20 @@ export interface Listing {
 /** The pages of one listing. Any page may be empty. */
 export type ListingPages = AsyncIterable<Listing> | Iterable<Listing>;
 
+/** Returns a function that encodes a page. A page that serves many listings is encoded only once. */
+export function pageEncoder(encode: (ref: ListedRef) => string): (refs: ListedRef[]) => string {
+  const texts = new WeakMap<ListedRef[], string>();
+  return (refs) => {
+    const text = texts.get(refs) ?? refs.map(encode).join('');
+    texts.set(refs, text);
+    return text;
+  };
+}
+
+const linesOf = pageEncoder(
+  ([name, oid, peeled]) => packet(`${oid} ${name}\n`) + (peeled ? packet(`${peeled} ${name}^{}\n`) : ''),
+);
+
 /**
  * Yields the ref listing of protocol v0, for fetches and pushes alike. The capabilities may depend on the first page that
  * has a ref. Each text waits for the next page, so that a listing of one page is one text.
@@ -37,13 +51,11 @@ export async function* advertiseRefs(
   let text: string | undefined;
   for await (const page of pages) {
     if (page.refs.length === 0) continue;
-    const capabilities = text === undefined ? suffix(page) : '';
     if (text !== undefined) yield text;
-    const lines = page.refs.map(
-      ([name, oid, peeled], index) =>
-        packet(`${oid} ${name}${index === 0 ? capabilities : ''}\n`) + (peeled ? packet(`${peeled} ${name}^{}\n`) : ''),
-    );
-    text = lines.join('');
+    const [name, oid] = page.refs[0] as ListedRef;
+    const first = `${oid} ${name}`;
+    const lines = linesOf(page.refs);
+    text = text === undefined ? packet(`${first}${suffix(page)}\n`) + lines.slice(packet(`${first}\n`).length) : lines;
   }
   yield (text ?? packet(`${zeroOid(format)} capabilities^{}${suffix()}\n`)) + FLUSH;
 }

@@ -1,7 +1,7 @@
 /** The parts of Git's fetch protocol that concern refs. Git itself negotiates, and makes the pack. */
 
 import { ComitiaError } from '../common/errors.js';
-import { AGENT, advertiseRefs, type ListingPages } from './advertisement.js';
+import { AGENT, advertiseRefs, type ListingPages, pageEncoder } from './advertisement.js';
 import type { ObjectFormat } from './object-id.js';
 import { Band, DELIMITER, FLUSH, malformed, messageLine, PacketReader, packet, sideband, toBytes } from './pkt-line.js';
 
@@ -168,6 +168,10 @@ export function parseLsRefs(args: string[]): LsRefs {
   return query;
 }
 
+const lsRefsLines = pageEncoder(([name, oid, peeled]) =>
+  packet(`${oid} ${name}${peeled ? ` peeled:${peeled}` : ''}\n`),
+);
+
 /** Each text waits for the next page, so that a listing of one page is one text. */
 export async function* answerLsRefs(
   pages: ListingPages,
@@ -177,13 +181,12 @@ export async function* answerLsRefs(
   let text: string | undefined;
   for await (const { head, refs } of pages) {
     const target = symrefs ? ` symref-target:${head}` : '';
-    const lines = refs.map(([name, oid, peeled]) =>
-      packet(`${oid} ${name}${name === 'HEAD' ? target : ''}${peeled ? ` peeled:${peeled}` : ''}\n`),
-    );
-    const isUnborn = text === undefined && refs[0]?.[0] !== 'HEAD';
-    if (unborn && symrefs && asksForHead && isUnborn) lines.unshift(packet(`unborn HEAD${target}\n`));
+    const isUnborn = unborn && symrefs && asksForHead && text === undefined;
     if (text) yield text;
-    text = lines.join('');
+    text =
+      refs[0]?.[0] === 'HEAD'
+        ? packet(`${refs[0][1]} HEAD${target}\n`) + lsRefsLines(refs.slice(1))
+        : (isUnborn ? packet(`unborn HEAD${target}\n`) : '') + lsRefsLines(refs);
   }
   yield (text ?? '') + FLUSH;
 }

@@ -2,7 +2,7 @@ import type { RefList, WriteAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { Slices } from '../common/slices.js';
-import { type ReadDeps, readFrom } from '../coordinator/read/routing.js';
+import { readFrom } from '../coordinator/read/routing.js';
 import type { Admission } from '../coordinator/write/admission.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome } from '../coordinator/write/write.js';
@@ -14,24 +14,26 @@ import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { findRepository, type LookupDeps, type Repo } from './names.js';
 import { fromCursor, type PageQuery, toCursor } from './paging.js';
-import { refPages } from './ref-pages.js';
+import { type RefPagesDeps, refPages } from './ref-pages.js';
 
 /** What may stand before the short name of a ref. */
 const NAMESPACES = ['', 'refs/', 'refs/heads/', 'refs/remotes/', 'refs/tags/'];
 
-export interface RefsDeps extends LookupDeps, ReadDeps {
+export interface RefsDeps extends LookupDeps, RefPagesDeps {
   limits: Limits;
   admission: Admission;
   idempotency: Idempotency;
 }
 
 /** The refs of one generation, no older than `record`, all at once. `refPages` is for a listing that may be long. */
-export function snapshotRefs(
+export async function snapshotRefs(
   deps: RefsDeps,
   record: RepositoryRecord,
   query: RefQuery,
   signal?: AbortSignal,
 ): Promise<RefSnapshot> {
+  const pages = await deps.refCache.list(record, query);
+  if (pages?.[0]) return { ...pages[0], refs: pages.flatMap(({ refs }) => refs) };
   return readFrom(deps, record, signal, (node, read, stop) => node.call('listRefs', { ...read, ...query }, stop));
 }
 

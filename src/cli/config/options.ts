@@ -95,6 +95,11 @@ export const COORDINATOR_TUNING = {
     help: 'temporary disk space for answers that identical fetches share',
     default: `${DEFAULT_LIMITS.fetchCacheBytes / 2 ** 20}MiB`,
   },
+  'ref-cache-size': {
+    ...size,
+    help: 'memory for the refs of repositories, to list them without a node',
+    default: `${DEFAULT_LIMITS.refCacheBytes / 2 ** 20}MiB`,
+  },
   'client-wait': {
     ...timeout,
     help: 'how long an SSH client may work by itself, as in its pre-push hook',
@@ -146,6 +151,7 @@ export const COORDINATOR = {
     required: true,
     repeatable: true,
   },
+  zone: { argument: 'name', help: 'read from the nodes of this zone first', parse: value.name },
   ...COORDINATOR_TUNING,
   ...SECURITY,
   'tls-ca': { ...file, help: 'dial nodes with TLS, trusting these certificates (PEM)' },

@@ -22,6 +22,7 @@ function limitsOf(values: Omit<Options, 'listen'>): Limits {
     idleMs: values['idle-timeout'],
     clientWaitMs: values['client-wait'],
     fetchCacheBytes: values['fetch-cache-size'],
+    refCacheBytes: values['ref-cache-size'],
   };
 }
 
@@ -51,6 +52,7 @@ export function coordinatorOptionsOf(values: Omit<Options, 'listen'>, tls: Tls):
     retentionMs: values.retention,
     verifyMs: values['verify-interval'],
     nodeTimeoutMs: values['node-timeout'],
+    zone: values.zone,
     fsckIgnore: values['fsck-ignore'],
     limits: limitsOf(values),
   };

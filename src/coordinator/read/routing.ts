@@ -16,10 +16,11 @@ const FIRST_BYTE_MS = 30_000;
 export interface ReadDeps extends DamageDeps {
   cluster: Cluster;
   reconciler: ReplicaChecks;
+  zone: string | undefined;
 }
 
 /**
- * Sends a read to a random replica, and to the next replica if the read fails before its first byte. `record` must have
+ * Sends a read to a replica, and to the next replica if the read fails before its first byte. `record` must have
  * been read from the store after the request arrived. The node checks that its replica has reached that state.
  */
 export async function readFrom<T>(
@@ -29,8 +30,7 @@ export async function readFrom<T>(
   attempt: (node: NodeLink, read: Read, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const { cluster, reconciler } = deps;
-  const start = Math.floor(Math.random() * record.replicas.length);
-  let names = [...record.replicas.slice(start), ...record.replicas.slice(0, start)];
+  let names = readOrder(deps, record);
   const problems: NodeProblems = new Map();
   for (const waitMs of [0, CATCH_UP_MS]) {
     for (const node of names.map((name) => cluster.node(name))) {
@@ -63,6 +63,15 @@ export async function readFrom<T>(
   throw new ComitiaError('unavailable', `no current replica can be read: ${describeProblems(problems)}`, {
     nodes: record.replicas,
   });
+}
+
+/** The replicas in the order in which a read tries them: those in the coordinator's zone first, and otherwise at random. */
+function readOrder({ cluster, zone }: ReadDeps, { replicas }: RepositoryRecord): string[] {
+  const ranked = replicas.map((name) => {
+    const isFar = zone !== undefined && cluster.node(name).status?.zone !== zone;
+    return { name, rank: Number(isFar) + Math.random() };
+  });
+  return ranked.sort((a, b) => a.rank - b.rank).map(({ name }) => name);
 }
 
 /**

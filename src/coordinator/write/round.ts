@@ -25,6 +25,7 @@ import { type Transaction, VotingError } from '../../voting/index.js';
 import { type Cluster, describeProblems, type NodeProblems } from '../cluster/cluster.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import { contested, nameTaken } from '../errors.js';
+import type { RefCache } from '../read/ref-cache.js';
 import { KEPT_ROWS, type Trace, type Traces } from '../telemetry/trace.js';
 import { summarizeVerdict } from '../telemetry/verdict-summary.js';
 import type { Batch, QueuedWrite } from './batch.js';
@@ -40,6 +41,7 @@ export interface RoundDeps {
   cluster: Cluster;
   fsckIgnore: string[];
   traces: Traces;
+  refCache: RefCache;
 }
 
 export interface RoundResult {
@@ -145,7 +147,9 @@ export async function runRound(
     }
 
     // Phase 3: commit. The writes are acknowledged once a quorum has applied the round.
-    if (await round.commit()) {
+    const committed = round.commit();
+    deps.refCache.follow(record, next, records.entries, { ended: committed, on: round.committedOn });
+    if (await committed) {
       invariant(isMajority(round.committedOn, next.replicas), 'a majority has committed a write that is acknowledged');
       batch.answer(verdicts, outcome, round.committedOn.toSorted(), round.trace);
     } else {
