@@ -7,6 +7,8 @@ import { Slices } from './slices.js';
 
 /** About this many characters are written or parsed at once. */
 export const PART_CHARACTERS = 256 * 1024;
+/** A Buffer is copied and not parsed, so a part has room for more bytes than characters. No Buffer is cut. */
+const BYTES_PER_CHARACTER = 4;
 
 export type Path = (string | number)[];
 
@@ -17,7 +19,7 @@ type Container = Record<string | number, unknown>;
 
 /** Whether a value has more than one part. It looks at no more than one part's worth of the value. */
 export function isLarge(value: unknown): value is Container {
-  return typeof value === 'object' && roomAfter(value, PART_CHARACTERS) < 0;
+  return typeof value === 'object' && !Buffer.isBuffer(value) && roomAfter(value, PART_CHARACTERS) < 0;
 }
 
 /** Splits a value into parts, from which `addPart` builds it again. The value must not change meanwhile. */
@@ -205,9 +207,11 @@ function* runsOf(items: unknown[]): Generator<[start: number, run: unknown[]]> {
 function roomAfter(value: unknown, room: number): number {
   if (typeof value === 'string') return room - value.length - 3;
   let left = room - 8;
+  if (typeof value !== 'object') return left;
+  if (Buffer.isBuffer(value)) return left - value.length / BYTES_PER_CHARACTER;
   if (Array.isArray(value)) {
     for (let index = 0; index < value.length && left >= 0; index++) left = roomAfter(value[index], left);
-  } else if (typeof value === 'object') {
+  } else {
     for (const key in value) if (left >= 0) left = roomAfter((value as Container)[key], left - key.length);
   }
   return left;

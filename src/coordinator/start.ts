@@ -1,9 +1,10 @@
 import { atMost } from '../common/async.js';
 import { hasReason } from '../common/errors.js';
 import { formatAddress } from '../common/network.js';
-import { type Membership, RpcClient } from '../rpc/client.js';
+import { RpcClient } from '../rpc/client.js';
 import type { Peer } from '../rpc/contract.js';
 import { dialTunnel } from '../rpc/tunnel.js';
+import type { Membership } from '../rpc/wire.js';
 import { openStore, warningsAbout } from '../store/open.js';
 import { Coordinator, type CoordinatorOptions } from './coordinator.js';
 

@@ -1,15 +1,13 @@
 /** Serves two kinds of client on one port: those that speak HTTP/2 directly, and those that wrap it in yamux. */
 
-import { lookup } from 'node:dns/promises';
-import { once } from 'node:events';
-import { type AddressInfo, createServer, type Server as NetServer, type Socket } from 'node:net';
-import { createServer as createTlsServer } from 'node:tls';
+import type { Socket } from 'node:net';
 import { type Server, ServerCredentials } from '@grpc/grpc-js';
 import type { Logger } from 'pino';
 import { ignore } from '../common/async.js';
 import { messageOf } from '../common/errors.js';
-import { type Address, formatAddress, type Listener, type Tls } from '../common/network.js';
-import { readBytes } from './read-bytes.js';
+import { listenOn } from '../common/listener.js';
+import type { Address, Listener, Tls } from '../common/network.js';
+import { readBytes } from '../common/read-bytes.js';
 import { credentialsFor } from './sidechannel.js';
 import { YamuxSession } from './yamux.js';
 
@@ -68,7 +66,7 @@ export async function listenForGrpc(grpc: Server, { listen, tls, idleMs, logger 
       });
   };
 
-  const { servers, port } = await bind(listen, () => serverFor(tls, idleMs, accept));
+  const { servers, address } = await listenOn({ listen, tls, alpn: ['h2'], handshakeMs: idleMs }, accept);
   for (const server of servers) server.on('error', (err) => logger.warn({ err }, 'cannot accept a gRPC connection'));
   const close = async (): Promise<void> => {
     isClosing = true;
@@ -78,33 +76,5 @@ export async function listenForGrpc(grpc: Server, { listen, tls, idleMs, logger 
     grpc.tryShutdown(ignore);
     await Promise.all([...connections].map((socket) => new Promise((resolve) => socket.once('close', resolve))));
   };
-  return { address: { host: listen.host, port }, close };
-}
-
-function serverFor({ identity, onRenewal }: Tls, idleMs: number, accept: (socket: Socket) => void): NetServer {
-  if (!identity) return createServer({ noDelay: true }, accept);
-  const options = { ...identity, noDelay: true, ALPNProtocols: ['h2'], handshakeTimeout: idleMs };
-  const server = createTlsServer(options, accept).on('tlsClientError', (_error, socket) => socket.destroy());
-  onRenewal?.((renewed) => server.setSecureContext(renewed));
-  return server;
-}
-
-/** As gRPC's own servers do, this listens on every address of the host that can be bound, and needs at least one. */
-async function bind(listen: Address, create: () => NetServer): Promise<{ servers: NetServer[]; port: number }> {
-  const servers: NetServer[] = [];
-  let { port } = listen;
-  let failure: unknown;
-  const note = (error: unknown): never[] => {
-    failure ??= error;
-    return [];
-  };
-  for (const { address: host } of await lookup(listen.host, { all: true }).catch(note)) {
-    const server = create().listen({ host, port });
-    await once(server, 'listening').then(() => {
-      servers.push(server);
-      ({ port } = server.address() as AddressInfo);
-    }, note);
-  }
-  if (servers.length === 0) throw new Error(`cannot listen on ${formatAddress(listen)}: ${messageOf(failure)}`);
-  return { servers, port };
+  return { address, close };
 }

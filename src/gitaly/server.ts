@@ -1,5 +1,5 @@
-import { Server } from '@grpc/grpc-js';
 import { ReflectionService } from '@grpc/reflection';
+import { createGrpcServer } from '../common/grpc.js';
 import type { Address, Listener, Tls } from '../common/network.js';
 import type { Monitor } from '../monitor/monitor.js';
 import { authenticate } from './auth.js';
@@ -32,11 +32,10 @@ export async function startGitaly({
   monitor,
 }: GitalyOptions): Promise<Listener> {
   const { bodyBytes, idleMs } = deps.limits;
-  const server = new Server({
+  const server = createGrpcServer({
     interceptors: [authenticate(tokens)],
     'grpc.max_receive_message_length': bodyBytes,
     'grpc.max_concurrent_streams': 1024,
-    'grpc-node.flow_control_window': 2 ** 20,
     'grpc.enable_channelz': 0,
     // Finds clients that have vanished without closing their connection.
     'grpc.keepalive_time_ms': 60_000,

@@ -2,8 +2,8 @@
 
 import { experimental, Metadata, ServerCredentials, ServerInterceptingCall, type ServerUnaryCall } from '@grpc/grpc-js';
 import { onAbort, Semaphore } from '../common/async.js';
+import { readBytes } from '../common/read-bytes.js';
 import { malformed } from '../git/pkt-line.js';
-import { readBytes } from './read-bytes.js';
 import { invalid } from './requests.js';
 import type { YamuxSession, YamuxStream } from './yamux.js';
 

@@ -5,7 +5,6 @@ import type { Logger } from 'pino';
 import { deferred, withEither } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import { ifAbsent } from '../common/files.js';
-import { bindGrpc } from '../common/grpc.js';
 import type { Address, Listener, Tls } from '../common/network.js';
 import { Routines } from '../common/routines.js';
 import { VERSION } from '../common/version.js';
@@ -157,7 +156,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     },
     explain: (error) => disk.explain(error),
   });
-  const address = await bindGrpc(server.grpc, options.listen, tls).catch(async (error: unknown) => {
+  const address = await server.listen(options.listen, tls).catch(async (error: unknown) => {
     await journal.close();
     throw error;
   });

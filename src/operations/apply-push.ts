@@ -93,7 +93,7 @@ export async function applyPush(
 
   const small = found && shallow.length === 0 && firstFault === undefined && (await spool?.whole());
   if (small && isWholePack(small, format)) {
-    const verdicts = await submit(subtransactionsIn(INLINE), { pack: small.toString('base64') });
+    const verdicts = await submit(subtransactionsIn(INLINE), { pack: small });
     if (!verdicts.some(({ refusal }) => refusal?.reason === 'stage_alone')) return refusalsFrom(verdicts);
   }
 

@@ -1,6 +1,7 @@
 import { type Deferred, deferred, onAbort } from '../common/async.js';
 import { ComitiaError, type ErrorBody } from '../common/errors.js';
 import { addPart, isLarge, type Part, partsOf } from '../common/json-parts.js';
+import { restoreBuffers } from './buffers.js';
 
 /** With `isInParts`, the request or response has been sent ahead, in calls of `PART`. */
 export type Frame =
@@ -32,6 +33,7 @@ export function serving<C extends Contract<C>>(handlers: Handlers<C>): Serve {
   return async (method, request, signal) => {
     if (!Object.hasOwn(handlers, method))
       throw new ComitiaError('unavailable', `it does not serve ${method}: upgrade it`);
+    restoreBuffers(method, request);
     return handlers[method as keyof C](request as never, signal);
   };
 }

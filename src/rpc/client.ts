@@ -3,11 +3,14 @@ import { checkServerIdentity } from 'node:tls';
 import { Client, type ClientDuplexStream, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
 import { abortable, ignore, onAbort, RefCount } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
-import { formatAddress, type Tls } from '../common/network.js';
+import { isLarge } from '../common/json-parts.js';
+import { formatAddress } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
-import { Channel } from './channel.js';
+import { withBase64 } from './buffers.js';
+import { Channel, type Frame } from './channel.js';
 import type { Calls, Peer, Streams } from './contract.js';
-import { needsParts, PartJoiner, sendInParts } from './message-parts.js';
+import { PartJoiner, sendInParts } from './message-parts.js';
+import { dialTunnel, type Wire } from './tunnel.js';
 import {
   CALLS,
   credentialOf,
@@ -15,31 +18,35 @@ import {
   END_OF_INPUT,
   encode,
   Header,
+  type Membership,
   methodPath,
   PROTOCOL_VERSION,
   TRANSPORT_OPTIONS,
 } from './wire.js';
 
-export interface Membership {
-  /** If this is empty, the node answers only health checks, and joins no cluster. */
-  clusterId: string;
-  /** The first secret is sent. The list may change between two calls, when secrets are rotated. */
-  secrets: readonly string[];
-  tls: Tls;
-}
-
 export type StreamInput<M extends keyof Streams> = AsyncIterable<Streams[M]['input']> | Iterable<Streams[M]['input']>;
 
 export type Connection = Pick<RpcClient, 'call' | 'stream' | 'close'>;
+
+type ChannelKind = 'health' | 'work';
 
 /** A channel, and the secret that it was opened with. */
 interface OpenChannel {
   channel: Channel<Calls>;
   secret: string | undefined;
   users: RefCount;
+  isTunnel?: boolean;
+  /** How many checks have been sent since anything arrived. */
+  unanswered: number;
+  /** Fails the channel's calls, and closes its connection. */
+  cancel(error?: unknown): void;
 }
 
 const HANG_UP_MS = 2000;
+/** A proxy that knows only gRPC may never answer the request for a tunnel. */
+const DIAL_MS = 3000;
+const CHECK_MS = 1000;
+const MAX_UNANSWERED = 5;
 /**
  * TLS allows no IP address as a server name, but grpc-js always sends a name, so it is given this placeholder. The
  * certificate is still checked against the real address.
@@ -54,12 +61,14 @@ export class RpcClient {
   readonly #secrets: readonly string[];
   readonly #underWay = new Set<{ cancel(): void }>();
   readonly #channels: { health?: OpenChannel; work?: OpenChannel } = {};
+  #checkedAt = 0;
   #closedBecause?: string;
 
   constructor(
     readonly peer: Peer,
-    { clusterId, secrets, tls }: Membership,
+    readonly membership: Membership,
   ) {
+    const { clusterId, secrets, tls } = membership;
     const { host } = peer.address;
     const security = tls.ca
       ? credentials.createSsl(tls.ca, null, null, { checkServerIdentity: (_, cert) => checkServerIdentity(host, cert) })
@@ -79,19 +88,22 @@ export class RpcClient {
     this.#headers.set(Header.node, encodeURIComponent(peer.name));
   }
 
-  /** Health checks have a stream of their own, so that they never wait behind a large message. */
+  /** Health checks have a gRPC stream of their own, so that they never wait behind a large message. */
   call<M extends keyof Calls>(
     method: M,
     request: Calls[M]['request'],
     signal?: AbortSignal,
   ): Promise<Calls[M]['response']> {
-    return this.#onChannel(method === 'ping' ? 'health' : 'work', signal, (channel) =>
-      channel.call(method, request, signal),
-    );
+    if (method !== 'ping') return this.#onChannel('work', signal, (channel) => channel.call(method, request, signal));
+    return this.#onChannel('health', signal, async (channel) => {
+      const status = await channel.call(method, request, signal);
+      this.#checkTunnel();
+      return status;
+    });
   }
 
   async #onChannel<T>(
-    kind: 'health' | 'work',
+    kind: ChannelKind,
     signal: AbortSignal | undefined,
     task: (channel: Channel<Calls>) => Promise<T>,
   ): Promise<T> {
@@ -99,7 +111,7 @@ export class RpcClient {
     let open = this.#channels[kind];
     if (!open || open.channel.failure || open.secret !== this.#secrets[0]) {
       open?.users.release();
-      open = this.#channels[kind] = this.#openChannel();
+      open = this.#channels[kind] = this.#openChannel(kind);
     }
     open.users.retain();
     try {
@@ -117,7 +129,7 @@ export class RpcClient {
     signal?: AbortSignal,
   ): AsyncGenerator<Streams[M]['output']> {
     const isInParts =
-      needsParts(request) && (await this.#onChannel('work', signal, (channel) => channel.takesParts(signal)));
+      isLarge(request) && (await this.#onChannel('health', signal, (channel) => channel.takesParts(signal)));
     this.#checkOpen(signal);
     const call = this.#open(method);
     const joiner = new PartJoiner();
@@ -168,16 +180,78 @@ export class RpcClient {
     return call.on('error', ignore);
   }
 
-  #openChannel(): OpenChannel {
-    const call = this.#open(CALLS);
-    const channel = new Channel<Calls>((frames) => call.write(frames));
-    const close = (error: unknown): void => {
-      channel.close(error instanceof ComitiaError ? error : this.#broken(error));
-      if (this.#underWay.delete(call)) call.cancel();
+  /**
+   * A tunnel takes a third of gRPC's CPU time for a call. If the node grants none, as release 0.1 does not, gRPC
+   * carries the channel, and it also reports what is wrong with a node that cannot be called at all.
+   */
+  #openChannel(kind: ChannelKind): OpenChannel {
+    const dialling = new AbortController();
+    const early: Frame[][] = [];
+    let wire: Wire | undefined;
+    const channel = new Channel<Calls>((frames) => (wire ? wire.send(frames) : early.push(frames)));
+    const open: OpenChannel = {
+      channel,
+      secret: this.#secrets[0],
+      users: new RefCount(() => open.cancel()),
+      unanswered: 0,
+      cancel: (error = 'it has hung up') => {
+        channel.close(error instanceof ComitiaError ? error : this.#broken(error));
+        if (!this.#underWay.delete(open)) return;
+        if (wire) wire.close();
+        else dialling.abort();
+      },
     };
-    call.on('data', ({ message }) => (message instanceof ComitiaError ? close(message) : channel.receive(message)));
-    call.on('error', close).on('end', () => close('it has hung up'));
-    return { channel, secret: this.#secrets[0], users: new RefCount(() => call.end()) };
+    const connect = (tunnel?: Wire): void => {
+      if (channel.failure) return void tunnel?.close();
+      open.isTunnel = tunnel !== undefined;
+      wire = tunnel ?? this.#grpcWire(open.cancel);
+      const receive = (frames: Frame[]): void => {
+        open.unanswered = 0;
+        channel.receive(frames);
+      };
+      wire.listen(receive, () => open.cancel());
+      for (const frames of early.splice(0)) wire.send(frames);
+    };
+    this.#underWay.add(open);
+    if (kind === 'health') connect();
+    else this.#dial(dialling).then(connect).catch(open.cancel);
+    return open;
+  }
+
+  async #dial(dialling: AbortController): Promise<Wire | undefined> {
+    const { name, address } = this.peer;
+    const timer = setTimeout(() => dialling.abort(), DIAL_MS);
+    const tunnel = await dialTunnel(formatAddress(address), this.membership, dialling.signal, name).catch(ignore);
+    clearTimeout(timer);
+    return tunnel ?? undefined;
+  }
+
+  #grpcWire(fail: (error: unknown) => void): Wire {
+    const call = this.#open(CALLS);
+    return {
+      send: (frames) => void call.write(withBase64(frames)),
+      listen(receive, closed) {
+        call.on('data', ({ message }) => (message instanceof ComitiaError ? fail(message) : receive(message)));
+        call.on('error', fail).on('end', closed);
+      },
+      close: () => {
+        this.#underWay.delete(call);
+        call.cancel();
+      },
+    };
+  }
+
+  /**
+   * Health checks do not pass through the tunnel, so they would not notice if the network lost only that connection.
+   * Counting the node's answers, not time, keeps a pause of either process from being blamed on the tunnel.
+   */
+  #checkTunnel(): void {
+    const open = this.#channels.work;
+    const now = performance.now();
+    if (!open?.isTunnel || now - this.#checkedAt < CHECK_MS) return;
+    this.#checkedAt = now;
+    if (++open.unanswered > MAX_UNANSWERED) open.cancel('it answers health checks, but no other calls');
+    else open.channel.takesParts().catch(ignore);
   }
 
   /**

@@ -78,8 +78,7 @@ export interface Proposal {
   round: string;
   base: Base;
   subtransactions: Subtransaction[];
-  /** `packs` are in base64. */
-  inline?: { packs: string[]; fsckIgnore: string[] };
+  inline?: { packs: Buffer[]; fsckIgnore: string[] };
   /** Identifies, in the node's log, the requests whose writes are in this round. */
   requestIds?: string[];
   /** Allows the ballot to have terse verdicts. */

@@ -1,12 +1,8 @@
 /** A stream's large JSON messages travel in parts, so that neither process blocks while it writes or parses them. */
 
-import { addPart, isLarge, partsOf } from '../common/json-parts.js';
+import { addPart, partsOf } from '../common/json-parts.js';
 import { Slices } from '../common/slices.js';
 import { MessagePart } from './wire.js';
-
-export function needsParts(message: unknown): boolean {
-  return !Buffer.isBuffer(message) && isLarge(message);
-}
 
 /** No other large message may be sent on the stream until this has ended. */
 export async function sendInParts(message: unknown, send: (part: MessagePart) => Promise<void>): Promise<void> {

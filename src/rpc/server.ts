@@ -1,30 +1,30 @@
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
-import {
-  type Metadata,
-  Server,
-  type ServerDuplexStream,
-  ServerInterceptingCall,
-  type ServerInterceptor,
-  status,
-} from '@grpc/grpc-js';
-import { atMost, Condition, ignore } from '../common/async.js';
+import { type ServerDuplexStream, ServerInterceptingCall, type ServerInterceptor, status } from '@grpc/grpc-js';
+import { Condition, ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
-import { isAccepted } from '../common/secrets.js';
+import { createGrpcServer } from '../common/grpc.js';
+import { isLarge } from '../common/json-parts.js';
+import type { Address, Listener, Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
 import { CALLER_LEFT, Channel, type Frame, serving } from './channel.js';
 import { type CallHandlers, type Calls, type StreamHandlers, WHILE_STOPPING } from './contract.js';
-import { needsParts, PartJoiner, sendInParts } from './message-parts.js';
+import { PartJoiner, sendInParts } from './message-parts.js';
+import { openPort } from './port.js';
+import { openTunnel, refuseTunnel, TO_NODE, type Wire } from './tunnel.js';
 import {
   CALLS,
-  credentialOf,
   decode,
   END_OF_INPUT,
   encode,
   Header,
   methodPath,
   protocolRefusal,
+  secretOf,
   TRANSPORT_OPTIONS,
+  WRONG_SECRET,
 } from './wire.js';
 
 export interface RpcServerOptions {
@@ -51,35 +51,49 @@ export interface EndedCall {
 }
 
 export interface RpcServer {
-  grpc: Server;
+  /** Returns the address that was really bound. */
+  listen(address: Address, tls: Tls): Promise<Address>;
   /** Takes no new work, lets the rounds and transfers under way end, and then hangs up. */
   close(holdsRound?: () => boolean): Promise<void>;
+}
+
+/** What the headers of a stream or a tunnel say. */
+interface Caller {
+  /** Undefined unless the caller has one of the cluster's secrets. */
+  secret: string | undefined;
+  /** Set if the caller's protocol is too new. */
+  refusal: ComitiaError | undefined;
+  cluster: string;
+  node: string;
 }
 
 type Box = { message: unknown };
 type Duplex = ServerDuplexStream<Box, Box>;
 
 const STOPPING = new ComitiaError('unavailable', 'it is stopping', { reason: 'unreachable' });
-const WRONG_SECRET = 'it has another cluster secret';
-/** How long a stopping server waits for its last answers to be sent. */
-const HANG_UP_MS = 500;
 /** How long a stopping node waits for a round to end. A slower round is resolved after the restart. */
 const LAST_ROUND_MS = 10_000;
 
 export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain }: RpcServerOptions): RpcServer {
-  const grpc = new Server({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
-  const register = (method: string, handler: (call: Duplex) => void): void => {
-    grpc.register(methodPath(method), handler, ({ message }: Box) => encode(message), decode, 'bidi');
+  const grpc = createGrpcServer({ ...TRANSPORT_OPTIONS, interceptors: [authenticate(secrets)] });
+  const register = (method: string, handler: (call: Duplex, caller: Caller) => void): void => {
+    const accept = (call: Duplex): void =>
+      handler(
+        call,
+        callerOf((name) => call.metadata.get(name)[0], secrets),
+      );
+    grpc.register(methodPath(method), accept, ({ message }: Box) => encode(message), decode, 'bidi');
   };
   const dispatch = serving<Calls>(calls);
-  const channels = new Set<Duplex>();
+  const channels = new Set<Wire>();
   const ended = new Condition();
+  let port: Listener | undefined;
   let underWay = 0;
   let stopping = false;
 
   async function serve<T>(
     method: string,
-    { metadata }: Duplex,
+    { secret, refusal, cluster, node }: Caller,
     signal: AbortSignal,
     handle: (ended: EndedCall) => Promise<T>,
   ): Promise<T> {
@@ -89,12 +103,10 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain
     const call: EndedCall = { method, ms: 0 };
     try {
       // The secret is checked on every call, since it may have been withdrawn after the channel was opened.
-      if (!isMember(metadata, secrets)) throw new ComitiaError('unavailable', WRONG_SECRET);
-      const refusal = protocolRefusal(header(metadata, Header.protocol));
+      if (secret === undefined || !secrets.includes(secret)) throw new ComitiaError('unavailable', WRONG_SECRET);
       if (refusal) throw refusal;
-      const cluster = header(metadata, Header.cluster);
       if (cluster === '' && method !== 'ping') throw new ComitiaError('invalid', 'the call names no cluster');
-      await admit(cluster, header(metadata, Header.node));
+      await admit(cluster, node);
       const answer = await handle(call);
       call.answer = answer;
       return answer;
@@ -109,46 +121,63 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain
     }
   }
 
-  register(CALLS, (call) => {
-    const channel = new Channel<object>(
-      (frames) => call.writable && call.write({ message: frames }),
-      (method, request, signal) =>
-        serve(method, call, signal, (ended) => {
-          ended.request = request;
-          return dispatch(method, request, signal);
-        }),
+  function serveChannel(caller: Caller, wire: Wire): void {
+    const channel = new Channel<object>(wire.send, (method, request, signal) =>
+      serve(method, caller, signal, (ended) => {
+        ended.request = request;
+        return dispatch(method, request, signal);
+      }),
     );
-    const close = (): void => {
-      channel.close(CALLER_LEFT);
-      channels.delete(call);
-      ended.notify();
-      call.end();
-    };
-    channels.add(call);
-    call.on('data', ({ message }: Box) => channel.receive(message as Frame[]));
-    call.on('error', close).on('end', close).on('cancelled', close);
-  });
+    channels.add(wire);
+    wire.listen(
+      (frames) => channel.receive(frames),
+      () => {
+        channel.close(CALLER_LEFT);
+        channels.delete(wire);
+        ended.notify();
+        wire.close();
+      },
+    );
+  }
+
+  function onConnect(request: IncomingMessage, socket: Socket, head: Buffer): void {
+    const caller = callerOf((name) => request.headers[name], secrets);
+    if (request.url !== TO_NODE) refuseTunnel(socket, 'this is no proxy');
+    else if (caller.secret === undefined) refuseTunnel(socket, WRONG_SECRET);
+    else serveChannel(caller, { ...openTunnel(request, socket, head), close: () => socket.destroySoon() });
+  }
+
+  register(CALLS, (call, caller) =>
+    serveChannel(caller, {
+      send: (frames) => call.writable && call.write({ message: frames }),
+      listen(receive, closed) {
+        call.on('data', ({ message }: Box) => receive(message as Frame[]));
+        call.on('error', closed).on('end', closed).on('cancelled', closed);
+      },
+      close: () => call.end(),
+    }),
+  );
 
   for (const [method, handler] of Object.entries(streams)) {
-    register(method, (call) => {
-      const caller = new AbortController();
-      const { signal } = caller;
-      call.on('error', ignore).on('cancelled', () => caller.abort(CALLER_LEFT));
-      const input = inputOf(call, caller);
+    register(method, (call, caller) => {
+      const left = new AbortController();
+      const { signal } = left;
+      call.on('error', ignore).on('cancelled', () => left.abort(CALLER_LEFT));
+      const input = inputOf(call, left);
       const write = (message: unknown): Promise<void> => sendOn(call, { message }, signal);
-      const takesParts = header(call.metadata, Header.parts) !== '';
+      const takesParts = call.metadata.get(Header.parts).length > 0;
       const send = (message: unknown): Promise<void> =>
-        takesParts && needsParts(message) ? sendInParts(message, write) : write(message);
+        takesParts && isLarge(message) ? sendInParts(message, write) : write(message);
       const handle = async (ended: EndedCall): Promise<void> => {
         const request = await input.next();
         if (request.done) return;
         ended.request = request.value;
         await handler(request.value, { input, signal, send });
       };
-      void serve(method, call, signal, handle)
+      void serve(method, caller, signal, handle)
         .catch((error: unknown) => call.write({ message: ComitiaError.from(error) }))
         .finally(() => {
-          caller.abort(CALLER_LEFT);
+          left.abort(CALLER_LEFT);
           call.end();
         });
     });
@@ -162,11 +191,14 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain
     await ended.until(() => channels.size === 0 || !holdsRound?.(), LAST_ROUND_MS);
     await callsEnded();
     await setImmediate();
-    for (const call of channels) call.end();
-    await atMost(HANG_UP_MS, new Promise((done) => grpc.tryShutdown(done)));
-    grpc.forceShutdown();
+    for (const wire of channels) wire.close();
+    await port?.close();
   };
-  return { grpc, close };
+  const listen: RpcServer['listen'] = async (address, tls) => {
+    port = await openPort(address, tls, grpc, onConnect);
+    return port.address;
+  };
+  return { listen, close };
 }
 
 /** Reads a little ahead of the handler, so that it sees the caller leave even when the handler reads no input. */
@@ -188,12 +220,14 @@ function inputOf(call: Duplex, caller: AbortController): AsyncIterableIterator<n
   return inbox.iterator({ destroyOnReturn: false }) as AsyncIterableIterator<never>;
 }
 
-function header(metadata: Metadata, name: string): string {
-  return String(metadata.get(name)[0] ?? '');
-}
-
-function isMember(metadata: Metadata, secrets: readonly string[]): boolean {
-  return isAccepted(header(metadata, Header.credential), secrets.map(credentialOf));
+function callerOf(read: (name: string) => unknown, secrets: readonly string[]): Caller {
+  const header = (name: string): string => String(read(name) ?? '');
+  return {
+    secret: secretOf(header(Header.credential), secrets),
+    refusal: protocolRefusal(header(Header.protocol)),
+    cluster: header(Header.cluster),
+    node: header(Header.node),
+  };
 }
 
 /** Refuses a caller without the cluster secret before any of its messages is read. */
@@ -203,7 +237,7 @@ function authenticate(secrets: readonly string[]): ServerInterceptor {
       start: (listen) =>
         listen({
           onReceiveMetadata: (metadata, next) => {
-            if (isMember(metadata, secrets)) next(metadata);
+            if (secretOf(String(metadata.get(Header.credential)[0]), secrets) !== undefined) next(metadata);
             else call.sendStatus({ code: status.UNAUTHENTICATED, details: WRONG_SECRET });
           },
         }),

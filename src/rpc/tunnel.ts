@@ -1,14 +1,25 @@
-/** Coordinators reach each other through a CONNECT request to the HTTP listener, so they need no other port. */
+/**
+ * A tunnel is a socket that carries a channel. It begins with a CONNECT request, so it shares a port with the
+ * coordinator's HTTP or with the node's gRPC.
+ */
 
-import { type IncomingMessage, request as plainRequest } from 'node:http';
+import { type IncomingHttpHeaders, type IncomingMessage, request as plainRequest } from 'node:http';
 import { request as tlsRequest } from 'node:https';
 import type { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { ignore } from '../common/async.js';
-import { isAccepted } from '../common/secrets.js';
+import { withBase64 } from './buffers.js';
 import type { Frame } from './channel.js';
-import type { Membership } from './client.js';
-import { credentialOf, Header, PROTOCOL_VERSION, protocolRefusal } from './wire.js';
+import { encodeFrames, FrameReader } from './framing.js';
+import {
+  credentialOf,
+  Header,
+  type Membership,
+  PROTOCOL_VERSION,
+  protocolRefusal,
+  secretOf,
+  WRONG_SECRET,
+} from './wire.js';
 
 /** An ordered connection that carries a channel. */
 export interface Wire {
@@ -17,79 +28,102 @@ export interface Wire {
   close(): void;
 }
 
-const TARGET = 'comitia-coordinator:1';
+const TO_COORDINATOR = 'comitia-coordinator:1';
+export const TO_NODE = 'comitia-node:1';
+/** After this much silence the system checks that the other machine still has the connection. */
+const KEEP_ALIVE_MS = 20_000;
 
+/** Connects to another coordinator, or to the node that is named `node`. */
 export function dialTunnel(
   address: string,
   { clusterId, secrets, tls }: Membership,
   signal: AbortSignal,
+  node?: string,
 ): Promise<Wire> {
   const headers = {
-    // Node.js checks the certificate against this header. Its newer releases would otherwise set it to `TARGET`.
+    // Node.js checks the certificate against this header. Its newer releases would otherwise set it to the path.
     host: address,
     [Header.credential]: credentialOf(secrets[0] ?? ''),
     [Header.cluster]: clusterId,
     [Header.protocol]: PROTOCOL_VERSION,
+    [Header.binary]: 1,
+    ...(node && { [Header.node]: encodeURIComponent(node) }),
   };
-  const options = { method: 'CONNECT', path: TARGET, headers, signal, agent: false };
+  const options = { method: 'CONNECT', path: node ? TO_NODE : TO_COORDINATOR, headers, signal, agent: false };
   return new Promise((resolve, reject) => {
-    const request = tls.identity
+    const request = (node ? tls.ca : tls.identity)
       ? tlsRequest(`https://${address}`, { ...options, ca: tls.ca })
       : plainRequest(`http://${address}`, options);
-    request.on('error', reject).on('connect', ({ statusCode, statusMessage }, socket, head) => {
-      if (statusCode === 200) return resolve(wireOf(socket, head));
+    request.on('error', reject).on('connect', (response, socket, head) => {
+      if (response.statusCode === 200) return resolve(wireOf(socket, head, response.headers));
       socket.destroy();
-      reject(new Error(statusMessage));
+      reject(new Error(response.statusMessage));
     });
     request.end();
   });
 }
 
-/** Answers a CONNECT request. Returns undefined if the request is refused. */
+/** Answers another coordinator's CONNECT request. Returns undefined if the request is refused. */
 export function acceptTunnel(
-  { url, headers }: IncomingMessage,
+  request: IncomingMessage,
   socket: Socket,
   head: Buffer,
   cluster: { id: string; secrets: readonly string[] },
 ): Wire | undefined {
-  const refuse = (why: string): undefined =>
-    void socket.on('error', ignore).end(`HTTP/1.1 403 ${why}\r\n\r\n`, () => socket.destroy());
-  if (url !== TARGET) return refuse('this is no proxy');
-  const isMember = (): boolean => isAccepted(headers[Header.credential] ?? '', cluster.secrets.map(credentialOf));
-  if (!isMember()) return refuse('it has another cluster secret');
-  if (headers[Header.cluster] !== cluster.id) return refuse('it belongs to another cluster');
+  const { url, headers } = request;
+  if (url !== TO_COORDINATOR) return refuseTunnel(socket, 'this is no proxy');
+  const secret = secretOf(headers[Header.credential] ?? '', cluster.secrets);
+  if (secret === undefined) return refuseTunnel(socket, WRONG_SECRET);
+  if (headers[Header.cluster] !== cluster.id) return refuseTunnel(socket, 'it belongs to another cluster');
   const tooNew = protocolRefusal(String(headers[Header.protocol]));
-  if (tooNew) return refuse(tooNew.message);
-  socket.write('HTTP/1.1 200 OK\r\n\r\n');
-  return wireOf(socket, head, isMember);
+  if (tooNew) return refuseTunnel(socket, tooNew.message);
+  return openTunnel(request, socket, head, () => cluster.secrets.includes(secret));
 }
 
-/** Each message is a line of JSON. The connection is closed if the secret that opened it has been withdrawn. */
-function wireOf(socket: Socket, head: Buffer, isMember = (): boolean => true): Wire {
-  socket.on('error', ignore).setNoDelay().setTimeout(0).unshift(head);
+export function refuseTunnel(socket: Socket, why: string): undefined {
+  socket.on('error', ignore).end(`HTTP/1.1 403 ${why}\r\n\r\n`, () => socket.destroy());
+}
+
+/** Grants a CONNECT request. The connection is closed when a message arrives while `isMember` is false. */
+export function openTunnel({ headers }: IncomingMessage, socket: Socket, head: Buffer, isMember?: () => boolean): Wire {
+  socket.write(`HTTP/1.1 200 OK\r\n${headers[Header.binary] ? `${Header.binary}: 1\r\n` : ''}\r\n`);
+  return wireOf(socket, head, headers, isMember);
+}
+
+/** Messages are binary if the other side's `headers` ask for that, and otherwise lines of JSON. */
+function wireOf(socket: Socket, head: Buffer, headers: IncomingHttpHeaders, isMember = (): boolean => true): Wire {
+  const isBinary = Header.binary in headers;
+  socket.on('error', ignore).setNoDelay().setKeepAlive(true, KEEP_ALIVE_MS).setTimeout(0).unshift(head);
+  const guarded =
+    <T>(take: (input: T) => void) =>
+    (input: T): void => {
+      if (socket.destroyed) return;
+      try {
+        if (!isMember()) throw new Error('its secret has been withdrawn');
+        take(input);
+      } catch {
+        // The last line of a connection that broke is cut short.
+        socket.destroy();
+      }
+    };
   return {
-    send: (frames) => void socket.write(`${lineOf(frames)}\n`),
+    send: (frames) => void (socket.writable && socket.write(isBinary ? encodeFrames(frames) : lineOf(frames))),
     close: () => void socket.destroy(),
     listen(receive, closed) {
-      socket.on('close', closed);
-      createInterface({ input: socket })
-        .on('error', ignore)
-        .on('close', closed)
-        .on('line', (line) => {
-          if (socket.destroyed) return;
-          try {
-            if (!isMember()) throw new Error('its secret has been withdrawn');
-            receive(JSON.parse(line));
-          } catch {
-            // The last line of a connection that broke is cut short.
-            socket.destroy();
-          }
-        });
+      socket.on('close', closed).on('end', closed);
+      if (isBinary) {
+        const reader = new FrameReader(receive);
+        const onChunk = guarded((chunk: Buffer) => reader.take(chunk));
+        socket.on('data', onChunk);
+      } else {
+        const onLine = guarded((line: string) => receive(JSON.parse(line)));
+        createInterface({ input: socket }).on('error', ignore).on('line', onLine);
+      }
     },
   };
 }
 
 /** JSON does not escape U+2028 and U+2029, but newer releases of Node.js read them as the end of a line. */
 function lineOf(frames: Frame[]): string {
-  return JSON.stringify(frames).replaceAll('\u2028', '\\u2028').replaceAll('\u2029', '\\u2029');
+  return `${JSON.stringify(withBase64(frames)).replaceAll('\u2028', '\\u2028').replaceAll('\u2029', '\\u2029')}\n`;
 }

@@ -1,7 +1,18 @@
 import { hash } from 'node:crypto';
 import type { ChannelOptions } from '@grpc/grpc-js';
 import { ComitiaError } from '../common/errors.js';
+import { STREAM_WINDOW_BYTES } from '../common/grpc.js';
 import type { Part } from '../common/json-parts.js';
+import type { Tls } from '../common/network.js';
+import { isAccepted } from '../common/secrets.js';
+
+export interface Membership {
+  /** If this is empty, the node answers only health checks, and joins no cluster. */
+  clusterId: string;
+  /** The first secret is sent. The list may change between two calls, when secrets are rotated. */
+  secrets: readonly string[];
+  tls: Tls;
+}
 
 /** A message's first byte says what follows. Errors travel as messages, since gRPC's trailers are too small. */
 const Tag = { bytes: 0, json: 1, error: 2, end: 3, part: 4 } as const;
@@ -40,6 +51,13 @@ export function credentialOf(secret: string): string {
   return `Bearer ${hash('sha256', `comitia cluster secret\0${secret}`)}`;
 }
 
+/** The secret that a caller's credential stands for, if it is one of `secrets`. */
+export function secretOf(credential: string, secrets: readonly string[]): string | undefined {
+  return secrets.find((secret) => isAccepted(credential, [credentialOf(secret)]));
+}
+
+export const WRONG_SECRET = 'it has another cluster secret';
+
 export const Header = {
   credential: 'authorization',
   cluster: 'comitia-cluster',
@@ -47,9 +65,11 @@ export const Header = {
   protocol: 'comitia-protocol',
   /** Present if the caller takes a stream's large messages in parts. */
   parts: 'comitia-parts',
+  /** Present if this end of a tunnel takes binary messages. */
+  binary: 'comitia-binary',
 } as const;
 
-/** The stream that carries a channel's frames. */
+/** The gRPC stream that carries a channel's frames as text. */
 export const CALLS = 'calls';
 
 /** Raise this only for a change that an older process would misread. */
@@ -65,7 +85,7 @@ export function protocolRefusal(version: string): ComitiaError | undefined {
 export const TRANSPORT_OPTIONS: ChannelOptions = {
   // No limit is needed here: the coordinator's limits bound each message, and only cluster members are read from.
   'grpc.max_receive_message_length': -1,
-  'grpc-node.flow_control_window': 2 ** 20,
+  'grpc-node.flow_control_window': STREAM_WINDOW_BYTES,
   'grpc.enable_channelz': 0,
   'grpc.keepalive_time_ms': 20_000,
   'grpc.keepalive_timeout_ms': 40_000,

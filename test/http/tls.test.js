@@ -7,7 +7,6 @@ import { networkInterfaces, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, onTestFinished } from 'vitest';
 import { nodeFetch } from '../../dist/cli/client/node-fetch.js';
-import { bindGrpc } from '../../dist/common/grpc.js';
 import { formatAddress } from '../../dist/common/network.js';
 import { RpcClient } from '../../dist/rpc/client.js';
 import { createRpcServer } from '../../dist/rpc/server.js';
@@ -32,12 +31,12 @@ async function serveHttps(host, identity) {
 const DIALLERS = {
   async 'a node'(host, identity) {
     const calls = { same: async (request) => request };
-    const { grpc } = createRpcServer({ calls, streams: {}, secrets, admit: async () => {}, onEnd() {} });
-    const address = await bindGrpc(grpc, { host, port: 0 }, { identity });
+    const server = createRpcServer({ calls, streams: {}, secrets, admit: async () => {}, onEnd() {} });
+    const address = await server.listen({ host, port: 0 }, { identity });
     const client = new RpcClient({ name: 'node', address }, membership(identity));
     onTestFinished(() => {
       client.close('done');
-      grpc.forceShutdown();
+      return server.close();
     });
     expect(await client.call('same', 'hello')).toBe('hello');
   },

@@ -2,7 +2,6 @@ import { setImmediate as breathe } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { untilAborted } from '../../dist/common/async.js';
 import { ComitiaError } from '../../dist/common/errors.js';
-import { bindGrpc } from '../../dist/common/grpc.js';
 import { PART_CHARACTERS } from '../../dist/common/json-parts.js';
 import { Channel, serving } from '../../dist/rpc/channel.js';
 import { RpcClient } from '../../dist/rpc/client.js';
@@ -39,13 +38,13 @@ beforeAll(async () => {
     admit: async () => {},
     onEnd: ({ error, isUnforeseen }) => isUnforeseen && console.error(error),
   });
-  const address = await bindGrpc(server.grpc, { host: '127.0.0.1', port: 0 }, {});
+  const address = await server.listen({ host: '127.0.0.1', port: 0 }, {});
   connect = (secret) => new RpcClient({ name: 'node', address }, { clusterId: 'cluster', secrets: [secret], tls: {} });
   client = connect('new ключ');
 });
 afterAll(() => {
   client.close('done');
-  server.grpc.forceShutdown();
+  return server.close();
 });
 
 async function collect(stream) {

@@ -34,7 +34,7 @@ export function toQueued(write: Write): QueuedWrite {
 export class Batch {
   readonly subtransactions: Subtransaction[] = [];
   readonly attachments: Attachment[];
-  readonly packs: string[];
+  readonly packs: Buffer[];
 
   constructor(readonly writes: QueuedWrite[]) {
     this.attachments = writes.flatMap(({ write }) => write.attachment ?? []);

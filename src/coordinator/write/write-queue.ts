@@ -6,8 +6,8 @@ import type { Write, WriteResult } from './write.js';
 const WRITES_PER_ROUND = 1000;
 /** The most ref updates in one round. A write that is larger by itself gets a round of its own. */
 const UPDATES_PER_ROUND = 20_000;
-/** The most base64 characters of inline packs in one round. */
-const PACK_CHARACTERS_PER_ROUND = 4 * 2 ** 20;
+/** The most bytes of inline packs in one round. */
+const PACK_BYTES_PER_ROUND = 3 * 2 ** 20;
 
 /**
  * The write types that get a round to themselves:
@@ -53,7 +53,7 @@ export class WriteQueue {
       if (write.claim) keys.add(write.claim.id);
       for (const subtransaction of write.subtransactions) updates += subtransaction.updates.length;
       packed += write.pack?.length ?? 0;
-      if (count > 0 && (EXCLUSIVE.has(write.type) || updates > UPDATES_PER_ROUND || packed > PACK_CHARACTERS_PER_ROUND))
+      if (count > 0 && (EXCLUSIVE.has(write.type) || updates > UPDATES_PER_ROUND || packed > PACK_BYTES_PER_ROUND))
         break;
       if (++count === WRITES_PER_ROUND || EXCLUSIVE.has(write.type)) break;
     }

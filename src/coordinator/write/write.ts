@@ -28,8 +28,8 @@ export interface Write {
   requestId?: string;
   subtransactions: Subtransaction[];
   attachment?: Attachment;
-  /** A small pack, in base64, that travels with the round. Its subtransactions name the quarantine `INLINE`. */
-  pack?: string;
+  /** A small pack that travels with the round. Its subtransactions name the quarantine `INLINE`. */
+  pack?: Buffer;
   /** Set if another coordinator has forwarded the write. The write may be applied only in this epoch. */
   forwarded?: { id: string; epoch: number };
   pushOptions?: string[];

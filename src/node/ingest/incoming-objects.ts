@@ -132,7 +132,7 @@ export class IncomingObjects implements RoundObjects {
   async #checkInline(): Promise<void> {
     const { replica, proposal, deps } = this;
     if (!proposal.inline) return;
-    const packs = proposal.inline.packs.map((text) => Buffer.from(text, 'base64'));
+    const { packs } = proposal.inline;
     const checked = await replica.pending.check(packs, replica.intactMetadata().objectFormat);
     deps.onChecked(replica.id, typeof checked === 'string' ? checked : undefined);
     if (typeof checked === 'string') await this.#indexInline();

@@ -64,8 +64,7 @@ export class GitPackChecks implements PackChecks {
     onAcquired: (release: () => Promise<void>) => void,
   ): Promise<Quarantine | 'empty' | 'refused'> {
     const { objectFormat } = replica.intactMetadata();
-    const packs = inline.packs.map((text) => Buffer.from(text, 'base64'));
-    const joined = joinPacks(packs, objectFormat);
+    const joined = joinPacks(inline.packs, objectFormat);
     if (objectCount(joined) === 0) return 'empty';
     const indexer = await this.packIndexers.acquire(objectFormat);
     onAcquired(() => this.packIndexers.release(indexer));

@@ -24,12 +24,12 @@ export class SimulatedPackChecks implements PackChecks {
 
   async checkInline(
     replica: Replica,
-    { packs }: { packs: string[] },
+    { packs }: { packs: Buffer[] },
     tips: string[],
     onAcquired: (release: () => Promise<void>) => void,
   ): Promise<Quarantine | 'refused'> {
     const { scratch } = this;
-    const oids = packs.flatMap((text) => decodePack(Buffer.from(text, 'base64')));
+    const oids = packs.flatMap((pack) => decodePack(pack));
     const gitDir = scratch.create({ borrows: [replica.path] });
     onAcquired(async () => scratch.remove(gitDir));
     await scratch.disk.wait();

@@ -173,7 +173,7 @@ export class Clients {
     const { world } = this;
     const record = await findRepository(coordinator, this.#addressOf(request.repo));
     if (!world.random.chance(world.plan.stagedShare)) {
-      const pack = encodePack(tipsOf(request)).toString('base64');
+      const pack = encodePack(tipsOf(request));
       const result = await submit(record, inQuarantine(request, INLINE), { pack }).catch((error: unknown) => {
         if (!hasReason(error, 'stage_alone')) throw error;
       });
