@@ -4,7 +4,7 @@ import type { Replacements } from './repair/replacements.js';
 import type { TransactionManager } from './transaction/transaction-manager.js';
 
 type Rounds = 'vote' | 'precommit' | 'commit' | 'abort';
-type Reports = 'inventory' | 'holdings' | 'testify' | 'inspect' | 'settle';
+type Reports = 'inventory' | 'holdings' | 'digest' | 'testify' | 'inspect' | 'settle';
 type Repairs = 'setAside' | 'copy' | 'promote' | 'remove' | 'condemn';
 
 /** Each `settle` has Git read a replica's refs. A node that returns is asked for all its replicas, by every coordinator. */
@@ -24,6 +24,7 @@ export function protocolCalls(
     abort: ({ repo, round }) => transactions.abort(repo, round).then(done),
     inventory: ({ repos }) => transactions.replicas.inventory(repos),
     holdings: ({ after, limit }) => transactions.journal.listRepositories(after, limit),
+    digest: ({ ifIntact, ...range }) => transactions.replicas.digest(range, ifIntact),
     testify: ({ repo, epoch }) => replacements.getReplicaState(repo, epoch),
     inspect: ({ repo, state }) => transactions.inspect(repo, state),
     settle: ({ repo, base }, signal) => settling.run(() => transactions.fenceAndReport(repo, base), signal),

@@ -15,6 +15,7 @@ import type { RefUpdate, ReplicaMetadata, Subtransaction, TerseVerdict } from '.
 import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
 import type { Base, Read, State } from './state.js';
+import type { IdRange } from './state-digest.js';
 
 export * from './state.js';
 
@@ -153,6 +154,11 @@ export interface Calls extends ContentCalls {
   inventory: Call<{ repos: string[] }, Report[]>;
   /** Lists the repositories that have a committed round on this node, a page at a time, in the order of their IDs. */
   holdings: Call<{ after: string; limit: number }, { repo: string; generation: number }[]>;
+  /**
+   * The `digestOf` the committed states in a range. With `ifIntact`, it is null if `inventory` would report any of them
+   * as damaged or missing. An older release refuses this call.
+   */
+  digest: Call<IdRange & { ifIntact: boolean }, string | null>;
   /** Gets the replica's full state (`Replacements.getReplicaState`). With an `epoch`, it first fences older writers. */
   testify: Call<{ repo: string; epoch?: number }, ReplicaDetails>;
   /** Reads the refs from disk again, ends a held round if `state` shows its outcome, and reports the replica. */

@@ -6,9 +6,40 @@ import { toRecord } from './schema.js';
 /** Pruning deletes this many rows in one statement, so that it never blocks the store for long. */
 const AT_ONCE = 500;
 
-/** The store's side of pruning, purging and verification. Any number of coordinators may run these at once. */
+export interface StatePage {
+  /** The last ID of the page. Absent on the last page. */
+  through?: string;
+  /** For each node that was named, the states of the repositories that it is assigned, as in `digestOf`. */
+  lines: string[];
+}
+
+/** The store's side of scans, pruning, purging and verification. Any number of coordinators may run these at once. */
 export class StoreMaintenance {
   constructor(readonly db: Db) {}
+
+  /** Covers the same repositories as `Store.scan`. The database joins the lines, which costs far less than rows do. */
+  async statePage(after: string, limit: number, nodes: string[]): Promise<StatePage> {
+    const line = sql`id || ' ' || generation || ' ' || checksum || ' ' || round || ';'`;
+    const page = this.#created().select(['id', 'replicas', line.as('line')]);
+    const linesOf = (node: string, index: number) => {
+      const isAssigned = sql`replace(replicas, ${JSON.stringify(node)}, '') <> replicas`;
+      return sql<string | null>`string_agg(line, '' order by id) filter (where ${isAssigned})`.as(`node${index}`);
+    };
+    const { count, last, ...texts } = await orUnavailable(
+      this.db
+        .selectFrom(page.where('id', '>', after).orderBy('id').limit(limit).as('page'))
+        .select([sql<number>`count(*)`.as('count'), sql<string>`max(id)`.as('last')])
+        .select(nodes.map(linesOf))
+        .executeTakeFirstOrThrow(),
+    );
+    return { through: count === limit ? last : undefined, lines: nodes.map((_, index) => texts[`node${index}`] ?? '') };
+  }
+
+  /** Each placement that some live or deleted repository has, once. */
+  async placements(): Promise<Pick<RepositoryRecord, 'replicas' | 'copies'>[]> {
+    const rows = await orUnavailable(this.#created().select(['replicas', 'copies']).distinct().execute());
+    return rows.map(({ replicas, copies }) => ({ replicas: JSON.parse(replicas), copies }));
+  }
 
   /**
    * Drops log entries and idempotency records from before the given times. Expired credentials use the time `answers`.
@@ -87,6 +118,10 @@ export class StoreMaintenance {
     await orUnavailable(
       this.db.updateTable('repositories').set({ verified_at: time, fault }).where('id', '=', id).execute(),
     );
+  }
+
+  #created() {
+    return this.db.selectFrom('repositories').where('generation', '>', sql.lit(0)).where('purged', '=', sql.lit(0));
   }
 
   /**

@@ -91,6 +91,8 @@ test('the store in memory', async () => {
       log: () => [id(), random.below(20), 1 + random.below(4)],
       answer: () => [key()],
       remember: () => [{ ...answer(), reply: { body: now } }],
+      'maintenance.statePage': () => [random.pick(['', ...IDS]), 2, ['n', 'nn']],
+      'maintenance.placements': () => [],
       'maintenance.prune': () => [{ log: now - 30, answers: now - 10 }],
       // A purged repository stays purged, so only the last steps purge one.
       'maintenance.purge': () => [{ ...record(), ...(++purges < 40 && { generation: -1 }) }],
@@ -117,7 +119,7 @@ test('the journal in memory', async () => {
   const record = () => ({
     epoch: 1,
     sequence: 2,
-    metadata: { generation: generation() },
+    metadata: { generation: generation(), checksum: random.hex(4), round: random.hex(4) },
     changes: [[random.hex(4), null]],
     pack: random.pick([undefined, Buffer.from(random.hex(8), 'hex')]),
   });
@@ -134,6 +136,7 @@ test('the journal in memory', async () => {
       unresolved: () => [],
       uncheckpointed: () => [],
       listRepositories: () => [random.pick(['', ...IDS]), 2],
+      stateLines: () => [{ after: random.pick(['', ...IDS]), through: random.pick([undefined, ...IDS]), limit: 2 }],
       fence: () => [id(), random.below(9)],
       precommit: () => [id(), record()],
       commit: () => [id(), generation()],

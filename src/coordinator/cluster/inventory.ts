@@ -1,4 +1,6 @@
+import { ignore } from '../../common/async.js';
 import type { Report } from '../../rpc/contract.js';
+import { digestOf } from '../../rpc/state-digest.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
 import type { Cluster } from './cluster.js';
 import type { NodeLink } from './node-link.js';
@@ -29,9 +31,42 @@ export async function inventory(nodes: NodeLink[], records: RepositoryRecord[]):
   return (record, node) => reports.get(`${record.id} ${node}`);
 }
 
-/** Yields every repository with its replicas' reports, reading a page of repositories at a time. */
-export async function* listReplicas({ store, cluster }: InventoryDeps): AsyncGenerator<[RepositoryRecord, Reports]> {
-  for (let after: string | undefined = ''; after !== undefined; ) {
+/**
+ * Moves a cursor past the pages of repositories in which each node has committed exactly the states that the store
+ * assigns to it, and no others. It compares digests, so such a page costs next to nothing. With `ifIntact`, a missing or
+ * damaged replica is a difference too, and so is any failure of a node to answer. Returns undefined after the last page.
+ */
+export async function skipEqualPages(
+  store: Store,
+  nodes: NodeLink[],
+  from: string | undefined,
+  ifIntact: boolean,
+): Promise<string | undefined> {
+  const names = nodes.map(({ name }) => name);
+  let after = from;
+  while (after !== undefined) {
+    const { through, lines } = await store.maintenance.statePage(after, SCAN_PAGE_SIZE, names);
+    // One more than a page, so that a copy which the store does not know cannot hide behind the limit.
+    const request = { after, through, limit: SCAN_PAGE_SIZE + 1, ifIntact };
+    const digests = await Promise.all(nodes.map((node) => node.call('digest', request).catch(ignore)));
+    if (lines.some((text, index) => digestOf(text) !== digests[index])) break;
+    after = through;
+  }
+  return after;
+}
+
+/**
+ * Yields every repository with its replicas' reports, reading a page of repositories at a time. With `skipsCurrent`, it
+ * leaves out the pages in which every replica on a healthy node is current.
+ */
+export async function* listReplicas(
+  { store, cluster }: InventoryDeps,
+  skipsCurrent = false,
+): AsyncGenerator<[RepositoryRecord, Reports]> {
+  for (let after: string | undefined = ''; ; ) {
+    const healthy = cluster.nodes.filter((node) => node.healthy);
+    if (skipsCurrent) after = await skipEqualPages(store, healthy, after, true);
+    if (after === undefined) return;
     const records = await store.scan(after, SCAN_PAGE_SIZE);
     const reports = await inventory(cluster.nodes, records);
     for (const record of records) yield [record, reports];

@@ -148,8 +148,9 @@ export class Mover {
    */
   async #pass(): Promise<boolean> {
     const { deps } = this;
-    const { cluster, logger, routines } = deps;
-    const records = await allRecords(deps);
+    const { cluster, logger, routines, store } = deps;
+    const hasWork = (await store.maintenance.placements()).some((placement) => isMisplaced(cluster, placement));
+    const records = hasWork ? await allRecords(deps) : [];
     const loads = new Loads(cluster, records);
     const copies = ({ replicas }: RepositoryRecord): number =>
       replicas.filter((node) => cluster.node(node).healthy).length;

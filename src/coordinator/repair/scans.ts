@@ -6,7 +6,7 @@
 import { Condition, forEachAtOnce } from '../../common/async.js';
 import type { Routines } from '../../common/routines.js';
 import type { RepositoryRecord } from '../../store/store.js';
-import { type InventoryDeps, inventory, listReplicas, type Reports } from '../cluster/inventory.js';
+import { type InventoryDeps, inventory, listReplicas, type Reports, skipEqualPages } from '../cluster/inventory.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import { isCurrent } from '../cluster/replica-status.js';
@@ -46,7 +46,7 @@ function checkAll({ reconciler, routines }: ScanDeps, replicas: ReplicaId[]): Pr
  */
 export async function fullScan(deps: ScanDeps): Promise<number> {
   const byCopies: ReplicaId[][] = [];
-  for await (const [record, reports] of listReplicas(deps)) {
+  for await (const [record, reports] of listReplicas(deps, true)) {
     deps.routines.signal.throwIfAborted();
     const copies = record.replicas.filter((name) => isCurrent(reports(record, name), record)).length;
     const replicas = byCopies[copies] ?? [];
@@ -102,7 +102,9 @@ export async function discover(deps: ScanDeps, node: NodeLink): Promise<Map<stri
   const { store, rollbackGuard, routines } = deps;
   const failures = new Map<string, unknown>();
   const strays: ReplicaId[] = [];
-  for (let after: string | undefined = ''; after !== undefined; ) {
+  for (let after: string | undefined = ''; ; ) {
+    after = await skipEqualPages(store, [node], after, false);
+    if (after === undefined) break;
     const held: { repo: string; generation: number }[] = await node.call('holdings', {
       after,
       limit: HOLDINGS_AT_ONCE,

@@ -4,6 +4,7 @@ import { type Migration, migrate } from '../../database/migrate.js';
 import { Sqlite } from '../../database/sqlite.js';
 import type { RefChange } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
+import type { IdRange } from '../../rpc/state-digest.js';
 
 /** All that is needed to finish a round after a crash. */
 export interface JournalRecord {
@@ -154,6 +155,17 @@ export class Journal {
     const held = this.#db.selectFrom('records').where('committed', '=', 1).where('repo', '>', after).groupBy('repo');
     const columns = held.select(({ fn }) => ['repo' as const, fn.max('generation').as('generation')]);
     return columns.orderBy('repo').limit(limit).execute();
+  }
+
+  /** The newest committed state of each repository in the range, as the text that `digestOf` takes. */
+  async stateLines({ after, through = '~', limit }: IdRange): Promise<string> {
+    // Beside `max`, SQLite takes a bare column from the row that has the maximum.
+    const newest = `select repo, max(generation) as generation, facts from records
+      where committed = 1 and repo > ? and repo <= ? group by repo order by repo limit ?`;
+    const line = "repo || ' ' || generation || ' ' || (facts ->> 'checksum') || ' ' || (facts ->> 'round') || ';'";
+    const sql = `select string_agg(${line}, '' order by repo) as lines from (${newest})`;
+    const { rows } = await this.#sqlite.run([{ sql, parameters: [after, through, limit] }]);
+    return (rows[0] as { lines: string | null }).lines ?? '';
   }
 
   async fence(repo: string, epoch: number): Promise<void> {

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { ComitiaError } from '../../common/errors.js';
 import type { Report } from '../../rpc/contract.js';
+import { digestOf, type IdRange, repositoriesIn } from '../../rpc/state-digest.js';
 import type { ReplicaFolder, ReplicaJournal } from '../storage/interfaces.js';
 import { Replica, reportOf } from './replica.js';
 
@@ -57,13 +58,14 @@ export class Replicas {
     const summaries = await this.journal.summaries(repos);
     return repos.map((repo) => {
       const { metadata, precommitted } = summaries.get(repo) ?? {};
-      const isDamaged = this.#open.get(repo)?.replica.condition === 'damaged';
-      return reportOf(
-        isDamaged ? 'damaged' : metadata && this.#folder(repo).folderId() ? 'intact' : 'missing',
-        metadata,
-        precommitted,
-      );
+      return reportOf(this.#conditionOf(repo, metadata !== undefined), metadata, precommitted);
     });
+  }
+
+  async digest(range: IdRange, ifIntact: boolean): Promise<string | null> {
+    const lines = await this.journal.stateLines(range);
+    if (ifIntact) for (const repo of repositoriesIn(lines)) if (this.#conditionOf(repo, true) !== 'intact') return null;
+    return digestOf(lines);
   }
 
   /**
@@ -77,6 +79,12 @@ export class Replicas {
       this.#open.delete(repo);
       await replica.folder.close();
     }
+  }
+
+  /** What can be said of a replica without opening it. */
+  #conditionOf(repo: string, isInJournal: boolean): Report['condition'] {
+    if (this.#open.get(repo)?.replica.condition === 'damaged') return 'damaged';
+    return isInJournal && this.#folder(repo).folderId() ? 'intact' : 'missing';
   }
 
   #folder(repo: string): ReplicaFolder {

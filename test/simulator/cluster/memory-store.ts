@@ -97,6 +97,17 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
   };
 
   readonly maintenance: Immediate<Store['maintenance']> = {
+    statePage: (after, limit, nodes) => {
+      const page = this.scan(after, limit);
+      const lineOf = ({ id, generation, checksum, round }: RepositoryRecord) =>
+        `${id} ${generation} ${checksum} ${round};`;
+      const lines = nodes.map((node) => page.filter(({ replicas }) => replicas.includes(node)).map(lineOf));
+      return { through: page[limit - 1]?.id, lines: lines.map((some) => some.join('')) };
+    },
+    placements: () => {
+      const all = this.scan('', Infinity).map(({ replicas, copies }) => ({ replicas, copies }));
+      return [...new Map(all.map((placement) => [JSON.stringify(placement), placement])).values()];
+    },
     prune: (before) => {
       const { answers, logs } = this.#tables;
       for (const [id, { time }] of answers) if (time < before.answers) answers.delete(id);

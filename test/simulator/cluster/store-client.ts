@@ -46,6 +46,8 @@ export class StoreClient implements Store {
       leave: this.#remote('leave', tables.members.leave),
     };
     this.maintenance = {
+      statePage: this.#remote('statePage', tables.maintenance.statePage),
+      placements: this.#remote('placements', tables.maintenance.placements),
       prune: this.#remote('prune', tables.maintenance.prune),
       expired: this.#remote('expired', tables.maintenance.expired),
       purge: this.#remote('purge', (record) => world.store.purge(record)),

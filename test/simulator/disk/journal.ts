@@ -1,6 +1,7 @@
 import type { ReplicaJournal } from '../../../dist/node/storage/interfaces.js';
 import type { JournalRecord } from '../../../dist/node/storage/journal.js';
 import type { ReplicaMetadata } from '../../../dist/protocol/subtransaction.js';
+import type { IdRange } from '../../../dist/rpc/state-digest.js';
 
 interface Row {
   metadata: ReplicaMetadata;
@@ -66,6 +67,16 @@ export class SimulatedJournal implements ReplicaJournal {
         return repo > after && metadata ? { repo, generation: metadata.generation } : [];
       });
       return held.slice(0, limit);
+    });
+  }
+
+  stateLines({ after, through = '~', limit }: IdRange): Promise<string> {
+    return this.#read(() => {
+      const lines = this.#repos().flatMap((repo) => {
+        const state = repo > after && repo <= through && this.#metadata(repo);
+        return state ? `${repo} ${state.generation} ${state.checksum} ${state.round};` : [];
+      });
+      return lines.slice(0, limit).join('');
     });
   }
 
