@@ -37,7 +37,7 @@ import { PageCache } from './small-packs/page-cache.js';
 import { MAX_PENDING_BYTES } from './small-packs/pending-objects.js';
 import { DiskWatch } from './storage/disk-watch.js';
 import { Folder } from './storage/folder.js';
-import { Journal } from './storage/journal.js';
+import { Journal, journalFiles } from './storage/journal.js';
 import { Scratch } from './storage/scratch.js';
 import { Replicas } from './transaction/replicas.js';
 import { TransactionManager } from './transaction/transaction-manager.js';
@@ -74,7 +74,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   }
   const journalPath = join(dir, 'journal.db');
   const journal = await Journal.open(journalPath, name);
-  const journalInode = (await stat(journalPath)).ino;
+  const journalInodes = await Promise.all(
+    journalFiles(journalPath).map(async (path) => ({ path, ...(await stat(path)) })),
+  );
 
   const memory = { pages: new PageCache(), room: { bytes: MAX_PENDING_BYTES } };
   const replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
@@ -171,9 +173,11 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   everySecond('expiring votes', () => transactions.expireVotes());
   everySecond('watching the disk', () => disk.check());
   everySecond('watching the journal', async () => {
-    // SQLite would go on writing to a file that has been deleted.
-    if ((await stat(journalPath).catch(ifAbsent))?.ino === journalInode) return;
-    failed.resolve(new Error(`${journalPath} was removed or replaced while the node was running`));
+    // The journal would go on writing to a file that has been deleted.
+    for (const { path, ino } of journalInodes) {
+      if ((await stat(path).catch(ifAbsent))?.ino === ino) continue;
+      failed.resolve(new Error(`${path} was removed or replaced while the node was running`));
+    }
   });
 
   const close = async (): Promise<void> => {

@@ -1,11 +1,9 @@
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
-import { run } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
-import { MAIN, setAside } from './harness.js';
+import { editJournal, MAIN, setAside } from './harness.js';
 
 let cluster;
 beforeAll(async () => {
@@ -37,13 +35,7 @@ test('a replica that has the right refs from another round is not taken for curr
   const { id } = await cluster.ok('GET', path);
   const [node] = cluster.nodes;
   await node.kill();
-  const edit = `
-    import Database from 'libsql';
-    new Database(process.argv[1])
-      .prepare("update records set facts = json_set(facts, '$.round', 'another') where repo = ?")
-      .run(process.argv[2]);`;
-  const args = ['--input-type=module', '-e', edit, join(node.dir, 'journal.db'), id];
-  expect(await run(process.execPath, args, { cwd: import.meta.dirname })).toMatchObject({ code: 0 });
+  await editJournal(node, "update records set facts = json_set(facts, '$.round', 'another') where repo = ?", id);
   await revive(cluster);
   await until('the copy is set aside', () => setAside(node, id).length === 1);
   await cluster.settled(name);

@@ -1,6 +1,8 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { expect } from 'vitest';
 import { SECRET } from '../helpers/cluster.js';
+import { run } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 
 export const MAIN = 'refs/heads/main';
@@ -76,4 +78,16 @@ export function rebuild(cluster, ...args) {
   const nodes = cluster.nodes.map(({ name, address }) => `--node=${name}=${address}`);
   const env = { COMITIA_CLUSTER_SECRET: SECRET, COMITIA_STORE: cluster.store };
   return cluster.cli('store', 'rebuild', ...nodes, ...args, { env });
+}
+
+/** Changes the journal of a node that is not running. Closing the journal first moves its log into its tables. */
+export async function editJournal(node, statement, parameter) {
+  const script = `
+    import Database from 'libsql';
+    import { Journal } from '../../dist/node/storage/journal.js';
+    const [path, name, statement, parameter] = process.argv.slice(1);
+    await (await Journal.open(path, name)).close();
+    if (new Database(path).prepare(statement).run(parameter).changes === 0) throw new Error('no row has changed');`;
+  const args = ['--input-type=module', '-e', script, join(node.dir, 'journal.db'), node.name, statement, parameter];
+  expect(await run(process.execPath, args, { cwd: import.meta.dirname })).toMatchObject({ code: 0 });
 }

@@ -1,13 +1,11 @@
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { RpcClient } from '../../dist/rpc/client.js';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster, SECRET } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
-import { run } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
 import { scrape } from '../monitoring/scrape.js';
-import { MAIN, setAside, write } from './harness.js';
+import { editJournal, MAIN, setAside, write } from './harness.js';
 
 let cluster;
 beforeAll(async () => {
@@ -27,13 +25,11 @@ test('a replica whose round does not lead to the voted checksum is replaced, and
   expect((await write(cluster, path, MAIN, commits[0])).status).toBe(200);
   await crash.sprung;
   await node.kill();
-  const loseChanges = `
-    import Database from 'libsql';
-    new Database(process.argv[1])
-      .prepare("update records set body = json_set(body, '$.changes', json('[]')) where repo = ? and committed = 0")
-      .run(process.argv[2]);`;
-  const args = ['--input-type=module', '-e', loseChanges, join(node.dir, 'journal.db'), id];
-  expect(await run(process.execPath, args, { cwd: import.meta.dirname })).toMatchObject({ code: 0 });
+  await editJournal(
+    node,
+    "update records set body = json_set(body, '$.changes', json('[]')) where repo = ? and committed = 0",
+    id,
+  );
 
   await revive(cluster);
   await until('the replica is set aside', () => setAside(node, id).length === 1);

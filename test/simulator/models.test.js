@@ -1,6 +1,6 @@
 /** The simulator's store and journal must answer as the real ones do. */
 
-import { mkdtempSync, rmSync } from 'node:fs';
+import { cpSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -109,44 +109,64 @@ test('the store in memory', async () => {
   expect(kinds).toEqual(new Set(['decided', 'fenced', 'duplicate', 'name_taken']));
 });
 
-test('the journal in memory', async () => {
+test('the journal in memory, which a real journal matches across crashes and laps', async () => {
   const random = new Random(1);
-  const real = await Journal.open(join(dir, 'journal.db'), 'node');
-  onTestFinished(() => real.close());
+  let folder = mkdtempSync(join(dir, 'journal-'));
+  const open = () => Journal.open(join(folder, 'journal.db'), 'node');
+  let journal = await open();
+  onTestFinished(() => journal.close());
+  const crash = async () => {
+    const left = mkdtempSync(join(dir, 'journal-'));
+    cpSync(folder, left, { recursive: true });
+    await journal.close();
+    folder = left;
+    journal = await open();
+  };
   const wait = async () => {};
-  const model = new SimulatedJournal({ journal: { written: new Map() }, wait, beforeWrite: wait });
-  const [id, generation] = [() => random.pick(IDS), () => 1 + random.below(5)];
-  const record = () => ({
+  const pages = new Map();
+  const model = new SimulatedJournal({ journal: { written: pages }, wait, beforeWrite: wait });
+
+  const rowsOf = (repo) => pages.get(repo)?.rows ?? [];
+  const newest = (repo) => rowsOf(repo).findLast(({ committed }) => committed)?.metadata.generation ?? 0;
+  const record = (generation) => ({
     epoch: 1,
     sequence: 2,
-    metadata: { generation: generation(), checksum: random.hex(4), round: random.hex(4) },
-    changes: [[random.hex(4), null]],
-    pack: random.pick([undefined, Buffer.from(random.hex(8), 'hex')]),
+    metadata: { generation, checksum: random.hex(4), round: random.hex(4) },
+    changes: [[`refs/\n\xff${random.below(150) > 0 ? random.hex(4) : 'long'.repeat(2 ** 18)}`, null]],
+    pack: random.pick([undefined, Buffer.from(`0a${random.hex(8)}`, 'hex')]),
   });
-  const once = (repos) => [...new Set(repos)].sort();
-  // A node holds one precommitted round at a time, and these calls keep to no such rule.
-  const unresolved = real.unresolved.bind(real);
-  real.unresolved = () => unresolved().then(once);
-  const outcomes = await compare(
-    real,
-    model,
-    {
-      history: () => [id()],
-      summaries: () => [IDS],
-      unresolved: () => [],
-      uncheckpointed: () => [],
-      listRepositories: () => [random.pick(['', ...IDS]), 2],
-      stateLines: () => [{ after: random.pick(['', ...IDS]), through: random.pick([undefined, ...IDS]), limit: 2 }],
-      fence: () => [id(), random.below(9)],
-      precommit: () => [id(), record()],
-      commit: () => [id(), generation()],
-      abort: () => [id()],
-      install: () => [id(), record()],
-      checkpoint: () => [id(), generation()],
-      forget: () => [id()],
-    },
-    random,
-  );
-  expect(outcomes.some(({ value }) => value?.precommitted && value.unsynced.length > 0)).toBe(true);
-  expect(outcomes).toContainEqual({ isTaken: true });
+  /** As on a node, a replica holds one precommitted round at a time, and its generation only grows. */
+  const writeTo = (repo) => {
+    const next = newest(repo) + 1;
+    const step = rowsOf(repo).at(-1)?.committed === false ? ['commit', repo, next] : ['precommit', repo, record(next)];
+    return random.pick([
+      ...Array(14).fill(step),
+      ['abort', repo],
+      ['abort', repo],
+      ['fence', repo, random.below(9)],
+      ['install', repo, record(next + random.below(2))],
+      ['checkpoint', repo, next - 1],
+      ['forget', repo],
+    ]);
+  };
+  const reads = () => [
+    ...IDS.map((repo) => ['history', repo]),
+    ['summaries', IDS],
+    ['unresolved'],
+    ['uncheckpointed'],
+    ['listRepositories', random.pick(['', ...IDS]), 2],
+    ['stateLines', { after: random.pick(['', ...IDS]), through: random.pick([undefined, ...IDS]), limit: 2 }],
+  ];
+  const make = (subject, calls) => Promise.all(calls.map(([method, ...args]) => subject[method](...args)));
+  let most = 0;
+  for (let step = 0; step < 400; step++) {
+    const writes = [...IDS.map(writeTo), ...(random.below(30) > 0 ? [] : [['scrub']])];
+    await Promise.all([make(journal, writes), make(model, writes)]);
+    if (random.below(16) === 0) await crash();
+    const calls = reads();
+    const [answers, expected] = await Promise.all([make(journal, calls), make(model, calls)]);
+    expect(answers, `step ${step}`).toEqual(expected);
+    if (answers[0].precommitted) most = Math.max(most, answers[0].unsynced.length);
+  }
+  expect(most).toBeGreaterThan(3);
 });
