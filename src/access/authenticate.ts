@@ -1,11 +1,23 @@
 import { hash, randomBytes } from 'node:crypto';
 import { ComitiaError } from '../common/errors.js';
 import { isAccepted } from '../common/secrets.js';
-import type { Credential } from '../store/credentials.js';
-import type { Store } from '../store/store.js';
+import type { Credential, Credentials } from '../store/credentials.js';
+import type { RepositoryKey } from '../store/lookups.js';
+import type { RepositoryRecord, Store } from '../store/store.js';
 import { FULL_GRANT, type Principal } from './grant.js';
 
 const ADMIN: Principal = { actor: { tokenId: 'admin', name: 'admin' }, grant: FULL_GRANT };
+
+/** What the store said about a repository, in the query that looked a credential up. */
+export interface Prefetched {
+  key: RepositoryKey;
+  record: RepositoryRecord | undefined;
+}
+
+export interface Authenticated {
+  principal: Principal;
+  prefetched?: Prefetched;
+}
 
 /** The prefix lets secret scanners recognize a token. */
 const TOKEN_SHAPE = /^comitia_[0-9a-f]{48}$/;
@@ -23,22 +35,35 @@ export function hasExpired({ grant: { expiresAt } }: Credential): boolean {
   return expiresAt !== null && expiresAt <= Date.now();
 }
 
+/** `key` names the repository that the request is about. A query for the token then fetches that repository too. */
 export async function authenticateToken(
   store: Store,
   adminTokens: readonly string[],
   token: string,
-): Promise<Principal> {
-  if (isAccepted(token, adminTokens)) return ADMIN;
-  return principalOf('token', TOKEN_SHAPE.test(token) ? await store.tokens.byDigest(digestOf(token)) : undefined);
+  key?: RepositoryKey,
+): Promise<Authenticated> {
+  if (isAccepted(token, adminTokens)) return { principal: ADMIN };
+  if (!TOKEN_SHAPE.test(token)) throw notValid('token');
+  return authenticate(store.tokens, digestOf(token), key);
 }
 
 /** The caller must already have verified that the client holds the private key. */
-export async function authenticateKey(store: Store, fingerprint: string): Promise<Principal> {
-  return principalOf('key', await store.keys.byDigest(fingerprint));
+export function authenticateKey(store: Store, fingerprint: string, key?: RepositoryKey): Promise<Authenticated> {
+  return authenticate(store.keys, fingerprint, key);
+}
+
+async function authenticate(credentials: Credentials, digest: string, key?: RepositoryKey): Promise<Authenticated> {
+  if (!key) return { principal: principalOf(credentials.kind, await credentials.byDigest(digest)) };
+  const found = await credentials.withRepository(digest, key);
+  return { principal: principalOf(credentials.kind, found?.credential), prefetched: { key, record: found?.record } };
+}
+
+function notValid(kind: string): ComitiaError {
+  return new ComitiaError('unauthenticated', `the ${kind} is not valid`);
 }
 
 function principalOf(kind: string, credential: Credential | undefined): Principal {
-  if (!credential) throw new ComitiaError('unauthenticated', `the ${kind} is not valid`);
+  if (!credential) throw notValid(kind);
   if (hasExpired(credential)) throw new ComitiaError('unauthenticated', `the ${kind} has expired`);
   return { actor: { tokenId: credential.id, name: credential.name }, grant: credential.grant };
 }

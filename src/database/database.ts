@@ -8,6 +8,12 @@ export interface Rows {
   onConflict?: string;
 }
 
+/** A query that finds at most one small row, through an index. */
+export interface Lookup {
+  sql: string;
+  parameters: readonly unknown[];
+}
+
 /** A write that broke a unique constraint, and so changed nothing. */
 export class UniqueViolation extends Error {}
 
@@ -27,6 +33,8 @@ export interface Database<Schema> {
   readonly writeProblem: string | undefined;
   /** Brings `writeProblem` up to date. A database that checks often enough while it has a problem needs no such method. */
   checkWrites?(): Promise<void>;
+  /** Sees every write that was committed before the call. The row may have fields besides its columns. */
+  lookUp<Row>(query: Lookup): Promise<Row | undefined>;
   /**
    * Runs the update and, if it changes a row, the inserts, atomically. Returns whether it changed a row. Everything is
    * sent as one message, so a process that freezes holds no lock in the database. After any error but

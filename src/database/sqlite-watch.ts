@@ -3,7 +3,9 @@ import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../common/async.js';
 import { checkDisk } from '../common/disk-check.js';
+import type { Lookup } from './database.js';
 import { Sqlite } from './sqlite.js';
+import { SqliteReader } from './sqlite-reader.js';
 
 const CHECK_MS = 1000;
 /** While nothing has failed, only one in this many checks writes to the database. */
@@ -18,6 +20,7 @@ const RESERVE = { bytes: 2 ** 20, inodes: 0 };
 export class WatchedSqlite<Schema> extends Sqlite<Schema> {
   #diskProblem?: string;
   #checks = 0;
+  #reader?: SqliteReader;
 
   constructor(readonly path: string) {
     super({ path, exclusive: false });
@@ -25,6 +28,26 @@ export class WatchedSqlite<Schema> extends Sqlite<Schema> {
 
   override get writeProblem(): string | undefined {
     return this.#diskProblem ?? super.writeProblem;
+  }
+
+  override async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+    if (this.isClosed) return super.lookUp(query);
+    try {
+      this.#reader ??= new SqliteReader(this.path);
+      return this.#reader.lookUp(query);
+    } catch {
+      // Another program may have locked the file. Only the worker can afford to wait for it.
+      this.#reader?.close();
+      this.#reader = undefined;
+      return super.lookUp(query);
+    }
+  }
+
+  /** The reader may outlast the worker's connection, which would then leave its last commits in the `-wal` file. */
+  protected override async close(): Promise<void> {
+    await this.run([{ sql: 'pragma wal_checkpoint(truncate)', parameters: [] }]).catch(ignore);
+    await super.close();
+    this.#reader?.close();
   }
 
   /** Checks once, and then goes on checking in the background until the database is closed. */

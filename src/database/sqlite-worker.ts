@@ -23,6 +23,7 @@ type Prepared = { statement: Database.Statement; returnsRows: boolean };
 const BUSY_TIMEOUT_MS = 3000;
 const CACHED_STATEMENTS = 200;
 const GROUPED_SCRIPTS = 256;
+const CHECKPOINT = 'pragma wal_checkpoint(truncate)';
 const NOTHING: Result = { rows: [], changes: 0 };
 
 const port = parentPort as MessagePort;
@@ -112,6 +113,7 @@ function commitTogether(scripts: Script[]): WorkerReply[] {
 function answerAlone(script: Script, sql: string): WorkerReply {
   return attempt(script, () => {
     if (sql === 'vacuum') return control('vacuum; pragma wal_checkpoint(truncate)');
+    if (sql === CHECKPOINT) return control(sql);
     if (sql === 'commit' || sql === 'rollback') interactive = false;
     else if (sql !== 'begin immediate') {
       if (interactive && !open().inTransaction) throw new Error('the transaction has been rolled back');
@@ -135,8 +137,10 @@ port.on('message', (first: Script | 'close') => {
       return port.close();
     }
     const sql = message.statements[0]?.sql ?? '';
-    if (sql === 'begin immediate' || sql === 'vacuum') flush();
-    if (interactive || /^(select|begin|rollback|vacuum)\b/.test(sql)) port.postMessage([answerAlone(message, sql)]);
+    const followsWrites = sql === 'begin immediate' || sql === 'vacuum' || sql === CHECKPOINT;
+    if (followsWrites) flush();
+    if (interactive || followsWrites || /^(select|begin|rollback)\b/.test(sql))
+      port.postMessage([answerAlone(message, sql)]);
     else if (writes.push(message) >= GROUPED_SCRIPTS) break;
   }
   flush();

@@ -12,7 +12,14 @@ import {
   SqliteQueryCompiler,
 } from 'kysely';
 import { type Deferred, deferred, Semaphore } from '../common/async.js';
-import { type Database, type Rows, UnconfirmedCommit, UniqueViolation, WritesRefused } from './database.js';
+import {
+  type Database,
+  type Lookup,
+  type Rows,
+  UnconfirmedCommit,
+  UniqueViolation,
+  WritesRefused,
+} from './database.js';
 import type { Result, Script, WorkerOptions, WorkerReply } from './sqlite-worker.js';
 
 /**
@@ -69,6 +76,10 @@ export class Sqlite<Schema> implements Database<Schema> {
     return result;
   }
 
+  async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+    return (await this.run([query])).rows[0] as Row | undefined;
+  }
+
   async updateThenInsert(update: Compilable, inserts: Rows[]): Promise<boolean> {
     const { sql, parameters } = update.compile();
     const rest = inserts.flatMap(({ table, rows, onConflict }) => {
@@ -82,6 +93,14 @@ export class Sqlite<Schema> implements Database<Schema> {
 
   /** A commit cannot be seen before it is synced. */
   async sync(): Promise<void> {}
+
+  protected close(): Promise<void> {
+    return this.#lock.run(async () => {
+      this.#closed = true;
+      this.#worker.postMessage('close');
+      await once(this.#worker, 'exit');
+    });
+  }
 
   #send(statements: Script['statements'], isConditional = false): Promise<Result> {
     if (this.#closed) return Promise.reject(new Error('the database is closed'));
@@ -137,12 +156,7 @@ export class Sqlite<Schema> implements Database<Schema> {
       },
       commitTransaction: () => say('commit'),
       rollbackTransaction: () => say('rollback'),
-      destroy: () =>
-        this.#lock.run(async () => {
-          this.#closed = true;
-          this.#worker.postMessage('close');
-          await once(this.#worker, 'exit');
-        }),
+      destroy: () => this.close(),
     };
   }
 }

@@ -40,7 +40,7 @@ export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor,
     app.route({
       method: route.method,
       url: urlOf(route),
-      config: { name: route.name, open: route.access === 'none' },
+      config: { name: route.name, open: route.access === 'none', repoIn: ({ repo }) => repo },
       async handler(request: ApiRequest, reply) {
         request.notes.repo = request.params.repo;
         let made: AbortSignal | undefined;
@@ -48,6 +48,7 @@ export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor,
           made ??= signalOf(reply);
           return made;
         };
+        if (request.body && request.prefetched) setImmediate(forgetIfStillSending, request);
         // A request that will be refused does not count against the repository that it names.
         const ownerOf = async (): Promise<string> =>
           (await admit(deps, route, request).catch(ignore))?.record?.id ?? '';
@@ -60,6 +61,11 @@ export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor,
       },
     });
   }
+}
+
+/** A body that is still on its way may take long, so its repository is looked up again once it has arrived. */
+function forgetIfStillSending(request: ApiRequest): void {
+  if (!request.raw.complete) request.prefetched = undefined;
 }
 
 async function serve(
@@ -136,9 +142,9 @@ async function parseRequest(
 }
 
 /** Throws unless the token may make the request. Returns the path's repository, if the route has one. */
-async function admit(deps: ApiDeps, { access }: Route, { principal, params }: ApiRequest): Promise<Target> {
+async function admit(deps: ApiDeps, { access }: Route, { principal, params, prefetched }: ApiRequest): Promise<Target> {
   if (access !== 'none' && access !== 'token') {
-    if (params.repo !== undefined) return reachRepository(deps, principal.grant, access, params.repo);
+    if (params.repo !== undefined) return reachRepository(deps, principal.grant, access, params.repo, prefetched);
     authorize(principal.grant, access);
   }
   return { asked: params.repo ?? '', record: undefined };

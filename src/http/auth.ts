@@ -1,13 +1,18 @@
+import type { Prefetched } from '../access/authenticate.js';
 import type { Principal } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
 
 declare module 'fastify' {
   interface FastifyRequest {
     principal: Principal;
+    /** The repository that the request names, as the query for its token has found it. */
+    prefetched: Prefetched | undefined;
   }
   interface FastifyContextConfig {
     /** The route takes no token. */
     open?: boolean;
+    /** Finds the name or ID of the request's repository among the parameters of its path. */
+    repoIn?(params: Record<string, string | undefined>): string | undefined;
   }
 }
 

@@ -35,7 +35,8 @@ type GitRequest = FastifyRequest<{ Params: { '*': string }; Querystring: { servi
 export function gitRoutes(app: FastifyInstance, deps: GitRouteDeps): void {
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', (_request, _body, done) => done(null));
-  app.all('/*', { config: { name: 'smart-http' } }, async (request: GitRequest, reply) => {
+  const repoIn = (params: { '*'?: string }): string | undefined => ROUTE.exec(params['*'] ?? '')?.groups?.repo;
+  app.all('/*', { config: { name: 'smart-http', repoIn } }, async (request: GitRequest, reply) => {
     const path = request.params['*'];
     const { repo: asked = '', action } = ROUTE.exec(path)?.groups ?? {};
     if (/\.git\/info\/lfs(\/|$)/.test(path)) {
@@ -52,7 +53,7 @@ export function gitRoutes(app: FastifyInstance, deps: GitRouteDeps): void {
     request.notes.repo = asked;
     const creation = pushes ? request.headers[CREATION_HEADER]?.toString() : undefined;
     const { notice, ...repo }: GitTarget = await (creation === undefined
-      ? reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked)
+      ? reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked, request.prefetched)
       : reachToCreate(deps, principal.grant, asked, creation));
     const fetch: Fetch = { repo, options: { protocol: request.headers['git-protocol']?.toString() }, signal };
     const push: Push = { repo, ...principal, mayCreate: principal.grant.create, notice, signal };

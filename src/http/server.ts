@@ -11,7 +11,7 @@ import { type Address, formatAddress, type Listener, type Tls } from '../common/
 import { requestIdFrom } from '../common/request-id.js';
 import type { Forwarding } from '../coordinator/write/forwarding.js';
 import type { Monitor } from '../monitor/monitor.js';
-import type { LookupDeps } from '../operations/names.js';
+import { keyToPrefetch, type LookupDeps } from '../operations/names.js';
 import { acceptTunnel } from '../rpc/tunnel.js';
 import type { ApiDeps } from './api-deps.js';
 import { apiRoutes } from './api-routes.js';
@@ -88,10 +88,14 @@ export async function startHttp({
     throw new ComitiaError('not_found', `there is no route ${method} ${path}${adviceFor(path)}`);
   });
   app.decorateRequest('principal');
+  app.decorateRequest('prefetched');
   app.decorateRequest('notes');
-  const authenticate = async ({ headers, id }: FastifyRequest): Promise<Principal> => {
-    const { actor, grant } = await authenticateToken(deps.store, adminTokens, tokenOf(headers.authorization));
-    return { actor, grant, requestId: id };
+  const authenticate = async (request: FastifyRequest): Promise<Principal> => {
+    const token = tokenOf(request.headers.authorization);
+    const key = keyToPrefetch(request.routeOptions.config.repoIn?.(request.params as Record<string, string>));
+    const { principal, prefetched } = await authenticateToken(deps.store, adminTokens, token, key);
+    request.prefetched = prefetched;
+    return { actor: principal.actor, grant: principal.grant, requestId: request.id };
   };
   app.addHook('onRequest', async (request, reply) => {
     observe(monitor, request, reply);

@@ -1,3 +1,4 @@
+import type { Prefetched } from '../access/authenticate.js';
 import { authorize, covers, isId, type Need } from '../access/authorize.js';
 import type { Grant } from '../access/grant.js';
 import { ComitiaError } from '../common/errors.js';
@@ -7,6 +8,7 @@ import { noSuchRepository } from '../coordinator/errors.js';
 import type { StoreRollbackGuard } from '../coordinator/recovery/rollback-guard.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
 import type { FormerName } from '../protocol/former-names.js';
+import type { RepositoryKey } from '../store/lookups.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 
 /** Parses repository names, and looks repositories up by name or ID. */
@@ -31,6 +33,22 @@ export function parseName(text: string): string {
     if (/^\.\.?$|^-|\.git$/.test(segment)) throw refuse('no segment may be . or .., start with - or end in .git');
   }
   return name;
+}
+
+/** How the store finds the repository that a client asks for. It throws for a malformed name. */
+function keyOf(asked: string): RepositoryKey | undefined {
+  if (!isId(asked)) return { by: 'name', value: parseName(asked) };
+  const value = /^id:([0-9a-f]+)(\.git)?$/.exec(asked)?.[1];
+  return value === undefined ? undefined : { by: 'id', value };
+}
+
+/** The repository to look up together with a credential. A malformed name is refused only after authentication. */
+export function keyToPrefetch(asked: string | undefined): RepositoryKey | undefined {
+  try {
+    return asked === undefined ? undefined : keyOf(asked);
+  } catch {
+    return undefined;
+  }
 }
 
 /** Parses a branch's short or full name, and returns the full name. */
@@ -84,8 +102,14 @@ export function plannedFor(repo: Repo): PlannedRepository | undefined {
 /**
  * Looks a repository up and authorizes the request. A front door calls it once, and passes the result to the operation.
  */
-export async function reachRepository(deps: LookupDeps, grant: Grant, need: Need, asked: string): Promise<Target> {
-  const target = admit(grant, need, { asked, record: await readRecord(deps, asked) });
+export async function reachRepository(
+  deps: LookupDeps,
+  grant: Grant,
+  need: Need,
+  asked: string,
+  prefetched?: Prefetched,
+): Promise<Target> {
+  const target = admit(grant, need, { asked, record: await readRecord(deps, asked, prefetched) });
   if (target.record || isId(asked)) return target;
   const name = parseName(asked);
   const renamed = await renamedFrom(deps, name);
@@ -103,8 +127,9 @@ export async function reachForGit(
   grant: Grant,
   need: 'read' | 'write',
   asked: string,
+  prefetched?: Prefetched,
 ): Promise<GitTarget> {
-  const record = await readRecord(deps, asked);
+  const record = await readRecord(deps, asked, prefetched);
   if (record || isId(asked)) return admit(grant, need, { asked, record });
   const name = parseName(asked);
   const renamed = await renamedFrom(deps, name);
@@ -158,14 +183,22 @@ export function notFound(repo: Repo): ComitiaError {
   return renameErrorOf(repo) ?? noSuchRepository(askedAs(repo));
 }
 
-async function readRecord({ store, reconciler }: LookupDeps, repo: string): Promise<RepositoryRecord | undefined> {
-  const id = /^id:([0-9a-f]+)(\.git)?$/.exec(repo)?.[1];
-  if (isId(repo) && !id) return undefined;
-  const read = async (): Promise<RepositoryRecord | undefined> => {
-    const record = await (id ? store.byId(id) : store.byName(parseName(repo)));
-    return record?.generation === 0 || record?.purged ? undefined : record;
-  };
-  return (await read()) ?? ((await reconciler.awaitDiscovery()) ? read() : undefined);
+async function readRecord(
+  { store, reconciler }: LookupDeps,
+  repo: string,
+  prefetched?: Prefetched,
+): Promise<RepositoryRecord | undefined> {
+  const key = keyOf(repo);
+  if (!key) return undefined;
+  const read = (): Promise<RepositoryRecord | undefined> =>
+    key.by === 'id' ? store.byId(key.value) : store.byName(key.value);
+  const isPrefetched = prefetched?.key.by === key.by && prefetched.key.value === key.value;
+  const record = ifVisible(isPrefetched ? prefetched.record : await read());
+  return record ?? ((await reconciler.awaitDiscovery()) ? ifVisible(await read()) : undefined);
+}
+
+function ifVisible(record: RepositoryRecord | undefined): RepositoryRecord | undefined {
+  return record?.generation === 0 || record?.purged ? undefined : record;
 }
 
 export async function lookUpRepository(deps: LookupDeps, repo: Repo): Promise<RepositoryRecord | undefined> {

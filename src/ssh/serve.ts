@@ -2,7 +2,7 @@ import { authenticateKey } from '../access/authenticate.js';
 import { ComitiaError } from '../common/errors.js';
 import type { EndedRequest } from '../monitor/monitor.js';
 import { type Fetch, type FetchDeps, serveFetchSession } from '../operations/fetch.js';
-import { reachForGit, reachRepository } from '../operations/names.js';
+import { keyToPrefetch, reachForGit, reachRepository } from '../operations/names.js';
 import { type PushDeps, servePushSession } from '../operations/push.js';
 import { type RemoteArchiveDeps, serveArchiveSession } from '../operations/remote-archive.js';
 import { parseCommand } from './command.js';
@@ -36,8 +36,9 @@ export async function serveCommand(
   notes: EndedRequest,
 ): Promise<number> {
   const { signal } = terminal;
-  const authenticate = () => authenticateKey(deps.store, request.fingerprint);
-  const principal = { ...(await authenticate()), requestId: request.requestId };
+  const authenticate = (repo?: string) => authenticateKey(deps.store, request.fingerprint, keyToPrefetch(repo));
+  const first = await authenticate(repoIn(request.command));
+  const principal = { ...first.principal, requestId: request.requestId };
   notes.actor = principal.actor;
   if (request.command === undefined) {
     const { name } = principal.actor;
@@ -50,7 +51,7 @@ export async function serveCommand(
   notes.route = service;
   notes.repo = asked;
   const pushes = service === 'git-receive-pack';
-  const repo = await reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked);
+  const repo = await reachForGit(deps, principal.grant, pushes ? 'write' : 'read', asked, first.prefetched);
   if (repo.notice) await terminal.say(repo.notice);
   const input = terminal.input();
 
@@ -58,7 +59,7 @@ export async function serveCommand(
     // The wait can be long, and a key that was removed meanwhile must not write.
     const awaitClient = async (arrival: Promise<unknown>): Promise<void> => {
       await terminal.awaitClient(arrival);
-      if ((await authenticate()).actor.tokenId !== principal.actor.tokenId)
+      if ((await authenticate()).principal.actor.tokenId !== principal.actor.tokenId)
         throw new ComitiaError('unauthenticated', 'the key has been removed and added again, so push again');
     };
     const push = { repo, ...principal, mayCreate: principal.grant.create, signal };
@@ -74,7 +75,10 @@ export async function serveCommand(
     repo,
     options: { protocol: request.protocol },
     signal,
-    readmit: async (id) => reachRepository(deps, (await authenticate()).grant, 'read', id),
+    readmit: async (id) => {
+      const again = await authenticate(id);
+      return reachRepository(deps, again.principal.grant, 'read', id, again.prefetched);
+    },
     awaitClient: (arrival) => terminal.awaitClient(arrival),
   };
   const output =
@@ -83,4 +87,13 @@ export async function serveCommand(
       : serveFetchSession(deps, fetch, input);
   for await (const bytes of output) await terminal.send(bytes);
   return 0;
+}
+
+/** A malformed command is refused only after authentication. */
+function repoIn(command: string | undefined): string | undefined {
+  try {
+    return command === undefined ? undefined : parseCommand(command).repo;
+  } catch {
+    return undefined;
+  }
 }

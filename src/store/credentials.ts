@@ -2,8 +2,11 @@ import { sql } from 'kysely';
 import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { countThatFills } from '../common/page-size.js';
+import type { Database } from '../database/database.js';
+import { isRepository, prepareLookup, type RepositoryKey } from './lookups.js';
 import { type Db, orUnavailable, preparatory } from './query.js';
-import type { Schema } from './schema.js';
+import type { RepositoryRecord } from './records.js';
+import { type Schema, toRecord } from './schema.js';
 
 /** What a token or a key may do. */
 export interface Grant {
@@ -39,6 +42,12 @@ export interface Credential {
 
 type Row = Schema['credentials'];
 
+/** A credential, and the repository that its request is about, as one query has found them. */
+export interface CredentialWithRepository {
+  credential: Credential;
+  record: RepositoryRecord | undefined;
+}
+
 /** A revoked credential's digest is replaced by this prefix and its ID, so that no secret finds the row. */
 const REVOKED = 'revoked:';
 
@@ -52,12 +61,23 @@ export function isRevoked({ digest }: Credential): boolean {
  * own minter.
  */
 export class Credentials {
-  readonly #byDigest = new FreshReads((digest) => this.#find('digest', digest));
+  readonly db: Db;
+  readonly #byDigest: FreshReads<Credential | undefined>;
+  readonly #withRepository: Record<RepositoryKey['by'], FreshReads<CredentialWithRepository | undefined>>;
 
   constructor(
-    readonly db: Db,
+    database: Database<Schema>,
     readonly kind: Row['kind'],
-  ) {}
+  ) {
+    this.db = database.db;
+    const all = this.db.selectFrom('credentials').selectAll().where('kind', '=', kind);
+    const byDigest = prepareLookup(database, (digest) => all.where('digest', '=', digest));
+    this.#byDigest = new FreshReads(async (digest) => {
+      const row = await byDigest(digest);
+      return row && toUsableCredential(row);
+    });
+    this.#withRepository = { name: jointReads(database, kind, 'name'), id: jointReads(database, kind, 'id') };
+  }
 
   /** Returns false if the ID or the digest is taken. A restore may bring back a credential that was revoked. */
   async add(credential: Credential): Promise<boolean> {
@@ -74,8 +94,15 @@ export class Credentials {
     return this.#byDigest.get(digest);
   }
 
-  byId(id: string): Promise<Credential | undefined> {
-    return this.#find('id', id);
+  /** Does the work of `byDigest` and of the store's `byName` or `byId`, in one query. */
+  withRepository(digest: string, { by, value }: RepositoryKey): Promise<CredentialWithRepository | undefined> {
+    return this.#withRepository[by].get(`${digest} ${value}`);
+  }
+
+  async byId(id: string): Promise<Credential | undefined> {
+    const all = this.db.selectFrom('credentials').selectAll().where('kind', '=', this.kind);
+    const row = await orUnavailable(all.where('id', '=', id).executeTakeFirst());
+    return row && toUsableCredential(row);
   }
 
   /** Lists, in the order of their IDs, the credentials that have not expired or that have minted other credentials. */
@@ -150,16 +177,39 @@ export class Credentials {
     const added = insert.onConflict((conflict) => conflict.doNothing()).returning('id');
     return (await orUnavailable(added.execute())).length > 0;
   }
+}
 
-  async #find(by: 'id' | 'digest', value: string): Promise<Credential | undefined> {
-    const all = this.db.selectFrom('credentials').selectAll().where('kind', '=', this.kind);
-    const row = await orUnavailable(all.where(by, '=', value).executeTakeFirst());
+/** The key of a read is a digest, a space, and the repository's name or ID. */
+function jointReads(
+  database: Database<Schema>,
+  kind: Row['kind'],
+  by: RepositoryKey['by'],
+): FreshReads<CredentialWithRepository | undefined> {
+  const lookUp = prepareLookup(database, (digest, value) =>
+    database.db
+      .selectFrom('credentials')
+      .leftJoin('repositories', (join) => join.on(isRepository(by, value)))
+      .selectAll('repositories')
+      .select(['credentials.id as own_id', 'credentials.name as own_name', 'credentials.created_at as own_created_at'])
+      .select(['kind', 'digest', 'scope', 'public_key', 'created_by', 'expires_at'])
+      .where('kind', '=', kind)
+      .where('digest', '=', digest),
+  );
+  return new FreshReads(async (key) => {
+    const row = await lookUp(...key.split(' '));
     if (!row) return undefined;
-    const credential = toCredential(row);
-    // `since` applies only to this store, so lists and backups leave it out. It defaults to the time of minting.
-    credential.grant.since = JSON.parse(row.scope).since ?? row.created_at;
-    return credential;
-  }
+    return {
+      credential: toUsableCredential({ ...row, id: row.own_id, name: row.own_name, created_at: row.own_created_at }),
+      record: row.id === null ? undefined : toRecord(row as Schema['repositories']),
+    };
+  });
+}
+
+/** `since` applies only to this store, so lists and backups leave it out. It defaults to the time of minting. */
+function toUsableCredential(row: Row): Credential {
+  const credential = toCredential(row);
+  credential.grant.since = JSON.parse(row.scope).since ?? row.created_at;
+  return credential;
 }
 
 function toCredential(row: Row): Credential {

@@ -7,6 +7,7 @@ import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { entryTexts, selectLogBytes, selectLogPage } from './log-queries.js';
+import { isRepository, prepareLookup, type RepositoryKey } from './lookups.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
 import { type Db, orUnavailable, preparatory, unavailable } from './query.js';
@@ -39,10 +40,8 @@ export class SqlStore implements Store {
   readonly #db: Db;
   /** Readers of large log entries take turns, so that other queries find the database free. */
   readonly #largeReads = new Semaphore(2);
-  readonly #byId = new FreshReads(async (id) => (await this.byIds([id]))[0]);
-  readonly #byName = new FreshReads(async (name) => {
-    return (await records(created(this.#db).where('name', '=', name).where('deleted_at', 'is', null)))[0];
-  });
+  readonly #byId: FreshReads<RepositoryRecord | undefined>;
+  readonly #byName: FreshReads<RepositoryRecord | undefined>;
 
   constructor(
     readonly database: Database<Schema>,
@@ -50,13 +49,15 @@ export class SqlStore implements Store {
     readonly close: () => Promise<void>,
   ) {
     this.#db = database.db;
+    this.#byId = repositoryReads(database, 'id');
+    this.#byName = repositoryReads(database, 'name');
     this.members = new Members(this.#db);
     this.webhooks = new Webhooks(this.#db);
     this.deliveries = new Deliveries(database);
     this.maintenance = new StoreMaintenance(this.#db);
     this.formerNames = new FormerNames(this.#db);
-    this.tokens = new Credentials(this.#db, 'token');
-    this.keys = new Credentials(this.#db, 'key');
+    this.tokens = new Credentials(database, 'token');
+    this.keys = new Credentials(database, 'key');
     this.hostKeys = new HostKeys(this.#db);
   }
 
@@ -238,6 +239,18 @@ export class SqlStore implements Store {
 function answerRow({ id, fingerprint, outcome, reply }: IdempotencyRecord): Schema['answers'] {
   const json = (value: unknown): string | null => (value === undefined ? null : JSON.stringify(value));
   return { id, fingerprint, time: Date.now(), outcome: json(outcome), reply: json(reply) };
+}
+
+function repositoryReads(
+  database: Database<Schema>,
+  by: RepositoryKey['by'],
+): FreshReads<RepositoryRecord | undefined> {
+  const all = database.db.selectFrom('repositories').selectAll();
+  const lookUp = prepareLookup(database, (value) => all.where(isRepository(by, value)));
+  return new FreshReads(async (value) => {
+    const row = await lookUp(value);
+    return row && toRecord(row);
+  });
 }
 
 /** Literals, not parameters, let the database use its partial indexes. */

@@ -4,7 +4,7 @@
  */
 
 import type { Logger } from 'pino';
-import { atMost, ignore } from '../../common/async.js';
+import { atMost, type Deferred, deferred } from '../../common/async.js';
 import type { Limits } from '../../common/limits.js';
 import { isZeroOid } from '../../git/object-id.js';
 import type { RefName } from '../../git/ref-name.js';
@@ -40,15 +40,8 @@ interface Holder {
   incarnation: string | undefined;
 }
 
-/** A round's last phase. */
-interface Commit {
-  ended: Promise<unknown>;
-  /** The nodes that have committed the round so far. */
-  on: string[];
-}
-
 /**
- * A round that this coordinator has decided. It has no holders until its last phase has ended. No reader sees it before
+ * A round that this coordinator has sent to the store. It has no holders until it has ended. No reader sees it before
  * then, because a store that goes back in time recovers only what a replica has committed.
  */
 interface Step {
@@ -58,7 +51,7 @@ interface Step {
   changes: RefChange[];
   bytes: number;
   holders: Holder[];
-  ended: Promise<void>;
+  ended: Deferred<void>;
 }
 
 interface Version {
@@ -116,7 +109,7 @@ export class RefCache {
     if (!entry?.version || !this.takes(query)) return undefined;
     const last = entry.backlog.find(({ to }) => isSameState(to, record));
     if (!last && !isSameState(entry.version.state, record)) return undefined;
-    if (last?.holders.length === 0) await atMost(COMMIT_WAIT_MS, last.ended);
+    if (last?.holders.length === 0) await atMost(COMMIT_WAIT_MS, last.ended.promise);
     if (entry.version && entry.version.isSound !== true) await this.#verify(record.id, entry, entry.version);
     if (last) this.#catchUp(record.id, entry, last);
     const { version } = entry;
@@ -161,8 +154,8 @@ export class RefCache {
     };
   }
 
-  /** Notes a round that the store has decided. */
-  follow(from: RepositoryRecord, to: RepositoryRecord, written: LogEntry[], commit: Commit): void {
+  /** Notes a round before its decision, which a reader may find in the store sooner than the writer hears of it. */
+  expect(from: RepositoryRecord, to: RepositoryRecord, written: LogEntry[]): void {
     const entry = this.#entries.get(from.id);
     if (!entry) return;
     const changes: RefChange[] = [];
@@ -180,13 +173,21 @@ export class RefCache {
       this.#evict(from.id);
       return;
     }
-    const holders: Holder[] = [];
-    const noteHolders = (): void => {
-      for (const name of commit.on) holders.push(holderOf(this.deps.cluster.node(name)));
-    };
-    const ended = commit.ended.then(noteHolders, ignore);
-    entry.backlog.push({ from: stateOf(from), to: stateOf(to), head: to.head, changes, bytes, holders, ended });
+    const { head } = to;
+    entry.backlog.push({ from: stateOf(from), to: stateOf(to), head, changes, bytes, holders: [], ended: deferred() });
     this.#account(from.id, entry);
+  }
+
+  /** Notes how a round has ended. A round that no node has committed is forgotten. */
+  conclude(id: string, round: string, committedOn: string[]): void {
+    const entry = this.#entries.get(id);
+    const step = entry?.backlog.findLast(({ to }) => to.round === round);
+    if (!entry || !step) return;
+    step.holders = committedOn.map((name) => holderOf(this.deps.cluster.node(name)));
+    step.ended.resolve();
+    if (committedOn.length > 0) return;
+    entry.backlog = entry.backlog.filter((other) => other !== step);
+    this.#account(id, entry);
   }
 
   get #largest(): number {

@@ -127,6 +127,7 @@ export async function runRound(
 
     // The decision. One conditional write to the store makes the round part of the history.
     const records = batch.records(verdicts, outcome);
+    deps.refCache.expect(record, next, records.entries);
     const decision = await decide(store, { previous: record, next, era, formerNames, ...records });
     round.trace.endPhase('decide');
     if (decision.kind === 'unknown') return failAll('unknown', decision.error);
@@ -147,9 +148,7 @@ export async function runRound(
     }
 
     // Phase 3: commit. The writes are acknowledged once a quorum has applied the round.
-    const committed = round.commit();
-    deps.refCache.follow(record, next, records.entries, { ended: committed, on: round.committedOn });
-    if (await committed) {
+    if (await round.commit()) {
       invariant(isMajority(round.committedOn, next.replicas), 'a majority has committed a write that is acknowledged');
       batch.answer(verdicts, outcome, round.committedOn.toSorted(), round.trace);
     } else {
@@ -163,6 +162,7 @@ export async function runRound(
     if (error instanceof InvariantViolation) throw error;
     return result;
   } finally {
+    deps.refCache.conclude(record.id, round.id, round.committedOn);
     round.trace.report('round', subtransactions.length);
   }
 }

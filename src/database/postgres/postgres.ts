@@ -12,7 +12,7 @@ import {
 import { messageOf } from '../../common/errors.js';
 import { jsonPieces } from '../../common/json-parts.js';
 import { Slices } from '../../common/slices.js';
-import { type Database, type Rows, UnconfirmedCommit } from '../database.js';
+import { type Database, type Lookup, type Rows, UnconfirmedCommit } from '../database.js';
 import type { Result } from './pipeline.js';
 import { type Guard, Primary } from './primary.js';
 import { EraEnded, type OpenTransaction, Transactions } from './transactions.js';
@@ -54,6 +54,10 @@ export class Postgres<Schema> implements Database<Schema> {
   /** From now on, every transaction checks that it has reached the right database. */
   guardWith(guard: Guard): void {
     this.#primary.guard = guard;
+  }
+
+  async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+    return (await this.#transactions.read(query)).rows[0] as Row | undefined;
   }
 
   async updateThenInsert(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
