@@ -1,5 +1,9 @@
-import { link, open, rename, writeFile } from 'node:fs/promises';
+import { closeSync, fsync, open, read } from 'node:fs';
+import { link, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { promisify } from 'node:util';
+
+const [openFile, readInto, syncFile] = [promisify(open), promisify(read), promisify(fsync)];
 
 /** For use in `catch`: returns undefined if the path does not exist, and rethrows any other error. */
 export function ifAbsent(error: NodeJS.ErrnoException): undefined {
@@ -7,14 +11,26 @@ export function ifAbsent(error: NodeJS.ErrnoException): undefined {
   throw error;
 }
 
-/** Syncs a file, or a folder's entries. */
-export async function sync(path: string | Buffer): Promise<void> {
-  const handle = await open(path, 'r');
+/** A `FileHandle` costs twice as much as this, and closing a file that was only read never waits for the disk. */
+async function withOpen<T>(path: string | Buffer, task: (descriptor: number) => Promise<T>): Promise<T> {
+  const descriptor = await openFile(path, 'r');
   try {
-    await handle.sync();
+    return await task(descriptor);
   } finally {
-    await handle.close();
+    closeSync(descriptor);
   }
+}
+
+/** Syncs a file, or a folder's entries. */
+export function sync(path: string | Buffer): Promise<void> {
+  return withOpen(path, syncFile);
+}
+
+/** Reads `length` bytes, or as many as the file has after `position`. */
+export async function readPart(path: string, length: number, position = 0): Promise<Buffer> {
+  const buffer = Buffer.allocUnsafe(length);
+  const { bytesRead } = await withOpen(path, (descriptor) => readInto(descriptor, buffer, 0, length, position));
+  return buffer.subarray(0, bytesRead);
 }
 
 /**

@@ -1,4 +1,4 @@
-import { open } from 'node:fs/promises';
+import { readPart } from '../../common/files.js';
 
 const PAGE_BYTES = 32 * 1024;
 const PAGES = 512;
@@ -20,7 +20,7 @@ export class PageCache {
       const pages: Buffer[] = [];
       for (let page = first; page * PAGE_BYTES < offset + length; page++) {
         const key = `${file} ${page}`;
-        const bytes = this.#pages.get(key) ?? (await readPage(path, page));
+        const bytes = this.#pages.get(key) ?? (await readPart(path, PAGE_BYTES, page * PAGE_BYTES));
         this.#pages.delete(key);
         this.#pages.set(key, bytes);
         if (this.#pages.size > PAGES) this.#pages.delete(this.#pages.keys().next().value as string);
@@ -30,15 +30,5 @@ export class PageCache {
       const start = offset - first * PAGE_BYTES;
       return (pages.length === 1 ? (pages[0] as Buffer) : Buffer.concat(pages)).subarray(start, start + length);
     };
-  }
-}
-
-async function readPage(path: string, page: number): Promise<Buffer> {
-  const handle = await open(path);
-  try {
-    const { buffer, bytesRead } = await handle.read(Buffer.allocUnsafe(PAGE_BYTES), 0, PAGE_BYTES, page * PAGE_BYTES);
-    return buffer.subarray(0, bytesRead);
-  } finally {
-    await handle.close();
   }
 }

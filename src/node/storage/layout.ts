@@ -1,10 +1,8 @@
 /** The files of a bare repository. Writing them costs less than `git init`, and states the hash and the ref format. */
 
-import { createReadStream } from 'node:fs';
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { text } from 'node:stream/consumers';
-import { ifAbsent, replaceFile, sync } from '../../common/files.js';
+import { ifAbsent, readPart, replaceFile, sync } from '../../common/files.js';
 import { isOid, type ObjectFormat } from '../../git/object-id.js';
 import {
   headText,
@@ -72,11 +70,12 @@ export async function readRefs(command: Omit<GitCommand, 'args'>): Promise<RefMa
  * otherwise. It does not look for the refs' objects.
  */
 export async function readPlainRefs(gitDir: string, maxBytes: number): Promise<RefMap | undefined> {
-  const path = join(gitDir, 'packed-refs');
+  const startOf = async (name: string, length: number): Promise<string | undefined> =>
+    (await readPart(join(gitDir, name), length).catch(ifAbsent))?.toString('latin1');
   const [config, loose, packed = PACKED_REFS_HEADER] = await Promise.all([
-    readFile(join(gitDir, 'config'), 'latin1').catch(ifAbsent),
+    startOf('config', configText('sha256').length + 1),
     readdir(join(gitDir, 'refs')).catch(ifAbsent),
-    text(createReadStream(path, { encoding: 'latin1', end: maxBytes })).catch(ifAbsent),
+    startOf('packed-refs', maxBytes + 1),
   ]);
   const format = (['sha1', 'sha256'] as const).find((format) => config === configText(format));
   if (!format || loose?.length !== 0 || packed.length > maxBytes) return undefined;
