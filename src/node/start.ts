@@ -36,7 +36,7 @@ import { verify } from './repair/verify.js';
 import { PageCache } from './small-packs/page-cache.js';
 import { MAX_PENDING_BYTES } from './small-packs/pending-objects.js';
 import { DiskWatch } from './storage/disk-watch.js';
-import { Folder } from './storage/folder.js';
+import { Folder, hasFolder } from './storage/folder.js';
 import { Journal, journalFiles } from './storage/journal.js';
 import { Scratch } from './storage/scratch.js';
 import { Replicas } from './transaction/replicas.js';
@@ -79,7 +79,12 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   );
 
   const memory = { pages: new PageCache(), room: { bytes: MAX_PENDING_BYTES } };
-  const replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
+  const replicas = new Replicas(
+    (repo) => new Folder(dir, repo, memory, logger),
+    journal,
+    logger,
+    (repo) => hasFolder(dir, repo),
+  );
   const scratch = new Scratch(dir, options, logger);
   const quarantines = new Quarantines();
   const maintenance = new Maintenance(

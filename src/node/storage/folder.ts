@@ -1,4 +1,4 @@
-import { statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
@@ -17,6 +17,13 @@ import { RefFiles } from './ref-files.js';
 const CORRUPT_MARKER = 'comitia-damaged';
 /** The size of a `packed-refs` that has about as many refs as are worth looking up without Git. */
 const FEW_REFS_BYTES = FEW_LOOK_UPS * 64;
+
+/** Whether `Folder.folderId` would find a folder. A scan asks this of every replica, so it builds no `Folder`. */
+export function hasFolder(dir: string, repo: string): boolean {
+  const config = `${dir}/${replicaPath(repo)}/config`;
+  // `existsSync` allocates nothing, but only `statSync` tells a missing file from a failing disk.
+  return existsSync(config) || statSync(config, { throwIfNoEntry: false }) !== undefined;
+}
 
 /** A replica's bare repository. The protocol touches nothing on the disk but this folder and the journal. */
 export class Folder {

@@ -26,6 +26,7 @@ export class Replicas {
     readonly folderOf: (repo: string) => ReplicaFolder,
     readonly journal: ReplicaJournal,
     readonly logger: Logger,
+    readonly hasFolder = (repo: string): boolean => folderOf(repo).folderId() !== undefined,
   ) {}
 
   /** The replica stays open while `task` runs. */
@@ -84,7 +85,7 @@ export class Replicas {
   /** What can be said of a replica without opening it. */
   #conditionOf(repo: string, isInJournal: boolean): Report['condition'] {
     if (this.#open.get(repo)?.replica.condition === 'damaged') return 'damaged';
-    return isInJournal && this.#folder(repo).folderId() ? 'intact' : 'missing';
+    return isInJournal && this.hasFolder(repo) ? 'intact' : 'missing';
   }
 
   #folder(repo: string): ReplicaFolder {
