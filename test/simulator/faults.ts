@@ -69,6 +69,21 @@ export const FAULTS = {
     for (const socket of [...process.sockets]) if (random.chance(0.6)) socket.reset();
   },
 
+  /** The coordinators drop each writer as soon as it is idle, as they otherwise do after a minute. */
+  dropWriters(world): End {
+    let hasEnded = false;
+    const dropAgain = (): void => {
+      for (const { coordinator, process } of world.coordinators) {
+        world.scheduler.after(0, process, () => coordinator?.writers.dropIdle(0));
+      }
+      if (!hasEnded) world.later(world.random.between(1, 60), dropAgain);
+    };
+    dropAgain();
+    return () => {
+      hasEnded = true;
+    };
+  },
+
   lostAnswers({ store, random }) {
     store.lossRate = random.between(0.05, 0.5);
     return () => {

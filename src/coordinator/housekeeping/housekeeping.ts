@@ -5,11 +5,18 @@ import type { Routines } from '../../common/routines.js';
 import { stateOf } from '../../rpc/contract.js';
 import type { RepositoryRecord, Store } from '../../store/store.js';
 import type { Cluster, NodeProblems } from '../cluster/cluster.js';
+import type { Batch } from '../write/batch.js';
 import { loggedValues } from './logged-values.js';
 
 /** A repository is considered for packing once its writes have paused for `QUIET_MS`, or have gone on for `BUSY_MS`. */
 const QUIET_MS = 2000;
 const BUSY_MS = 60_000;
+/**
+ * A node packs a replica only after thousands of objects or hundreds of refs. So of the rounds that stay within these
+ * bounds, only one in `SMALL_ROUNDS` is worth asking the nodes about.
+ */
+const SMALL_ROUND = { packBytes: 16 * 1024, updates: 8 };
+const SMALL_ROUNDS = 16;
 const MAX_NOTED = 100_000;
 /** Background packing takes at most a quarter of the time. */
 const REST_FACTOR = 3;
@@ -39,7 +46,16 @@ export class Housekeeping {
 
   constructor(readonly deps: HousekeepingDeps) {}
 
-  /** Notes that the repository's refs have changed, so that it is packed in the background later. */
+  /** Notes a round that has changed refs, and has left this record. */
+  noteRound({ id, generation }: RepositoryRecord, { attachments, packs, subtransactions }: Batch): void {
+    const isSmall =
+      attachments.length === 0 &&
+      packs.reduce((sum, pack) => sum + pack.length, 0) <= SMALL_ROUND.packBytes &&
+      subtransactions.reduce((sum, { updates }) => sum + updates.length, 0) <= SMALL_ROUND.updates;
+    if (!isSmall || generation % SMALL_ROUNDS === 0 || this.#written.has(id)) this.note(id);
+  }
+
+  /** Notes that the repository has changed, so that it is packed in the background later. */
   note(repo: string): void {
     const last = performance.now();
     if (this.#written.size < MAX_NOTED)

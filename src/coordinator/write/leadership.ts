@@ -59,8 +59,16 @@ export class Leadership {
     if (this.#term && this.#term.base.epoch < epoch) this.advance(this.#term, undefined);
   }
 
-  resign(): void {
+  /** Returns the term that it had. Two writers must never share a term, since they would repeat its sequence numbers. */
+  resign(): Term | undefined {
+    const { term } = this;
     this.#term = undefined;
+    return term;
+  }
+
+  /** Goes on with a term from which this coordinator's previous writer of the repository has resigned. */
+  resume(term: Term): void {
+    this.#term = term;
   }
 
   /** Stops deferring to the writer of this epoch: this coordinator will take over even if that writer is alive. */

@@ -190,7 +190,9 @@ export class Writer {
       this.leadership.advance(term, record);
       this.#replicas = record?.replicas ?? this.#replicas;
       if (record?.generation !== term.record.generation) decisions.notify();
-      if (term.record.generation > 0 && record?.checksum !== term.record.checksum) housekeeping.note(this.id);
+      if (term.record.generation > 0 && record?.checksum !== term.record.checksum) {
+        housekeeping.noteRound(record ?? term.record, batch);
+      }
       return retry;
     } catch (caught) {
       const error = this.#haltIfBroken(caught);

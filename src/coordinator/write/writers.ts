@@ -1,11 +1,19 @@
 import type { RepositoryRecord } from '../../store/store.js';
+import type { Term } from './term.js';
 import type { Writer } from './writer.js';
 
 const IDLE_MS = 60_000;
+/** A term takes about 1 KB. */
+const MAX_KEPT_TERMS = 10_000;
 
 /** This coordinator's writers: one for each repository that it has lately changed or checked. */
 export class Writers {
   readonly #byRepo = new Map<string, Writer>();
+  /**
+   * The terms of the writers that were dropped, oldest first. A write that goes on with one needs no new epoch, which
+   * would cost a sync in the store and on every node.
+   */
+  readonly #terms = new Map<string, Term>();
 
   constructor(readonly create: (record: RepositoryRecord) => Writer) {}
 
@@ -13,7 +21,7 @@ export class Writers {
    * Returns the repository's writer, and creates it if needed. Do not keep it across a wait: idle writers are dropped.
    */
   of(record: RepositoryRecord): Writer {
-    const writer = this.#byRepo.get(record.id) ?? this.create(record);
+    const writer = this.#byRepo.get(record.id) ?? this.#start(record);
     this.#byRepo.set(record.id, writer);
     writer.leadership.observe(record.epoch);
     writer.lastUsed = performance.now();
@@ -31,9 +39,25 @@ export class Writers {
   /**
    * Drops the writers that have been idle for a while. A halted writer is kept, since a new writer would accept writes.
    */
-  dropIdle(): void {
+  dropIdle(idleMs = IDLE_MS): void {
     for (const [repo, writer] of this.#byRepo) {
-      if (writer.isIdle && !writer.isHalted && performance.now() - writer.lastUsed > IDLE_MS) this.#byRepo.delete(repo);
+      if (!writer.isIdle || writer.isHalted || performance.now() - writer.lastUsed < idleMs) continue;
+      this.#byRepo.delete(repo);
+      const term = writer.leadership.resign();
+      if (term) this.#terms.set(repo, term);
     }
+    for (const repo of this.#terms.keys()) {
+      if (this.#terms.size <= MAX_KEPT_TERMS) break;
+      this.#terms.delete(repo);
+    }
+  }
+
+  #start(record: RepositoryRecord): Writer {
+    const term = this.#terms.get(record.id);
+    this.#terms.delete(record.id);
+    // The caller's record may be older than the term, and name other replicas.
+    const writer = this.create(term?.record ?? record);
+    if (term) writer.leadership.resume(term);
+    return writer;
   }
 }
