@@ -200,7 +200,9 @@ export class Round {
   /** Resolves when no further phase can reach a quorum. */
   readonly #stalled = deferred<undefined>();
   readonly #resolution = deferred<Resolution>();
-  readonly #ended = new AbortController();
+  /** Resolves when the round is given up. */
+  readonly #ended = deferred();
+  #isEnded = false;
   #isDecided = false;
   /** The first subtransaction that Git objected to at this round's precommit. */
   #objection?: Culprit;
@@ -250,7 +252,7 @@ export class Round {
 
   /** Call it only once the store has decided. Returns whether a quorum has committed. */
   async commit(): Promise<boolean> {
-    invariant(!this.#ended.signal.aborted, 'a round that has been given up is not committed');
+    invariant(!this.#isEnded, 'a round that has been given up is not committed');
     this.#isDecided = true;
     this.trace.noteOutcome('committed', this.#proposal.base.generation + 1);
     this.#resolution.resolve('commit');
@@ -262,7 +264,8 @@ export class Round {
     invariant(!this.#isDecided || outcome === 'unknown', 'a round that has been decided is not aborted');
     this.trace.noteOutcome(outcome, outcome === 'unchanged' ? this.#proposal.base.generation : undefined);
     this.#resolution.resolve(outcome === 'unknown' ? 'unknown' : 'abort');
-    this.#ended.abort();
+    this.#isEnded = true;
+    this.#ended.resolve();
     // The votes of slower replicas on an unchanged round still count, since they may show that a replica disagrees.
     if (outcome !== 'unchanged') this.#transaction.cancel();
   }
@@ -272,15 +275,16 @@ export class Round {
     const { repo, round, base, subtransactions } = this.#proposal;
     const begin = (phase: PhaseName): void => void Object.assign(progress, { phase, since: performance.now() });
     const note = (result: string, detail?: string): void => this.trace.noteNode(progress, node.name, result, detail);
-    const ended = this.#ended.signal;
 
     // The replica needs the writes' objects before it can vote.
     try {
-      ended.throwIfAborted();
-      const ready = Promise.all(this.#attachments.map((attachment) => attachment.ready(node, base)));
-      await abortable(abortable(ready, ended), signal);
+      if (this.#attachments.length > 0 && !this.#isEnded) {
+        const ready = Promise.all(this.#attachments.map((attachment) => attachment.ready(node, base)));
+        await abortable(Promise.race([ready, this.#ended.promise]), signal);
+      }
+      if (this.#isEnded) return note('skipped');
     } catch (error) {
-      if (ended.aborted) return note('skipped');
+      if (this.#isEnded) return note('skipped');
       if (!this.#attachments.some((attachment) => attachment.lost)) throw error;
       // The write's objects are gone, which is not the replica's fault. The replica is still current unless the other
       // replicas commit the round.
@@ -304,7 +308,7 @@ export class Round {
     // A ballot without `facts` says that the round changes nothing, so the node holds no lock and has no more to do.
     if (!ballot.facts) return;
 
-    if (agreed && !ended.aborted) {
+    if (agreed && !this.#isEnded) {
       begin('precommit');
       await node.call('precommit', { repo, round }, signal);
       note('precommitted');
