@@ -18,6 +18,7 @@ const CLIENTS = ['test/clients/*.test.js'];
 /** The tests that need no cluster. */
 const QUICK = [
   'test/{chaos,unit,voting}/*.test.js',
+  'test/small-packs/{checker,collisions}.test.js',
   'test/{cli/configuration,client/retries,commands/policy,deploy/files,gitaly/yamux}.test.js',
 ];
 

@@ -1,9 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
-import { POINTS } from '../helpers/fault-points.js';
 import { ZERO } from '../helpers/git.js';
-import { processes } from '../helpers/processes.js';
 import { until } from '../helpers/wait.js';
 
 let cluster;
@@ -165,30 +163,6 @@ test('a transaction shows the three phases, the decision and the vote of each no
   );
   expect([refused.outcome, refused.phases.map((it) => it.phase)]).toEqual(['unchanged', ['vote']]);
   expect((await cluster.api('GET', '/transactions/unknown')).status).toBe(404);
-});
-
-test('one git update-ref serves write after write, and is replaced if it dies', async () => {
-  const { name, path, commits } = await cluster.seed();
-  const updaters = () =>
-    processes()
-      .filter(({ parent, command }) => parent === cluster.nodes[0].pid && command.includes(' update-ref '))
-      .map(({ pid }) => pid);
-  const before = updaters();
-  expect(before.length).toBeGreaterThan(0);
-  for (let index = 0; index < 10; index++) await write(path, { ref: 'refs/heads/x', new: commits[index % 2] });
-  await cluster.settled(name);
-  expect(before).toEqual(expect.arrayContaining(updaters()));
-
-  const repairs = await cluster.repairs();
-  const prepared = await cluster.nodes[0].trap('before', POINTS.Journal.commit, 'hold');
-  await write(path, { ref: 'refs/heads/x', new: commits[0] });
-  await prepared.sprung;
-  for (const pid of updaters()) process.kill(pid, 'SIGKILL');
-  await until('they are gone', () => updaters().length === 0);
-  prepared.release();
-  await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1], 'refs/heads/x': commits[0] });
-  await cluster.tidy();
-  expect(await cluster.repairs()).toBe(repairs);
 });
 
 test('a search finds each ref once, by the start of its short or its full name', async () => {

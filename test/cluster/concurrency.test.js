@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
@@ -108,24 +108,25 @@ test('waiting writes go in one round, each judged on top of those before it', as
   });
 });
 
-test('a write that Git objects to at precommit fails alone', async () => {
-  const { name, path, commits } = await cluster.seed();
-  const replicas = await cluster.settled(name);
+/** Has every node answer as release 0.1.0 does when `git update-ref` refuses the second write of a round. */
+function objectTo(ref) {
+  const objection = { matching: ref, code: 'unavailable', details: { reason: 'objection', subtransaction: 1 } };
+  return Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.Journal.precommit, 'fail', objection)));
+}
+
+test('a write that the nodes object to at precommit fails alone', async () => {
+  const { path, commits } = await cluster.seed();
   const writes = ['one', 'locked', 'three'].map(
     (branch) => () => write(path, { ref: `refs/heads/${branch}`, new: commits[0] }),
   );
-  const answers = await inOneRound(path, writes, async () => {
-    await cluster.settled(name);
-    for (const { dir } of replicas) writeFileSync(join(dir, 'refs/heads/locked.lock'), '');
-  });
+  const answers = await inOneRound(path, writes, () => objectTo('refs/heads/locked'));
   expect(answers.map((answer) => answer.status)).toEqual([200, 503, 200]);
-  expect(answers[1].body.error.message).toContain('refs/heads/locked');
+  expect(answers[1].body.error.message).toContain('injected fault');
   expect((await writes[1]()).status).toBe(200);
 });
 
 test("a replica's objection is not held against a write of a later round", async () => {
   const { name, path, commits } = await cluster.seed();
-  const replicas = await cluster.settled(name);
   const [repaired, unrepaired, late] = cluster.nodes;
   const writes = ['one', 'locked', 'three'].map(
     (branch) => () => write(path, { ref: `refs/heads/${branch}`, new: commits[0] }),
@@ -133,7 +134,7 @@ test("a replica's objection is not held against a write of a later round", async
   let stalling;
   const answers = await inOneRound(path, writes, async () => {
     await cluster.settled(name);
-    for (const { dir } of replicas) writeFileSync(join(dir, 'refs/heads/locked.lock'), '');
+    await objectTo('refs/heads/locked');
     const firstObjection = await repaired.trap('before', POINTS.TransactionManager.precommit, 'hold');
     const lateObjection = await late.trap('before', POINTS.TransactionManager.precommit, 'hold');
     const repair = await unrepaired.trap('before', POINTS.TransactionManager.fenceAndReport, 'hold');
@@ -151,6 +152,16 @@ test("a replica's objection is not held against a write of a later round", async
   });
   await stalling;
   expect(answers.map((answer) => answer.status)).toEqual([200, 503, 200]);
+});
+
+test("lock files that are left in a replica stop neither a write nor its way into Git's files", async () => {
+  const { name, path, commits } = await cluster.seed();
+  for (const { dir } of await cluster.settled(name)) {
+    mkdirSync(join(dir, 'refs/heads'), { recursive: true });
+    for (const lock of ['refs/heads/locked.lock', 'packed-refs.lock']) writeFileSync(join(dir, lock), '');
+  }
+  expect((await write(path, { ref: 'refs/heads/locked', new: commits[0] })).status).toBe(200);
+  await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1], 'refs/heads/locked': commits[0] });
 });
 
 test('a write on which the replicas do not agree fails alone', async () => {

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
@@ -10,21 +10,22 @@ import { until } from '../helpers/wait.js';
 
 /** `decided` says whether the round is decided before a node that the quorum needs can get to the step. */
 const NODE_STEPS = [
-  { step: 'staging', at: 'after', method: POINTS.Quarantine.lookUp, decided: false, staged: true },
+  { step: 'staging', at: 'after', method: POINTS.Quarantine.lookUp, decided: false, pack: 'large' },
+  { step: 'with a small pack checked', at: 'after', method: POINTS.IncomingObjects.lookUp, decided: false },
   {
-    step: 'with a small pack indexed',
+    step: 'with a small pack indexed by Git',
     at: 'after',
     method: POINTS.IncomingObjects.lookUp,
     decided: false,
+    pack: 'unusual',
   },
   { step: 'before its vote', at: 'before', method: POINTS.TransactionManager.vote, decided: false },
   { step: 'after its vote', at: 'after', method: POINTS.TransactionManager.vote, decided: false },
-  { step: 'with the objects moved in', at: 'after', method: POINTS.Objects.admit, decided: false },
-  { step: 'with the refs locked', at: 'after', method: POINTS.RefFiles.prepare, decided: false },
+  { step: 'with the objects moved in', at: 'after', method: POINTS.Objects.admit, decided: false, pack: 'unusual' },
   { step: 'with the precommit synced', at: 'after', method: POINTS.Journal.precommit, decided: false },
   { step: 'before its commit', at: 'before', method: POINTS.TransactionManager.commit, decided: true },
   { step: 'with the commit in the journal', at: 'after', method: POINTS.Journal.commit, decided: true },
-  { step: 'with the refs written', at: 'after', method: POINTS.RefFiles.commit, decided: true },
+  { step: 'with the commit in memory', at: 'after', method: POINTS.Replica.apply, decided: true },
 ];
 
 const COORDINATOR_STEPS = [
@@ -33,7 +34,7 @@ const COORDINATOR_STEPS = [
     at: 'after',
     method: POINTS.StagedPack.stage,
     decided: false,
-    staged: true,
+    pack: 'large',
   },
   { step: 'after the vote', at: 'after', method: POINTS.Round.vote, decided: false },
   { step: 'after the precommit', at: 'after', method: POINTS.Round.precommit, decided: false },
@@ -48,13 +49,17 @@ beforeAll(async () => {
 beforeEach(() => revive(cluster));
 afterAll(() => cluster.stop());
 
-/** An atomic push that moves one ref, creates one and deletes one, ready to be sent. Only a large pack is staged. */
-async function preparePush(staged = false) {
+/**
+ * An atomic push that moves one ref, creates one and deletes one, ready to be sent. The nodes check a `small` pack
+ * themselves, and ask Git about an `unusual` one. Only a `large` pack is staged.
+ */
+async function preparePush(pack = 'small') {
   const { name, client, commits } = await cluster.seed();
   await client.git('push', 'origin', 'main:gone');
   const replicas = await cluster.settled(name);
-  writeFileSync(join(client.dir, 'noise'), randomBytes(staged ? 100_000 : 1));
-  await client.git('add', 'noise');
+  const file = pack === 'unusual' ? 'noise~1' : 'noise';
+  writeFileSync(join(client.dir, file), randomBytes(pack === 'large' ? 100_000 : 1));
+  await client.git('add', file);
   const tip = await client.commit('three');
   const before = { 'refs/heads/main': commits[1], 'refs/heads/gone': commits[1] };
   const after = { 'refs/heads/main': tip, 'refs/heads/new': tip };
@@ -74,21 +79,20 @@ async function preparePush(staged = false) {
 }
 
 describe('one node of three is killed', () => {
-  test.each(NODE_STEPS)('$step', async ({ at, method, staged }) => {
-    const { push, replicas, after, expectRecovery } = await preparePush(staged);
+  test.each(NODE_STEPS)('$step', async ({ at, method, pack }) => {
+    const { name, push, after, expectRecovery } = await preparePush(pack);
     const [victim] = cluster.nodes;
     await victim.trap(at, method, 'kill');
     expect((await push()).code).toBe(0);
     await victim.exited;
-    for (const replica of replicas.slice(1))
-      await until('a survivor has it', async () => 'refs/heads/new' in (await replica.refs()));
+    for (const replica of (await cluster.settled(name)).slice(1)) expect(await replica.refs()).toEqual(after);
     await expectRecovery(after);
   });
 });
 
 describe('a node that the quorum needs is killed', () => {
-  test.each(NODE_STEPS)('$step', async ({ at, method, decided, staged }) => {
-    const { push, before, after, expectRecovery } = await preparePush(staged);
+  test.each(NODE_STEPS)('$step', async ({ at, method, decided, pack }) => {
+    const { push, before, after, expectRecovery } = await preparePush(pack);
     await cluster.nodes[2].kill();
     await cluster.nodes[0].trap(at, method, 'kill');
     const { code, stderr } = await push();
@@ -120,7 +124,7 @@ describe('a node that the quorum needs is told to stop, and finishes the round',
 });
 
 test('a large push outlasts the return of one node and the loss of another', async () => {
-  const { name, push, after, expectRecovery } = await preparePush(true);
+  const { name, push, after, expectRecovery } = await preparePush('large');
   const [leaving, , returning] = cluster.nodes;
   await returning.kill();
   const { sprung } = await leaving.trap('after', POINTS.Quarantine.lookUp, 'hold');
@@ -134,8 +138,8 @@ test('a large push outlasts the return of one node and the loss of another', asy
 });
 
 describe('the coordinator is killed', () => {
-  test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, staged }) => {
-    const { push, replicas, before, after, expectRecovery } = await preparePush(staged);
+  test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, pack }) => {
+    const { push, replicas, before, after, expectRecovery } = await preparePush(pack);
     await cluster.coordinator.trap(at, method, 'kill');
     expect((await push()).code).not.toBe(0);
     await cluster.coordinator.exited;
@@ -186,7 +190,7 @@ describe('every process is killed', () => {
     await expectRecovery(decided ? after : before);
   });
 
-  test('as by a power failure, which garbles the ref files that were not synced and leaves locks', async () => {
+  test('as by a power failure, which leaves garbled ref files and locks', async () => {
     const { name, push, replicas, before, after, expectRecovery } = await preparePush();
     const holds = await Promise.all(
       cluster.nodes.map((node) => node.trap('before', POINTS.Maintenance.checkpoint, 'hold')),
@@ -196,6 +200,7 @@ describe('every process is killed', () => {
     await cluster.settled(name);
     await Promise.all([cluster.coordinator, ...cluster.nodes].map((server) => server.kill()));
     for (const { dir } of replicas) {
+      mkdirSync(join(dir, 'refs/heads'), { recursive: true });
       writeFileSync(join(dir, 'refs/heads/main'), '');
       writeFileSync(join(dir, 'refs/heads/new'), Buffer.alloc(41));
       writeFileSync(join(dir, 'refs/heads/gone'), `${before['refs/heads/gone']}\n`);

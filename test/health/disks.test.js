@@ -92,6 +92,7 @@ test.each([
   ['fillBytes', 'its disk is full'],
   ['makeReadOnly', 'its disk cannot be written: EROFS: read-only file system'],
 ])("after %s on every node's disk, writes are refused and reads go on", async (fault, cause) => {
+  await cluster.settled(doors.name);
   // The first writes meet the fault before any check has.
   const traps = await Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.DiskWatch.check, 'hold')));
   await Promise.all(traps.map(({ sprung }) => sprung));

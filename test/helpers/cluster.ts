@@ -171,8 +171,8 @@ export class Cluster {
   }
 
   /**
-   * Waits until the replica on every running node is current, which each node checks against its disk. Returns the
-   * replicas on disk, in the nodes' order.
+   * Waits until the replica on every running node is current. Each node checks that against its disk, and writes its
+   * pending objects and refs to Git's files. Returns the replicas on disk, in the nodes' order.
    */
   async settled(name: string, timeoutMs?: number): Promise<Repo[]> {
     const show = () => this.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);

@@ -3,7 +3,11 @@
  * misspelt or renamed class or method does not compile. A module is loaded only when a trap is set in it.
  */
 
+/** Node's own file functions, as if they were a class, for the steps inside one method of the product. */
+const files = async () => ({ Files: { prototype: (await import('node:fs/promises')).default } });
+
 const TABLE = {
+  ...pointsOf(files, 'Files', ['rename']),
   ...pointsOf(() => import('../../dist/common/async.js'), 'Condition', ['wait']),
   ...pointsOf(() => import('../../dist/common/byte-reader.js'), 'ByteReader', ['run']),
   ...pointsOf(() => import('../../dist/common/fresh-reads.js'), 'FreshReads', ['get']),
@@ -50,13 +54,14 @@ const TABLE = {
     'update',
   ]),
   ...pointsOf(() => import('../../dist/node/storage/scratch.js'), 'Scratch', ['withRepository']),
-  ...pointsOf(() => import('../../dist/node/transaction/replica.js'), 'Replica', ['betweenRounds']),
+  ...pointsOf(() => import('../../dist/node/transaction/replica.js'), 'Replica', ['apply', 'betweenRounds']),
   ...pointsOf(() => import('../../dist/node/transaction/replicas.js'), 'Replicas', ['inventory']),
   ...pointsOf(() => import('../../dist/node/transaction/transaction-manager.js'), 'TransactionManager', [
     'commit',
     'fenceAndReport',
     'precommit',
     'read',
+    'readRefs',
     'vote',
   ]),
   ...pointsOf(() => import('../../dist/protocol/ref-table.js'), 'RefTable', ['under']),

@@ -3,9 +3,10 @@
  * product's classes with them. The product itself has no switch for faults.
  */
 
+import { syncBuiltinESMExports } from 'node:module';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
-import type { ErrorCode } from '../../dist/common/errors.js';
+import type { ErrorCode, ErrorDetails } from '../../dist/common/errors.js';
 import type { FaultPoint } from './fault-points.js';
 
 /** A trap springs once, on the first call whose arguments' JSON includes `matching`, after `skip` such calls. */
@@ -19,6 +20,7 @@ export interface Trap {
   matching?: string;
   /** The code of the error that `fail` throws. Without a code it throws a plain `Error`. */
   code?: ErrorCode;
+  details?: ErrorDetails;
 }
 
 export type Order = { trap: Trap } | { release: number } | { measure: 'peakBytes' | 'liveBytes' };
@@ -61,9 +63,9 @@ const ACTIONS: Record<Trap['action'], (trap: Trap) => unknown> = {
   kill: () => process.kill(process.pid, 'SIGKILL'),
   freeze: () => process.kill(process.pid, 'SIGSTOP'),
   hold: ({ id }) => holdOf(id).released,
-  fail: async ({ code }) => {
+  fail: async ({ code, details }) => {
     const { ComitiaError } = await import('../../dist/common/errors.js');
-    throw code ? new ComitiaError(code, 'injected fault') : new Error('injected fault');
+    throw code ? new ComitiaError(code, 'injected fault', details) : new Error('injected fault');
   },
   watch: () => {},
 };
@@ -92,6 +94,7 @@ async function set(trap: Trap): Promise<void> {
     void report({ sprung: trap.id });
     return original.apply(this, args);
   };
+  syncBuiltinESMExports();
   void report({ set: trap.id });
 }
 

@@ -6,7 +6,7 @@ import type { Refs, Repo } from './git.js';
 import { openFiles, processes } from './processes.js';
 import { until } from './wait.js';
 
-const LONG_LIVED = / (update-ref|cat-file) | check-packs ?$/;
+const LONG_LIVED = / cat-file | check-packs ?$/;
 
 /** The command lines of the nodes' children, and of orphans in their folders, but for the long-lived ones. */
 export function gitJobs({ nodes }: Cluster): string[] {

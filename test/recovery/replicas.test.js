@@ -132,7 +132,8 @@ test('a node that starts touches no replica, and clears its locks at the first u
   expect(existsSync(lock)).toBe(true);
   await cluster.coordinator.start();
   const tip = await push(client, 'three');
-  expect([existsSync(lock), await replica.git('rev-parse', MAIN)]).toEqual([false, tip]);
+  expect(existsSync(lock)).toBe(false);
+  await untilOnDisk(replica, MAIN, tip);
 });
 
 test('a replica whose locks cannot be cleared, as on a read-only disk, still serves reads', async () => {

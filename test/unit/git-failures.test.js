@@ -1,14 +1,6 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { afterAll, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { GitError, isGitRefusal } from '../../dist/git/run.js';
 import { isPackAtFault } from '../../dist/node/ingest/index-pack.js';
-import { Folder } from '../../dist/node/storage/folder.js';
-import { RefTable } from '../../dist/protocol/ref-table.js';
-
-const dir = mkdtempSync(join(tmpdir(), 'comitia-test-'));
-afterAll(() => rmSync(dir, { recursive: true, force: true }));
 
 const died = (stderr) => new GitError('index-pack', { code: 128, stderr: `${stderr}\n` });
 
@@ -39,13 +31,4 @@ test.each([
   'remote: fatal: write error: No space left on device\nfatal: early EOF',
 ])('the pack is blamed for: %s', (said) => {
   expect(isPackAtFault(died(said))).toBe(true);
-});
-
-test('so many refs that Git does not write them are not prepared without their objects', async () => {
-  const folder = new Folder(dir, 'ab'.repeat(16));
-  const metadata = { objectFormat: 'sha1', head: 'refs/heads/main' };
-  await folder.init(metadata);
-  const changes = Array.from({ length: 128 }, (_, index) => [`refs/tags/${index}`, '1'.repeat(40)]);
-  await expect(folder.files.prepare(new RefTable(), changes, metadata)).rejects.toThrow('it lacks 1 of the objects');
-  await folder.close();
 });

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { repack } from '../../dist/node/housekeeping/repack.js';
 import { Replacements } from '../../dist/node/repair/replacements.js';
+import { PageCache } from '../../dist/node/small-packs/page-cache.js';
 import { Folder } from '../../dist/node/storage/folder.js';
 import { Journal } from '../../dist/node/storage/journal.js';
 import { Replicas } from '../../dist/node/transaction/replicas.js';
@@ -30,14 +31,16 @@ let replica;
 /** The metadata of the repository after its creation, and the metadata that a peer sends for a copy. */
 let created;
 let onPeer;
+let admitObjects;
 let sequence = 0;
 
 function startNode() {
   logger = { info() {}, warn() {}, error: vi.fn() };
-  replicas = new Replicas((repo) => new Folder(dir, repo, logger), journal, logger);
+  const memory = { pages: new PageCache(), room: { bytes: 0 } };
+  replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
   transactions = new TransactionManager(replicas, journal, () => NO_OBJECTS, []);
   const fetch = (_replica, _request, _signal, install) =>
-    install({ metadata: onPeer, refs: [], isValid: () => true, admitObjects: async () => {} });
+    install({ metadata: onPeer, refs: [], isValid: () => true, admitObjects });
   replacements = new Replacements(transactions, { fetch }, logger);
 }
 
@@ -62,6 +65,7 @@ async function write(repo, state, branch) {
 beforeEach(async () => {
   dir = mkdtempSync(join(tmpdir(), 'comitia-test-'));
   journal = await Journal.open(join(dir, 'journal.db'), 'node');
+  admitObjects = async () => {};
   startNode();
   created = await write(REPO, NOT_CREATED, 'main');
   onPeer = { ...created, generation: 2, round: 'peer' };
@@ -115,18 +119,12 @@ const BUGS = [
     },
   ],
   [
-    'the journal loses a commit',
-    'a replay reaches the round',
+    'a checkpoint meets refs that are not written',
+    "only once Git's files have them",
     () => {
-      vi.spyOn(journal, 'commit').mockResolvedValueOnce();
-      vi.spyOn(replica.files, 'commit').mockRejectedValueOnce(new Error('injected fault'));
-      return write(REPO, created, 'next');
+      vi.spyOn(replica, 'flush').mockResolvedValueOnce();
+      return replica.locked(() => Object.assign(replica, { metadata: { ...created } }).checkpoint());
     },
-  ],
-  [
-    'a checkpoint meets damaged refs',
-    'only once intact refs are synced',
-    () => replica.locked(() => Object.assign(replica, { condition: 'damaged', hasUnsyncedRefs: true }).checkpoint()),
   ],
   [
     'a repack drops objects during a round',
@@ -142,12 +140,22 @@ const BUGS = [
     },
   ],
   [
+    'a repack drops objects that the journal could bring back',
+    'only while the journal has no pack',
+    () => {
+      vi.spyOn(replica.packer, 'packReachable').mockResolvedValueOnce([]);
+      vi.spyOn(replica, 'checkpoint').mockResolvedValueOnce();
+      const scratch = { withRepository: (_snapshot, use) => use(dir) };
+      return repack(scratch, replica, { kept: () => [], dropMark: 0 }, signal);
+    },
+  ],
+  [
     'a copy lands on a damaged replica',
     'set aside before a copy replaces it',
     () => {
-      vi.spyOn(replica.files, 'close').mockImplementationOnce(async () => {
-        replica.condition = 'damaged';
-      });
+      admitObjects = async () => {
+        if (replica.condition === 'intact') replica.condition = 'damaged';
+      };
       return copy();
     },
   ],
@@ -156,9 +164,10 @@ const BUGS = [
     'never takes a replica backwards',
     () => {
       // The check that normally refuses such a copy sees a newer generation than the copy installs.
-      vi.spyOn(replica.files, 'close').mockImplementationOnce(async () => {
-        onPeer.generation = 1;
-      });
+      const peer = onPeer;
+      admitObjects = async () => {
+        peer.generation = 1;
+      };
       return copy();
     },
   ],
@@ -193,6 +202,15 @@ test.each(BUGS)('when %s, the replica is out of service until it is replaced', a
   await copy();
   expect(await read(REPO, await write(REPO, onPeer, 'later'))).toBe('served');
   expect([replicas.invariantViolations, readdirSync(join(dir, 'set-aside')).length]).toEqual([1, 1]);
+});
+
+test.each([1, 300])('a round that sets %i refs is not precommitted without their objects', async (count) => {
+  vi.spyOn(NO_OBJECTS, 'lookUp').mockResolvedValue(() => 'commit');
+  const updateOf = (_, index) => ({ ref: `refs/tags/${index}`, new: `${index + 1}`.padStart(40, '0') });
+  const subtransactions = [{ updates: Array.from({ length: count }, updateOf) }];
+  await transactions.vote({ repo: REPO, round: 'next', base: baseOf(created), subtransactions });
+  await expect(transactions.precommit(REPO, 'next')).rejects.toThrow(`it lacks ${count} of the objects`);
+  expect((await journal.history(REPO)).precommitted).toBeUndefined();
 });
 
 test('a replica stays out of service however long it is idle', async () => {
