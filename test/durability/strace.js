@@ -8,11 +8,12 @@ const KINDS = {
   rename: ['rename', 'renameat', 'renameat2'],
   link: ['link', 'linkat'],
   remove: ['unlink', 'unlinkat', 'rmdir'],
+  run: ['execve'],
 };
 const KIND_OF = new Map(Object.entries(KINDS).flatMap(([kind, calls]) => calls.map((call) => [call, kind])));
 
 /** The command that traces a program and its children into `folder`, a file for each thread. */
-export function straceInto(folder) {
+export function straceInto(folder, bytesPerWrite = 9000) {
   // With `?`, a call that this architecture lacks is no error.
   const calls = [...KIND_OF.keys()].map((call) => `?${call}`).join(',');
   return [
@@ -24,7 +25,7 @@ export function straceInto(folder) {
     '-T',
     '-y',
     '-s',
-    '9000',
+    `${bytesPerWrite}`,
     '-e',
     calls,
     '-o',
@@ -32,23 +33,32 @@ export function straceInto(folder) {
   ];
 }
 
-/** The calls that succeeded, as `{kind, path, to?, data?, start, end, thread}`, in microseconds and in the order of their ends. */
+/**
+ * The calls that succeeded, as `{kind, call, args, path, to?, data?, start, end}`, in microseconds and in the order of
+ * their ends.
+ */
 export function readTrace(folder) {
-  const eventsOf = (thread) =>
-    readFileSync(join(folder, thread), 'latin1')
-      .split('\n')
-      .flatMap(parseLine)
-      .map((event) => ({ ...event, thread }));
+  const eventsOf = (thread) => readFileSync(join(folder, thread), 'latin1').split('\n').flatMap(parseLine);
   return readdirSync(folder)
     .flatMap(eventsOf)
     .sort((a, b) => a.end - b.end);
+}
+
+const ESCAPES = { n: '\n', t: '\t', r: '\r', v: '\v', f: '\f' };
+
+/** What a call of the kind `write` has written. */
+export function bytesOf({ data }) {
+  const quoted = Array.from(data.matchAll(/"([^"\\]*(?:\\.[^"\\]*)*)"/g), ([, text]) => text);
+  const decode = (_, octal, letter) =>
+    octal ? String.fromCharCode(Number.parseInt(octal, 8)) : (ESCAPES[letter] ?? letter);
+  return Buffer.from(quoted.map((text) => text.replace(/\\(?:([0-7]{1,3})|(.))/g, decode)).join(''), 'latin1');
 }
 
 function parseLine(line) {
   const [, at, call, args, took] = /^(\d+\.\d+) (\w+)\((.*)\) += \d.* <(\d+\.\d+)>$/.exec(line) ?? [];
   if (!at || (call.startsWith('open') && !args.includes('O_CREAT'))) return [];
   const [start, duration] = [at, took].map((seconds) => Number(seconds.replace('.', '')));
-  const event = { kind: KIND_OF.get(call), start, end: start + duration };
+  const event = { kind: KIND_OF.get(call), call, args, start, end: start + duration };
   if (event.kind === 'write' || event.kind === 'sync') {
     const [, path, data] = /^\d+<(.*?)>(.*)/.exec(args);
     return { ...event, path, data };

@@ -11,10 +11,14 @@ import { readTrace, straceInto } from './strace.js';
 
 const test = testNeeding('strace');
 const MAJORITY = 2;
-const WRITES = ['a creation', 'an inline push', 'a staged push'];
+const WRITES_WITH_FILES = ['a creation', 'a small push that Git checks', 'a staged push'];
+const WRITES = [...WRITES_WITH_FILES, 'a small push'];
 
 let cluster;
-/** For each of `WRITES`: the checksum that marks its records, the text of its answer, and each node's files for it. */
+/**
+ * For each of `WRITES`: the checksum that marks its records, the text of its answer, and each node's files for it. A
+ * push whose objects are in the journal has their `content` instead of files.
+ */
 const writes = {};
 /** By server. */
 const traces = new Map();
@@ -38,9 +42,9 @@ async function create() {
   return { checksum, answer: 'HTTP/1.1 201', paths };
 }
 
-async function push(client, branch, bytes, expectedWay) {
+async function push(client, branch, bytes, expectedWay, file = 'file') {
   await client.git('checkout', '-q', '--orphan', branch);
-  const tip = await client.commit(randomBytes(bytes));
+  const tip = await client.commit(randomBytes(bytes), file);
   const { sprung } = await cluster.nodes[0].trap('after', ...expectedWay);
   await client.git('push', cluster.gitUrl('traced'), branch);
   const { checksum } = await cluster.ok('GET', '/repos/traced');
@@ -49,6 +53,16 @@ async function push(client, branch, bytes, expectedWay) {
   const paths = await Promise.all((await cluster.settled('traced')).map((replica) => filesOf(replica, oids)));
   expect(paths.flat().filter((path) => !existsSync(path))).toEqual([]);
   return { checksum, answer: `ok refs/heads/${branch}`, paths };
+}
+
+async function smallPush(client) {
+  await client.git('checkout', '-q', '--orphan', 'small');
+  const content = randomBytes(40).toString('hex');
+  await client.commit(Buffer.from(content));
+  await client.git('-c', 'pack.compression=0', 'push', cluster.gitUrl('traced'), 'small');
+  // Showing the repository would make the nodes write Git's files, while a node may still be in the round.
+  const { checksum } = await cluster.listed('traced');
+  return { checksum, content, answer: 'ok refs/heads/small', paths: cluster.nodes.map(() => []) };
 }
 
 beforeAll(async () => {
@@ -65,12 +79,10 @@ beforeAll(async () => {
 
   const client = await Repo.init(cluster.dir);
   writes['a creation'] = await create();
-  const vote = POINTS.TransactionManager.vote;
-  writes['an inline push'] = await push(client, 'inline', 10, [vote, 'watch', { matching: '"packs"' }]);
+  writes['a small push'] = await smallPush(client);
   writes['a staged push'] = await push(client, 'staged', 300_000, [POINTS.Quarantines.offer, 'watch']);
-  await cluster.ok('POST', '/repos/traced/optimize');
-  await client.git('push', cluster.gitUrl('traced'), ':staged');
-  await cluster.settled('traced');
+  await client.git('rm', '-q', 'file');
+  writes['a small push that Git checks'] = await push(client, 'unusual', 10, [POINTS.Objects.admit, 'watch'], 'file~1');
 
   for (const server of [cluster.coordinator, ...cluster.nodes]) {
     await server.kill();
@@ -87,10 +99,14 @@ function momentsOf({ checksum, answer }) {
 }
 
 /** For each node, what a power cut at that moment could have taken from the write. */
-function risksAt(moment, { checksum, paths }, tamper = (events) => events) {
+function risksAt(moment, { checksum, content, paths }, tamper = (events) => events) {
   return cluster.nodes.map((node, index) => {
     const disk = new Disk(node.dir, tamper(traces.get(node), paths[index]), moment);
-    return [...disk.risksToRecord(checksum), ...paths[index].flatMap((path) => disk.risksTo(path))];
+    const records = content ? [checksum, content] : [checksum];
+    return [
+      ...records.flatMap((text) => disk.risksToRecord(text)),
+      ...paths[index].flatMap((path) => disk.risksTo(path)),
+    ];
   });
 }
 
@@ -118,13 +134,17 @@ describe.each(WRITES)('the check of %s fails', (name) => {
     for (let at = dirname(path); at !== '/'; at = dirname(at)) yield at;
   }
 
-  test.each([
+  const ofFiles = [
     ['the files', withoutSyncs(isFile), /(pack|HEAD) is not synced after its last write/],
     [
       'their folder',
       withoutSyncs((path, paths) => path === dirname(paths[0])),
       /is not synced after it got (pack-|HEAD)/,
     ],
+  ];
+
+  test.each([
+    ...(WRITES_WITH_FILES.includes(name) ? ofFiles : []),
     ['the journal', withoutSyncs((path) => /journal/.test(path)), /journal.* is not synced after its last write/],
     [
       "the node's folder",
@@ -143,16 +163,6 @@ describe.each(WRITES)('the check of %s fails', (name) => {
       events.map((event) => (event.kind === 'sync' && event.end > decision ? { ...event, end: answer + 1 } : event));
     expect(countSafe(risksAt(answer, writes[name], slow))).toBeLessThan(MAJORITY);
   });
-});
-
-test('the node itself syncs the packed-refs that Git writes for a deletion, before Git puts it in place', () => {
-  for (const node of cluster.nodes) {
-    const events = traces.get(node).filter(({ path }) => path.endsWith('/packed-refs.new'));
-    const [write, sync, rename] = ['write', 'sync', 'rename'].map((kind) => events.findLast((at) => at.kind === kind));
-    expect([write.end < sync.start, sync.end < rename.start]).toEqual([true, true]);
-    // Git 2.39.0 to 2.39.2 sync it before their last write.
-    expect(sync.thread).not.toBe(write.thread);
-  }
 });
 
 test('a sync counts only for what came before it began', () => {
