@@ -1,5 +1,3 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
@@ -152,16 +150,6 @@ test("a replica's objection is not held against a write of a later round", async
   });
   await stalling;
   expect(answers.map((answer) => answer.status)).toEqual([200, 503, 200]);
-});
-
-test("lock files that are left in a replica stop neither a write nor its way into Git's files", async () => {
-  const { name, path, commits } = await cluster.seed();
-  for (const { dir } of await cluster.settled(name)) {
-    mkdirSync(join(dir, 'refs/heads'), { recursive: true });
-    for (const lock of ['refs/heads/locked.lock', 'packed-refs.lock']) writeFileSync(join(dir, lock), '');
-  }
-  expect((await write(path, { ref: 'refs/heads/locked', new: commits[0] })).status).toBe(200);
-  await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[1], 'refs/heads/locked': commits[0] });
 });
 
 test('a write on which the replicas do not agree fails alone', async () => {

@@ -35,13 +35,18 @@ export function straceInto(folder, bytesPerWrite = 9000) {
 
 /**
  * The calls that succeeded, as `{kind, call, args, path, to?, data?, start, end}`, in microseconds and in the order of
- * their ends.
+ * their ends. A write to a file that was opened with `O_DSYNC` is followed by a sync.
  */
 export function readTrace(folder) {
   const eventsOf = (thread) => readFileSync(join(folder, thread), 'latin1').split('\n').flatMap(parseLine);
-  return readdirSync(folder)
-    .flatMap(eventsOf)
-    .sort((a, b) => a.end - b.end);
+  const events = readdirSync(folder).flatMap(eventsOf);
+  const synchronous = new Set(
+    events.filter(({ kind, args }) => kind === 'create' && args.includes('O_DSYNC')).map(({ path }) => path),
+  );
+  const syncs = events
+    .filter(({ kind, call, path }) => kind === 'write' && call !== 'ftruncate' && synchronous.has(path))
+    .map(({ path, end }) => ({ kind: 'sync', path, start: end + 1, end: end + 1 }));
+  return [...events, ...syncs].sort((a, b) => a.end - b.end);
 }
 
 const ESCAPES = { n: '\n', t: '\t', r: '\r', v: '\v', f: '\f' };

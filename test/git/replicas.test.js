@@ -62,7 +62,7 @@ test("the host's Git configuration and environment stay out of a node's Git", as
   await expectReplicas(cluster, name, { [MAIN]: commits[1] });
   expect(readdirSync(join(cluster.dir, 'host/noticed'))).toEqual([]);
   for (const { dir } of await cluster.settled(name)) {
-    expect(readFileSync(join(dir, MAIN), 'latin1')).toMatch(/^[0-9a-f]{40}\n$/);
+    expect(readFileSync(join(dir, 'packed-refs'), 'latin1')).toContain(`\n${commits[1]} ${MAIN}\n`);
   }
 });
 
@@ -83,29 +83,21 @@ test('hooks placed in a replica never run', async () => {
 });
 
 describe('a stale lock file does not stop a push', () => {
-  test.each([
-    [`${MAIN}.lock`, 1],
-    ['HEAD.lock', 3],
-    ['packed-refs.lock', 3],
-  ])('as %s in %i of the replicas', async (lock, count) => {
-    const { name, client } = await cluster.seed();
+  test.each([`${MAIN}.lock`, 'HEAD.lock', 'packed-refs.lock'])('as %s in every replica', async (lock) => {
+    const { name, path, client } = await cluster.seed();
     await client.git('push', 'origin', 'main:side');
     const tip = await client.commit('three');
-    for (const { dir } of (await cluster.settled(name)).slice(0, count)) writeFileSync(join(dir, lock), '');
+    const replicas = await cluster.settled(name);
+    for (const { dir } of replicas) {
+      mkdirSync(join(dir, 'refs/heads'), { recursive: true });
+      writeFileSync(join(dir, lock), '');
+    }
     await client.git('push', 'origin', 'main', ':side');
+    await cluster.ok('PATCH', path, { defaultBranch: 'trunk' });
     await expectReplicas(cluster, name, { [MAIN]: tip });
+    for (const replica of replicas) expect(await replica.git('symbolic-ref', 'HEAD')).toBe('refs/heads/trunk');
     await nothingLeft(cluster);
   });
-});
-
-test('a stale lock file on the same ref of every replica costs one refused push', async () => {
-  const { name, client } = await cluster.seed();
-  const tip = await client.commit('three');
-  for (const { dir } of await cluster.settled(name)) writeFileSync(join(dir, `${MAIN}.lock`), '');
-  expect((await client.try('push', 'origin', 'main')).stderr).toContain(`cannot lock ref '${MAIN}'`);
-  await client.git('push', 'origin', 'main');
-  await expectReplicas(cluster, name, { [MAIN]: tip });
-  await nothingLeft(cluster);
 });
 
 test('the packs of many pushes are merged and lose no object, while clones go on', async () => {
@@ -120,8 +112,9 @@ test('the packs of many pushes are merged and lose no object, while clones go on
       changes.push(change({ size: 100 * changes.length + 10 }));
       const { oid, pack } = changes.at(-1);
       expect(await rawPush(cluster, name, [[old, oid, MAIN]], pack)).toEqual(['unpack ok', `ok ${MAIN}`]);
+      // Without this, many pushes would share one pack.
+      await cluster.settled(name);
     }
-    await cluster.settled(name);
     await until('the packs are merged', () => replicas.every((replica) => packsOf(replica) <= 32));
   };
   const clone = async () => {

@@ -251,5 +251,5 @@ test('a revision is not resolved to an old value while a replica replays its jou
   await replay.sprung;
   jobs[reader].release();
   await Promise.all([copying, writing]);
-  expect(await replicas[(reader + 1) % 3].git('rev-parse', 'refs/heads/copy')).toBe(commits[0]);
+  expect(await cluster.refs(name)).toMatchObject({ 'refs/heads/copy': commits[0] });
 });

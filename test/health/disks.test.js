@@ -74,6 +74,12 @@ async function expectWritesRefused({ status, ready, readyForReads, view }, cause
   await Repo.clone(cluster.dir, cluster.gitUrl(doors.name), '--bare', '--single-branch');
 }
 
+async function holdDiskChecks() {
+  const traps = await Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.DiskWatch.check, 'hold')));
+  await Promise.all(traps.map(({ sprung }) => sprung));
+  return traps;
+}
+
 test('one node that is out of inodes is shown, and writes go on without it', async () => {
   nodeDisks[0].fillInodes();
   const { status, ready, metric, view } = await signsOnce(cluster, ({ nodes }) =>
@@ -93,11 +99,10 @@ test.each([
   ['makeReadOnly', 'its disk cannot be written: EROFS: read-only file system'],
 ])("after %s on every node's disk, writes are refused and reads go on", async (fault, cause) => {
   await cluster.settled(doors.name);
-  // The first writes meet the fault before any check has.
-  const traps = await Promise.all(cluster.nodes.map((node) => node.trap('before', POINTS.DiskWatch.check, 'hold')));
-  await Promise.all(traps.map(({ sprung }) => sprung));
+  // The first writes meet the fault before any check has. They are large, since the journal could still take a small one.
+  const traps = await holdDiskChecks();
   for (const disk of nodeDisks) disk[fault]();
-  const errors = await doors.write();
+  const errors = await doors.write(LARGE);
   for (const trap of traps) trap.release();
   for (const error of Object.values(errors)) expect(error).toContain(cause);
 
@@ -105,6 +110,23 @@ test.each([
   expect(signs.view.writes.state).toBe('refused');
   expect(signs.metric('comitia_node_writable')).toBe(0);
   await expectWritesRefused(signs, cause);
+});
+
+test("a small push that only the journals could take is kept until Git's files can be written", async () => {
+  const [{ name, path, client }, traps] = [await cluster.seed(), await holdDiskChecks()];
+  const repairs = await cluster.repairs();
+  await Promise.all([cluster.settled(name), cluster.settled(doors.name)]);
+  const tip = await client.commit('three');
+  for (const disk of nodeDisks) disk.fillInodes();
+  await client.git('push', 'origin', 'main');
+  for (const trap of traps) trap.release();
+  expect((await cluster.api('GET', `${path}/commits`)).body.error.message).toContain('its disk is out of inodes');
+  await Repo.clone(cluster.dir, cluster.gitUrl(doors.name), '--bare', '--single-branch');
+
+  for (const disk of nodeDisks) disk.free();
+  expect(await (await Repo.clone(cluster.dir, cluster.gitUrl(name))).git('rev-parse', 'HEAD')).toBe(tip);
+  await cluster.settled(name);
+  expect(await cluster.repairs()).toBe(repairs);
 });
 
 test.each([

@@ -148,7 +148,7 @@ export class Cluster {
   async seed(...initOptions: string[]) {
     const name = `repo-${++repositories}`;
     const { client, commits } = await seed(this.dir, this.gitUrl(name), initOptions);
-    await this.#untilCurrent(name, () => this.listed(name));
+    await this.committed(name);
     return { name, path: `/repos/${name}`, client, commits };
   }
 
@@ -178,6 +178,11 @@ export class Cluster {
     const show = () => this.ok<RepositoryView>('GET', `/repos/${encodeURIComponent(name)}`);
     const { replicas } = await this.#untilCurrent(name, show, timeoutMs);
     return replicas.map(({ node, path }) => new Repo(join(this.#node(node).dir, path)));
+  }
+
+  /** Waits until every running node has committed the newest round. Unlike `settled`, it leaves pending writes pending. */
+  async committed(name: string): Promise<void> {
+    await this.#untilCurrent(name, () => this.listed(name));
   }
 
   #untilCurrent(name: string, describe: () => Promise<RepositoryView>, timeoutMs?: number) {

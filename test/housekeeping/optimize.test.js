@@ -224,6 +224,8 @@ describe('by itself, the cluster', () => {
       const file = { path: 'file', content: `${push}` };
       const author = { name: 'Test', email: 'test@example.com' };
       await cluster.ok('POST', `/repos/${name}/commits`, { branch: 'main', message: 'm', author, files: [file] });
+      // Without this, many commits would share one pack.
+      await cluster.settled(name);
     }
     await until('the packs are merged', () => replicas.every((replica) => packFiles(replica, '.pack').length < 20));
     const files = Array.from({ length: 7000 }, (_, index) => `M 100644 inline ${index}\ndata <<END\n${index}\nEND\n`);

@@ -8,6 +8,7 @@ import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { Repo, run } from '../helpers/git.js';
+import { holdCheckpoints, holdPacking } from '../helpers/pending.js';
 import { testNeeding } from '../helpers/programs.js';
 import { until } from '../helpers/wait.js';
 import { MAIN, setAside, snapshotNode, untilOnDisk, wipe, write } from './harness.js';
@@ -184,7 +185,7 @@ test('a replica that is 1,000 pushes behind rejoins while pushes go on', { timeo
     last = pushes + 3;
     await pushing;
   }
-  expect(await replica.git('rev-parse', MAIN)).toBe(tip);
+  await untilOnDisk(replica, MAIN, tip);
   await revive(cluster);
   await expectOnEveryDisk(cluster, name, await cluster.refs(name));
 });
@@ -193,6 +194,7 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
   async function check(complaint, breakDisk, mendDisk) {
     const [busy, quiet] = [await cluster.seed(), await cluster.seed()];
     const [replica] = await cluster.settled(busy.name);
+    await cluster.settled(quiet.name);
     const [node, ...others] = cluster.nodes;
     await breakDisk(node);
     await push(busy.client, 'small');
@@ -237,7 +239,27 @@ describe('a disk that takes no writes takes its node out of the vote, and nothin
     check(/its disk cannot be written/, limitFiles(0), limitFiles('unlimited')),
   );
 
-  testNeeding('prlimit')('a replica whose last write is only in the journal still serves reads', async () => {
+  testNeeding('prlimit')(
+    "a replica that cannot write Git's files leaves the reads to the others, and loses nothing",
+    async () => {
+      const [node, ...others] = cluster.nodes;
+      const [checkpoint] = await holdCheckpoints([node]);
+      await holdPacking(cluster);
+      const { name, commits } = await cluster.seed();
+      await limitFiles(0)(node);
+      checkpoint.release();
+      for (let reads = 0; reads < 6; reads++) {
+        expect((await cluster.ok('GET', `/repos/${name}/commits`)).commits[0].oid).toBe(commits[1]);
+      }
+      await Promise.all(others.map((other) => other.kill()));
+      await limitFiles('unlimited')(node);
+      const clone = await until('it serves reads again', () => Repo.clone(cluster.dir, cluster.gitUrl(name)));
+      expect(await clone.git('rev-parse', 'HEAD')).toBe(commits[1]);
+      await revive(cluster);
+    },
+  );
+
+  testNeeding('prlimit')('a replica whose journal cannot drop its records still serves reads', async () => {
     const [node, ...others] = cluster.nodes;
     const checkpoint = await node.trap('before', POINTS.Maintenance.checkpoint, 'hold');
     await checkpoint.sprung;

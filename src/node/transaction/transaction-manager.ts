@@ -111,6 +111,7 @@ export class TransactionManager {
     return this.replicas.locked(repo, async (replica) => {
       await replica.verify();
       await this.#resolveRound(replica, state);
+      await replica.flush();
       return replica.report();
     });
   }
