@@ -1,5 +1,6 @@
 import { Condition, ignore } from '../../common/async.js';
 import { hasReason, messageOf } from '../../common/errors.js';
+import { skipEqualPages } from '../cluster/inventory.js';
 import type { NodeEvents, NodeLink } from '../cluster/node-link.js';
 import type { Peers } from '../cluster/peers.js';
 import type { CheckOptions, ReplicaChecks } from '../cluster/replica-checks.js';
@@ -153,11 +154,13 @@ export class Reconciler implements NodeEvents, ReplicaChecks {
     if (performance.now() < this.#scanAt) return;
     const { deps } = this;
     this.#scanAt = Number.POSITIVE_INFINITY;
+    const nodes = deps.cluster.nodes.filter((node) => node.healthy && this.#undiscovered.delete(node));
+    // For as long as they all agree with the store, the nodes share one pass through it.
+    const from = nodes.length > 1 ? await skipEqualPages(deps.store, nodes, '', false).catch(() => '') : '';
     const search = async (node: NodeLink): Promise<void> => {
-      if (!node.healthy || !this.#undiscovered.delete(node)) return;
-      if ((await discover(deps, node).catch(ignore))?.size !== 0) this.#undiscovered.add(node);
+      if ((await discover(deps, node, from).catch(ignore))?.size !== 0) this.#undiscovered.add(node);
     };
-    await Promise.all(deps.cluster.nodes.map(search));
+    if (from !== undefined) await Promise.all(nodes.map(search));
     this.#discovering = false;
     this.#discovered.notify();
     const staleCount = await fullScan(deps).catch(ignore);

@@ -95,14 +95,14 @@ export async function scanNode(deps: ScanDeps, node: NodeLink, after: string): P
 }
 
 /**
- * Compares every copy on a node with the store. The store adopts the writes that it has lost, and copies that are no
- * longer assigned are deleted. Returns the errors of the adoptions that failed, by repository.
+ * Compares every copy on a node, after the ID `from`, with the store. The store adopts the writes that it has lost, and
+ * copies that are no longer assigned are deleted. Returns the errors of the adoptions that failed, by repository.
  */
-export async function discover(deps: ScanDeps, node: NodeLink): Promise<Map<string, unknown>> {
+export async function discover(deps: ScanDeps, node: NodeLink, from = ''): Promise<Map<string, unknown>> {
   const { store, rollbackGuard, routines } = deps;
   const failures = new Map<string, unknown>();
   const strays: ReplicaId[] = [];
-  for (let after: string | undefined = ''; ; ) {
+  for (let after: string | undefined = from; ; ) {
     after = await skipEqualPages(store, [node], after, false);
     if (after === undefined) break;
     const held: { repo: string; generation: number }[] = await node.call('holdings', {

@@ -2,10 +2,11 @@ import type { Change, ChangeList } from '../../api/changes.js';
 import { ignore } from '../../common/async.js';
 import type { Routines } from '../../common/routines.js';
 import type { Cluster } from '../cluster/cluster.js';
+import { skipEqualPages } from '../cluster/inventory.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { NodeRegistry } from '../cluster/node-registry.js';
 import type { Peers } from '../cluster/peers.js';
-import type { HealthSummaries } from './health-summary.js';
+import type { HealthSummaries, HealthSummary } from './health-summary.js';
 import type { OwnProblemDeps } from './own-problems.js';
 
 const KEPT = 100;
@@ -118,18 +119,26 @@ export class Changes {
   async #survey(): Promise<void> {
     if (this.#returned.size === 0 || performance.now() < this.#surveyAt) return;
     const returnedAt = this.#returnedAt;
-    const summary = await this.deps.healthSummaries.take().catch(ignore);
+    const staleByNode = await this.#countStale().catch(ignore);
     // A summary says nothing about a node that has returned since it began.
     if (returnedAt !== this.#returnedAt) return;
     const now = performance.now();
     this.#surveyAt = now + Math.min((now - returnedAt) * SURVEY_SHARE, MAX_SURVEY_PAUSE_MS);
-    if (!summary) return;
+    if (!staleByNode) return;
     for (const name of this.#returned.keys()) {
-      const stale = summary.stale.get(name)?.replicas;
+      const stale = staleByNode.get(name)?.replicas;
       if (stale) this.#returned.set(name, stale);
       else this.#returned.delete(name);
     }
     this.#look();
+  }
+
+  /** Digests spare the summary if the nodes have missed nothing, as when they start just after the coordinator. */
+  async #countStale(): Promise<HealthSummary['stale']> {
+    const { store, cluster, healthSummaries } = this.deps;
+    const nodes = Array.from(this.#returned.keys(), (name) => cluster.node(name));
+    const areCurrent = (await skipEqualPages(store, nodes, '', true)) === undefined;
+    return areCurrent ? new Map() : (await healthSummaries.take()).stale;
   }
 }
 
