@@ -5,6 +5,7 @@ import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { Repo } from '../.build/helpers/git.js';
 import { median, quantile } from './measure.js';
+import { PAUSES } from './pauses.js';
 import { READS } from './reads.js';
 import { Baseline, Comitia, SCRATCH } from './servers.js';
 import { runLoad } from './stall/run.js';
@@ -14,7 +15,7 @@ import { WRITES } from './writes.js';
 
 /** Longer than a coordinator waits before it starts the housekeeping. */
 const HOUSEKEEPING_SECONDS = 3.5;
-const ROWS = [...WRITES, ...THROUGHPUT, ...READS];
+const ROWS = [...WRITES, ...THROUGHPUT, ...READS, ...PAUSES];
 
 const { values, positionals } = parseArgs({
   options: {

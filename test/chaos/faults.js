@@ -1,7 +1,8 @@
 /**
  * The kinds of fault. `strike` gets `{rig, nodes, writer, reset}`: the nodes in random order, and the writer of a
  * random repository. It returns the way to heal the fault. `hitsWriter` says that the writer's own clients cannot be
- * served meanwhile. A fault with a `goalMs` for its pause lasts longer than that, so healing cannot meet the goal.
+ * served meanwhile. `goalMs` gives the goal for a fault's pause, from the pause without a fault. Such a fault lasts
+ * longer than its goal, so healing cannot meet the goal.
  */
 
 import { descendants, signalIfAlive } from '../helpers/processes.js';
@@ -37,8 +38,8 @@ function cut({ rig, reset }, one, others = [...rig.servers, rig.store.postgres])
   };
 }
 
-const NODE = { goalMs: 1000, lastsMs: [1500, 4000] };
-const WRITER = { goalMs: 3000, lastsMs: [3500, 4500], hitsWriter: true };
+const NODE = { goalMs: (calmMs) => calmMs + 200, lastsMs: [1500, 4000] };
+const WRITER = { goalMs: () => 800, lastsMs: [3500, 4500], hitsWriter: true };
 const OTHER = { lastsMs: [2000, 4000] };
 const OUTAGE = { lastsMs: [200, 1000] };
 
@@ -46,7 +47,7 @@ export const FAULTS = [
   { name: 'node killed', ...NODE, strike: ({ nodes }) => kill(nodes[0]) },
   { name: 'node frozen', ...NODE, strike: ({ nodes }) => freeze(nodes[0]) },
   { name: 'node cut off', ...NODE, strike: (scene) => cut(scene, scene.nodes[0]) },
-  { name: 'Git killed', ...NODE, strike: ({ nodes }) => killGit(nodes[0]) },
+  { name: 'Git killed', ...NODE, goalMs: () => 1000, strike: ({ nodes }) => killGit(nodes[0]) },
   { name: 'writer killed', ...WRITER, strike: ({ writer }) => kill(writer) },
   { name: 'writer frozen', ...WRITER, strike: ({ writer }) => freeze(writer) },
   { name: 'writer cut off', ...WRITER, strike: (scene) => cut(scene, scene.writer) },

@@ -18,7 +18,8 @@ import { Rig } from './rig.js';
 import { SingleStore } from './single-store.js';
 import { Workload } from './workload.js';
 
-const CALM_MS = 2000;
+/** As long as the longest fault of a node, whose goal depends on the pause in this time. */
+const CALM_MS = 4000;
 const LAST_ANSWERS_MS = 60_000;
 
 function wholeNumber(text) {

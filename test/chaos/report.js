@@ -7,7 +7,7 @@ function printTable(rows) {
 }
 
 const inSeconds = (ms) => (Number.isNaN(ms) ? 'never' : `${(ms / 1000).toFixed(2)} s`);
-const against = (goalMs, ms) => (goalMs ? `${ms < goalMs ? 'under' : 'OVER'} ${goalMs / 1000} s` : '');
+const against = (goalMs, ms) => (goalMs ? `${ms < goalMs ? 'under' : 'OVER'} ${inSeconds(goalMs)}` : '');
 
 function printFailovers(failovers) {
   const rows = failovers.map(({ kind, afterMs, commitMs, resumeMs }) => {
@@ -29,12 +29,13 @@ export function printReport({ history, kinds, episodes, failovers, violations })
   });
   printTable([['operation', 'all', ...OUTCOMES], ...operations]);
 
+  const calmMs = episodes.find(({ kind }) => kind.name === 'none')?.pauseMs;
   const faults = [{ name: 'none' }, ...kinds].flatMap(({ name, goalMs }) => {
     const own = episodes.filter(({ kind, end }) => kind.name === name && end);
     if (own.length === 0) return [];
     const pauseMs = Math.max(...own.map((episode) => episode.pauseMs));
     const lastedMs = Math.max(...own.map(({ start, healed }) => healed - start));
-    return [[name, own.length, inSeconds(lastedMs), inSeconds(pauseMs), against(goalMs, pauseMs)]];
+    return [[name, own.length, inSeconds(lastedMs), inSeconds(pauseMs), against(goalMs?.(calmMs), pauseMs)]];
   });
   printTable([['fault', 'times', 'longest fault', 'longest pause', 'goal'], ...faults]);
   console.log('A pause is the time between two acknowledged writes of one client, on a coordinator that was spared.');
