@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { deferred, ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
+import { STREAM_WINDOW_BYTES } from '../common/grpc.js';
 
 const VERSION = 0;
 const HEADER_BYTES = 12;
@@ -12,7 +13,10 @@ const Flag = { syn: 1, ack: 2, fin: 4, rst: 8 } as const;
 const PROTOCOL_ERROR = 1;
 const MAX_UINT32 = 2 ** 32 - 1;
 
-/** What each side may send on a new stream. The server never grants more, so this bounds what a stream holds. */
+/**
+ * What each side may send on a new stream. The server grants a sidechannel no more, so this bounds what it holds. The
+ * client's own stream carries gRPC, and so pushes, and gets the window of a gRPC stream.
+ */
 const WINDOW_BYTES = 256 * 1024;
 /** Streams take turns on the connection, a frame at a time. */
 const MAX_FRAME_BYTES = 64 * 1024;
@@ -100,7 +104,7 @@ export class YamuxSession {
       throw new ComitiaError('overloaded', `the connection has its limit of ${MAX_OPENED_STREAMS} sidechannels`);
     // The server's IDs are even.
     this.#lastOpenedId += 2;
-    return this.#add(this.#lastOpenedId, Flag.syn);
+    return this.#add(this.#lastOpenedId, Flag.syn, WINDOW_BYTES);
   }
 
   /** Breaks off every stream. What has been sent still reaches a client that goes on reading. */
@@ -114,10 +118,10 @@ export class YamuxSession {
     this.#socket.end().resume();
   }
 
-  #add(id: number, flags: number): YamuxStream {
-    const stream = new YamuxStream(id, this.#link);
+  #add(id: number, flags: number, window: number): YamuxStream {
+    const stream = new YamuxStream(id, this.#link, window);
     this.#streams.set(id, stream);
-    this.#sendControl({ type: Type.windowUpdate, flags, id, length: 0 });
+    this.#sendControl({ type: Type.windowUpdate, flags, id, length: window - WINDOW_BYTES });
     return stream;
   }
 
@@ -175,7 +179,7 @@ export class YamuxSession {
     if (flags & Flag.syn) {
       if (id % 2 === 0 || this.#streams.has(id)) return `it may not open stream ${id}`;
       if (this.#hasAccepted) this.#sendControl({ type: Type.windowUpdate, flags: Flag.rst, id, length: 0 });
-      else this.#first.resolve(this.#add(id, Flag.ack));
+      else this.#first.resolve(this.#add(id, Flag.ack, STREAM_WINDOW_BYTES));
       this.#hasAccepted = true;
     }
     // The stream may be gone: frames that were in flight when it ended are not an error.
@@ -208,10 +212,11 @@ export class YamuxSession {
  * One stream of a session. Destroying it resets the stream, and the client may then drop data that it has not read yet.
  */
 export class YamuxStream extends Duplex {
-  receiveWindow = WINDOW_BYTES;
+  receiveWindow: number;
   sendWindow = WINDOW_BYTES;
   readonly #id: number;
   readonly #link: Link;
+  readonly #fullWindow: number;
   /** What the reader has not asked for yet. It is one buffer, so that tiny frames cost no more than large ones. */
   #backlog?: Buffer;
   #backlogBytes = 0;
@@ -223,10 +228,12 @@ export class YamuxStream extends Duplex {
   #wasReset = false;
   #linger?: NodeJS.Timeout;
 
-  constructor(id: number, link: Link) {
+  constructor(id: number, link: Link, window: number) {
     super({ readableHighWaterMark: 1, autoDestroy: false });
     this.#id = id;
     this.#link = link;
+    this.#fullWindow = window;
+    this.receiveWindow = window;
     // The stream may fail while it has no reader. A later reader finds the error in `errored`.
     this.on('error', ignore);
   }
@@ -253,7 +260,9 @@ export class YamuxStream extends Duplex {
       this.#isWanted = false;
       this.push(unshared(data));
     } else if (!this.#isDiscarding) {
-      this.#backlog ??= Buffer.allocUnsafe(WINDOW_BYTES);
+      const needed = this.#backlogBytes + data.length;
+      if (!this.#backlog || this.#backlog.length < needed)
+        this.#backlog = Buffer.concat([this.#backlog ?? NO_BYTES], Math.min(2 * needed, this.#fullWindow));
       this.#backlogBytes += data.copy(this.#backlog, this.#backlogBytes);
     }
     this.#grantWindow();
@@ -312,8 +321,8 @@ export class YamuxStream extends Duplex {
 
   /** Extends the client's window by what the reader has consumed, once that is at least half of the window. */
   #grantWindow(): void {
-    const taken = WINDOW_BYTES - this.receiveWindow - this.#backlogBytes;
-    if (taken < WINDOW_BYTES / 2 || this.#hasReceivedFin || this.destroyed) return;
+    const taken = this.#fullWindow - this.receiveWindow - this.#backlogBytes;
+    if (taken < this.#fullWindow / 2 || this.#hasReceivedFin || this.destroyed) return;
     this.receiveWindow += taken;
     this.#sendControl(0, taken);
   }

@@ -181,7 +181,7 @@ export class RpcClient {
   }
 
   /**
-   * A tunnel takes a third of gRPC's CPU time for a call. If the node grants none, as release 0.1 does not, gRPC
+   * A tunnel takes about half of gRPC's CPU time for a call. If the node grants none, as release 0.1 does not, gRPC
    * carries the channel, and it also reports what is wrong with a node that cannot be called at all.
    */
   #openChannel(kind: ChannelKind): OpenChannel {

@@ -1,4 +1,6 @@
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { connect } from 'node:http2';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { VERSION } from '../../dist/common/version.js';
 import { Cluster, GITALY_TOKEN } from '../helpers/cluster.js';
@@ -19,6 +21,13 @@ beforeAll(async () => {
 afterAll(() => {
   gitaly?.close();
   return cluster?.stop();
+});
+
+test('a client may have 1 MiB of a call on its way, so that a push does not crawl over a slow link', async () => {
+  const session = connect(`http://${cluster.coordinator.grpcAddress}`);
+  const [settings] = await once(session, 'remoteSettings');
+  session.destroy();
+  expect(settings.initialWindowSize).toBe(2 ** 20);
 });
 
 describe('authentication', () => {

@@ -153,7 +153,7 @@ describe('a yamux session', () => {
     ['an unknown type', [frame(4, 0, 0)]],
     ["an ID of the server's", [frame(WINDOW_UPDATE, SYN, 2)]],
     ['a stream that is opened twice', [OPEN, OPEN]],
-    ['more data than the window', [OPEN, frame(DATA, 0, 1, WINDOW + 1)]],
+    ['more data than the window', [OPEN, frame(DATA, 0, 1, 2 ** 20 + 1)]],
     ['4 GiB of data for no stream', [frame(DATA, 0, 7, 2 ** 32 - 1)]],
     ['a window that overflows', [OPEN, frame(WINDOW_UPDATE, 0, 1, 2 ** 32 - 1)]],
   ])('ends with a protocol error on %s', async (_fault, frames) => {

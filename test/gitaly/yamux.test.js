@@ -4,7 +4,7 @@ import { Duplex } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { YamuxSession } from '../../dist/gitaly/yamux.js';
-import { DATA, frame, GO_AWAY, PING, RST, SYN, WINDOW, WINDOW_UPDATE } from './multiplexed.js';
+import { ACK, DATA, frame, GO_AWAY, PING, RST, SYN, WINDOW, WINDOW_UPDATE } from './multiplexed.js';
 
 /** A client that does not read holds up the first write, and so all later ones. */
 function start({ reads }) {
@@ -53,6 +53,17 @@ test('a stream grants only as much as its reader has taken', async () => {
   await receive(frame(DATA, 0, 4, Buffer.of(0)));
   expect(written.at(-1)).toEqual(frame(GO_AWAY, 0, 0, 1));
   expect(unread.errored.message).toContain('more than the window');
+});
+
+test("the client's own stream may have 1 MiB on its way, which waits for its reader", async () => {
+  const { session, written, receive } = start({ reads: true });
+  await receive(frame(WINDOW_UPDATE, SYN, 1));
+  expect(written).toEqual([frame(WINDOW_UPDATE, ACK, 1, 2 ** 20 - WINDOW)]);
+  const pieces = Array.from({ length: 64 }, (_, index) => Buffer.alloc(2 ** 14, index));
+  await receive(...pieces.map((piece) => frame(DATA, 0, 1, piece)));
+  expect(written).toHaveLength(1);
+  expect((await session.accept()).read().equals(Buffer.concat(pieces))).toBe(true);
+  expect(written.slice(1)).toEqual([frame(WINDOW_UPDATE, 0, 1, 2 ** 20)]);
 });
 
 test('a session has at most 1,024 sidechannels, and opens none once the client is going away', async () => {
