@@ -6,6 +6,7 @@ import { BaseSequencer } from 'vitest/node';
 const FAULTS = [
   'test/{cluster,durability,health,housekeeping,placement,recovery,simulator,upgrade}/**/*.test.js',
   'test/*/coordinators.test.js',
+  'test/small-packs/{crashes,pending}.test.js',
   'test/postgres/{connections,failover,standby}.test.js',
   'test/commands/{mirror-failures,versions,voting}.test.js',
   'test/git/{overload,replicas,slow}.test.js',
@@ -32,6 +33,7 @@ const SAME_ON_EVERY_VERSION = [
   'test/api/{large-log,log-and-keys,repositories,unconfirmed}.test.js',
   'test/postgres/{connections,failover,standby}.test.js',
   'test/events/{coordinators,idle}.test.js',
+  'test/small-packs/{collisions,crashes,pending}.test.js',
   'test/{monitoring/alerts,unit/layers}.test.js',
 ];
 
