@@ -17,7 +17,10 @@ test('--quorum all acknowledges only what every replica has', async () => {
   const replicas = await cluster.settled(name);
   expect((await tag(cluster, path, 'all')).status).toBe(200);
   const refs = { 'refs/heads/main': commits[1], 'refs/tags/all': commits[1] };
-  for (const replica of replicas) expect(await replica.refs()).toEqual(refs);
+  // Without a coordinator, a node can write only what it had committed before.
+  await cluster.coordinator.kill();
+  for (const replica of replicas) await expect.poll(() => replica.refs(), { timeout: 60_000 }).toEqual(refs);
+  await revive(cluster);
 
   await cluster.nodes[1].kill();
   expect((await tag(cluster, path, 'two')).body.error).toMatchObject({ code: 'no_quorum', nodes: ['node-2'] });
