@@ -5,16 +5,16 @@ import { ignore } from './async.js';
 const GATHERED_BYTES = 256 * 1024;
 const GATHERING_MS = 10;
 
-/** Passes chunks on until they add up to more than `maxBytes`, and then throws `refusal`. */
+/** Passes chunks on until they add up to more than `maxBytes`, and then throws what `refusal` returns. */
 export async function* limited(
   source: AsyncIterable<Buffer>,
   maxBytes: number,
-  refusal: Error,
+  refusal: () => Error,
 ): AsyncGenerator<Buffer> {
   let size = 0;
   for await (const chunk of source) {
     size += chunk.length;
-    if (size > maxBytes) throw refusal;
+    if (size > maxBytes) throw refusal();
     yield chunk;
   }
 }

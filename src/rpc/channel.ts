@@ -49,12 +49,15 @@ export class Channel<Remote extends Contract<Remote>> {
   readonly #waiting = new Map<number, Arriving & Deferred<unknown>>();
   readonly #arriving = new Map<number, Arriving>();
   readonly #serving = new Map<number, AbortController>();
+  readonly #closed = new AbortController();
   #outbox: Frame[] = [];
   #calls = 0;
 
+  /** The calls in `neverCancelled` share one signal, which aborts only at the close, since signals are slow to make. */
   constructor(
     readonly transmit: (frames: Frame[]) => void,
     readonly serve: Serve = serving({}),
+    readonly neverCancelled: ReadonlySet<string> = new Set(),
   ) {}
 
   call<M extends keyof Remote & string>(
@@ -124,13 +127,14 @@ export class Channel<Remote extends Contract<Remote>> {
   close(why: ComitiaError): void {
     this.failure ??= why;
     this.#arriving.clear();
+    this.#closed.abort(CALLER_LEFT);
     for (const { reject } of this.#waiting.values()) reject(this.failure);
     for (const caller of this.#serving.values()) caller.abort(CALLER_LEFT);
   }
 
   async #answer(id: number, method: string, request: unknown): Promise<void> {
-    const caller = new AbortController();
-    this.#serving.set(id, caller);
+    const caller = this.neverCancelled.has(method) ? this.#closed : new AbortController();
+    if (caller !== this.#closed) this.#serving.set(id, caller);
     try {
       const response = await this.serve(method, request, caller.signal);
       const isInParts = isLarge(response) && (await this.#sendParts('answer', id, response, caller.signal));

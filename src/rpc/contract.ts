@@ -317,5 +317,8 @@ export function replicaPath(repo: string): string {
   return `repositories/${repo.slice(0, 2)}/${repo}.git`;
 }
 
+/** A node runs these calls to their end even if their caller cancels them. */
+export const NEVER_CANCELLED: ReadonlySet<string> = new Set<keyof Calls>(['vote', 'precommit', 'commit', 'abort']);
+
 /** A node that is stopping still takes these calls, since they begin nothing new. */
 export const WHILE_STOPPING: ReadonlySet<string> = new Set<keyof Calls>(['ping', 'precommit', 'commit', 'abort']);

@@ -9,8 +9,8 @@ import { createGrpcServer } from '../common/grpc.js';
 import { isLarge } from '../common/json-parts.js';
 import type { Address, Listener, Tls } from '../common/network.js';
 import { sendOn } from '../common/streams.js';
-import { CALLER_LEFT, Channel, type Frame, serving } from './channel.js';
-import { type CallHandlers, type Calls, type StreamHandlers, WHILE_STOPPING } from './contract.js';
+import { CALLER_LEFT, Channel, type Frame, type Serve, serving } from './channel.js';
+import { type CallHandlers, type Calls, NEVER_CANCELLED, type StreamHandlers, WHILE_STOPPING } from './contract.js';
 import { PartJoiner, sendInParts } from './message-parts.js';
 import { openPort } from './port.js';
 import { openTunnel, refuseTunnel, TO_NODE, type Wire } from './tunnel.js';
@@ -122,12 +122,12 @@ export function createRpcServer({ calls, streams, secrets, admit, onEnd, explain
   }
 
   function serveChannel(caller: Caller, wire: Wire): void {
-    const channel = new Channel<object>(wire.send, (method, request, signal) =>
+    const serveCall: Serve = (method, request, signal) =>
       serve(method, caller, signal, (ended) => {
         ended.request = request;
         return dispatch(method, request, signal);
-      }),
-    );
+      });
+    const channel = new Channel<object>(wire.send, serveCall, NEVER_CANCELLED);
     channels.add(wire);
     wire.listen(
       (frames) => channel.receive(frames),

@@ -91,6 +91,22 @@ test('a large call travels whole to a side that does not know parts', async () =
   expect(sizes.filter((size) => size > 2 * PART_CHARACTERS)).toHaveLength(2);
 });
 
+test('cancelling a call stops its handler and no other, unless the call is one that is never cancelled', async () => {
+  const signals = [];
+  const wait = (_, signal) => untilAborted(signals[signals.push(signal) - 1]);
+  const far = new Channel((frames) => near.receive(frames), serving({ read: wait, vote: wait }), new Set(['vote']));
+  const near = new Channel((frames) => far.receive(frames));
+  const cancel = new AbortController();
+  for (const signal of [cancel.signal, undefined])
+    for (const method of ['read', 'vote']) near.call(method, {}, signal).catch(() => {});
+  await until('every call has arrived', () => signals.length === 4);
+  cancel.abort();
+  await until('the first is cancelled', () => signals[0].aborted);
+  expect(signals.map(({ aborted }) => aborted)).toEqual([true, false, false, false]);
+  far.close(refusal);
+  expect(signals.map(({ aborted }) => aborted)).toEqual([true, true, true, true]);
+});
+
 test('an error keeps its code, details and length, in calls and in streams', async () => {
   await expect(client.call('fail', {})).rejects.toMatchObject({ code: 'invalid', message: refusal.message });
   await expect(collect(client.stream('refuse', {}, [Buffer.of(1)]))).rejects.toMatchObject({

@@ -48,7 +48,7 @@ export class RequestBodies {
     ownerOf: () => Promise<string>,
     signal: () => AbortSignal,
   ): Promise<RequestBody> {
-    const input = limited(source, this.#maxBytes, requestTooLarge(this.#maxBytes));
+    const input = limited(source, this.#maxBytes, () => requestTooLarge(this.#maxBytes));
     const start: Buffer[] = [];
     let size = 0;
     let joined = 0;

@@ -32,9 +32,9 @@ export class Spool {
     source: AsyncIterable<Buffer>,
     maxBytes: number,
     readonly silenceMs = Number.POSITIVE_INFINITY,
-    tooLarge: Error = packTooLarge(maxBytes),
+    tooLarge?: Error,
   ) {
-    this.filled = this.#fill(limited(source, maxBytes, tooLarge)).finally(() => {
+    this.filled = this.#fill(limited(source, maxBytes, () => tooLarge ?? packTooLarge(maxBytes))).finally(() => {
       this.#ended = true;
       this.#grew.notify();
     });

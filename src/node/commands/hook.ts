@@ -53,10 +53,8 @@ export async function runHooked(
   };
   try {
     git.stdin.end(stdin);
-    const tooLong = new ComitiaError(
-      'too_large',
-      `the command prints more than the limit of ${MAX_OUTPUT_BYTES} bytes`,
-    );
+    const tooLong = (): ComitiaError =>
+      new ComitiaError('too_large', `the command prints more than the limit of ${MAX_OUTPUT_BYTES} bytes`);
     const [stdout, exit] = await Promise.all([
       buffer(limited(git.stdout, MAX_OUTPUT_BYTES, tooLong)),
       git.exit,
