@@ -46,13 +46,16 @@ async function clientsOf(owner, door) {
     const writer = await Writer.start(urlOf(door, name), `branch-${index}`);
     clients.push(() => writer.push());
   }
-  return clients;
+  return { clients, names: [shared, own] };
 }
 
 /** The longest that any push takes, with both of its requests, around a fault of the `victim`. A push may not fail. */
-async function longestPush({ victim, owner, door, recovered }, { strike, heal }) {
-  const clients = await clientsOf(owner, door);
+async function longestPush({ victim, owner, door, writerOf, recovered }, { strike, heal }) {
+  const { clients, names } = await clientsOf(owner, door);
   await rate(BEFORE_SECONDS, clients);
+  for (const name of writerOf ? names : []) {
+    if ((await writerOf(name)) !== owner.address) throw new Error(`${name} has changed its writer without a fault`);
+  }
   // A random moment keeps the fault out of step with the health checks.
   const striking = sleep(Math.random() * BEFORE_SECONDS * 1000).then(() => strike(victim));
   const [{ times }] = await Promise.all([rate(BEFORE_SECONDS + FAULT_SECONDS, clients), striking]);
@@ -69,7 +72,8 @@ async function admitBenchmark(coordinator) {
 /** Each returns a way to stop its processes, and a scene for each process that can be the victim. */
 const RIGS = {
   async node() {
-    const cluster = await Cluster.start();
+    // Every listing of refs reaches a node, as the first listing of a repository does.
+    const cluster = await Cluster.start({ args: ['--ref-cache-size', '1'] });
     const { coordinator, nodes } = cluster;
     await admitBenchmark(coordinator);
     const recovered = () => untilWhole(cluster);
@@ -83,7 +87,8 @@ const RIGS = {
     await Promise.all(both.map(admitBenchmark));
     const recovered = () => pair.reunite().then(() => untilWhole(pair.cluster));
     await recovered();
-    const scenes = both.map((victim, index) => ({ victim, owner: victim, door: both[1 - index], recovered }));
+    const writerOf = async (name) => (await pair.stored(name)).writer;
+    const scenes = both.map((victim, index) => ({ victim, owner: victim, door: both[1 - index], writerOf, recovered }));
     return { scenes, stop: () => pair.stop() };
   },
 };
