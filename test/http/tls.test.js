@@ -28,17 +28,23 @@ async function serveHttps(host, identity) {
   return formatAddress({ host, port: server.address().port });
 }
 
+function serveNode(host, identity) {
+  const calls = { ping: async () => 'well', same: async (request) => request };
+  const server = createRpcServer({ calls, streams: {}, secrets, admit: async () => {}, onEnd() {} });
+  onTestFinished(() => server.close());
+  return server.listen({ host, port: 0 }, { identity });
+}
+
 const DIALLERS = {
   async 'a node'(host, identity) {
-    const calls = { same: async (request) => request };
-    const server = createRpcServer({ calls, streams: {}, secrets, admit: async () => {}, onEnd() {} });
-    const address = await server.listen({ host, port: 0 }, { identity });
-    const client = new RpcClient({ name: 'node', address }, membership(identity));
-    onTestFinished(() => {
-      client.close('done');
-      return server.close();
-    });
-    expect(await client.call('same', 'hello')).toBe('hello');
+    const client = new RpcClient({ name: 'node', address: await serveNode(host, identity) }, membership(identity));
+    onTestFinished(() => client.close('done'));
+    expect([await client.call('same', 'hello'), await client.call('ping', {})]).toEqual(['hello', 'well']);
+  },
+  // The client above would fall back on gRPC if this failed.
+  async "a node's tunnel"(host, identity) {
+    const address = formatAddress(await serveNode(host, identity));
+    (await dialTunnel(address, membership(identity), new AbortController().signal, 'node')).close();
   },
   async 'another coordinator'(host, identity) {
     const address = await serveHttps(host, identity);
