@@ -62,9 +62,10 @@ function decodeFrames(bytes: Buffer, start: number): Frame[] {
   let at = start + HEADER_BYTES + bytes.readUInt32BE(start);
   const [frames, places]: Body = JSON.parse(bytes.toString('utf8', start + HEADER_BYTES, at));
   for (const [path, length] of places) {
-    // A copy, so that whoever keeps a small Buffer does not keep all that arrived with it.
-    addPart({ value: frames }, [path, Buffer.from(bytes.subarray(at, at + length))]);
-    at += length;
+    // A copy outside Node's pool, so that whoever keeps a small Buffer does not keep all that lies around it.
+    const copy = Buffer.allocUnsafeSlow(length);
+    at += bytes.copy(copy, 0, at, at + length);
+    addPart({ value: frames }, [path, copy]);
   }
   return frames;
 }
