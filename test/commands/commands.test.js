@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { expectOnEveryDisk } from '../helpers/checks.js';
@@ -101,8 +101,12 @@ test('a deletion when replicas are packed differently is one vote, on which all 
   const { name, commits } = await cluster.seed();
   await unanimous(name, 'branch a main~1');
   const replicas = await cluster.settled(name);
-  await replicas[0].tamper('pack-refs', '--all');
-  await replicas[1].tamper('pack-refs', '--all', '--no-prune');
+  for (const { dir } of replicas.slice(1)) {
+    mkdirSync(join(dir, 'refs/heads'));
+    writeFileSync(join(dir, A), `${commits[0]}\n`);
+    writeFileSync(join(dir, MAIN), `${commits[1]}\n`);
+  }
+  rmSync(join(replicas[2].dir, 'packed-refs'));
   const storage = ({ dir }) => ['packed-refs', A].filter((file) => existsSync(join(dir, file)));
   expect(replicas.map(storage)).toEqual([['packed-refs'], ['packed-refs', A], [A]]);
   expect(await unanimous(name, 'branch -D a')).toMatchObject({
