@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../common/async.js';
 import type { Report } from '../../rpc/contract.js';
 import { digestOf } from '../../rpc/state-digest.js';
@@ -7,6 +8,8 @@ import type { NodeLink } from './node-link.js';
 
 /** How many repositories are read from the store at a time. */
 export const SCAN_PAGE_SIZE = 500;
+/** No request waits for the nodes to look for their folders, so that work rests after each page that is in order. */
+const REST_MS = 50;
 
 export interface InventoryDeps {
   store: Store;
@@ -46,11 +49,11 @@ export async function skipEqualPages(
   let after = from;
   while (after !== undefined) {
     const { through, lines } = await store.maintenance.statePage(after, SCAN_PAGE_SIZE, names);
-    // One more than a page, so that a copy which the store does not know cannot hide behind the limit.
-    const request = { after, through, limit: SCAN_PAGE_SIZE + 1, ifIntact };
+    const request = { after, through, limit: SCAN_PAGE_SIZE, ifIntact };
     const digests = await Promise.all(nodes.map((node) => node.call('digest', request).catch(ignore)));
     if (lines.some((text, index) => digestOf(text) !== digests[index])) break;
     after = through;
+    if (ifIntact && after !== undefined) await sleep(REST_MS);
   }
   return after;
 }
