@@ -13,7 +13,7 @@ import { ROOT } from '../helpers/cache.js';
 import { Cluster, SECRET } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
-import { holdCheckpoints, holdPacking } from '../helpers/pending.js';
+import { holdCheckpoints, holdPacking, holdRepairs } from '../helpers/pending.js';
 import { findProgram, testNeeding } from '../helpers/programs.js';
 import { SshUser } from '../helpers/ssh.js';
 import { thinPack } from '../small-packs/corpus.js';
@@ -91,7 +91,7 @@ beforeAll(async () => {
   [node] = cluster.nodes;
   user = await SshUser.create(cluster);
   await cluster.ok('POST', '/keys', { key: user.publicKey, role: 'write', repos: ['**'] });
-  await holdPacking(cluster);
+  await Promise.all([holdPacking(cluster), holdRepairs(cluster)]);
   // The check of the disk creates a file now and then.
   const watch = await node.trap('before', POINTS.DiskWatch.check, 'hold');
   let [[hold]] = await Promise.all([holdCheckpoints([node]), watch.sprung]);

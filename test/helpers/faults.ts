@@ -18,6 +18,8 @@ export interface Trap {
   action: 'kill' | 'freeze' | 'hold' | 'fail' | 'watch';
   skip?: number;
   matching?: string;
+  /** Makes the trap spring on every later call too. One release ends all its holds. */
+  repeats?: boolean;
   /** The code of the error that `fail` throws. Without a code it throws a plain `Error`. */
   code?: ErrorCode;
   details?: ErrorDetails;
@@ -89,7 +91,7 @@ async function set(trap: Trap): Promise<void> {
   };
   prototype[method] = function (...args) {
     const matches = !trap.matching || JSON.stringify(args).includes(trap.matching);
-    if (!matches || skip-- !== 0) return original.apply(this, args);
+    if (!matches || (trap.repeats ? skip-- > 0 : skip-- !== 0)) return original.apply(this, args);
     if (trap.action !== 'watch') return springIn(this, args);
     void report({ sprung: trap.id });
     return original.apply(this, args);

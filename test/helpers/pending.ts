@@ -15,3 +15,8 @@ export async function holdCheckpoints(nodes: Server[]) {
 export function holdPacking({ coordinator }: Cluster) {
   return coordinator.trap('before', POINTS.Housekeeping.optimize, 'hold', { matching: '"force":false' });
 }
+
+/** Stops the checks that a scan begins when it meets a replica in the middle of a round. They too write Git's files. */
+export function holdRepairs({ coordinator }: Cluster) {
+  return coordinator.trap('before', POINTS.Reconciler.check, 'hold', { repeats: true });
+}

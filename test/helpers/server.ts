@@ -111,7 +111,7 @@ export class Server {
     at: Trap['at'],
     point: FaultPoint,
     action: Trap['action'],
-    options: Pick<Trap, 'skip' | 'matching' | 'code' | 'details'> = {},
+    options: Pick<Trap, 'skip' | 'repeats' | 'matching' | 'code' | 'details'> = {},
   ) {
     lookUp(point);
     const child = this.#started;

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
-import { holdPacking } from '../helpers/pending.js';
+import { holdPacking, holdRepairs } from '../helpers/pending.js';
 
 const RENAME = POINTS.Files.rename;
 /** With this many refs, a node writes the few that have changed as loose files. */
@@ -34,6 +34,7 @@ afterAll(() => cluster?.stop());
 
 test.each(STEPS.map((row) => [row.step, row]))('%s', async (_, { at, point, matching, tags = 0 }) => {
   const [node] = cluster.nodes;
+  const repairs = await holdRepairs(cluster);
   const { name, path, client, commits } = await cluster.seed();
   const updates = Array.from({ length: tags }, (_, index) => ({ ref: `refs/tags/${index}`, new: commits[0] }));
   if (tags > 0) await cluster.ok('POST', `${path}/refs`, { updates });
@@ -46,6 +47,7 @@ test.each(STEPS.map((row) => [row.step, row]))('%s', async (_, { at, point, matc
   await node.trap(at, point, 'kill', { matching });
   beginning.release();
   await node.exited;
+  repairs.release();
   expect(await replica.fsck()).toMatchObject({ code: 0 });
 
   const after = { ...before, 'refs/heads/main': tip, 'refs/heads/topic/new': tip };

@@ -3,12 +3,12 @@
 import { randomBytes } from 'node:crypto';
 import { cpSync, existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
 import { Cluster } from '../helpers/cluster.js';
 import { Repo } from '../helpers/git.js';
 import { errorsLogged, expectReplicas } from '../helpers/leftovers.js';
-import { holdCheckpoints, holdPacking } from '../helpers/pending.js';
+import { holdCheckpoints, holdPacking, holdRepairs } from '../helpers/pending.js';
 import { until } from '../helpers/wait.js';
 import { startNode } from '../placement/harness.js';
 import { MAIN, setAside, wipe } from '../recovery/harness.js';
@@ -20,8 +20,13 @@ beforeAll(async () => {
 });
 afterAll(() => cluster?.stop());
 
-/** A repository whose files have the first two commits. `push` adds a commit that stays pending on every node. */
+/**
+ * A repository whose files have the first two commits. `push` adds a commit that stays pending on every node. The
+ * cluster repairs nothing before `allowRepairs`.
+ */
 async function seed() {
+  const { release: allowRepairs } = await holdRepairs(cluster);
+  onTestFinished(() => void allowRepairs());
   const seeded = await cluster.seed();
   const { name, client } = seeded;
   const replicas = await cluster.settled(name);
@@ -33,7 +38,7 @@ async function seed() {
     expect(await holders(replicas, tip)).toEqual([false, false, false]);
     return tip;
   };
-  return { ...seeded, id: (await cluster.listed(name)).id, replicas, push };
+  return { ...seeded, id: (await cluster.listed(name)).id, replicas, push, allowRepairs };
 }
 
 const holders = (replicas, oid) => Promise.all(replicas.map((replica) => replica.has(oid)));
@@ -130,11 +135,12 @@ describe("a secret is left in none of a node's files", () => {
   });
 
   test('after a purge', async () => {
-    const { path, id, replicas, push } = await seed();
+    const { path, id, replicas, push, allowRepairs } = await seed();
     const secret = randomBytes(20).toString('hex');
     await push(Buffer.from(secret), 'secret');
     await cluster.ok('DELETE', path);
     expect(nodesWith(secret)).toEqual(ALL);
+    allowRepairs();
     await cluster.ok('POST', `/repos/id:${id}/purge`, {});
     await until('no node has the secret', () => nodesWith(secret).length === 0);
     expect(replicas.filter(({ dir }) => existsSync(dir))).toEqual([]);
@@ -157,6 +163,7 @@ describe("an older copy of a replica's folder is put back under a newer journal"
     if (whileStopped) await node.kill();
     rmSync(dir, { recursive: true });
     cpSync(copy, dir, { recursive: true });
+    seeded.allowRepairs();
     if (whileStopped) await restarted(node);
     await expectOnEveryDisk(cluster, seeded.name, { [MAIN]: tip });
     return setAside(node, seeded.id);
@@ -180,18 +187,20 @@ describe("an older copy of a replica's folder is put back under a newer journal"
 });
 
 test('a wiped node is refilled with them, also with those that only the log names', async () => {
-  const { name, client, replicas, push } = await seed();
+  const { name, client, replicas, push, allowRepairs } = await seed();
   const [kept, lost] = [await push('kept'), await push('lost')];
   await client.git('push', '--force', 'origin', 'main~:main');
   await wipe(cluster.nodes[0]);
+  allowRepairs();
   await restarted(cluster.nodes[0]);
   await expectOnEveryDisk(cluster, name, { [MAIN]: kept });
   expect(await holders(replicas, lost)).toEqual([true, true, true]);
 });
 
 test('a drain moves them, and leaves nothing to replay on the drained node', async () => {
-  const { name, replicas, push } = await seed();
+  const { name, replicas, push, allowRepairs } = await seed();
   const tip = await push('pending');
+  allowRepairs();
   const [drained] = cluster.nodes;
   const { address } = await startNode(cluster, 'node-4');
   expect(await cluster.cli('cluster', 'add-node', `node-4=${address}`)).toMatchObject({ code: 0 });
