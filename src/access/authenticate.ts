@@ -2,7 +2,7 @@ import { hash, randomBytes } from 'node:crypto';
 import { ComitiaError } from '../common/errors.js';
 import { isAccepted } from '../common/secrets.js';
 import type { Credential, Credentials } from '../store/credentials.js';
-import type { RepositoryKey } from '../store/lookups.js';
+import type { RepositoryKey } from '../store/prepared.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 import { FULL_GRANT, type Principal } from './grant.js';
 

@@ -1,4 +1,4 @@
-import type { Kysely, UpdateQueryBuilder, UpdateResult } from 'kysely';
+import type { Kysely } from 'kysely';
 
 export interface Rows {
   table: string;
@@ -8,8 +8,7 @@ export interface Rows {
   onConflict?: string;
 }
 
-/** A query that finds at most one small row, through an index. */
-export interface Lookup {
+export interface Query {
   sql: string;
   parameters: readonly unknown[];
 }
@@ -33,18 +32,14 @@ export interface Database<Schema> {
   readonly writeProblem: string | undefined;
   /** Brings `writeProblem` up to date. A database that checks often enough while it has a problem needs no such method. */
   checkWrites?(): Promise<void>;
-  /** Sees every write that was committed before the call. The row may have fields besides its columns. */
-  lookUp<Row>(query: Lookup): Promise<Row | undefined>;
+  /** For a query that finds at most one small row through an index. It sees every write that has been committed. */
+  lookUp<Row>(query: Query): Promise<Row | undefined>;
   /**
    * Runs the update and, if it changes a row, the inserts, atomically. Returns whether it changed a row. Everything is
    * sent as one message, so a process that freezes holds no lock in the database. After any error but
    * `UnconfirmedCommit`, nothing has changed. If `era` is given and is no longer the database's era, nothing runs.
    */
-  updateThenInsert(
-    update: UpdateQueryBuilder<Schema, keyof Schema, keyof Schema, UpdateResult>,
-    inserts: Rows[],
-    era?: number,
-  ): Promise<boolean>;
+  updateThenInsert(update: Query, inserts: Rows[], era?: number): Promise<boolean>;
   /**
    * Resolves once all that has been read so far will survive a failover. A commit can be seen before any standby has
    * it, if its wait for the standby was cancelled or the server restarted. It throws only `UnconfirmedCommit`.

@@ -3,7 +3,7 @@ import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../common/async.js';
 import { checkDisk } from '../common/disk-check.js';
-import type { Lookup } from './database.js';
+import type { Query } from './database.js';
 import { Sqlite } from './sqlite.js';
 import { SqliteReader } from './sqlite-reader.js';
 
@@ -30,7 +30,7 @@ export class WatchedSqlite<Schema> extends Sqlite<Schema> {
     return this.#diskProblem ?? super.writeProblem;
   }
 
-  override async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+  override async lookUp<Row>(query: Query): Promise<Row | undefined> {
     if (this.isClosed) return super.lookUp(query);
     try {
       this.#reader ??= new SqliteReader(this.path);

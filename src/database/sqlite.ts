@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import {
-  type Compilable,
   type CompiledQuery,
   type DatabaseConnection,
   type Driver,
@@ -12,14 +11,7 @@ import {
   SqliteQueryCompiler,
 } from 'kysely';
 import { type Deferred, deferred, Semaphore } from '../common/async.js';
-import {
-  type Database,
-  type Lookup,
-  type Rows,
-  UnconfirmedCommit,
-  UniqueViolation,
-  WritesRefused,
-} from './database.js';
+import { type Database, type Query, type Rows, UnconfirmedCommit, UniqueViolation, WritesRefused } from './database.js';
 import type { Result, Script, WorkerOptions, WorkerReply } from './sqlite-worker.js';
 
 /**
@@ -70,18 +62,18 @@ export class Sqlite<Schema> implements Database<Schema> {
 
   /** Runs the statements atomically. Calls that are waiting at the same time share one sync. */
   async run(statements: Script['statements'], isConditional = false): Promise<Result> {
+    if (this.#lock.running === 0) return this.#send(statements, isConditional);
     await this.#lock.acquire();
     const result = this.#send(statements, isConditional);
     this.#lock.release();
     return result;
   }
 
-  async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+  async lookUp<Row>(query: Query): Promise<Row | undefined> {
     return (await this.run([query])).rows[0] as Row | undefined;
   }
 
-  async updateThenInsert(update: Compilable, inserts: Rows[]): Promise<boolean> {
-    const { sql, parameters } = update.compile();
+  async updateThenInsert({ sql, parameters }: Query, inserts: Rows[]): Promise<boolean> {
     const rest = inserts.flatMap(({ table, rows, onConflict }) => {
       const columns = Object.keys(rows[0] ?? {});
       const upsert = onConflict ? ` on conflict ${onConflict}` : '';

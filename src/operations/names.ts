@@ -8,7 +8,7 @@ import { noSuchRepository } from '../coordinator/errors.js';
 import type { StoreRollbackGuard } from '../coordinator/recovery/rollback-guard.js';
 import { BRANCH_PREFIX, type RefName, refFromText, refNameError } from '../git/ref-name.js';
 import type { FormerName } from '../protocol/former-names.js';
-import type { RepositoryKey } from '../store/lookups.js';
+import type { RepositoryKey } from '../store/prepared.js';
 import type { RepositoryRecord, Store } from '../store/store.js';
 
 /** Parses repository names, and looks repositories up by name or ID. */

@@ -3,7 +3,7 @@ import type { Role } from '../api/access.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { countThatFills } from '../common/page-size.js';
 import type { Database } from '../database/database.js';
-import { isRepository, prepareLookup, type RepositoryKey } from './lookups.js';
+import { isRepository, prepareLookup, type RepositoryKey } from './prepared.js';
 import { type Db, orUnavailable, preparatory } from './query.js';
 import type { RepositoryRecord } from './records.js';
 import { type Schema, toRecord } from './schema.js';

@@ -55,7 +55,7 @@ export class Deliveries {
    */
   announce(id: string, from: number, to: Mark, rows: Delivery[]): Promise<boolean> {
     const move = this.#db.updateTable('repositories').set(to).where('id', '=', id).where('announced', '=', from);
-    return preparatory(this.database.updateThenInsert(move as never, [{ table: 'deliveries', rows }]));
+    return preparatory(this.database.updateThenInsert(move.compile(), [{ table: 'deliveries', rows }]));
   }
 
   /** The repository whose delivery has been due the longest, leaving out the `busy` repositories. */

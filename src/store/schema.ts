@@ -107,18 +107,26 @@ export function toRecord(row: Schema['repositories']): RepositoryRecord {
 }
 
 export function toRow(record: RepositoryRecord): Schema['repositories'] {
-  const { objectFormat, provisionalHead, logFloor, createdAt, deletedAt, forkedAt, verifiedAt, ...same } = record;
   return {
-    ...same,
-    object_format: objectFormat,
-    provisional_at: provisionalHead ? record.generation : null,
+    id: record.id,
+    name: record.name,
+    object_format: record.objectFormat,
+    head: record.head,
+    provisional_at: record.provisionalHead ? record.generation : null,
     replicas: JSON.stringify(record.replicas),
+    copies: record.copies,
     protections: JSON.stringify(record.protections),
-    log_floor: logFloor,
-    created_at: createdAt,
-    deleted_at: deletedAt,
+    epoch: record.epoch,
+    writer: record.writer,
+    generation: record.generation,
+    checksum: record.checksum,
+    round: record.round,
+    log_floor: record.logFloor,
+    created_at: record.createdAt,
+    deleted_at: record.deletedAt,
     purged: Number(record.purged),
-    forked_at: forkedAt,
-    verified_at: verifiedAt,
+    forked_at: record.forkedAt,
+    verified_at: record.verifiedAt,
+    fault: record.fault,
   };
 }

@@ -2,12 +2,12 @@ import { type SelectQueryBuilder, sql } from 'kysely';
 import { ignore, Semaphore } from '../common/async.js';
 import { ComitiaError, messageOf } from '../common/errors.js';
 import { FreshReads } from '../common/fresh-reads.js';
-import { type Database, UnconfirmedCommit, UniqueViolation, WritesRefused } from '../database/database.js';
+import { type Database, type Query, UnconfirmedCommit, UniqueViolation, WritesRefused } from '../database/database.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { entryTexts, selectLogBytes, selectLogPage } from './log-queries.js';
-import { isRepository, prepareLookup, type RepositoryKey } from './lookups.js';
+import { isRepository, prepare, prepareLookup, type RepositoryKey } from './prepared.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
 import { type Db, orUnavailable, preparatory, unavailable } from './query.js';
@@ -27,6 +27,26 @@ import { Webhooks } from './webhooks.js';
 
 type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositories']>;
 
+/** A decision's change to a repository's row. */
+type Move = Schema['repositories'] & { raisedFloor: number | null; previousEpoch: number; previousGeneration: number };
+
+/** The other columns never change, or are written without a decision. */
+const DECIDED_COLUMNS = [
+  'name',
+  'head',
+  'provisional_at',
+  'replicas',
+  'copies',
+  'protections',
+  'epoch',
+  'writer',
+  'generation',
+  'checksum',
+  'round',
+  'deleted_at',
+  'forked_at',
+] as const;
+
 /** The store on SQLite or on PostgreSQL. Each of its writes is one statement. */
 export class SqlStore implements Store {
   readonly members: Members;
@@ -40,6 +60,7 @@ export class SqlStore implements Store {
   readonly #db: Db;
   /** Readers of large log entries take turns, so that other queries find the database free. */
   readonly #largeReads = new Semaphore(2);
+  readonly #move: (move: Move) => Query;
   readonly #byId: FreshReads<RepositoryRecord | undefined>;
   readonly #byName: FreshReads<RepositoryRecord | undefined>;
 
@@ -49,6 +70,7 @@ export class SqlStore implements Store {
     readonly close: () => Promise<void>,
   ) {
     this.#db = database.db;
+    this.#move = prepareMove(this.#db);
     this.#byId = repositoryReads(database, 'id');
     this.#byName = repositoryReads(database, 'name');
     this.members = new Members(this.#db);
@@ -147,16 +169,15 @@ export class SqlStore implements Store {
   }
 
   async decide({ previous, next, era, entries, answers, formerNames = [] }: Decision): Promise<DecisionResult> {
-    const { id, object_format, log_floor, created_at, verified_at, fault, purged, ...changed } = toRow(next);
-    const { generation, round, checksum } = next;
+    const { id, generation, round, checksum } = next;
     const texts = await entryTexts(entries);
     const time = Date.now();
-    const move = this.#db
-      .updateTable('repositories')
-      .set(next.logFloor > previous.logFloor ? { ...changed, log_floor } : changed)
-      .where('id', '=', id)
-      .where('epoch', '=', previous.epoch)
-      .where('generation', '=', previous.generation);
+    const move = this.#move({
+      ...toRow(next),
+      raisedFloor: next.logFloor > previous.logFloor ? next.logFloor : null,
+      previousEpoch: previous.epoch,
+      previousGeneration: previous.generation,
+    });
     const rows = texts.map((entry, position) => ({ repo: id, generation, position, round, checksum, time, entry }));
     try {
       const inserts = [
@@ -164,7 +185,7 @@ export class SqlStore implements Store {
         { table: 'answers', rows: answers.map(answerRow) },
         formerNameRows(id, formerNames),
       ];
-      const moved = await this.database.updateThenInsert(move as never, inserts, era);
+      const moved = await this.database.updateThenInsert(move, inserts, era);
       // The decision stands whatever becomes of this, and the next rename trims again.
       if (moved && formerNames.length > 0) await this.formerNames.trim(id).catch(ignore);
       return { kind: moved ? 'decided' : 'fenced' };
@@ -239,6 +260,18 @@ export class SqlStore implements Store {
 function answerRow({ id, fingerprint, outcome, reply }: IdempotencyRecord): Schema['answers'] {
   const json = (value: unknown): string | null => (value === undefined ? null : JSON.stringify(value));
   return { id, fingerprint, time: Date.now(), outcome: json(outcome), reply: json(reply) };
+}
+
+function prepareMove(db: Db): (move: Move) => Query {
+  return prepare<Move>((value) =>
+    db
+      .updateTable('repositories')
+      .set(Object.fromEntries(DECIDED_COLUMNS.map((column) => [column, value(column)])))
+      .set('log_floor', sql`coalesce(${value('raisedFloor')}, log_floor)`)
+      .where('id', '=', value('id'))
+      .where('epoch', '=', value('previousEpoch'))
+      .where('generation', '=', value('previousGeneration')),
+  );
 }
 
 function repositoryReads(

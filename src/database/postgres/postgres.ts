@@ -1,5 +1,4 @@
 import {
-  type Compilable,
   type CompiledQuery,
   type DatabaseConnection,
   type Driver,
@@ -12,7 +11,7 @@ import {
 import { messageOf } from '../../common/errors.js';
 import { jsonPieces } from '../../common/json-parts.js';
 import { Slices } from '../../common/slices.js';
-import { type Database, type Lookup, type Rows, UnconfirmedCommit } from '../database.js';
+import { type Database, type Query, type Rows, UnconfirmedCommit } from '../database.js';
 import type { Result } from './pipeline.js';
 import { type Guard, Primary } from './primary.js';
 import { EraEnded, type OpenTransaction, Transactions } from './transactions.js';
@@ -56,12 +55,11 @@ export class Postgres<Schema> implements Database<Schema> {
     this.#primary.guard = guard;
   }
 
-  async lookUp<Row>(query: Lookup): Promise<Row | undefined> {
+  async lookUp<Row>(query: Query): Promise<Row | undefined> {
     return (await this.#transactions.read(query)).rows[0] as Row | undefined;
   }
 
-  async updateThenInsert(update: Compilable, inserts: Rows[], era?: number): Promise<boolean> {
-    const { sql, parameters } = update.compile();
+  async updateThenInsert({ sql, parameters }: Query, inserts: Rows[], era?: number): Promise<boolean> {
     const values = [...parameters];
     // A log entry can be too large to encode in one step. The binary form of `json` is its text.
     const slices = new Slices();
