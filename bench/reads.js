@@ -2,7 +2,11 @@
 
 import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Cluster } from '../.build/helpers/cluster.js';
+import { findProgram } from '../.build/helpers/find-program.js';
 import { Repo } from '../.build/helpers/git.js';
+import { Postgres } from '../.build/helpers/postgres.js';
+import { TripCounter, tripsOfGit } from '../.build/helpers/store-trips.js';
 import { forEachAtOnce } from '../dist/common/async.js';
 import { SIGNED_IN } from './client.js';
 import { makeHistory } from './history.js';
@@ -107,6 +111,23 @@ const idle = (id, what, unit, field) => ({
   },
 });
 
+/** A proxy counts the messages to PostgreSQL. The admin token is the comparison, because no query checks it. */
+const storeTrips = (command) => ({
+  id: `${command}-trips`,
+  work: `Round trips to the store for a small \`git ${command}\` with a token`,
+  against: 'with the admin token',
+  unit: 'round trips',
+  async prepare(_servers, _figures, defer) {
+    const postgres = await Postgres.start();
+    const counter = await TripCounter.start(await postgres.database());
+    const cluster = await Cluster.start({ store: counter.url });
+    for (const cleanUp of [() => cluster.stop(), () => counter.close(), () => postgres.stop()]) defer(cleanUp);
+    return [false, true].map((asAdmin) => async () => ({
+      value: (await tripsOfGit(cluster, () => counter.trips, { asAdmin }))[command],
+    }));
+  },
+});
+
 export const READS = [
   {
     id: 'clone',
@@ -136,6 +157,7 @@ export const READS = [
     prepare: async (servers) =>
       Promise.all((await agedAndFresh(servers)).map(async (url) => pushRate(await writersOn(url, 16, 'later')))),
   },
+  ...(findProgram('postgres') ? ['push', 'fetch'].map(storeTrips) : []),
   idle('idle-start', 'start-up', 'ms', 'startUp'),
   idle('idle-cpu', 'CPU', 'ms/s', 'cpu'),
   idle('idle-memory', 'memory', 'MB', 'memory'),

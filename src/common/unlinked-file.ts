@@ -15,7 +15,12 @@ export async function openNameless(kind: string): Promise<FileHandle> {
 }
 
 /** Reads one chunk at `position`, of at most `unread` bytes. */
-export async function readChunk(file: FileHandle, position: number, unread: number): Promise<Buffer> {
-  const space = Buffer.allocUnsafe(Math.min(unread, CHUNK_BYTES));
+export async function readChunk(
+  file: FileHandle,
+  position: number,
+  unread: number,
+  chunkBytes = CHUNK_BYTES,
+): Promise<Buffer> {
+  const space = Buffer.allocUnsafe(Math.min(unread, chunkBytes));
   return space.subarray(0, (await file.read(space, 0, space.length, position)).bytesRead);
 }

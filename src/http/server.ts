@@ -67,6 +67,8 @@ export async function startHttp({
 
   const app = fastify({
     loggerInstance: logger.child({}, { level: 'error' }) as FastifyBaseLogger,
+    // Each line names its request itself, and a child logger for each request is costly.
+    childLoggerFactory: (parent) => parent,
     serverFactory: (handler) => {
       // A transfer has no time limit while its bytes move.
       const timeouts = { requestTimeout: 0, headersTimeout: 60_000, keepAliveTimeout: keepAliveMs };

@@ -238,13 +238,13 @@ test('no reader sees half of an atomic update', async () => {
 });
 
 test('reads are spread over the replicas', async () => {
-  const { name } = await cluster.seed();
+  const { path } = await cluster.seed();
   const served = new Set();
   for (const node of cluster.nodes) {
-    const { sprung } = await node.trap('before', POINTS.RefTable.under, 'watch');
+    const { sprung } = await node.trap('before', POINTS.TransactionManager.read, 'watch');
     void sprung.then(() => served.add(node.name));
   }
-  for (let read = 0; read < 200 && served.size < 3; read++) await cluster.refs(name);
+  for (let read = 0; read < 200 && served.size < 3; read++) await cluster.ok('GET', `${path}/commits`);
   expect(served.size).toBe(3);
 });
 

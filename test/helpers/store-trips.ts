@@ -51,7 +51,7 @@ export class TripCounter {
 export async function tripsOfGit(
   cluster: Cluster,
   trips: () => number,
-  { asAdmin = false, attempts = 8 } = {},
+  { asAdmin = false, attempts = 5 } = {},
 ): Promise<{ push: number; fetch: number }> {
   const { name, client } = await cluster.seed();
   const grant = { name, role: 'write', repos: [name], expiresIn: null };

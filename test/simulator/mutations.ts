@@ -1,11 +1,13 @@
 import { ComitiaError, hasReason, messageOf } from '../../dist/common/errors.js';
 import { NodeLink } from '../../dist/coordinator/cluster/node-link.js';
+import { RefCache } from '../../dist/coordinator/read/ref-cache.js';
 import { StoreRollbackGuard } from '../../dist/coordinator/recovery/rollback-guard.js';
 import { Round } from '../../dist/coordinator/write/round.js';
 import { Quarantine } from '../../dist/node/ingest/quarantine.js';
 import { Replica } from '../../dist/node/transaction/replica.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
 import type { ReplicaDetails } from '../../dist/rpc/contract.js';
+import type { RepositoryRecord } from '../../dist/store/store.js';
 import { MemoryStore } from './cluster/memory-store.js';
 import { SimulatedJournal } from './disk/journal.js';
 import { SimulatedPacker } from './disk/packer.js';
@@ -63,6 +65,17 @@ export const MUTATIONS: Record<string, () => void> = {
     patch(TransactionManager, 'readRefs', (_, read, request, ...rest) =>
       read({ ...request, state: { ...request.state, ...(request.waitMs === 0 && { generation: 0 }) } }, ...rest),
     ),
+
+  // A copy that has missed a round, such as another coordinator's, is served as if it were the newest.
+  'list-any-copy': () => {
+    const served = new WeakMap<RefCache, RepositoryRecord>();
+    patch(RefCache, 'list', async (cache, list, record, query) => {
+      const pages = await list(record, query);
+      if (pages) served.set(cache, record);
+      const earlier = served.get(cache);
+      return pages ?? (earlier?.id === record.id ? list(earlier, query) : undefined);
+    });
+  },
 
   'trust-the-store': () => patch(StoreRollbackGuard, 'detectRollback', async () => false),
 

@@ -67,6 +67,7 @@ const EXPECTED = [
   ['no-pack-flush', /^durable:/],
   ['acknowledge-before-quorum', /^durable:/],
   ['read-any-replica', /^linearizable:/],
+  ['list-any-copy', /^linearizable:/],
   ['trust-the-store', /^(durable|leaderless|self-repairing):/],
   ['copy-only-reachable', /^undoable: .* which the log of .* names/, '--focus', 'objects'],
   ['hear-before-fencing', /^durable: .* accepts a loss, although .* is current/, '--focus', 'data-loss'],

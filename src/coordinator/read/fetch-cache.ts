@@ -10,7 +10,11 @@ const KEPT_MS = 120_000;
  * under any idle limit.
  */
 const WAIT_MS = 20_000;
-const RECENT_CHUNKS = 32;
+/** Clients that share a response read it in chunks of this size, and share the chunks that were read last. */
+const SHARED_CHUNK_BYTES = 2 ** 20;
+const RECENT_CHUNKS = 8;
+/** A response keeps this many of its first bytes in memory, so the answer to a small fetch needs no file. */
+const IN_MEMORY_BYTES = 64 * 1024;
 
 type Fetch = (signal: AbortSignal) => AsyncGenerator<Buffer>;
 
@@ -115,7 +119,7 @@ class RecentChunks {
   }
 }
 
-/** Git's response to one fetch, in a temporary file. The file has only the beginning if the rest did not fit. */
+/** Git's response to one fetch, mostly in a temporary file. It has only the beginning if the rest did not fit. */
 class CachedResponse {
   state: 'filling' | 'whole' | 'partial' = 'filling';
   readonly changed = new Condition();
@@ -125,6 +129,7 @@ class CachedResponse {
   readonly users = new RefCount(() => this.#dispose());
   readonly #id = randomUUID();
   readonly #stop = new AbortController();
+  #start: Buffer = Buffer.alloc(0);
   #file?: FileHandle;
   #length = 0;
   #reserved = 0;
@@ -159,20 +164,29 @@ class CachedResponse {
   async *read(signal: AbortSignal, recent?: RecentChunks): AsyncGenerator<Buffer> {
     for (let position = 0; ; ) {
       const canContinue = (): boolean => position < this.#length || this.state !== 'filling';
-      await this.changed.until(canContinue, Number.POSITIVE_INFINITY, signal);
-      if (!this.#file || position === this.#length) return;
-      const file = this.#file;
-      const fromFile = (): Promise<Buffer> => readChunk(file, position, this.#length - position);
-      const chunk = await (recent?.get(`${this.#id} ${position}`, fromFile) ?? fromFile());
+      if (!canContinue()) await this.changed.until(canContinue, Number.POSITIVE_INFINITY, signal);
+      if (position === this.#length) return;
+      const chunk =
+        position < this.#start.length ? this.#start.subarray(position) : await this.#fromFile(position, recent);
       position += chunk.length;
       yield chunk;
     }
   }
 
+  #fromFile(position: number, recent: RecentChunks | undefined): Promise<Buffer> {
+    const read = (most?: number): Promise<Buffer> =>
+      readChunk(this.#file as FileHandle, position - this.#start.length, this.#length - position, most);
+    return recent?.get(`${this.#id} ${position}`, () => read(SHARED_CHUNK_BYTES)) ?? read();
+  }
+
   async #append(chunk: Buffer): Promise<true> {
     this.#reserved += chunk.length;
-    this.#file ??= await openNameless('fetch');
-    await this.#file.appendFile(chunk);
+    if (!this.#file && this.#length + chunk.length <= IN_MEMORY_BYTES) {
+      this.#start = Buffer.concat([this.#start, chunk]);
+    } else {
+      this.#file ??= await openNameless('fetch');
+      await this.#file.appendFile(chunk);
+    }
     this.#length += chunk.length;
     this.changed.notify();
     return true;
