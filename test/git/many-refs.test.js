@@ -20,7 +20,8 @@ let tag;
 let report;
 
 beforeAll(async () => {
-  cluster = await Cluster.start({ args: WITH_GRPC });
+  // Every listing must come from a node, as for a repository that is too large for the coordinator's memory.
+  cluster = await Cluster.start({ args: [...WITH_GRPC, '--ref-cache-size', '1'] });
   gitaly = new Gitaly(cluster.coordinator.grpcAddress);
   repo = await cluster.seed();
   tag = object('tag', `object ${repo.commits[0]}\ntype commit\ntag t\ntagger A <a@example.com> 1 +0000\n\nTag\n`);
