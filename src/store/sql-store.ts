@@ -7,9 +7,9 @@ import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { entryTexts, selectLogBytes, selectLogPage } from './log-queries.js';
-import { isRepository, prepare, prepareLookup, type RepositoryKey } from './prepared.js';
 import { StoreMaintenance } from './maintenance.js';
 import { Members } from './members.js';
+import { isRepository, prepare, prepareLookup, type RepositoryKey } from './prepared.js';
 import { type Db, orUnavailable, preparatory, unavailable } from './query.js';
 import { type Schema, toRecord, toRow } from './schema.js';
 import type {
