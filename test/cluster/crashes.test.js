@@ -139,11 +139,15 @@ test('a large push outlasts the return of one node and the loss of another', asy
 
 describe('the coordinator is killed', () => {
   test.each(COORDINATOR_STEPS)('$step', async ({ at, method, decided, pack }) => {
-    const { push, replicas, before, after, expectRecovery } = await preparePush(pack);
+    const { name, push, before, after, expectRecovery } = await preparePush(pack);
+    const matching = (await cluster.listed(name)).id;
+    const commits = await Promise.all(
+      cluster.nodes.map((node) => node.trap('before', POINTS.Journal.commit, 'watch', { matching })),
+    );
     await cluster.coordinator.trap(at, method, 'kill');
     expect((await push()).code).not.toBe(0);
     await cluster.coordinator.exited;
-    if (!decided) for (const replica of replicas) expect(await replica.refs()).toEqual(before);
+    if (!decided) expect(await Promise.race([...commits.map(({ sprung }) => sprung), 'no commit'])).toBe('no commit');
     await expectRecovery(decided ? after : before);
   });
 

@@ -82,6 +82,8 @@ test('a store restored from an old backup rolls no replica back, and serves no o
   expect(entries.map(({ type }) => type)).toEqual(['recover']);
   expect(restored.logs.some(({ level, msg }) => level === 50 && msg.includes('the store has lost writes'))).toBe(true);
   expect((await swap(untouched.path, untouched.commits[1], untouched.commits[0], {}, restored)).status).toBe(200);
+  // Showing the repository makes the nodes write Git's files.
+  await cluster.ok('GET', stale.path, undefined, {}, restored);
   await restored.kill('SIGTERM');
   for (const replica of replicas) expect(await replica.refs()).toEqual({ 'refs/heads/main': stale.commits[0] });
 });

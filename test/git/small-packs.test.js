@@ -9,6 +9,13 @@ import { get, rawPush } from './helpers/wire.js';
 const MAIN = 'refs/heads/main';
 const branch = (name) => `refs/heads/${name}`;
 
+/** The nodes leave a pack to Git if it has a file with such a name. */
+const UNUSUAL = { file: 'file~1' };
+const CHECKERS = [
+  ['the nodes', {}],
+  ['Git', UNUSUAL],
+];
+
 let cluster;
 beforeAll(async () => {
   cluster = await Cluster.start();
@@ -38,9 +45,9 @@ async function expectAbsent(name, objects) {
   }
 }
 
-test('small pushes that wait together all succeed, also when two bring the same objects', async () => {
+test.each(CHECKERS)('checked by %s, small pushes succeed together, also with the same objects', async (_, kind) => {
   const seed = await cluster.seed();
-  const [a, b] = [change(), change()];
+  const [a, b] = [change(kind), change(kind)];
   const pushes = Object.entries({ a, b, again: a }).map(([name, { oid, pack }]) => [[ZERO, oid, branch(name)], pack]);
   expect(await inOneRound(seed, pushes)).toEqual(pushes.map(([[, , ref]]) => `unpack ok\nok ${ref}`));
   const refs = Object.fromEntries(pushes.map(([[, oid, ref]]) => [ref, oid]));
@@ -68,6 +75,7 @@ test.each([
     /gitmodulesUrl/,
   ],
   ['is for a ref that is refused', '1'.repeat(40), stale, /does not exist, but was expected/],
+  ['Git checks, for a ref that is refused,', '1'.repeat(40), change(UNUSUAL), /does not exist, but was expected/],
 ])('a small pack that %s fails alone in its round, and its objects stay out', async (_, old, bad, why) => {
   const seed = await cluster.seed();
   const [a, b] = [change(), change()];
@@ -115,23 +123,26 @@ test('the file modes of old tools are taken, and read as Git reads them', async 
   expect(entries.map(({ mode }) => mode)).toEqual(['100644', '100755']);
 });
 
-test('a pack that only a refused push of its round completes never leaves a ref without its objects', async () => {
-  const seed = await cluster.seed();
-  const { oid, objects } = change();
-  const tipOnly = change();
-  const [refused, leaning] = await inOneRound(seed, [
-    [['1'.repeat(40), tipOnly.oid, branch('refused')], packOf([...tipOnly.objects, ...objects.slice(1)])],
-    [[ZERO, oid, branch('leaning')], packOf(objects.slice(0, 1))],
-  ]);
-  expect(refused).toContain(`ng ${branch('refused')}`);
-  const refs = { [MAIN]: seed.commits[1], [branch('first')]: seed.commits[1] };
-  await expectReplicas(cluster, seed.name, leaning.includes('\nok ') ? { ...refs, [branch('leaning')]: oid } : refs);
-  await expectAbsent(seed.name, tipOnly.objects);
-});
+test.each(CHECKERS)(
+  'checked by %s, a pack that only a refused push completes leaves no ref dangling',
+  async (_, kind) => {
+    const seed = await cluster.seed();
+    const { oid, objects } = change(kind);
+    const tipOnly = change();
+    const [refused, leaning] = await inOneRound(seed, [
+      [['1'.repeat(40), tipOnly.oid, branch('refused')], packOf([...tipOnly.objects, ...objects.slice(1)])],
+      [[ZERO, oid, branch('leaning')], packOf(objects.slice(0, 1))],
+    ]);
+    expect(refused).toContain(`ng ${branch('refused')}`);
+    const refs = { [MAIN]: seed.commits[1], [branch('first')]: seed.commits[1] };
+    await expectReplicas(cluster, seed.name, leaning.includes('\nok ') ? { ...refs, [branch('leaning')]: oid } : refs);
+    await expectAbsent(seed.name, tipOnly.objects);
+  },
+);
 
-test('a push may name what a larger push of its round brings, beside a small one that is refused', async () => {
+test.each(CHECKERS)('beside small packs checked by %s, a push may name what a larger push brings', async (_, kind) => {
   const seed = await cluster.seed();
-  const [small, refused, large] = [change(), change(), change({ size: 100_000 })];
+  const [small, refused, large] = [change(kind), change(kind), change({ size: 100_000 })];
   const reports = await inOneRound(seed, [
     [[ZERO, small.oid, branch('small')], small.pack],
     [['1'.repeat(40), refused.oid, branch('refused')], refused.pack],

@@ -26,9 +26,9 @@ export function commit({ oid }, { parent, author = PERSON } = {}) {
 }
 
 /** A commit of one file of `size` random bytes. `objects` are the commit, its tree and its blob. */
-export function change({ size = 20, ...options } = {}) {
+export function change({ size = 20, file = 'file', ...options } = {}) {
   const blob = object('blob', randomBytes(size));
-  const root = tree(['100644', 'file', blob]);
+  const root = tree(['100644', file, blob]);
   const objects = [commit(root, options), root, blob];
   return { oid: objects[0].oid, objects, pack: packOf(objects) };
 }
