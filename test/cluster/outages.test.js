@@ -141,12 +141,13 @@ describe('two nodes down', () => {
     await write(path, 'refs/heads/main', commits[0]);
     await Promise.all(cluster.nodes.slice(1).map((node) => node.kill()));
     await cluster.nodes[0].start();
+    // Until the coordinator has missed the current replicas, it may list their refs from memory.
+    await until('both are known to be down', async () => (await states(path)).join() === 'behind,offline,offline');
     const { status, body } = await cluster.api('GET', `${path}/refs`);
     expect([status, body.error.code]).toEqual([503, 'unavailable']);
     expect((await client.try('ls-remote', 'origin')).stderr).toMatch(
       /no current replica.*node-1 \(its replica is at generation/,
     );
-    expect(await states(path)).toEqual(['behind', 'offline', 'offline']);
     await revive(cluster);
     await expectOnEveryDisk(cluster, name, { 'refs/heads/main': commits[0] });
   });

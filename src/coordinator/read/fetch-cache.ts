@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { FileHandle } from 'node:fs/promises';
 import { Condition, deferred, ignore, onAbort, RefCount } from '../../common/async.js';
+import { ComitiaError } from '../../common/errors.js';
 import { openNameless, readChunk } from '../../common/unlinked-file.js';
 
 const MAX_RESPONSES = 64;
@@ -15,6 +16,8 @@ const SHARED_CHUNK_BYTES = 2 ** 20;
 const RECENT_CHUNKS = 8;
 /** A response keeps this many of its first bytes in memory, so the answer to a small fetch needs no file. */
 const IN_MEMORY_BYTES = 64 * 1024;
+
+const ABANDONED = new ComitiaError('unavailable', 'every client has left');
 
 type Fetch = (signal: AbortSignal) => AsyncGenerator<Buffer>;
 
@@ -124,7 +127,7 @@ class CachedResponse {
   state: 'filling' | 'whole' | 'partial' = 'filling';
   readonly changed = new Condition();
   /** Counts the clients that want the response. Git is stopped when the last client has left. */
-  readonly listeners = new RefCount(() => this.#stop.abort());
+  readonly listeners = new RefCount(() => this.#stop.abort(ABANDONED));
   /** Counts everything that needs the file, including the cache itself. The file is closed when the count is zero. */
   readonly users = new RefCount(() => this.#dispose());
   readonly #id = randomUUID();
