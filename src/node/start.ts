@@ -33,11 +33,10 @@ import { Replacements } from './repair/replacements.js';
 import { retentionCalls } from './repair/retention.js';
 import { snapshot, Transfers } from './repair/transfers.js';
 import { verify } from './repair/verify.js';
-import { PageCache } from './small-packs/page-cache.js';
-import { MAX_PENDING_BYTES } from './small-packs/pending-objects.js';
 import { DiskWatch } from './storage/disk-watch.js';
 import { Folder, hasFolder } from './storage/folder.js';
 import { Journal, journalFiles } from './storage/journal.js';
+import { ObjectMemory } from './storage/objects.js';
 import { Scratch } from './storage/scratch.js';
 import { Replicas } from './transaction/replicas.js';
 import { TransactionManager } from './transaction/transaction-manager.js';
@@ -78,7 +77,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     journalFiles(journalPath).map(async (path) => ({ path, ...(await stat(path)) })),
   );
 
-  const memory = { pages: new PageCache(), room: { bytes: MAX_PENDING_BYTES } };
+  const memory = new ObjectMemory();
   const replicas = new Replicas(
     (repo) => new Folder(dir, repo, memory, logger),
     journal,

@@ -3,12 +3,11 @@
 import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Repo } from '../../.build/helpers/git.js';
-import { PageCache } from '../../dist/node/small-packs/page-cache.js';
 import { MAX_PENDING_BYTES } from '../../dist/node/small-packs/pending-objects.js';
-import { Objects } from '../../dist/node/storage/objects.js';
+import { ObjectMemory, Objects } from '../../dist/node/storage/objects.js';
 
 export function objectsOf({ dir }, room = { bytes: MAX_PENDING_BYTES }) {
-  return new Objects(dir, { pages: new PageCache(), room });
+  return new Objects(dir, { ...new ObjectMemory(), room });
 }
 
 /** The pack that `git push` would send. */

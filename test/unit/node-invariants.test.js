@@ -6,9 +6,9 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { repack } from '../../dist/node/housekeeping/repack.js';
 import { Replacements } from '../../dist/node/repair/replacements.js';
-import { PageCache } from '../../dist/node/small-packs/page-cache.js';
 import { Folder } from '../../dist/node/storage/folder.js';
 import { Journal } from '../../dist/node/storage/journal.js';
+import { ObjectMemory } from '../../dist/node/storage/objects.js';
 import { Replicas } from '../../dist/node/transaction/replicas.js';
 import { TransactionManager } from '../../dist/node/transaction/transaction-manager.js';
 import { checksumOf, NO_CHECKSUM } from '../../dist/protocol/ref-table.js';
@@ -36,7 +36,7 @@ let sequence = 0;
 
 function startNode() {
   logger = { info() {}, warn() {}, error: vi.fn() };
-  const memory = { pages: new PageCache(), room: { bytes: 0 } };
+  const memory = { ...new ObjectMemory(), room: { bytes: 0 } };
   replicas = new Replicas((repo) => new Folder(dir, repo, memory, logger), journal, logger);
   transactions = new TransactionManager(replicas, journal, () => NO_OBJECTS, []);
   const fetch = (_replica, _request, _signal, install) =>

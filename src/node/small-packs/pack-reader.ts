@@ -5,8 +5,9 @@ import { oidOf } from '../../git/object-formats.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { applyDelta, type EntryHeader, inflateEntry, MAX_HEADER_BYTES, readHeader } from '../../git/pack-entries.js';
 import { COUNTS_AT, INDEX_SIGNATURE, NAMES_AT, positionAmong } from '../../git/pack-index.js';
+import { type FlushedObjects, type Shelf, takeFrom } from './flushed-objects.js';
 import type { PageCache } from './page-cache.js';
-import type { GitObject, ObjectSource } from './unpack.js';
+import type { GitObject, ObjectSource, UnpackedObject } from './unpack.js';
 
 const MAX_OBJECT_BYTES = 2 ** 20;
 const MAX_DELTA_DEPTH = 200;
@@ -23,12 +24,19 @@ export class PackReader implements ObjectSource {
   /** The pack that had the last object comes first. */
   #packs?: Promise<Pack[]>;
   #byName = new Map<string, Pack>();
+  readonly #shelf: Shelf = new Map();
 
   constructor(
     readonly folder: string,
     readonly listPacks: () => Promise<string[]>,
     readonly pages: PageCache,
+    readonly flushed: FlushedObjects,
   ) {}
+
+  /** Call it when these objects have been written to a pack. */
+  noteFlushed(objects: ReadonlyMap<string, UnpackedObject>): void {
+    this.flushed.keep(this.#shelf, objects);
+  }
 
   /** Call it when packs have been added or removed. */
   notePacksChanged(): void {
@@ -39,6 +47,7 @@ export class PackReader implements ObjectSource {
   clear(): void {
     this.#packs = undefined;
     this.#byName = new Map();
+    this.#shelf.clear();
   }
 
   async has(oid: string): Promise<boolean> {
@@ -50,6 +59,8 @@ export class PackReader implements ObjectSource {
   }
 
   async read(oid: string): Promise<GitObject | undefined> {
+    const kept = takeFrom(this.#shelf, oid);
+    if (kept) return kept;
     const object = await this.#assemble(oid).catch(ignore);
     return object && oidOf(object, oid.length === 40 ? 'sha1' : 'sha256') === oid ? object : undefined;
   }

@@ -88,6 +88,7 @@ export class PendingObjects implements ObjectSource {
     const { pack, entries } = await writePack(this.#objects, this.#format);
     const hash = pack.subarray(-hashBytes(this.#format));
     await this.deps.addPack(`pack-${hash.toString('hex')}`, pack, await formatIndex(entries, hash, this.#format));
+    this.deps.packs.noteFlushed(this.#objects);
     this.clear();
   }
 

@@ -8,9 +8,10 @@ import { GitBatchProcess } from '../../git/batch-process.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { BRANCH_PREFIX, type RefName } from '../../git/ref-name.js';
 import { asLines } from '../../git/run.js';
+import { FlushedObjects } from '../small-packs/flushed-objects.js';
 import { PackReader } from '../small-packs/pack-reader.js';
-import type { PageCache } from '../small-packs/page-cache.js';
-import { PendingObjects, type PendingRoom } from '../small-packs/pending-objects.js';
+import { PageCache } from '../small-packs/page-cache.js';
+import { MAX_PENDING_BYTES, PendingObjects, type PendingRoom } from '../small-packs/pending-objects.js';
 
 export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)'];
 
@@ -25,9 +26,10 @@ export const FEW_LOOK_UPS = 256;
 const UNFINISHED = 'tmp_pending';
 
 /** The memory that the objects of all of a node's replicas share. */
-export interface ObjectMemory {
-  pages: PageCache;
-  room: PendingRoom;
+export class ObjectMemory {
+  readonly pages = new PageCache();
+  readonly flushed = new FlushedObjects();
+  readonly room: PendingRoom = { bytes: MAX_PENDING_BYTES };
 }
 
 export interface Found {
@@ -64,9 +66,9 @@ export class Objects {
   readonly #lookUp: GitBatchProcess;
   readonly #peeled = new Map<string, string>();
 
-  constructor(gitDir: string, { pages, room }: ObjectMemory) {
+  constructor(gitDir: string, { pages, flushed, room }: ObjectMemory) {
     this.packFolder = join(gitDir, 'objects/pack');
-    this.reader = new PackReader(this.packFolder, () => this.packs(), pages);
+    this.reader = new PackReader(this.packFolder, () => this.packs(), pages, flushed);
     this.pending = new PendingObjects({ gitDir, packs: this.reader, room, addPack: (...pack) => this.#add(...pack) });
     this.#dropList = join(gitDir, 'comitia-dropping');
     this.#dropMark = join(gitDir, 'comitia-dropped');
