@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { Housekeeping } from '../../dist/coordinator/housekeeping/housekeeping.js';
+import { Forwarding } from '../../dist/coordinator/write/forwarding.js';
 import { Leadership } from '../../dist/coordinator/write/leadership.js';
 import { Writers } from '../../dist/coordinator/write/writers.js';
 
@@ -48,6 +49,17 @@ describe('after its writer was dropped, a repository', () => {
     await change(store);
     const { epoch } = store.record;
     expect((await writers.of(store.record).leadership.lead(false)).base.epoch).toBeGreaterThan(epoch);
+  });
+
+  test('has the replicas that another coordinator has given it since', async () => {
+    const { store, writers, epoch } = await dropped();
+    expect(writers.of({ ...store.record, epoch: epoch + 1, replicas: ['c'] }).replicas).toEqual(['c']);
+  });
+
+  test('keeps its epoch for a write that another coordinator forwards', async () => {
+    const { writers, epoch } = await dropped();
+    const forwarding = new Forwarding({ writers });
+    expect(forwarding.writerFor({ repo: 'repo', epoch })?.leadership.term.base).toMatchObject({ epoch, sequence: 1 });
   });
 
   test('gets a new epoch if someone still uses the dropped writer', async () => {

@@ -106,7 +106,7 @@ export class Forwarding {
 
   /** The repository's writer, if this coordinator holds that epoch and takes new work. */
   writerFor({ repo, epoch }: Addressed): Writer | undefined {
-    const writer = this.deps.writers.get(repo);
+    const writer = this.deps.writers.resumed(repo);
     return !this.deps.draining && writer?.leadership.term?.base.epoch === epoch ? writer : undefined;
   }
 

@@ -32,6 +32,12 @@ export class Writers {
     return this.#byRepo.get(repo);
   }
 
+  /** Like `get`, but it also starts a writer for a term that was kept. */
+  resumed(repo: string): Writer | undefined {
+    const kept = this.#terms.get(repo);
+    return kept ? this.of(kept.record) : this.get(repo);
+  }
+
   values(): Iterable<Writer> {
     return this.#byRepo.values();
   }
@@ -53,7 +59,8 @@ export class Writers {
   }
 
   #start(record: RepositoryRecord): Writer {
-    const term = this.#terms.get(record.id);
+    const kept = this.#terms.get(record.id);
+    const term = kept && kept.base.epoch >= record.epoch ? kept : undefined;
     this.#terms.delete(record.id);
     // The caller's record may be older than the term, and name other replicas.
     const writer = this.create(term?.record ?? record);
