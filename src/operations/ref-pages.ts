@@ -30,7 +30,14 @@ export async function* refPages(
   const { refCache } = deps;
   if ('patterns' in query || !refCache.takes(query)) return yield* fromReplica(deps, record, query, signal);
   const pages = (await refCache.list(record, query)) ?? (await fromAllRefs(deps, record, query, signal));
-  if (!pages) return yield* fromReplica(deps, record, query, signal, refCache.refill(record, query));
+  if (!pages) {
+    const refill = refCache.refill(record, query);
+    try {
+      return yield* fromReplica(deps, record, query, signal, refill);
+    } finally {
+      refill.release();
+    }
+  }
   const slices = new Slices(signal);
   for (const page of pages) {
     if (slices.due) await slices.pause();
@@ -59,15 +66,19 @@ async function fromAllRefs(
   if (asksForAll(query) || query.limit !== undefined) return undefined;
   const all = { peel: query.peel };
   const refill = deps.refCache.refill(record, all);
-  if (refill.isLarge) return undefined;
-  const { node, whole } = await inOneCall(deps, record, { ...all, atMost: FEW_REFS }, signal);
-  if (whole.isTooMany || whole.refs.length > FEW_REFS) {
-    refill.markLarge();
-    return undefined;
+  try {
+    if (refill.isLarge) return undefined;
+    const { node, whole } = await inOneCall(deps, record, { ...all, atMost: FEW_REFS }, signal);
+    if (whole.isTooMany || whole.refs.length > FEW_REFS) {
+      refill.markLarge();
+      return undefined;
+    }
+    refill.add(whole);
+    refill.end(node);
+    return RefCopy.of([whole]).list(query, new Map(whole.refs.map(([, oid, peeled = oid]) => [oid, peeled])));
+  } finally {
+    refill.release();
   }
-  refill.add(whole);
-  refill.end(node);
-  return RefCopy.of([whole]).list(query, new Map(whole.refs.map(([, oid, peeled = oid]) => [oid, peeled])));
 }
 
 /** Another replica is tried only until the first page has arrived. */

@@ -9,7 +9,8 @@ import { until } from '../helpers/wait.js';
 
 let cluster;
 beforeAll(async () => {
-  cluster = await Cluster.start();
+  // Every listing of refs must reach a node.
+  cluster = await Cluster.start({ args: ['--ref-cache-size', '1'] });
 });
 beforeEach(() => revive(cluster));
 afterAll(() => cluster.stop());

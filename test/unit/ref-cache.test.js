@@ -30,6 +30,7 @@ function setUp({ refs = [[MAIN, oid('first')]], refCacheBytes = 2 ** 26 } = {}) 
   const fill = (page = snapshot(), refill = cache.refill(repo.record, {})) => {
     refill.add(page);
     refill.end(node);
+    refill.release();
   };
   const list = async (query = {}, record = repo.record) =>
     (await cache.list(record, query))?.flatMap(({ refs }) => refs);
@@ -121,6 +122,20 @@ test('needs a running replica that has had the state', async () => {
   expect(await list()).toHaveLength(1);
   node.status = { incarnation: 'restarted, perhaps on an empty disk' };
   expect(await list()).toBeUndefined();
+});
+
+test('slow listings collect one copy of a repository, and a quarter of the size in all', async () => {
+  const { cache, node, repo, snapshot, fill, list } = setUp({ refs: manyRefs(1000), refCacheBytes: 2 ** 21 });
+  const other = { ...repo.record, id: 'other' };
+  const slow = cache.refill(repo.record, {});
+  fill();
+  slow.add(snapshot());
+  fill(snapshot(), cache.refill(other, {}));
+  expect([await list(), await list({}, other)]).toEqual([undefined, undefined]);
+  slow.end(node);
+  slow.release();
+  fill(snapshot(), cache.refill(other, {}));
+  expect([(await list()).length, (await list({}, other)).length]).toEqual([1000, 1000]);
 });
 
 test('stays within its size, and leaves a large repository or round to the nodes', async () => {

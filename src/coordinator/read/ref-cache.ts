@@ -70,6 +70,7 @@ class Entry {
   readonly peeled = new Map<string, string>();
   /** Set once a node has said that the repository has too many refs to send them for a query that wants only some. */
   isLarge = false;
+  isRefilling = false;
   /** What the entry counts for in the cache's total. */
   bytes = 0;
 
@@ -85,12 +86,16 @@ export interface Refill {
   add(page: RefSnapshot): void;
   /** Call it after the last page, with the node that sent the pages. */
   end(node: NodeLink): void;
+  /** Call it last, however the listing has ended. */
+  release(): void;
 }
 
 export class RefCache {
   /** By repository ID, the least recently read first. */
   readonly #entries = new Map<string, Entry>();
   #bytes = 0;
+  /** What the refills under way have collected. They last as long as their clients take to read. */
+  #collectedBytes = 0;
 
   constructor(readonly deps: RefCacheDeps) {}
 
@@ -125,8 +130,15 @@ export class RefCache {
     const { id } = record;
     const entry = this.#entries.get(id) ?? new Entry();
     const replaced = entry.version;
-    let pages: RefSnapshot[] | undefined = asksForAll(query) ? [] : undefined;
-    let room = this.#largest;
+    let pages: RefSnapshot[] | undefined = asksForAll(query) && !entry.isRefilling ? [] : undefined;
+    let collected = 0;
+    const release = (): void => {
+      if (!pages) return;
+      pages = undefined;
+      entry.isRefilling = false;
+      this.#collectedBytes -= collected;
+    };
+    entry.isRefilling ||= pages !== undefined;
     this.#touch(id, entry);
     this.#account(id, entry);
     return {
@@ -135,8 +147,10 @@ export class RefCache {
         entry.isLarge = true;
       },
       add: (page) => {
-        if (pages) for (const listed of page.refs) room -= bytesOf(listed);
-        if (room < 0) pages = undefined;
+        const bytes = pages ? page.refs.reduce((sum, listed) => sum + bytesOf(listed), 0) : 0;
+        collected += bytes;
+        this.#collectedBytes += bytes;
+        if (this.#collectedBytes > this.#largest) release();
         pages?.push(page);
         if (query.peel && (pages || entry.version)) this.#notePeeled(id, entry, page);
       },
@@ -151,6 +165,7 @@ export class RefCache {
         entry.version = { copy, state: stateOf(state), holders: [holderOf(node)] };
         this.#account(id, entry);
       },
+      release,
     };
   }
 
