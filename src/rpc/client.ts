@@ -36,6 +36,8 @@ interface OpenChannel {
   secret: string | undefined;
   users: RefCount;
   isTunnel?: boolean;
+  /** When to ask again for a tunnel that was not granted. */
+  redialAt: number;
   /** How many checks have been sent since anything arrived. */
   unanswered: number;
   /** Fails the channel's calls, and closes its connection. */
@@ -45,6 +47,8 @@ interface OpenChannel {
 const HANG_UP_MS = 2000;
 /** A proxy that knows only gRPC may never answer the request for a tunnel. */
 const DIAL_MS = 3000;
+/** The request may have failed only by accident. Calls wait while it is made, so it is not repeated often. */
+const REDIAL_MS = 300_000;
 const CHECK_MS = 1000;
 const MAX_UNANSWERED = 5;
 /**
@@ -109,7 +113,7 @@ export class RpcClient {
   ): Promise<T> {
     this.#checkOpen(signal);
     let open = this.#channels[kind];
-    if (!open || open.channel.failure || open.secret !== this.#secrets[0]) {
+    if (!open || open.channel.failure || open.secret !== this.#secrets[0] || performance.now() > open.redialAt) {
       open?.users.release();
       open = this.#channels[kind] = this.#openChannel(kind);
     }
@@ -194,6 +198,7 @@ export class RpcClient {
       secret: this.#secrets[0],
       users: new RefCount(() => open.cancel()),
       unanswered: 0,
+      redialAt: Number.POSITIVE_INFINITY,
       cancel: (error = 'it has hung up') => {
         channel.close(error instanceof ComitiaError ? error : this.#broken(error));
         if (!this.#underWay.delete(open)) return;
@@ -204,6 +209,7 @@ export class RpcClient {
     const connect = (tunnel?: Wire): void => {
       if (channel.failure) return void tunnel?.close();
       open.isTunnel = tunnel !== undefined;
+      if (kind === 'work' && !tunnel) open.redialAt = performance.now() + REDIAL_MS;
       wire = tunnel ?? this.#grpcWire(open.cancel);
       const receive = (frames: Frame[]): void => {
         open.unanswered = 0;

@@ -182,6 +182,17 @@ test('a tunnel is given up if the network has lost it while health checks pass, 
   expect(tunnels).toHaveLength(2);
 });
 
+test('calls use gRPC while no tunnel is granted, and ask for one again later', async () => {
+  let asked = 0;
+  const { address } = await startNode({});
+  const client = clientOf((await proxyTo(address, (socket) => ++asked === 1 && socket.destroy())).address);
+  for (const request of ['first', 'second']) expect(await client.call('same', request)).toBe(request);
+  expect(asked).toBe(1);
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 301_000);
+  onTestFinished(() => clock.mockRestore());
+  expect([await client.call('same', 'later'), asked]).toEqual(['later', 2]);
+});
+
 test('both ends of a stream let 1 MiB be on its way, where HTTP/2 allows 64 KiB by default', async () => {
   const toNode = connectHttp2(`http://${formatAddress((await startNode({})).address)}`).on('error', () => {});
   const server = createHttp2Server();
