@@ -13,6 +13,9 @@ import { apiOf, Comitia, SCRATCH } from './servers.js';
 import { SECONDS } from './throughput.js';
 import { Writer } from './writer.js';
 
+/** V8 compiles the code of a write only after some thousands of them. */
+const WARM_UP_SECONDS = 15;
+
 const times = (count, make) => Promise.all(Array.from({ length: count }, (_, index) => make(index)));
 const onBoth = (prepare) => (servers) => Promise.all([servers.comitia, servers.baseline].map(prepare));
 
@@ -65,8 +68,11 @@ export const WRITES = [
     against: 'spawning a synced `git update-ref`',
     unit: 'ms',
     // These two come first, since spawning gets slower as this process grows.
-    async prepare({ comitia, baseline }) {
-      return [apiSwap(await seeded(comitia)), await spawnedSwap(baseline)].map((swap) => () => latency(500, swap));
+    async prepare({ comitia, baseline }, figures) {
+      const swaps = [apiSwap(await seeded(comitia)), await spawnedSwap(baseline)];
+      figures['A ref write, in ms, just after the start'] = (await latency(500, swaps[0])).value;
+      for (const swap of swaps) await rate(WARM_UP_SECONDS, [swap]);
+      return swaps.map((swap) => () => latency(500, swap));
     },
   },
   {
