@@ -119,8 +119,53 @@ describe.each(['sha1', 'sha256'])('with %s', (format) => {
 
   test("a node that has no room left asks Git, and a journal's pack needs no room", async () => {
     const { pending } = objectsOf(await emptyReplica(), { bytes: 100 });
-    expect(await pending.check([pack(blob('a'))], format)).toBe('it is too large');
+    expect(await pending.check([pack(blob('a'))], format)).toBe('the node has no room for it');
     expect((await pending.restore(pack(blob('a')), format)).typeOf(id(blob('a')))).toBe('blob');
+  });
+
+  test('the packs of rounds that are only voted on share the room, also while they are being checked', async () => {
+    const [replica, room] = [await emptyReplica(), { bytes: 2 ** 20 }];
+    const all = Array.from({ length: 4 }, () => objectsOf(replica, room).pending);
+    const large = pack(blob('a'.repeat(200_000)), blob('b'.repeat(200_000)));
+    const answers = await Promise.all(all.map((pending) => pending.check([large], format)));
+    expect(answers.filter((answer) => answer === 'the node has no room for it')).toHaveLength(2);
+    for (const pending of all) pending.reserve(0);
+    expect(room.bytes).toBe(2 ** 20);
+  });
+
+  test('an old base is put together once, and its chain of deltas counts against the bound', async () => {
+    const replica = await emptyReplica();
+    const versions = Array.from({ length: 8 }, (_, index) => blob(`${index}`.repeat(900_000))).concat(blob('small'));
+    const delta = (base, { body }) => ({ kind: KINDS.idDelta, baseId: id(base), data: deltaOf(base.body, body) });
+    const stored = versions.map((version, at) => (at ? delta(versions[at - 1], version) : wholeEntry(version)));
+    await replica.git('index-pack', '--stdin', { input: packOf(stored, format) });
+    const { pending, reader } = objectsOf(replica);
+    const on = (base) =>
+      packOf(
+        ['x', 'y', 'z'].map((text) => delta(base, blob(text))),
+        format,
+      );
+    const read = vi.spyOn(reader, 'read');
+    expect((await pending.check([on(versions[1])], format)).objects.size).toBe(3);
+    expect(read).toHaveBeenCalledTimes(1);
+    expect(await pending.check([on(versions.at(-1))], format)).toMatch(/^it needs the object/);
+  });
+
+  test('the accepted part of a pack is restored even if it reaches an old tree that is unusual', async () => {
+    const replica = await emptyReplica();
+    const inner = treeOf([['100644', 'a', id(blob('a'))]]);
+    const padded = treeOf([['040000', 'inner', id(inner)]]);
+    const before = treeOf([['40000', 'x', id(padded)]]);
+    const parent = commitOf(id(before));
+    await replica.git('index-pack', '--stdin', { input: pack(blob('a'), inner, padded, before, parent) });
+    const root = treeOf([
+      ['100644', 'b', id(blob('a'))],
+      ['40000', 'x', id(padded)],
+    ]);
+    const [child, orphan] = [commitOf(id(root), id(parent)), commitOf(id(root))];
+    const { pending } = objectsOf(replica);
+    const kept = await (await pending.check([pack(orphan, child, root)], format)).reachedBy([id(orphan)]);
+    expect([...(await pending.restore(kept.pack, format)).objects.keys()]).toEqual([orphan, root].map(id));
   });
 
   test("a journal's pack is restored on loose objects too, and not at all if what it refers to is gone", async () => {

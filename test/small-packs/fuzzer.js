@@ -1,6 +1,7 @@
 /**
  * A differential fuzzer. It mutates packs that Git has made, and has every Git on PATH check each pack that the node's
- * checker accepts. Git must accept the pack too, and find the same objects in it.
+ * checker accepts. Git must accept the pack too, and find the same objects in it. A replay of the journal must accept the
+ * pack again, and any part of it that a round could keep.
  */
 
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
@@ -43,6 +44,10 @@ export class Fuzzer {
       const { refusal, found } = await this.askGit(git, pack);
       if (!refusal && found.slice(0, pack.readUInt32BE(8)).join() === ids.join()) continue;
       throw new Error(`${this.format} seed ${seed}: ${version} ${refusal ? `refuses: ${refusal}` : 'finds other IDs'}`);
+    }
+    for (const kept of [checked, await checked.reachedBy([ids[seed % ids.length]])]) {
+      if (!(await this.pending.restore(kept.pack, this.format)))
+        throw new Error(`${this.format} seed ${seed}: a replay fails`);
     }
     return 'accepted';
   }

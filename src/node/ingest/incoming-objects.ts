@@ -101,6 +101,7 @@ export class IncomingObjects implements RoundObjects {
   }
 
   release(): void {
+    this.replica.pending.reserve(0);
     this.#releaseIndexer?.().catch((error: unknown) =>
       this.deps.logger.warn({ err: error }, "could not empty a pack indexer's folder"),
     );

@@ -8,7 +8,15 @@ import { isCollisionAttack } from './collisions.js';
 import { filesOfPlainTree, isPlainFile, isPlainText } from './fsck.js';
 import { checkLinks, linksOf } from './links.js';
 import { writePack } from './pack-writer.js';
-import { OBJECT_OVERHEAD, type ObjectSource, Pass, Undecided, type UnpackedObject, unpack } from './unpack.js';
+import {
+  type Bounds,
+  OBJECT_OVERHEAD,
+  type ObjectSource,
+  Pass,
+  Undecided,
+  type UnpackedObject,
+  unpack,
+} from './unpack.js';
 
 /** One object is hashed and parsed without a pause. */
 const MAX_OBJECT_BYTES = 2 ** 20;
@@ -64,9 +72,9 @@ export async function checkPack(
   pack: Buffer,
   format: ObjectFormat,
   source: ObjectSource,
-  room: number,
+  room: Pick<Bounds, 'bytes' | 'claim'>,
 ): Promise<CheckedPack> {
-  const pass = new Pass(source, format, { bytes: room, objectBytes: MAX_OBJECT_BYTES, level: MAX_LEVEL });
+  const pass = new Pass(source, format, { ...room, objectBytes: MAX_OBJECT_BYTES, level: MAX_LEVEL });
   const objects = await unpack(pack, pass);
   const files = new Set<string>();
   for (const [oid, { type, body }] of objects) {

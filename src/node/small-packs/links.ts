@@ -49,9 +49,12 @@ export async function checkLinks(objects: ReadonlyMap<string, GitObject>, pass: 
     if (!objects.has(oid)) pass.spend(LOOK_UP_BYTES);
     const found = objects.get(oid)?.type ?? (await source.typeOf(oid));
     if (found !== type) throw new Undecided(`it needs the ${type} ${oid}`);
+    if (slices.due) await slices.pause();
   };
   const checkTree = async (oid: string, former: string | undefined, level: number): Promise<void> => {
     if (oid === former || (fits.get(oid) ?? -1) >= level) return;
+    // An old tree is walked only to measure its depth.
+    if (pass.bounds.level === Infinity && !objects.has(oid)) return require([oid, 'tree']);
     if (level > pass.bounds.level) throw new Undecided('its folders nest deeply');
     const { body } = await read(oid, 'tree');
     pass.spend(body.length >> 3);

@@ -58,14 +58,14 @@ export class PackReader implements ObjectSource {
     return (await this.#chain(oid).catch(ignore))?.chain[0]?.type;
   }
 
-  async read(oid: string): Promise<GitObject | undefined> {
+  async read(oid: string, spend: (bytes: number) => void = ignore): Promise<GitObject | undefined> {
     const kept = takeFrom(this.#shelf, oid);
     if (kept) return kept;
-    const object = await this.#assemble(oid).catch(ignore);
+    const object = await this.#assemble(oid, spend).catch(ignore);
     return object && oidOf(object, oid.length === 40 ? 'sha1' : 'sha256') === oid ? object : undefined;
   }
 
-  async #assemble(oid: string): Promise<GitObject | undefined> {
+  async #assemble(oid: string, spend: (bytes: number) => void): Promise<GitObject | undefined> {
     const found = await this.#chain(oid);
     const type = found?.chain[0]?.type;
     if (!type) return undefined;
@@ -73,6 +73,8 @@ export class PackReader implements ObjectSource {
     let body: Buffer | undefined;
     for (const { size, dataAt } of found.chain) {
       if (size > MAX_OBJECT_BYTES) return undefined;
+      // Copying the bytes that a delta keeps costs far less than inflating them.
+      if (body) spend(Math.max(size, body.length >> 3));
       // Compressing makes data larger by no more than this.
       const { data } = inflateEntry(await found.pack.readPack(dataAt, size + (size >> 3) + 64), size);
       body = body ? applyDelta(body, data, MAX_OBJECT_BYTES) : data;

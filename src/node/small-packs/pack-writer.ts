@@ -38,6 +38,15 @@ export async function writePack(
   return { pack: Buffer.concat([...parts, checksum.digest()]), entries: [...written.values()] };
 }
 
+/** Does most of `writePack`'s work ahead: it makes whole objects of the deltas whose bases are not among `objects`. */
+export async function compressAhead(objects: Map<string, UnpackedObject>): Promise<void> {
+  const slices = new Slices();
+  for (const [oid, { type, body, delta }] of [...objects]) {
+    if (delta && !objects.has(delta.base)) objects.set(oid, { type, body, deflated: await compress(body) });
+    if (slices.due) await slices.pause();
+  }
+}
+
 function compress(body: Buffer): Buffer | Promise<Buffer> {
   const options = { chunkSize: body.length + 64 };
   return body.length < SMALL_BYTES ? deflateSync(body, options) : promisify(deflate)(body, options);

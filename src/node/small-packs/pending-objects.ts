@@ -6,7 +6,7 @@ import { streamGit } from '../../git/run.js';
 import { type CheckedPack, checkPack, restorePack } from './checker.js';
 import { linksOf } from './links.js';
 import type { PackReader } from './pack-reader.js';
-import { writePack } from './pack-writer.js';
+import { compressAhead, writePack } from './pack-writer.js';
 import { type GitObject, type ObjectSource, Undecided, type UnpackedObject } from './unpack.js';
 
 /** How many bytes the checker may inflate and read for each pack of a round, and for a whole round. */
@@ -30,7 +30,7 @@ export interface PendingObjectsDeps {
 
 /**
  * The objects of a replica's committed rounds that are in the journal and in memory, but not yet in a pack. Every
- * method but `typeOf` and `peel` needs the replica's lock.
+ * method but `typeOf`, `peel` and `prepare` needs the replica's lock.
  */
 export class PendingObjects implements ObjectSource {
   #objects = new Map<string, UnpackedObject>();
@@ -44,12 +44,20 @@ export class PendingObjects implements ObjectSource {
     return this.#bytes;
   }
 
-  /** Checks a round's packs as one. Returns the reason, if Git must be asked instead. */
+  /** Checks a round's packs as one, and reserves room for them. Returns the reason, if Git must be asked instead. */
   async check(packs: Buffer[], format: ObjectFormat): Promise<CheckedPack | string> {
-    const room = Math.min(ROOM_PER_PACK * packs.length, ROOM_PER_ROUND, this.deps.room.bytes);
+    const pack = packs.length === 1 ? (packs[0] as Buffer) : joinPacks(packs, format);
+    const bytes = Math.min(ROOM_PER_PACK * packs.length, ROOM_PER_ROUND);
+    const claim = (spent: number): boolean => {
+      this.reserve(spent);
+      return this.deps.room.bytes >= 0;
+    };
     try {
-      return await checkPack(packs.length === 1 ? (packs[0] as Buffer) : joinPacks(packs, format), format, this, room);
+      const checked = await checkPack(pack, format, this, { bytes, claim });
+      this.reserve(checked.bytes);
+      return checked;
     } catch (error) {
+      this.reserve(0);
       if (error instanceof Undecided) return error.message;
       throw error;
     }
@@ -68,7 +76,7 @@ export class PendingObjects implements ObjectSource {
     }
   }
 
-  /** Counts the objects of the round that the replica holds against the node's bound. */
+  /** Counts the objects of the replica's round, from its vote on, against the node's bound. */
   reserve(bytes: number): void {
     this.deps.room.bytes += this.#reserved - bytes;
     this.#reserved = bytes;
@@ -80,6 +88,11 @@ export class PendingObjects implements ObjectSource {
     this.#format = format;
     this.#bytes += bytes;
     this.deps.room.bytes -= bytes;
+  }
+
+  /** Makes the next flush quicker. Rounds may go on meanwhile. */
+  prepare(): Promise<void> {
+    return compressAhead(this.#objects);
   }
 
   /** Writes all the objects as one pack, and syncs it. */
@@ -102,8 +115,8 @@ export class PendingObjects implements ObjectSource {
     return this.#objects.get(oid)?.type ?? this.deps.packs.typeOf(oid);
   }
 
-  async read(oid: string): Promise<GitObject | undefined> {
-    return this.#objects.get(oid) ?? this.deps.packs.read(oid);
+  async read(oid: string, spend?: (bytes: number) => void): Promise<GitObject | undefined> {
+    return this.#objects.get(oid) ?? this.deps.packs.read(oid, spend);
   }
 
   /** The type of an object that is pending. */

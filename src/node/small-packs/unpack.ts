@@ -19,7 +19,8 @@ export interface UnpackedObject extends GitObject {
 /** The objects that a replica already has. Each method returns undefined if it cannot find or read the object. */
 export interface ObjectSource {
   typeOf(oid: string): Promise<ObjectType | undefined>;
-  read(oid: string): Promise<GitObject | undefined>;
+  /** `spend` is told what it costs to put the object together from deltas, and may throw to end that. */
+  read(oid: string, spend?: (bytes: number) => void): Promise<GitObject | undefined>;
 }
 
 /** The pack may be sound or not. Only Git can tell. */
@@ -31,11 +32,14 @@ export interface Bounds {
   objectBytes: number;
   /** How deep the changed folders may nest. */
   level: number;
+  /** Is told how many bytes have been spent so far, and returns whether the node has room for them. */
+  claim?(bytes: number): boolean;
 }
 
 /** One pass over a pack. */
 export class Pass {
   readonly slices = new Slices();
+  readonly #old = new Map<string, GitObject>();
   #spent = 0;
 
   constructor(
@@ -48,12 +52,14 @@ export class Pass {
   spend(bytes: number): void {
     this.#spent += bytes;
     if (bytes > this.bounds.objectBytes || this.#spent > this.bounds.bytes) throw new Undecided('it is too large');
+    if (this.bounds.claim?.(this.#spent) === false) throw new Undecided('the node has no room for it');
   }
 
   async readOld(oid: string): Promise<GitObject> {
-    const object = await this.source.read(oid);
+    const object = this.#old.get(oid) ?? (await this.source.read(oid, (bytes) => this.spend(bytes)));
     if (!object) throw new Undecided(`it needs the object ${oid}`);
     this.spend(object.body.length);
+    this.#old.set(oid, object);
     return object;
   }
 }

@@ -46,6 +46,7 @@ export async function fillBallot(
       const forward = new Set<string>();
       for (const [from, to] of await judge.moves(subtransaction, slices)) {
         if (lookUp(to, quarantine) !== 'shallow' && (await incoming.isAncestor(from, to))) forward.add(from + to);
+        if (slices.due) await slices.pause();
       }
       verdict = await judge.judge(subtransaction, lookUp, (from, to) => forward.has(from + to), slices);
     }

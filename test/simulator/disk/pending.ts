@@ -67,6 +67,8 @@ export class SimulatedPending implements ReplicaPending {
 
   reserve(): void {}
 
+  async prepare(): Promise<void> {}
+
   add({ pack }: RoundPack): void {
     for (const oid of decodePack(pack)) this.oids.add(oid);
   }
