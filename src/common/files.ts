@@ -1,9 +1,10 @@
-import { closeSync, fsync, open, read } from 'node:fs';
-import { link, rename, writeFile } from 'node:fs/promises';
+import { closeSync, fsync, open, read, writeFile } from 'node:fs';
+import { link, rename } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 
-const [openFile, readInto, syncFile] = [promisify(open), promisify(read), promisify(fsync)];
+const [openFile, readInto] = [promisify(open), promisify(read)];
+const [writeAll, syncFile] = [promisify(writeFile), promisify(fsync)];
 
 /** For use in `catch`: returns undefined if the path does not exist, and rethrows any other error. */
 export function ifAbsent(error: NodeJS.ErrnoException): undefined {
@@ -11,9 +12,9 @@ export function ifAbsent(error: NodeJS.ErrnoException): undefined {
   throw error;
 }
 
-/** A `FileHandle` costs twice as much as this, and closing a file that was only read never waits for the disk. */
-async function withOpen<T>(path: string | Buffer, task: (descriptor: number) => Promise<T>): Promise<T> {
-  const descriptor = await openFile(path, 'r');
+/** A `FileHandle` costs twice as much as this. Closing a file that was only read, or is synced, waits for no disk. */
+async function withOpen<T>(path: string | Buffer, task: (descriptor: number) => Promise<T>, mode?: number): Promise<T> {
+  const descriptor = await openFile(path, mode === undefined ? 'r' : 'w', mode);
   try {
     return await task(descriptor);
   } finally {
@@ -24,6 +25,20 @@ async function withOpen<T>(path: string | Buffer, task: (descriptor: number) => 
 /** Syncs a file, or a folder's entries. */
 export function sync(path: string | Buffer): Promise<void> {
   return withOpen(path, syncFile);
+}
+
+/** Creates or overwrites a file, and syncs it. Text is written as latin1. */
+export function writeSynced(
+  path: string,
+  content: string | Buffer | AsyncIterable<string>,
+  mode = 0o666,
+): Promise<void> {
+  const fill = async (descriptor: number): Promise<void> => {
+    const pieces = typeof content === 'string' || Buffer.isBuffer(content) ? [content] : content;
+    for await (const piece of pieces) await writeAll(descriptor, piece, 'latin1');
+    await syncFile(descriptor);
+  };
+  return withOpen(path, fill, mode);
 }
 
 /** Reads `length` bytes, or as many as the file has after `position`. */
@@ -38,7 +53,7 @@ export async function readPart(path: string, length: number, position = 0): Prom
  * with Git's lock files.
  */
 export async function replaceFile(path: string, content: string | AsyncIterable<string>, mode = 0o644): Promise<void> {
-  await writeFile(`${path}.lock`, content, { encoding: 'latin1', mode, flush: true });
+  await writeSynced(`${path}.lock`, content, mode);
   await rename(`${path}.lock`, path);
   await sync(dirname(path));
 }

@@ -9,7 +9,6 @@ interface Running {
   git: GitProcess;
   lines: AsyncIterator<string>;
   requests: number;
-  held: boolean;
 }
 
 /**
@@ -25,16 +24,12 @@ export class GitBatchProcess {
     readonly idleMs: number,
   ) {}
 
-  /**
-   * Sends `input`, and reads `replyLines` lines. With `hold`, the next request goes to this same process however late
-   * it comes, and fails if the process has died.
-   */
-  request(input: string, replyLines: number, hold = false): Promise<string[]> {
+  /** Sends `input`, and reads `replyLines` lines. */
+  request(input: string, replyLines: number): Promise<string[]> {
     return this.#lock.run(async () => {
       clearTimeout(this.#idle);
       this.#running ??= await this.#start();
       const running = this.#running;
-      running.held = hold;
       running.git.stdin.write(input, 'latin1');
       const lines: string[] = [];
       while (lines.length < replyLines) {
@@ -45,14 +40,12 @@ export class GitBatchProcess {
         }
         lines.push(value);
       }
-      if (hold) return lines;
       if (++running.requests >= REQUESTS_PER_PROCESS) await this.#end();
       else this.#idle = setTimeout(() => void this.close(), this.idleMs).unref();
       return lines;
     });
   }
 
-  /** Ends Git's input. Git then abandons any transaction that it has prepared, and removes its lock files. */
   close(): Promise<void> {
     return this.#lock.run(() => this.#end());
   }
@@ -61,9 +54,9 @@ export class GitBatchProcess {
     const git = await startGit(this.command);
     const lines = createInterface({ input: git.stdout.setEncoding('latin1') })[Symbol.asyncIterator]();
     void git.exit.then(() => {
-      if (this.#running?.git === git && !this.#running.held) this.#running = undefined;
+      if (this.#running?.git === git) this.#running = undefined;
     });
-    return { git, lines, requests: 0, held: false };
+    return { git, lines, requests: 0 };
   }
 
   async #end(): Promise<void> {

@@ -44,11 +44,8 @@ export class Maintenance {
 
   async #checkpoint(repo: string): Promise<void> {
     try {
-      await this.replicas.locked(repo, async (replica) => {
-        const addsPack = replica.pending.bytes > 0;
-        await replica.checkpoint();
-        if (addsPack) this.notePacks(repo);
-      });
+      await this.replicas.use(repo, (replica) => replica.pending.prepare());
+      await this.replicas.locked(repo, (replica) => replica.checkpoint());
       this.#owed.delete(repo);
     } catch (error) {
       this.#owed.set(repo, performance.now() + RETRY_MS);

@@ -4,7 +4,7 @@ import { asLines, runGit } from '../../git/run.js';
 import type { Scratch } from '../storage/scratch.js';
 import type { Replica } from '../transaction/replica.js';
 
-/** A replica with more packs than this is merged. Every push adds a pack, and every Git process opens them all. */
+/** A replica with more packs than this is merged. Every flush and large push adds a pack, and every Git process opens them all. */
 const MAX_PACKS = 32;
 /** Merging runs often, and Git clients send their own deltas, so the search for new deltas uses a small window. */
 const MERGE = [

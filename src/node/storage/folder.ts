@@ -114,6 +114,11 @@ export class Folder {
     if (path) await rm(path, { recursive: true, force: true });
   }
 
+  /** Ends the replica's Git process. The next look-up starts another. */
+  rest(): Promise<void> {
+    return this.objects.rest();
+  }
+
   /** Ends the replica's Git process, and forgets what has been read from its packs. */
   close(): Promise<void> {
     return this.objects.close();

@@ -17,14 +17,14 @@ export type ReplicaJournal = Omit<Journal, 'clusterId' | 'join' | 'close'>;
 
 export type ReplicaRefFiles = Omit<RefFiles, 'gitDir'>;
 
-export type ReplicaObjects = Omit<Objects, 'reader' | 'pending' | 'finishDropping' | 'close'>;
+export type ReplicaObjects = Omit<Objects, 'reader' | 'pending' | 'finishDropping' | 'rest' | 'close'>;
 
 /** The objects that a round brings with its vote, once the node has checked them itself. */
 export interface RoundPack extends Pick<CheckedPack, 'pack' | 'bytes' | 'typeOf' | 'leadsTo'> {
   reachedBy(tips: Iterable<string>): Promise<RoundPack>;
 }
 
-export interface ReplicaPending extends Pick<PendingObjects, 'bytes' | 'reserve' | 'flush' | 'clear'> {
+export interface ReplicaPending extends Pick<PendingObjects, 'bytes' | 'reserve' | 'prepare' | 'flush' | 'clear'> {
   check(packs: Buffer[], format: ObjectFormat): Promise<RoundPack | string>;
   restore(pack: Buffer, format: ObjectFormat): Promise<RoundPack | undefined>;
   add(pack: RoundPack): void;

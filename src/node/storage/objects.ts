@@ -1,7 +1,7 @@
-import { readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { readdir, readFile, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { Semaphore } from '../../common/async.js';
-import { ifAbsent, linkOnce, replaceFile, sync } from '../../common/files.js';
+import { ifAbsent, linkOnce, replaceFile, sync, writeSynced } from '../../common/files.js';
 import { Slices } from '../../common/slices.js';
 import type { ListedRef } from '../../git/advertisement.js';
 import { GitBatchProcess } from '../../git/batch-process.js';
@@ -152,7 +152,7 @@ export class Objects {
   async #add(name: string, pack: Buffer, index: Buffer): Promise<void> {
     const files = Object.entries({ pack, idx: index });
     const unfinished = (suffix: string): string => join(this.packFolder, `${UNFINISHED}.${suffix}`);
-    for (const [suffix, bytes] of files) await writeFile(unfinished(suffix), bytes, { flush: true });
+    for (const [suffix, bytes] of files) await writeSynced(unfinished(suffix), bytes);
     for (const [suffix] of files) await rename(unfinished(suffix), join(this.packFolder, `${name}.${suffix}`));
     this.reader.notePacksChanged();
     await sync(this.packFolder);
@@ -199,9 +199,13 @@ export class Objects {
     if (generation !== (await this.dropMark())) await replaceFile(this.#dropMark, `${generation}\n`);
   }
 
+  rest(): Promise<void> {
+    return this.#lookUp.close();
+  }
+
   close(): Promise<void> {
     this.reader.clear();
-    return this.#lookUp.close();
+    return this.rest();
   }
 }
 

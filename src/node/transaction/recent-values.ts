@@ -9,6 +9,10 @@ export class RecentValues {
   #rounds: { generation: number; values: string[] }[] = [];
   #size = 0;
 
+  get size(): number {
+    return this.#size;
+  }
+
   note(generation: number, values: string[]): void {
     if (this.#rounds.at(-1)?.generation !== generation - 1) this.clear();
     this.#rounds.push({ generation, values });

@@ -23,6 +23,8 @@ import { RecentValues } from './recent-values.js';
 const GAP_WAIT_MS = 60_000;
 /** What the name of a ref that is yet to be written is taken to cost in memory and in the journal. */
 const PENDING_REF_BYTES = 200;
+/** Estimates of memory: for an open replica with a few packs, and for each ref or value that it holds. */
+const [REPLICA_BYTES, VALUE_BYTES] = [20_000, 200];
 
 /**
  * The round that has locked the repository. Only in the phase `voted` may the node drop it without knowing its outcome.
@@ -119,6 +121,11 @@ export class Replica {
   /** Whether a committed round is not in Git's files yet. */
   get isAheadOfFiles(): boolean {
     return this.condition === 'intact' && this.#written?.metadata !== this.metadata;
+  }
+
+  /** About what it takes in memory, without its pending objects. */
+  get bytes(): number {
+    return REPLICA_BYTES + (this.refs.values.size + this.recentValues.size) * VALUE_BYTES;
   }
 
   get pendingBytes(): number {
@@ -263,7 +270,7 @@ export class Replica {
     invariant(next?.phase !== 'voted' || !this.round, 'a replica votes on one round at a time');
     if (this.round?.phase === 'voted') this.round.release();
     this.round = next;
-    this.pending.reserve(next?.phase === 'precommitted' ? (next.objects?.bytes ?? 0) : 0);
+    if (next?.phase !== 'voted') this.pending.reserve(next?.objects?.bytes ?? 0);
   }
 
   /** Gives the round up without knowing its outcome. */

@@ -5,14 +5,17 @@ import { digestOf, type IdRange, repositoriesIn } from '../../rpc/state-digest.j
 import type { ReplicaFolder, ReplicaJournal } from '../storage/interfaces.js';
 import { Replica, reportOf } from './replica.js';
 
-/** Each open replica holds its refs in memory, and may have a Git process. */
-const OPEN_REPLICAS = 128;
+/** This many of the replicas that were used last stay open whatever their size, and only they keep a Git process. */
+const BUSY_REPLICAS = 128;
+/** The memory for the other open replicas. Opening one again costs more than a small push does. */
+const RESTING_BYTES = 64 * 2 ** 20;
 const IDLE_MS = 300_000;
 
 interface Entry {
   replica: Replica;
   users: number;
   lastUsed: number;
+  isResting?: boolean;
 }
 
 /** The replicas that are open. Each is opened at its first use, so the node starts quickly however many it has. */
@@ -39,6 +42,7 @@ export class Replicas {
     this.#open.delete(repo);
     this.#open.set(repo, entry);
     entry.users++;
+    entry.isResting = false;
     try {
       return await task(entry.replica);
     } finally {
@@ -74,12 +78,24 @@ export class Replicas {
    * is due a checkpoint or is out of service.
    */
   async trim(): Promise<void> {
-    for (const [repo, { replica, users, lastUsed }] of this.#open) {
+    const closing: Promise<void>[] = [];
+    let room = RESTING_BYTES;
+    for (const [rank, entry] of [...this.#open.values()].reverse().entries()) {
+      const { replica, users, lastUsed } = entry;
+      const isBusy = rank < BUSY_REPLICAS;
+      if (!isBusy) room -= replica.bytes;
       if (users > 0 || replica.round || replica.uncheckpointed || replica.isOutOfService) continue;
-      if (this.#open.size <= OPEN_REPLICAS && performance.now() - lastUsed < IDLE_MS) continue;
-      this.#open.delete(repo);
-      await replica.folder.close();
+      if ((!isBusy && room < 0) || performance.now() - lastUsed >= IDLE_MS) {
+        this.#open.delete(replica.id);
+        // A replay that could not write Git's files has left its objects behind.
+        replica.pending.clear();
+        closing.push(replica.folder.close());
+      } else if (!isBusy && !entry.isResting) {
+        entry.isResting = true;
+        closing.push(replica.folder.rest());
+      }
     }
+    await Promise.all(closing);
   }
 
   /** What can be said of a replica without opening it. */

@@ -89,6 +89,8 @@ export class SimulatedFolder implements ReplicaFolder, ReplicaRefFiles {
     this.disk.folders.delete(this.repo);
   }
 
+  async rest(): Promise<void> {}
+
   async close(): Promise<void> {}
 
   async update(refs: ReadonlyMap<string, string>, changed: ReadonlySet<string>): Promise<void> {
