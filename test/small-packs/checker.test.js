@@ -77,6 +77,14 @@ describe.each(['sha1', 'sha256'])('with %s', (format) => {
     }
   });
 
+  test('the reason for asking Git about a tree names the entry', async () => {
+    const { pending } = objectsOf(await emptyReplica());
+    const tree = treeOf(['a', 'notes~1'].map((name) => ['100644', name, id(blob('a'))]));
+    expect(await pending.check([pack(tree, blob('a'))], format)).toBe(
+      `the tree ${id(tree)} is unusual: 100644 notes~1`,
+    );
+  });
+
   test('folders that nest deeply are left to Git, also if they are old and have only moved', async () => {
     const { pending } = objectsOf(await emptyReplica());
     const nest = (inner, levels) => {

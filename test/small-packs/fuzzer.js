@@ -38,7 +38,7 @@ export class Fuzzer {
   async try(seed) {
     const pack = await this.mutant(new Random(seed));
     const checked = await this.pending.check([pack], this.format);
-    if (typeof checked === 'string') return checked.replace(/ ?[0-9a-f]{40,}/, '');
+    if (typeof checked === 'string') return checked.replace(/ ?[0-9a-f]{40,}|: .*/gs, '');
     const ids = [...checked.objects.keys()];
     for (const [version, git] of this.gits) {
       const { refusal, found } = await this.askGit(git, pack);

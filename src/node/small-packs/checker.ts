@@ -82,7 +82,8 @@ export async function checkPack(
       throw new Undecided(`${oid} is part of a collision attack`);
     }
     const named = type === 'tree' ? filesOfPlainTree(body, format) : [];
-    if (!named || ((type === 'commit' || type === 'tag') && !isPlainText(type, body, format))) {
+    if (typeof named === 'string') throw new Undecided(`the tree ${oid} is unusual: ${named}`);
+    if ((type === 'commit' || type === 'tag') && !isPlainText(type, body, format)) {
       throw new Undecided(`the ${type} ${oid} is unusual`);
     }
     for (const file of named) {

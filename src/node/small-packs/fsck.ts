@@ -41,6 +41,7 @@ const SUBMODULE_KEYS = 'path|branch|ignore|shallow|update|fetchRecurseSubmodules
 const GITMODULES_LINE = new RegExp(
   String.raw`^(?:\[submodule "${PATH}"\]|[\t ]*(?:url = ${URL}|(?:${SUBMODULE_KEYS}) = ${PATH}|#[ -~]*)?)$`,
 );
+const MAX_LABEL_BYTES = 100;
 const MAX_LINE_BYTES = 2000;
 
 /** The files whose content fsck reads, each with the test for one of its lines. */
@@ -54,8 +55,11 @@ export interface CheckedFile {
   oid: string;
 }
 
-/** Returns the entries whose content must pass `isPlainFile` too, or undefined if the tree is not plain. */
-export function filesOfPlainTree(body: Buffer, format: ObjectFormat): CheckedFile[] | undefined {
+/**
+ * Returns the entries whose content must pass `isPlainFile` too. If the tree is not plain, it returns the mode and name
+ * of the entry that shows this.
+ */
+export function filesOfPlainTree(body: Buffer, format: ObjectFormat): CheckedFile[] | string {
   const text = body.toString('latin1');
   const noId = '\0'.repeat(hashBytes(format));
   const files: CheckedFile[] = [];
@@ -64,26 +68,30 @@ export function filesOfPlainTree(body: Buffer, format: ObjectFormat): CheckedFil
   let lastKey = '';
   for (let at = 0; at < text.length; ) {
     ENTRY.lastIndex = at;
-    if (!ENTRY.test(text)) return undefined;
+    if (!ENTRY.test(text)) return labelAt(text, at);
     const idAt = ENTRY.lastIndex;
     const isFolder = text[at] === '4';
     const name = text.slice(at + (isFolder ? 6 : 7), idAt - 1);
     const key = isFolder ? `${name}/` : name;
     const end = idAt + noId.length;
-    if (key <= lastKey || end > text.length || text.startsWith(noId, idAt)) return undefined;
+    if (key <= lastKey || end > text.length || text.startsWith(noId, idAt)) return labelAt(text, at);
     while (prefixes.length > 0 && !name.startsWith(prefixes.at(-1) as string)) prefixes.pop();
-    if (prefixes.at(-1) === name) return undefined;
+    if (prefixes.at(-1) === name) return labelAt(text, at);
     if (!isFolder) prefixes.push(name);
     if (DOUBTFUL_NAME.test(name)) {
-      if (!CHECKED_FILES.has(name) || !text.startsWith('100', at)) return undefined;
+      if (!CHECKED_FILES.has(name) || !text.startsWith('100', at)) return labelAt(text, at);
       files.push({ name, oid: body.toString('hex', idAt, end) });
     } else if (text[at + 1] === '2' && DOUBTFUL_LINK.test(name)) {
-      return undefined;
+      return labelAt(text, at);
     }
     lastKey = key;
     at = end;
   }
   return files;
+}
+
+function labelAt(tree: string, at: number): string {
+  return tree.slice(at, at + MAX_LABEL_BYTES).split('\0')[0] as string;
 }
 
 export function isPlainFile(name: string, body: Buffer): boolean {

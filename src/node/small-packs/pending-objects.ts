@@ -82,8 +82,9 @@ export class PendingObjects implements ObjectSource {
     this.#reserved = bytes;
   }
 
-  /** Takes the objects of a round that has been committed. */
+  /** Takes the objects of a round that has been committed, in place of the room that was reserved for them. */
   add({ objects, format, bytes }: CheckedPack): void {
+    this.reserve(0);
     for (const [oid, object] of objects) if (!this.#objects.has(oid)) this.#objects.set(oid, object);
     this.#format = format;
     this.#bytes += bytes;
