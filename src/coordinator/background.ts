@@ -28,6 +28,7 @@ export interface BackgroundDeps extends PurgeDeps, ScanDeps, VerificationDeps {
   nodeRegistry: NodeRegistry;
   reconciler: Reconciler;
   mover: Mover;
+  zone: string | undefined;
   retentionMs: number;
   verifyMs: number;
 }
@@ -43,6 +44,7 @@ export function startBackgroundWork(deps: BackgroundDeps): void {
   every('health checks', HEALTH_CHECK_MS, async () => {
     for (const node of cluster.nodes) void node.probe();
   });
+  if (deps.zone !== undefined) every('checking the zone', MEMBERS_MS, zoneCheck(deps));
   every('reading the members', MEMBERS_MS, async () => {
     forwarding.releaseAbandoned();
     await nodeRegistry.refresh();
@@ -63,6 +65,17 @@ export function startBackgroundWork(deps: BackgroundDeps): void {
   every('pruning', Math.min(PRUNE_MS, retentionMs), () => prune(deps));
   reconciler.start();
   mover.start();
+}
+
+/** Warns once whenever every node has answered, and none is in the coordinator's zone. */
+function zoneCheck({ cluster, zone, logger }: BackgroundDeps): () => Promise<void> {
+  let wasEmpty = false;
+  return async () => {
+    const zones = cluster.nodes.flatMap(({ status }) => (status ? [status.zone] : []));
+    const isEmpty = zones.length === cluster.nodes.length && !zones.includes(zone);
+    if (isEmpty && !wasEmpty) logger.warn({ zone, zones }, "no node is in this coordinator's zone: check --zone");
+    wasEmpty = isEmpty;
+  };
 }
 
 /**

@@ -4,6 +4,7 @@ import type { Actor, PhaseName, TransactionView, WriteType } from '../api/types.
 import type { ReasonName } from '../common/error-reasons.js';
 import { FreshReads } from '../common/fresh-reads.js';
 import { DURATION_BUCKETS, expose, exposeProcess } from '../common/metrics.js';
+import type { RefCache } from '../coordinator/read/ref-cache.js';
 import type { RepairLoad } from '../coordinator/repair/load.js';
 import type { Activity } from '../coordinator/telemetry/activity.js';
 import {
@@ -22,6 +23,7 @@ export interface MonitorDeps extends ReadingDeps {
   traces: Traces;
   activity: Activity;
   repairs: RepairLoad;
+  refCache: Pick<RefCache, 'bytes' | 'listings'>;
 }
 
 /** A request at any front door, once it has ended. It is also the request's line in the log. */
@@ -68,13 +70,17 @@ export class Monitor implements Observer {
 
   constructor(deps: MonitorDeps) {
     this.#deps = deps;
-    const { repairs } = deps;
+    const { repairs, refCache } = deps;
+    const { listings } = refCache;
     const readings = new Readings(deps);
     this.#readings = new FreshReads(() => readings.take());
     exposeProcess(this.#registry, '');
     expose(this.#registry, 'comitia_repairs_total', 'Replicas that have been repaired', () => repairs.completed);
     expose(this.#registry, 'comitia_repair_failures_total', 'Repairs that began and failed', () => repairs.failed);
     expose(this.#registry, 'comitia_repairs_running', 'Replicas that are being repaired', () => repairs.running);
+    expose(this.#registry, 'comitia_ref_cache_bytes', 'Memory that the copies of refs take', () => refCache.bytes);
+    expose(this.#registry, 'comitia_ref_cache_lookups_total', 'Listings looked for in memory', () => listings.asked);
+    expose(this.#registry, 'comitia_ref_cache_hits_total', 'Listings answered from memory', () => listings.answered);
     // Prometheus does not see a counter's first value as an increase, so the counters that raise alerts start at zero.
     for (const outcome of ['committed', ...FAILURES]) this.#writes.inc({ outcome }, 0);
     deps.traces.observer = this;

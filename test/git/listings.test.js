@@ -3,6 +3,7 @@ import { Cluster } from '../helpers/cluster.js';
 import { POINTS } from '../helpers/fault-points.js';
 import { Repo } from '../helpers/git.js';
 import { until } from '../helpers/wait.js';
+import { scrape } from '../monitoring/scrape.js';
 
 let cluster;
 
@@ -71,4 +72,24 @@ test('a coordinator reads in its zone, and elsewhere while that node is down', a
   await Repo.clone(cluster.dir, cluster.gitUrl(name));
   expect((await served()).length).toBeGreaterThan(1);
   await cluster.nodes[1].start();
+});
+
+test('the metrics count the listings that come from memory', async () => {
+  const { client } = await cluster.seed();
+  const counts = async () => {
+    const { sum } = await scrape(cluster.coordinator);
+    return ['lookups_total', 'hits_total', 'bytes'].map((name) => sum(`comitia_ref_cache_${name}`));
+  };
+  await client.git('ls-remote', 'origin');
+  const [lookups, hits] = await counts();
+  await client.git('ls-remote', 'origin');
+  expect(await counts()).toEqual([lookups + 1, hits + 1, expect.toSatisfy((bytes) => bytes > 0)]);
+});
+
+test('a coordinator warns if no node is in its zone', async () => {
+  const warning = () => cluster.coordinator.logs.find(({ msg }) => msg.endsWith('check --zone'));
+  expect(warning()).toBeUndefined();
+  cluster.nodes[1].env.COMITIA_ZONE = 'elsewhere';
+  await cluster.nodes[1].restart();
+  expect(await until('it warns', warning)).toMatchObject({ zone: 'zone-1', zones: ['zone-0', 'elsewhere', 'zone-2'] });
 });

@@ -91,6 +91,8 @@ export interface Refill {
 }
 
 export class RefCache {
+  /** How many listings it has been asked for, and how many of those it has answered. */
+  readonly listings = { asked: 0, answered: 0 };
   /** By repository ID, the least recently read first. */
   readonly #entries = new Map<string, Entry>();
   #bytes = 0;
@@ -111,6 +113,7 @@ export class RefCache {
   /** Returns the pages of the answer, if memory has them. `record` must have been read after the request arrived. */
   async list(record: RepositoryRecord, query: RefQuery): Promise<RefSnapshot[] | undefined> {
     const entry = this.#entries.get(record.id);
+    this.listings.asked++;
     if (!entry?.version || !this.takes(query)) return undefined;
     const last = entry.backlog.find(({ to }) => isSameState(to, record));
     if (!last && !isSameState(entry.version.state, record)) return undefined;
@@ -122,7 +125,9 @@ export class RefCache {
     // Whether a repository can be read should not depend on what happens to be in memory.
     if (!version.holders.some(isUp)) return undefined;
     if (this.#entries.get(record.id) === entry) this.#touch(record.id, entry);
-    return version.copy.list(query, entry.peeled);
+    const pages = version.copy.list(query, entry.peeled);
+    if (pages) this.listings.answered++;
+    return pages;
   }
 
   /** Call it before the query is sent, so that the rounds that are decided meanwhile are noted. */
