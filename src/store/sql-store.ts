@@ -270,7 +270,8 @@ function prepareMove(db: Db): (move: Move) => Query {
       .set('log_floor', sql`coalesce(${value('raisedFloor')}, log_floor)`)
       .where('id', '=', value('id'))
       .where('epoch', '=', value('previousEpoch'))
-      .where('generation', '=', value('previousGeneration')),
+      .where('generation', '=', value('previousGeneration'))
+      .where('purged', '=', sql.lit(0)),
   );
 }
 

@@ -84,7 +84,10 @@ export interface Store {
    * `from`.
    */
   raiseEpoch(id: string, from: number, to: number, writer: string | null): Promise<RepositoryRecord | undefined>;
-  /** The commit point. Only the result says what happened: if this throws, the decision may have been made. */
+  /**
+   * The commit point. Only the result says what happened: if this throws, the decision may have been made. Nothing is
+   * decided for a purged repository, whatever the epoch.
+   */
   decide(decision: Decision): Promise<DecisionResult>;
   /** Makes a provisional HEAD final, on the same condition as a decision. Returns whether that held. */
   confirmHead(record: RepositoryRecord): Promise<boolean>;

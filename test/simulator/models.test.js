@@ -65,7 +65,7 @@ test('the store in memory', async () => {
           ...next,
           name: name(),
           provisionalHead: random.chance(0.5),
-          deletedAt: previous.purged ? now : random.pick([null, null, null, now]),
+          deletedAt: random.pick([null, null, null, now]),
         },
         entries,
         answers,

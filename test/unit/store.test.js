@@ -229,6 +229,14 @@ describe.each([
     expect(await store.formerNames.lastHolder('old')).toBeUndefined();
   });
 
+  test('nothing is decided for a purged repository, even in an epoch that began after the purge', async () => {
+    const store = await open(newLocation());
+    const purged = await store.maintenance.purge(await create(store, '1', 'r'));
+    const raised = await store.raiseEpoch('1', purged.epoch, purged.epoch + 1, 'late');
+    expect(await decide(store, raised, { name: 'r', deletedAt: null })).toEqual({ kind: 'fenced' });
+    expect(await store.byId('1')).toMatchObject({ generation: 1, name: '' });
+  });
+
   test('a repository keeps its newest 100 former names', async () => {
     const store = await open(newLocation());
     const names = Array.from({ length: 101 }, (_, time) => ({ name: `n${time}`, time }));

@@ -105,8 +105,9 @@ export class Leadership {
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
       const { era } = store;
       const found = await this.#recordAfterRecovery(patientUntil);
-      if (!found || found.purged) throw noSuchRepository(`id:${this.id}`);
-      const record = await rollbackGuard.check(found);
+      // The check may read the record again, and find it purged.
+      const record = found && !found.purged ? await rollbackGuard.check(found) : found;
+      if (!record || record.purged) throw noSuchRepository(`id:${this.id}`);
       const defers = await this.defersTo(record);
       if (defers && !force) throw new Redirect(record);
       const address = record.writer ?? '';

@@ -200,6 +200,7 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
     const { id, objectFormat, logFloor, createdAt, verifiedAt, fault, purged, ...changed } = next;
     const record = this.byId(id);
     if (record?.epoch !== previous.epoch || record.generation !== previous.generation) return { kind: 'fenced' };
+    if (record.purged) return { kind: 'fenced' };
     const duplicate = answers.find((answer) => this.answer(answer.id));
     if (duplicate) return { kind: 'duplicate', id: duplicate.id };
     if (isLive(next) && (this.byName(next.name)?.id ?? id) !== id) return { kind: 'name_taken' };
