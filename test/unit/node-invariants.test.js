@@ -77,6 +77,14 @@ afterEach(async () => {
   rmSync(dir, { recursive: true, force: true });
 });
 
+test('housekeeping does not wait for a round that has long been in doubt', async () => {
+  await vote(REPO, created, 'next');
+  await transactions.precommit(REPO, 'next');
+  replica.round.since -= 60_000;
+  const waiting = replica.betweenRounds(async () => {}, AbortSignal.timeout(30_000));
+  await expect(waiting).rejects.toThrow('a round holds its replica');
+});
+
 /** Damages the held round's record just before `phase`. */
 async function damageRound(phase, damage) {
   await vote(REPO, created, 'next');

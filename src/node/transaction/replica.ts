@@ -170,7 +170,9 @@ export class Replica {
       return true;
     };
     for (const began = performance.now(); !(await this.locked(attempt)); signal.throwIfAborted()) {
-      if (performance.now() - began > GAP_WAIT_MS) throw new ComitiaError('unavailable', 'a round holds its replica');
+      // Tasks that queue behind a round in doubt give up together, so that they do not keep a stray copy from removal.
+      const since = Math.min(began, this.round?.since ?? began);
+      if (performance.now() - since > GAP_WAIT_MS) throw new ComitiaError('unavailable', 'a round holds its replica');
       await this.advanced.wait(100, signal);
     }
   }
