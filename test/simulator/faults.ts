@@ -2,7 +2,7 @@ import type { Machine } from './cluster/machine.js';
 import type { Tables } from './cluster/memory-store.js';
 import type { NodeMachine } from './cluster/node-machine.js';
 import { emptyJournal } from './disk/disk.js';
-import { objectsIn } from './disk/object-graph.js';
+import { decodePack, objectsIn } from './disk/object-graph.js';
 import type { World } from './world.js';
 
 /** Ends a fault that lasts. */
@@ -147,9 +147,12 @@ export const FAULTS = {
     node.kill();
     world.objectChecks.hasGaps = true;
     for (const [repo, folder] of node.disk.folders) {
-      const changes = node.disk.journal.written.get(repo)?.rows.flatMap(({ body }) => body?.changes ?? []) ?? [];
+      const bodies = node.disk.journal.written.get(repo)?.rows.flatMap(({ body }) => body ?? []) ?? [];
+      const changes = bodies.flatMap((body) => body.changes);
       const tips = [...folder.refs, ...folder.synced, ...changes].flatMap(([, oid]) => oid ?? []);
-      const reachable = world.objects.reachableFrom(tips);
+      // Taking what the journal's packs build on would damage the replica, which may be the last good copy.
+      const pending = bodies.flatMap(({ pack }) => (pack ? decodePack(pack) : []));
+      const reachable = world.objects.reachableFrom([...tips, ...pending]);
       for (const packs of [folder.packs, folder.syncedPacks]) {
         for (const [name, pack] of packs) packs.set(name, new Set([...pack].filter((oid) => reachable.has(oid))));
       }
