@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { expectOnEveryDisk, revive } from '../helpers/checks.js';
@@ -121,6 +121,25 @@ test('a repository of which every replica says that it has no copy starts again 
   await client.git('push', '-q', 'origin', 'main');
   await expectOnEveryDisk(cluster, name, { [MAIN]: commits[1] });
   expect(await cluster.ok('DELETE', path)).toMatchObject({ id });
+});
+
+test('a last copy that Git cannot read is left to the operator', async () => {
+  const { name, path } = await cluster.seed();
+  const { replicas } = await cluster.ok('GET', path);
+  await Promise.all(cluster.nodes.map((node) => node.kill('SIGTERM')));
+  const [unreadable, ...lost] = cluster.nodes.map(({ dir }) => join(dir, replicas[0].path));
+  for (const folder of lost) rmSync(folder, { recursive: true });
+  writeFileSync(join(unreadable, 'packed-refs'), 'garbage\n');
+  await revive(cluster);
+  for (const node of ['node-1', 'node-2']) {
+    expect((await accept(name, node)).stderr).toContain("mend the copy on node-1, or move it out of the node's folder");
+  }
+  expect(readFileSync(join(unreadable, 'packed-refs'), 'utf8')).toBe('garbage\n');
+  await cluster.nodes[0].kill();
+  rmSync(unreadable, { recursive: true });
+  await revive(cluster);
+  expect(await accept(name, 'node-1')).toMatchObject({ code: 0 });
+  await expectOnEveryDisk(cluster, name, {});
 });
 
 test('copies that were given up and come back are set aside, with the lost write', async () => {

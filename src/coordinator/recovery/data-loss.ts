@@ -11,7 +11,7 @@ import { type Cluster, describeProblems, type NodeProblems } from '../cluster/cl
 import type { NodeLink } from '../cluster/node-link.js';
 import type { ReplicaChecks } from '../cluster/replica-checks.js';
 import { holdsState, replicaStatus } from '../cluster/replica-status.js';
-import { contested } from '../errors.js';
+import { contested, noSuchRepository } from '../errors.js';
 import { decide } from '../write/decision.js';
 import { baseOf, epochAbove } from '../write/term.js';
 import type { StoreRollbackGuard } from './rollback-guard.js';
@@ -75,6 +75,7 @@ async function fenceAndQueryNodes(
   const { store, cluster, rollbackGuard } = deps;
   const { era } = store;
   const found = await store.byId(id);
+  if (found?.purged) throw noSuchRepository(`id:${id}`);
   if (!found || !(found.replicas.includes(name) || cluster.find(name)?.isMember)) throw notAssigned(name);
   const record = await store.raiseEpoch(id, found.epoch, epochAbove(found.epoch, above), null);
   if (!record) return undefined;
@@ -144,9 +145,13 @@ function chooseCopy(
   if (chosen.found) return { chosen, kept: chosen.found, replicas };
   if (replicasAreEmpty && holders.length === 0)
     return { chosen, kept: { head, checksum: checksumOf([], head) }, replicas };
-  const advice = replicasAreEmpty
-    ? `, but an old copy is left on ${holders.join(', ')}: choose that, or stop that node`
-    : '';
+  const readable = holders.filter((node) => replies.get(node)?.found);
+  let advice = '';
+  if (holders.length > 0 && readable.length === 0) {
+    advice = `, and no other node has: mend the copy on ${holders.join(', ')}, or move it out of the node's folder`;
+  } else if (replicasAreEmpty) {
+    advice = `, but an old copy is left on ${holders.join(', ')}: choose that, or stop that node`;
+  }
   throw new ComitiaError('conflict', `${name} has no copy that Git can read${advice}`);
 }
 

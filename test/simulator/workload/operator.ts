@@ -126,8 +126,23 @@ export class Operator {
       // A copy that a move has left behind is the last resort.
       const choices = copies.some(({ exists }) => exists) ? copies : [...copies, ...all.filter(({ exists }) => exists)];
       const [best] = choices.sort((a, b) => rank(b) - rank(a));
-      if (best) await this.acceptDataLoss(id, best.name);
+      if (!best) continue;
+      await this.acceptDataLoss(id, best.name);
+      this.#moveAwayIfUnreadable(id, best.name);
     }
+  }
+
+  /** The command never gives up a copy that Git cannot read. It leaves that to the operator. */
+  #moveAwayIfUnreadable(id: string, name: string): void {
+    const { ledger, nodes } = this.world;
+    const isRefused = ({ repo, argument, error }: Command): boolean =>
+      repo === id && argument === name && error?.message.includes('move it out of the') === true;
+    const node = nodes.find((machine) => machine.name === name);
+    if (!node || ![...ledger.commands.values()].slice(-1).some(isRefused)) return;
+    this.world.note(`${name} has its unreadable copy of ${id} moved away`);
+    node.kill();
+    node.disk.folders.delete(id);
+    node.start();
   }
 
   /** Creates a repository under a name that others want too. */
