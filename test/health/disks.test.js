@@ -191,9 +191,13 @@ test('the fetch cache gives way to pushes when the spool folder fills', async ()
   const { name, client } = await cluster.seed();
   await client.commit(randomBytes(3 * MIB));
   await client.git('push', 'origin', 'main');
-  await Repo.clone(cluster.dir, cluster.gitUrl(name), '--bare');
   const isCached = () => openFiles(cluster.coordinator.pid).some((path) => path.includes('.fetch'));
-  expect(isCached()).toBe(true);
+  // The cache regains the room that an earlier test took only at the next check of the disk.
+  await until(
+    'a clone is cached',
+    () => Repo.clone(cluster.dir, cluster.gitUrl(name), '--bare').then(isCached),
+    20_000,
+  );
   spoolDisk.fillBytes();
   await until('the cached answer is dropped', () => !isCached(), 20_000);
 });
