@@ -14,16 +14,6 @@ import type {
 import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
 import type { MissingCoordinator, NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
 import type {
-  ArchiveFormat,
-  CommitAnswer,
-  CommitPage,
-  DiffPage,
-  MergeAnswer,
-  NewCommit,
-  NewMerge,
-  TreePage,
-} from '../api/content.js';
-import type {
   ActivityView,
   ChangeList,
   CheckedRepository,
@@ -45,10 +35,9 @@ import type {
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
 import { type BundleDownload, readBundle } from './bundle.js';
 import { type ListOptions, repoPath, WAIT_SECONDS } from './calls.js';
-import type { Download } from './download.js';
 import { Features } from './features.js';
 import type { Listing } from './listing.js';
-import type { MirrorSource, NewRepository, ProtectionRule, RefUpdate, RevisionQuery, SpanQuery } from './requests.js';
+import type { MirrorSource, NewRepository, ProtectionRule, RefUpdate } from './requests.js';
 import type { Call, ReadOptions, WriteOptions } from './transport.js';
 
 /** The HTTP API, with a method named after each route. `repo` is a repository's name, or `id:ID`. */
@@ -223,39 +212,6 @@ export class Client extends Features {
       }
       if (seen === before) view = await this.repository(target, { signal });
     }
-  }
-
-  raw(repo: string, query: RevisionQuery & ReadOptions): Promise<Download> {
-    return this.callDownload(repoPath(repo, '/raw'), query);
-  }
-
-  tree(repo: string, query?: RevisionQuery & { recursive?: boolean } & ListOptions): Listing<TreePage, 'entries'> {
-    return this.callList(repoPath(repo, '/tree'), 'entries', query);
-  }
-
-  /** `from` leaves out that commit and its ancestors. */
-  commits(repo: string, query?: RevisionQuery & { from?: string } & ListOptions): Listing<CommitPage, 'commits'> {
-    return this.callList(repoPath(repo, '/commits'), 'commits', query);
-  }
-
-  diff(repo: string, query?: SpanQuery & ListOptions): Listing<DiffPage, 'files'> {
-    return this.callList(repoPath(repo, '/diff'), 'files', query);
-  }
-
-  patch(repo: string, query?: SpanQuery & ReadOptions): Promise<Download> {
-    return this.callDownload(repoPath(repo, '/patch'), query);
-  }
-
-  archive(repo: string, query?: RevisionQuery & { format?: ArchiveFormat } & ReadOptions): Promise<Download> {
-    return this.callDownload(repoPath(repo, '/archive'), query);
-  }
-
-  commit(repo: string, commit: NewCommit, options?: WriteOptions): Promise<CommitAnswer> {
-    return this.callWrite('POST', repoPath(repo, '/commits'), commit, options);
-  }
-
-  merge(repo: string, merge: NewMerge, options?: WriteOptions): Promise<MergeAnswer> {
-    return this.callWrite('POST', repoPath(repo, '/merges'), merge, options);
   }
 
   git(repo: string, command: { args: string[]; stdin?: string }, options?: WriteOptions): Promise<CommandAnswer> {

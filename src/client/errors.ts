@@ -1,3 +1,4 @@
+import type { Conflict } from '../api/content.js';
 import { type ErrorCode, ComitiaError as ServerError } from '../common/errors.js';
 
 export interface ErrorDetails {
@@ -26,7 +27,8 @@ export const ComitiaError = ServerError as Omit<ErrorConstructor, 'prototype'> &
 interface DetailsByCode {
   conflict: { ref?: string; refBase64?: string; expected?: string; actual?: string };
   protected: { ref?: string; refBase64?: string };
-  merge_conflict: { paths: string[] };
+  /** `ours` and `theirs` are the commits that were merged. `commit` is the one at which a rebase has stopped. */
+  merge_conflict: { paths: string[]; conflicts: Conflict[]; ours: string; theirs: string; commit?: string };
   /** The first generation that the log still has. */
   log_gap: { oldest: number };
   /** Send the write again with this key to learn its outcome. */

@@ -2,6 +2,7 @@
 
 import { AuditMethods } from './audit.js';
 import { Calls } from './calls.js';
+import { ContentMethods } from './content.js';
 import { IssuerMethods } from './issuers.js';
 import { LfsMethods } from './lfs.js';
 import { LfsObjectMethods } from './lfs-objects.js';
@@ -13,6 +14,7 @@ import type { Connection } from './transport.js';
 const FEATURES = [
   // Each extends `Calls`.
   AuditMethods,
+  ContentMethods,
   LfsMethods,
   IssuerMethods,
   LfsObjectMethods,

@@ -37,7 +37,7 @@ export interface PathQuery {
 }
 
 export interface RevisionQuery extends PathQuery {
-  /** A full object ID, HEAD (the default), a full ref name or a branch name. */
+  /** A full or short object ID, HEAD (the default), a full ref name or a branch name. `~N` and `^N` may follow. */
   rev?: string;
 }
 
@@ -45,4 +45,21 @@ export interface SpanQuery extends PathQuery {
   /** By default the first parent of `to`. */
   from?: string;
   to?: string;
+  /** The repository in which `from` is a revision, if that is another one. */
+  fromRepo?: string;
+  /** Starts at the merge base of `from` and `to`, so that only the changes of `to` show. */
+  mergeBase?: boolean;
+}
+
+export interface CompareQuery extends Pick<SpanQuery, 'to' | 'fromRepo'> {
+  from: string;
+  /** The most commits to list on each side. */
+  limit?: number;
+}
+
+export interface GrepQuery extends RevisionQuery {
+  q: string;
+  /** Takes `q` as a POSIX extended regular expression. */
+  regex?: boolean;
+  ignoreCase?: boolean;
 }

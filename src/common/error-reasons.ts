@@ -60,6 +60,7 @@ type RequestReason =
   | { reason: 'path' | 'path_clash' }
   /** The two sides of a merge have no common ancestor. */
   | { reason: 'unrelated' }
+  | { reason: 'not_fast_forward' }
   | { reason: 'bad_pack' }
   /** A mirror cannot fetch its upstream, or would delete refs because the upstream has none. */
   | { reason: 'download' | 'empty_source' }

@@ -1,9 +1,7 @@
 /** Git's objects and packs as bytes. */
 
 import { createHash, type Hash } from 'node:crypto';
-import { TextDecoder } from 'node:util';
 import { createDeflate, deflateSync } from 'node:zlib';
-import type { CommitView, Person, Signature } from '../api/content.js';
 import type { Slices } from '../common/slices.js';
 import type { ObjectFormat, ObjectType } from './object-id.js';
 import { hashBytes, packHeader } from './pack.js';
@@ -76,51 +74,6 @@ export function* entriesOf(
     at = nul + 1 + oidBytes;
     yield { mode: canonicalMode(mode), name: blank + 1, nul, end: at };
   }
-}
-
-export interface Authorship {
-  message: string;
-  author: Person;
-  /** Seconds since 1970. */
-  time: number;
-}
-
-export function formatCommit(tree: string, parents: string[], { author, time, message }: Authorship) {
-  const signature = `${author.name} <${author.email}> ${time} +0000`;
-  const headers = [`tree ${tree}`, ...parents.map((oid) => `parent ${oid}`)];
-  headers.push(`author ${signature}`, `committer ${signature}`);
-  return Buffer.from(`${headers.join('\n')}\n\n${message}${message.endsWith('\n') ? '' : '\n'}`);
-}
-
-export function parseCommit(oid: string, body: Buffer): CommitView {
-  const end = body.includes('\n\n') ? body.indexOf('\n\n') : body.length;
-  const lines = body.toString('latin1', 0, end).split('\n');
-  const values = (key: string): string[] =>
-    lines.filter((line) => line.startsWith(`${key} `)).map((line) => line.slice(key.length + 1));
-  const decoder = decoderFor(values('encoding')[0]);
-  const signature = (key: string): Signature =>
-    parseSignature(decoder.decode(Buffer.from(values(key)[0] ?? '', 'latin1')));
-  return {
-    oid,
-    tree: values('tree')[0] ?? '',
-    parents: values('parent'),
-    author: signature('author'),
-    committer: signature('committer'),
-    message: decoder.decode(body.subarray(end + 2)),
-  };
-}
-
-function decoderFor(encoding = 'utf-8'): TextDecoder {
-  try {
-    return new TextDecoder(encoding, { ignoreBOM: true });
-  } catch {
-    return decoderFor();
-  }
-}
-
-function parseSignature(line: string): Signature {
-  const [, name = line, email = '', seconds] = /^([^<]*)<([^>]*)> *(\d+)?/.exec(line) ?? [];
-  return { name: name.trim(), email, date: new Date(Number(seconds) * 1000).toJSON() ?? undefined };
 }
 
 /** A pack without deltas, in chunks of a size that suits the network. */

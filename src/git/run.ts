@@ -19,6 +19,10 @@ export interface GitCommand {
   channel?: boolean;
   /** Lifts the limit on Git's stack, which a walk through a very deep tree would overflow. */
   walksTrees?: boolean;
+  /** Git fails if it allocates more than this. Packs that it maps do not count. */
+  maxMemoryBytes?: number;
+  /** A last argument of any bytes, as latin1. Node itself can pass only UTF-8. */
+  lastArgument?: string;
   onStderr?: (text: string) => void;
   signal?: AbortSignal;
 }
@@ -118,7 +122,17 @@ const ENVIRONMENT = {
   GIT_DEFAULT_REF_FORMAT: 'files',
 };
 
-const WITH_DEEP_STACK = ['/bin/sh', '-c', 'ulimit -S -s unlimited 2>/dev/null; exec "$@"', 'sh'];
+/** The shell that goes before Git, for what Node cannot do. It sees Git's arguments only as `"$@"`. */
+function launcherOf({ walksTrees, maxMemoryBytes, lastArgument }: GitCommand): string[] {
+  const steps = [
+    walksTrees && 'ulimit -S -s unlimited 2>/dev/null',
+    maxMemoryBytes !== undefined && `ulimit -S -d ${Math.floor(maxMemoryBytes / 1024)} 2>/dev/null`,
+    // The dot keeps the shell from removing line breaks at the end.
+    lastArgument !== undefined && `last=$(printf '%b.' "$0"); set -- "$@" "\${last%.}"`,
+  ].filter(Boolean);
+  const escaped = Array.from(lastArgument ?? 'sh', (byte) => `\\0${byte.charCodeAt(0).toString(8).padStart(3, '0')}`);
+  return steps.length > 0 ? ['/bin/sh', '-c', [...steps, 'exec "$@"'].join('; '), escaped.join('')] : [];
+}
 
 /**
  * Starting a process blocks the event loop until the child has been scheduled, which takes long on a busy machine. So
@@ -149,10 +163,10 @@ function requireDescriptors(): void {
 }
 
 function spawnGit(command: GitCommand): GitProcess {
-  const { args, gitDir, config = [], env, channel, walksTrees, onStderr, signal } = command;
+  const { args, gitDir, config = [], env, channel, onStderr, signal } = command;
   signal?.throwIfAborted();
   const settings = [...DEFAULT_CONFIG, ...config].flatMap((setting) => ['-c', setting]);
-  const [program = '', ...rest] = [...(walksTrees ? WITH_DEEP_STACK : []), 'git', ...settings, ...args];
+  const [program = '', ...rest] = [...launcherOf(command), 'git', ...settings, ...args];
   const child = spawn(program, rest, {
     cwd: '/',
     env: { ...ENVIRONMENT, GIT_DIR: gitDir, ...env },
@@ -214,8 +228,26 @@ export async function* streamGit(command: GitCommand, input: GitInput = ''): Asy
 
 /** Git's output as lines of latin1. */
 export async function runGit(command: GitCommand, input?: GitInput): Promise<string[]> {
-  const output = (await buffer(streamGit(command, input))).toString('latin1');
-  return output.split('\n').slice(0, -1);
+  return linesOf(await buffer(streamGit(command, input)));
+}
+
+/** Like `streamGit`, for a command whose exit status 1 is an answer, such as "no match", and not a failure. */
+export async function* streamAnswer(command: GitCommand, onNo?: () => void): AsyncGenerator<Buffer> {
+  try {
+    yield* streamGit(command);
+  } catch (error) {
+    if (!isGitRefusal(error) || error.exit.code !== 1) throw error;
+    onNo?.();
+  }
+}
+
+/** Like `runGit`, for such a command. */
+export async function askGit(command: GitCommand): Promise<string[]> {
+  return linesOf(await buffer(streamAnswer(command)));
+}
+
+function linesOf(output: Buffer): string[] {
+  return output.toString('latin1').split('\n').slice(0, -1);
 }
 
 export function asLines(lines: Iterable<string>): string {

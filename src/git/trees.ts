@@ -88,3 +88,30 @@ async function rebuildTree(
   await slices.forEach(changes, ([name, entry]) => all.set(name, entry));
   return editTree(Buffer.alloc(0), format, all, slices);
 }
+
+/** Returns the entries at these paths below a tree. Each folder on the way is read once. */
+export async function findPaths(
+  root: string,
+  paths: Iterable<string>,
+  deps: { format: ObjectFormat; slices: Slices; readTree(oid: string): Promise<Buffer> },
+): Promise<Map<string, Entry>> {
+  const { format, slices } = deps;
+  const found = new Map<string, Entry>();
+  const search = async (folder: string, prefix: string, wanted: Iterable<string>): Promise<void> => {
+    const below = new Map<string, string[]>();
+    await slices.forEach(wanted, (path) => {
+      const slash = path.indexOf('/', prefix.length);
+      const name = path.slice(prefix.length, slash < 0 ? undefined : slash);
+      const inner = below.get(name) ?? [];
+      below.set(name, inner);
+      if (slash >= 0) inner.push(path);
+    });
+    if (below.size === 0) return;
+    for (const [name, entry] of await findEntries([await deps.readTree(folder)], format, below, slices)) {
+      found.set(prefix + name, entry);
+      if (kindOf(entry.mode) === 'folder') await search(entry.oid, `${prefix}${name}/`, below.get(name) ?? []);
+    }
+  };
+  await search(root, '', paths);
+  return found;
+}

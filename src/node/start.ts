@@ -144,9 +144,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   });
 
   // Each handler declares which of these parts it uses.
-  const parts = { hooks, transactions, scratch, quarantines, packChecks, logger };
+  const parts = { hooks, transactions, scratch, quarantines, packChecks, connect, logger };
   const monitor: NodeMonitor = new NodeMonitor(name, { hooks, scratch, replicas, transactions, logger });
-  const { verifyLfs, sweepLfs } = lfsHealing({ ...parts, lfsInbox, connect });
+  const { verifyLfs, sweepLfs } = lfsHealing({ ...parts, lfsInbox });
   const calls: CallHandlers = {
     ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
     ...retentionCalls(transactions, transfers),

@@ -2,6 +2,7 @@ import type { RefList, WriteAnswer } from '../api/types.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
 import { Slices } from '../common/slices.js';
+import { isRelease01 } from '../coordinator/cluster/upgrade.js';
 import { readFrom } from '../coordinator/read/routing.js';
 import type { Admission } from '../coordinator/write/admission.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
@@ -9,6 +10,7 @@ import type { Outcome } from '../coordinator/write/write.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../git/object-id.js';
 import { tooManyRefs } from '../git/receive-pack.js';
 import { type RefName, refField, refFromText, refNameError, refToText } from '../git/ref-name.js';
+import { SHORT_ID, splitRevision } from '../git/revision.js';
 import type { RefUpdate } from '../protocol/subtransaction.js';
 import type { RefQuery, RefSnapshot } from '../rpc/contract.js';
 import type { RepositoryRecord } from '../store/store.js';
@@ -86,12 +88,30 @@ export function writeRefs(deps: RefsDeps, repo: Repo, updates: RefUpdate[], call
     if (updates.length > limits.refs) throw tooManyRefs(limits);
     await checkNames(updates, limits);
     const record = await findRepository(deps, repo);
-    const subtransaction = {
-      updates: await new Slices().map(updates, (update) => inFormat(update, record.objectFormat, limits)),
-    };
+    const checked = await new Slices().map(updates, (update) => inFormat(update, record.objectFormat, limits));
+    const subtransaction = { updates: await withCommitsFound(deps, record, checked) };
     return (await deps.admission.submitAtomic(record, subtransaction, { ...caller, type: 'refs' })).outcome;
   };
   return deps.idempotency.once(caller, run, ({ transaction, generation }) => ({ transaction, generation }));
+}
+
+/** A vote knows only full IDs and the names of refs, so short IDs and revisions such as `main~1` are resolved first. */
+async function withCommitsFound(deps: RefsDeps, record: RepositoryRecord, updates: RefUpdate[]): Promise<RefUpdate[]> {
+  const slices = new Slices();
+  const wanted = new Set<string>();
+  await slices.forEach(updates, ({ new: revision }) => {
+    const isShort = SHORT_ID.test(revision) && !isOid(revision, record.objectFormat) && !isZeroOid(revision);
+    if (isShort || splitRevision(revision).steps) wanted.add(revision);
+  });
+  if (wanted.size === 0 || deps.cluster.nodes.some(({ status }) => isRelease01(status?.version))) return updates;
+  const revisions = [...wanted];
+  const answer = await readFrom(deps, record, undefined, (node, read, stop) =>
+    node.call('findCommits', { ...read, revisions }, stop),
+  );
+  if ('refusal' in answer) throw ComitiaError.fromBody(answer.refusal);
+  const found = new Map<string, string | null | undefined>();
+  await slices.forEach(revisions.entries(), ([index, revision]) => found.set(revision, answer.commits[index]));
+  return slices.map(updates, (update) => ({ ...update, new: found.get(update.new) ?? update.new }));
 }
 
 /** Throws unless the refs of one subtransaction are valid and distinct. */
@@ -110,7 +130,7 @@ function inFormat({ ref, new: revision, old: given }: RefUpdate, format: ObjectF
   const old = given !== undefined && isZeroOid(given) ? zeroOid(format) : given?.toLowerCase();
   if (old !== undefined && !isOid(old, format)) throw refuse(`the old value must be a full ${format} object ID`);
   if (revision === '' || revision.length > limits.refNameBytes) {
-    throw refuse('the new value must be a full object ID, HEAD, a full ref name or a branch name');
+    throw refuse('the new value must be an object ID, HEAD, a full ref name or a branch name');
   }
   return { ref, old, new: isOid(revision.toLowerCase(), format) ? revision.toLowerCase() : revision };
 }

@@ -2,9 +2,20 @@ import { Readable } from 'node:stream';
 import { z } from 'zod';
 import type { ArchiveFormat, PathField } from '../../api/content.js';
 import { refFromText } from '../../git/ref-name.js';
-import { readBytes, readDiff, readHistory, readTree } from '../../operations/content/reads.js';
+import { followPointer } from '../../operations/content/lfs-content.js';
+import {
+  readBlame,
+  readBytes,
+  readComparison,
+  readDiff,
+  readHistory,
+  readTree,
+  type SpanQuery,
+  searchFiles,
+} from '../../operations/content/reads.js';
 import type { Opened } from '../../operations/content/stream.js';
-import type { BytesQuery, Span } from '../../rpc/content.js';
+import { findRepository } from '../../operations/names.js';
+import type { BytesQuery } from '../../rpc/content.js';
 import { type Context, route } from '../route.js';
 import { next, page, text } from '../schemas.js';
 
@@ -27,8 +38,18 @@ export function pathOf({ path = '', pathBase64 }: Paths): string {
 }
 
 const revision = text.optional();
-const rev = revision.describe('A full object ID, HEAD (the default), a full ref name or a branch name.');
-const ends = { from: revision.describe('By default the first parent of `to`.'), to: rev };
+const rev = revision.describe(
+  'A full or short object ID, HEAD (the default), a full ref name or a branch name. `~N` and `^N` may follow.',
+);
+const flag = z.stringbool().optional();
+const fromRepo = text.optional().describe('The repository in which `from` is a revision, if that is another one.');
+const ends = {
+  from: revision.describe('By default the first parent of `to`.'),
+  to: rev,
+  fromRepo,
+  mergeBase: flag.describe('Starts at the merge base of `from` and `to`, so that only the changes of `to` show.'),
+};
+const MAX_PATTERN_CHARACTERS = 1000;
 
 function queryOf<Shape extends z.ZodRawShape>(shape: Shape) {
   const hasOnePath = ({ path, pathBase64 }: Paths): boolean => path === undefined || pathBase64 === undefined;
@@ -37,9 +58,18 @@ function queryOf<Shape extends z.ZodRawShape>(shape: Shape) {
     .refine((query) => hasOnePath(query as Paths), 'give either path or pathBase64');
 }
 
-function spanOf(query: Paths & { rev?: string; from?: string; to?: string }): Span {
-  const from = query.from === undefined ? undefined : refFromText(query.from);
-  return { rev: refFromText(query.rev ?? query.to ?? 'HEAD'), from, path: pathOf(query) };
+/** A request's query, with its revisions and its path as bytes. */
+function spanOf<Query extends Paths & { rev?: string; from?: string; to?: string; fromRepo?: string }>({
+  query: { rev, to, from, fromRepo, path, pathBase64, ...rest },
+  caller: { grant },
+}: Context<Query>) {
+  return {
+    ...rest,
+    rev: refFromText(rev ?? to ?? 'HEAD'),
+    from: from === undefined ? undefined : refFromText(from),
+    fromRepo: fromRepo === undefined ? undefined : { name: fromRepo, grant },
+    path: pathOf({ path, pathBase64 }),
+  };
 }
 
 function withPath<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<PathField & z.output<z.ZodObject<Shape>>> {
@@ -84,10 +114,16 @@ export function download(
   return Readable.from(source.body, { objectMode: false }).once('close', source.close);
 }
 
-async function stream(context: Context, query: BytesQuery, type: string): Promise<Readable> {
+async function stream(
+  context: Context,
+  query: BytesQuery & SpanQuery & { lfs?: boolean },
+  type: string,
+): Promise<Readable> {
   const { deps, repo, signal, reply } = context;
-  const opened = await readBytes(deps, repo, query, signal);
+  const found = await readBytes(deps, repo, query, signal);
+  const opened = query.lfs ? await followPointer(deps, await findRepository(deps, repo), found, signal) : found;
   const { commit, file } = opened.header;
+  if ('lfsOid' in opened.header) reply.header('comitia-lfs-oid', opened.header.lfsOid);
   reply.header('comitia-commit', commit);
   if (file) reply.headers({ 'content-length': file.size, 'comitia-blob': file.oid, 'comitia-mode': file.mode });
   return download(context, type, opened);
@@ -100,9 +136,9 @@ export const contentRoutes = [
     path: '/repos/:repo/raw',
     summary: "Read a file's bytes",
     access: 'public',
-    query: queryOf({ rev }),
+    query: queryOf({ rev, lfs: flag.describe('For an LFS pointer, gives the content that it points to.') }),
     answer: { media: [OCTETS] },
-    handle: (context) => stream(context, { kind: 'raw', ...spanOf(context.query) }, OCTETS),
+    handle: (context) => stream(context, { kind: 'raw', ...spanOf(context) }, OCTETS),
   }),
   route({
     name: 'tree',
@@ -110,9 +146,9 @@ export const contentRoutes = [
     path: '/repos/:repo/tree',
     summary: 'List a folder',
     access: 'public',
-    query: queryOf({ rev, recursive: z.stringbool().optional(), ...page }),
+    query: queryOf({ rev, recursive: flag, ...page }),
     answer: z.object({ commit: z.string(), entries: z.array(entry), next }),
-    handle: ({ deps, repo, query, signal }) => readTree(deps, repo, { ...query, ...spanOf(query) }, signal),
+    handle: (context) => readTree(context.deps, context.repo, spanOf(context), context.signal),
   }),
   route({
     name: 'commits',
@@ -120,9 +156,9 @@ export const contentRoutes = [
     path: '/repos/:repo/commits',
     summary: 'List the history of a commit, newest first',
     access: 'public',
-    query: queryOf({ rev, from: revision.describe('Leaves out this commit and its ancestors.'), ...page }),
+    query: queryOf({ rev, from: revision.describe('Leaves out this commit and its ancestors.'), fromRepo, ...page }),
     answer: z.object({ commit: z.string(), commits: z.array(commit), next }),
-    handle: ({ deps, repo, query, signal }) => readHistory(deps, repo, { ...query, ...spanOf(query) }, signal),
+    handle: (context) => readHistory(context.deps, context.repo, spanOf(context), context.signal),
   }),
   route({
     name: 'diff',
@@ -138,7 +174,7 @@ export const contentRoutes = [
       files: z.array(fileDiff),
       next,
     }),
-    handle: ({ deps, repo, query, signal }) => readDiff(deps, repo, { ...query, ...spanOf(query) }, signal),
+    handle: (context) => readDiff(context.deps, context.repo, spanOf(context), context.signal),
   }),
   route({
     name: 'patch',
@@ -148,7 +184,79 @@ export const contentRoutes = [
     access: 'public',
     query: queryOf(ends),
     answer: { media: [OCTETS] },
-    handle: (context) => stream(context, { kind: 'patch', ...spanOf(context.query) }, OCTETS),
+    handle: (context) => stream(context, { kind: 'patch', ...spanOf(context) }, OCTETS),
+  }),
+  route({
+    name: 'compare',
+    method: 'GET',
+    path: '/repos/:repo/compare',
+    summary: 'Find the merge base of two commits, and the commits that only one of them has',
+    access: 'public',
+    query: z.strictObject({ from: text, to: rev, fromRepo, limit: page.limit }),
+    answer: z.object({
+      commit: z.string(),
+      from: z.string(),
+      to: z.string(),
+      mergeBase: z.string().nullable(),
+      ahead: z.int(),
+      behind: z.int(),
+      commitsAhead: z.array(commit),
+      commitsBehind: z.array(commit),
+    }),
+    handle: (context) => readComparison(context.deps, context.repo, spanOf(context), context.signal),
+  }),
+  route({
+    name: 'grep',
+    method: 'GET',
+    path: '/repos/:repo/grep',
+    summary: "Search the lines of a commit's files",
+    access: 'public',
+    query: queryOf({
+      q: text
+        .min(1)
+        .max(MAX_PATTERN_CHARACTERS)
+        .regex(/^[^\n\0]*$/, 'may hold no line break and no NUL'),
+      regex: flag.describe('Takes `q` as a POSIX extended regular expression.'),
+      ignoreCase: flag,
+      rev,
+      ...page,
+    }).refine(
+      ({ q, regex }) => !regex || !/\\[1-9]/.test(q.replaceAll('\\\\', '')),
+      'q: a regular expression may have no back-reference',
+    ),
+    answer: z.object({
+      commit: z.string(),
+      matches: z.array(withPath({ line: z.int(), text: z.string(), truncated: z.literal(true).optional() })),
+      skipped: z
+        .array(withPath({}) as z.ZodType<PathField>)
+        .optional()
+        .describe('The files that were too large to search.'),
+      next,
+    }),
+    handle: (context) => searchFiles(context.deps, context.repo, spanOf(context), context.signal),
+  }),
+  route({
+    name: 'blame',
+    method: 'GET',
+    path: '/repos/:repo/blame',
+    summary: "Find the commit that has brought each of a file's lines",
+    access: 'public',
+    query: queryOf({ rev, ...page }),
+    answer: z.object({
+      commit: z.string(),
+      ranges: z.array(
+        z.object({
+          line: z.int(),
+          lines: z.array(z.string()),
+          commit: z.string(),
+          author: signature,
+          summary: z.string(),
+          origin: withPath({ line: z.int() }),
+        }),
+      ),
+      next,
+    }),
+    handle: (context) => readBlame(context.deps, context.repo, spanOf(context), context.signal),
   }),
   route({
     name: 'archive',
@@ -160,7 +268,7 @@ export const contentRoutes = [
     answer: { media: Object.values(ARCHIVE_TYPES) },
     handle(context) {
       const { format } = context.query;
-      return stream(context, { kind: 'archive', format, ...spanOf(context.query) }, ARCHIVE_TYPES[format]);
+      return stream(context, { kind: 'archive', ...spanOf(context) }, ARCHIVE_TYPES[format]);
     },
   }),
 ];

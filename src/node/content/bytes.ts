@@ -1,4 +1,3 @@
-import { kindOf } from '../../git/object-formats.js';
 import { pathError, pathField } from '../../git/path.js';
 import { streamGit } from '../../git/run.js';
 import type { BytesHeader, BytesQuery } from '../../rpc/content.js';
@@ -6,7 +5,7 @@ import type { Scratch } from '../storage/scratch.js';
 import { compare } from './diff.js';
 import { limitedTo } from './pathspec.js';
 import { disarmAttributes } from './remote-archive.js';
-import type { View } from './view.js';
+import { requireFile, type View } from './view.js';
 
 type Send = (output: BytesHeader | Buffer) => Promise<void>;
 
@@ -19,8 +18,7 @@ export async function sendBytes(view: View, scratch: Scratch, query: BytesQuery,
   const commit = await view.resolve(query.rev);
   const { mode, oid } = await view.entry(commit, path);
   if (query.kind === 'raw') {
-    if (kindOf(mode) === 'folder' || kindOf(mode) === 'submodule')
-      throw pathError('invalid', path, `is a ${kindOf(mode)}, not a file`);
+    requireFile(path, mode);
     const { size, body } = await view.open(oid);
     return relay({ commit, file: { oid, mode, size } }, body, send);
   }

@@ -1,9 +1,11 @@
-import { formatCommit, formatPack, type NewObject } from '../../git/object-formats.js';
+import { formatCommit } from '../../git/commit-format.js';
+import { formatPack, type NewObject } from '../../git/object-formats.js';
 import { isZeroOid, zeroOid } from '../../git/object-id.js';
 import type { RefName } from '../../git/ref-name.js';
 import type { Built, CommitPlan, Step } from '../../rpc/content.js';
 import type { Exchange } from '../../rpc/contract.js';
 import { checkParent, noSuchBranch } from './branch.js';
+import { contentBytes, expandMoves, withBodies } from './edits.js';
 import { TreeEditor } from './tree-editor.js';
 import { asRefusal, startOf, type View } from './view.js';
 
@@ -17,7 +19,7 @@ export async function buildCommits(
   plans: CommitPlan[],
   { input, send }: Exchange<'build'>,
 ): Promise<void> {
-  const sizes = plans.map(({ edits }) => edits.reduce((sum, edit) => sum + (edit.size ?? 0), 0));
+  const sizes = plans.map(({ edits }) => contentBytes(edits));
   let contents = await startOf(
     input,
     sizes.reduce((sum, size) => sum + size, 0),
@@ -59,17 +61,19 @@ class Chain {
     const parent = isZeroOid(old) ? await this.#start(plan.from) : old;
     const base = this.#tree ?? (parent && (await this.view.commit(parent)).tree);
     const { format, slices } = this.view;
-    let at = 0;
-    const edits = await slices.map(plan.edits, ({ path, size, mode }) => {
-      at += size ?? 0;
-      return { path, mode, body: size === undefined ? undefined : contents.subarray(at - size, at) };
+    const readTree = async (oid: string): Promise<Buffer> =>
+      this.objects.get(oid)?.body ?? this.view.whole('tree', oid);
+    const edits = await expandMoves(await withBodies(plan.edits, contents, this.view), base, {
+      format,
+      slices,
+      readTree,
     });
     const added: string[] = [];
     const bytesBefore = this.bytes;
     const editor = new TreeEditor({
       format,
       slices,
-      readTree: async (oid) => this.objects.get(oid)?.body ?? this.view.tree(oid),
+      readTree,
       keep: (oid, object) => {
         if (this.objects.has(oid)) return;
         this.objects.set(oid, object);

@@ -9,7 +9,7 @@ import { streamGit } from '../../git/run.js';
 import type { ContentCalls, Span } from '../../rpc/content.js';
 import { PageRoom } from './page-room.js';
 import { limitedTo } from './pathspec.js';
-import type { View } from './view.js';
+import { unrelated, type View } from './view.js';
 
 const FILE_PATCH_BYTES = 256 * 1024;
 const PATCH_START = 'diff --git ';
@@ -17,8 +17,10 @@ const STATUS: Record<string, FileDiff['status']> = { A: 'added', D: 'deleted', R
 
 /** Runs `git diff` on two commits. Without `from`, it compares a commit with its first parent. */
 export async function compare(view: View, span: Span, options: string[]) {
-  const [to, given] = await Promise.all([view.resolve(span.rev), span.from && view.resolve(span.from)]);
-  const from = given || ((await view.commit(to)).parents[0] ?? null);
+  const [to, given] = await Promise.all([view.resolve(span.rev), span.from && view.resolveFrom(span.from)]);
+  const start = given && span.mergeBase ? (await view.mergeBases(given, to))[0] : given;
+  if (given && !start) throw unrelated(span.from ?? '', span.rev);
+  const from = start || ((await view.commit(to)).parents[0] ?? null);
   const only = limitedTo(span.path);
   const args = ['diff', '--no-ext-diff', '--no-textconv', '--find-renames', '--patch', ...options];
   args.push(from ?? emptyTree(view.format), to, ...only.args);

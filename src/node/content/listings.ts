@@ -1,4 +1,4 @@
-import type { CommitView, TreeEntry } from '../../api/content.js';
+import type { CommitView, Comparison, TreeEntry } from '../../api/content.js';
 import { reading } from '../../common/byte-reader.js';
 import { kindOf } from '../../git/object-formats.js';
 import { pathError, pathField } from '../../git/path.js';
@@ -33,15 +33,40 @@ export async function listTree(view: View, { rev, path, recursive, skip, limit }
 
 export async function listHistory(view: View, request: ContentCalls['history']['request']) {
   const { rev, path, skip, limit } = request;
-  const [commit, from] = await Promise.all([view.resolve(rev), request.from && view.resolve(request.from)]);
+  const [commit, from] = await Promise.all([view.resolve(rev), request.from && view.resolveFrom(request.from)]);
   const only = limitedTo(path);
   const args = ['rev-list', `--skip=${skip}`, `--max-count=${limit + 1}`, commit, ...(from ? [`^${from}`] : [])];
   const oids = await runGit(view.git([...args, ...only.args]), only.input);
+  const commits = await readCommits(view, oids.slice(0, limit));
+  return { commit, from, commits, more: oids.length > commits.length };
+}
+
+export async function compareCommits(view: View, request: ContentCalls['compare']['request']): Promise<Comparison> {
+  const [to, from] = await Promise.all([view.resolve(request.rev), view.resolveFrom(request.from ?? 'HEAD')]);
+  const revList = (...args: string[]): Promise<string[]> => runGit(view.git(['rev-list', ...args]));
+  const newest = async (tip: string, other: string): Promise<CommitView[]> =>
+    readCommits(view, await revList(`--max-count=${request.limit}`, tip, `^${other}`));
+  const [counts = ''] = await revList('--left-right', '--count', `${from}...${to}`);
+  const [behind = 0, ahead = 0] = counts.split('\t').map(Number);
+  return {
+    commit: to,
+    from,
+    to,
+    mergeBase: (await view.mergeBases(from, to))[0] ?? null,
+    ahead,
+    behind,
+    commitsAhead: ahead > 0 ? await newest(to, from) : [],
+    commitsBehind: behind > 0 ? await newest(from, to) : [],
+  };
+}
+
+/** Reads as many of the commits as fit on a page. */
+async function readCommits(view: View, oids: string[]): Promise<CommitView[]> {
   const commits: CommitView[] = [];
   const room = new PageRoom();
-  for (const oid of oids.slice(0, limit)) {
+  for (const oid of oids) {
     commits.push(room.take(await view.commit(oid)));
     if (room.isFull) break;
   }
-  return { commit, from, commits, more: oids.length > commits.length };
+  return commits;
 }

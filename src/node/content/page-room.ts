@@ -4,8 +4,10 @@ const PAGE_CHARACTERS = 8 * 2 ** 20;
 export class PageRoom {
   #characters = 0;
 
+  constructor(readonly maxCharacters = PAGE_CHARACTERS) {}
+
   get isFull(): boolean {
-    return this.#characters > PAGE_CHARACTERS;
+    return this.#characters > this.maxCharacters;
   }
 
   take<T>(item: T): T {

@@ -6,7 +6,7 @@ import { isGitRefusal, streamGit } from '../../git/run.js';
 import { archiveRequest } from '../../git/upload-archive.js';
 import type { Exchange, Streams } from '../../rpc/contract.js';
 import { snapshotOf } from '../transaction/snapshot.js';
-import type { ContentDeps } from './view.js';
+import type { ContentDeps } from './with-view.js';
 
 /** Overrides the attributes that a tree may set, since `export-subst` can make Git start gpg or `git describe`. */
 export async function disarmAttributes(gitDir: string): Promise<void> {

@@ -9,11 +9,21 @@ import { editTree, findEntries } from '../../git/trees.js';
 const MAX_FOLDERS = 1_000_000;
 const MAX_OLD_TREE_BYTES = 128 * 2 ** 20;
 
-/** Without a `body`, it removes a file or a whole folder. Without a `mode`, an executable file stays executable. */
+/**
+ * It writes `body`, or else the existing object `oid`. With neither, it removes a file or a whole folder. Without a
+ * `mode`, an executable file stays executable.
+ */
 export interface TreeEdit {
   path: string;
   body?: Buffer;
+  oid?: string;
   mode?: string;
+  /** The path must be free. */
+  isNew?: boolean;
+}
+
+function isWrite({ body, oid }: TreeEdit): boolean {
+  return body !== undefined || oid !== undefined;
 }
 
 export interface TreeEditorDeps {
@@ -66,7 +76,7 @@ export class TreeEditor {
       const name = edit.path.slice(prefixLength, slash < 0 ? undefined : slash);
       const change = changes.get(name) ?? {};
       changes.set(name, change);
-      if (slash < 0) change[edit.body ? 'write' : 'deletion'] = edit;
+      if (slash < 0) change[isWrite(edit) ? 'write' : 'deletion'] = edit;
       else change.inner = { from: change.inner?.from ?? index, to: index + 1 };
       if (slices.due) await slices.pause();
     }
@@ -84,16 +94,17 @@ export class TreeEditor {
     if (inner) {
       if (entry && kindOf(entry.mode) !== 'folder') {
         const below = this.#edits.slice(inner.from, inner.to);
-        const deleted = below.find(({ body }) => !body);
+        const deleted = below.find((edit) => !isWrite(edit));
         throw deleted ? cannotDelete(deleted) : clash(below[0] as TreeEdit, `leads through a ${kindOf(entry.mode)}`);
       }
       const body = await this.#editFolder(entry?.oid, prefixLength, inner.from, inner.to);
       entry = body.length === 0 ? undefined : { mode: FOLDER_MODE, oid: await this.add({ type: 'tree', body }) };
     }
-    if (!write?.body) return entry;
+    if (!write) return entry;
+    if (write.isNew && entry) throw clash(write, 'exists');
     const before = entry?.mode ?? '100644';
     if (kindOf(before) === 'folder' || kindOf(before) === 'submodule') throw clash(write, `is a ${kindOf(before)}`);
-    const oid = await this.add({ type: 'blob', body: write.body });
+    const oid = write.body ? await this.add({ type: 'blob', body: write.body }) : (write.oid as string);
     return { mode: write.mode ?? (before === '100755' ? before : '100644'), oid };
   }
 

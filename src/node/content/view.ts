@@ -1,29 +1,21 @@
-import { PassThrough } from 'node:stream';
-import { type ByteReader, reading } from '../../common/byte-reader.js';
+import type { PassThrough } from 'node:stream';
+import type { ByteReader } from '../../common/byte-reader.js';
 import { ComitiaError, type ErrorCode } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
-import { type Entry, emptyTree, FOLDER_MODE, kindOf, parseCommit } from '../../git/object-formats.js';
-import { isOid, type ObjectFormat } from '../../git/object-id.js';
+import { parseCommit } from '../../git/commit-format.js';
+import { type Entry, emptyTree, FOLDER_MODE, kindOf } from '../../git/object-formats.js';
+import type { ObjectFormat } from '../../git/object-id.js';
 import { pathError } from '../../git/path.js';
-import { BRANCH_PREFIX, refToText } from '../../git/ref-name.js';
-import { type GitCommand, isGitRefusal, streamGit } from '../../git/run.js';
+import { refToText } from '../../git/ref-name.js';
+import { askGit, asLines, type GitCommand, runGit } from '../../git/run.js';
 import { findEntries } from '../../git/trees.js';
 import type { Refused } from '../../rpc/content.js';
-import type { Read } from '../../rpc/contract.js';
-import type { JobKind } from '../storage/git-slots.js';
-import type { Scratch } from '../storage/scratch.js';
-import type { Slot } from '../storage/slot.js';
 import type { Replica } from '../transaction/replica.js';
-import type { ReplicaReader } from '../transaction/transaction-manager.js';
+import { resolveCommit } from './revisions.js';
 
-const MAX_TREE_BYTES = 64 * 2 ** 20;
+const MAX_OBJECT_BYTES = 64 * 2 ** 20;
 const KEPT_COMMIT_BYTES = 128 * 1024;
 const FINAL = new Set<ErrorCode>(['invalid', 'not_found', 'conflict', 'merge_conflict', 'too_large']);
-
-export interface ContentDeps {
-  transactions: ReplicaReader;
-  scratch: Scratch;
-}
 
 /**
  * Turns an error that every current replica would give into an answer, so that the coordinator tries no other replica.
@@ -33,38 +25,19 @@ export function asRefusal(error: unknown): Refused {
   throw error;
 }
 
-/** Runs `task` with a view of a current replica. It counts towards the node's limit on Git processes. */
-export function withView<T>(
-  deps: ContentDeps,
-  read: Read,
-  signal: AbortSignal,
-  task: (view: View, slot: Slot) => Promise<T>,
-  kind: JobKind = 'read',
-) {
-  const job = (replica: Replica, slot: Slot): Promise<T> => {
-    const gitInput = new PassThrough();
-    const gitOutput = streamGit({ args: ['cat-file', '--batch'], gitDir: replica.path, signal }, gitInput);
-    return reading(gitOutput, (reader) => task(new View(replica, gitInput, reader, signal), slot)).finally(() =>
-      gitInput.destroy(),
-    );
-  };
-  return deps.transactions
-    .read(read, signal, (replica) => deps.scratch.jobs.run(kind, read.repo, (slot) => job(replica, slot), signal))
-    .catch((error: unknown) => {
-      // Git is asked only for objects that exist, so a failure means that this replica is damaged.
-      throw isGitRefusal(error) ? new ComitiaError('unavailable', error.message, { reason: 'git' }) : error;
-    });
-}
-
 /** Reads a replica's objects, one at a time, through one Git process. Git sees object IDs, and never a user's text. */
 export class View {
   readonly format: ObjectFormat;
   readonly slices: Slices;
   readonly #gitInput: PassThrough;
   readonly #gitOutput: ByteReader;
+  /** The commit that has been fetched from another repository. */
+  borrowed?: string;
 
+  /** `gitDir` is the replica, or a scratch repository that can read the replica's objects. */
   constructor(
     readonly replica: Replica,
+    readonly gitDir: string,
     gitInput: PassThrough,
     gitOutput: ByteReader,
     readonly signal: AbortSignal,
@@ -81,26 +54,20 @@ export class View {
    */
   git(args: string[]): GitCommand {
     const env = { GIT_LITERAL_PATHSPECS: '1', GIT_ATTR_SOURCE: emptyTree(this.format) };
-    return { args, env, gitDir: this.replica.path, signal: this.signal };
+    return { args, env, gitDir: this.gitDir, signal: this.signal };
   }
 
   /**
    * Returns the commit that a revision names. It reads the refs before its first `await`, so calls that are made
    * together see the same state.
    */
-  async resolve(revision: string): Promise<string> {
-    const { objects, written } = this.replica;
-    const { refs, metadata } = written;
-    const names = revision === 'HEAD' ? [metadata.head] : [revision, BRANCH_PREFIX + revision];
-    const lower = revision.toLowerCase();
-    const oid = isOid(lower, this.format) ? lower : names.map((name) => refs.values.get(name)).find(Boolean);
-    const [found] = oid ? await objects.find([`${oid}^{}`]) : [];
-    if (found?.type === 'commit') return found.oid;
-    const shown = refToText(revision);
-    const details = { reason: 'revision', revision: shown } as const;
-    if (found) throw new ComitiaError('invalid', `${shown} is a ${found.type}, not a commit`, details);
-    const hint = refs.values.has(`refs/tags/${revision}`) ? `: the tag is refs/tags/${shown}` : '';
-    throw new ComitiaError('not_found', `there is no revision ${shown}${hint}`, details);
+  resolve(revision: string): Promise<string> {
+    return resolveCommit(this.replica, revision, this.signal);
+  }
+
+  /** Like `resolve`, for the request's `from`, which may be a revision of another repository. */
+  async resolveFrom(revision: string): Promise<string> {
+    return this.borrowed ?? this.resolve(revision);
   }
 
   /** The body must be read to its end before another object is asked for. */
@@ -124,11 +91,24 @@ export class View {
     return commit;
   }
 
-  async tree(oid: string): Promise<Buffer> {
+  /** Reads a whole tree or commit. */
+  async whole(type: 'tree' | 'commit', oid: string): Promise<Buffer> {
     const { size, body } = await this.open(oid);
-    const bytes = await startOf(body, size > MAX_TREE_BYTES ? 0 : size);
+    const bytes = await startOf(body, size > MAX_OBJECT_BYTES ? 0 : size);
     if (bytes.length === size) return bytes;
-    throw new ComitiaError('too_large', `the tree ${oid} is over the limit of ${MAX_TREE_BYTES} bytes`);
+    throw new ComitiaError('too_large', `the ${type} ${oid} is over the limit of ${MAX_OBJECT_BYTES} bytes`);
+  }
+
+  /** The sizes of objects, found without reading them. An object that does not exist has no entry. */
+  async sizes(oids: string[]): Promise<Map<string, number>> {
+    const lines = await runGit(this.git(['cat-file', '--batch-check=%(objectname) %(objectsize)']), asLines(oids));
+    const fields = lines.map((line) => line.split(' ')).filter(([, size]) => size !== 'missing');
+    return new Map(fields.map(([oid = '', size]) => [oid, Number(size)]));
+  }
+
+  /** The best common ancestors of two commits. The first is the one that Git would use. */
+  mergeBases(one: string, other: string): Promise<string[]> {
+    return askGit(this.git(['merge-base', '--all', one, other]));
   }
 
   /** Returns the tree entry at a path in a commit. It follows no symbolic link. */
@@ -141,6 +121,16 @@ export class View {
     }
     return entry;
   }
+}
+
+export function requireFile(path: string, mode: string): void {
+  const kind = kindOf(mode);
+  if (kind === 'folder' || kind === 'submodule') throw pathError('invalid', path, `is a ${kind}, not a file`);
+}
+
+export function unrelated(one: string, other: string): ComitiaError {
+  const message = `${refToText(one)} and ${refToText(other)} have no history in common`;
+  return new ComitiaError('invalid', message, { reason: 'unrelated' });
 }
 
 /** Reads `source` to its end, and returns its first `size` bytes. */

@@ -60,7 +60,7 @@ export async function enqueue(
 }
 
 function sizeOf({ plan }: Omit<Job, 'result'>): number {
-  const edits = 'edits' in plan ? plan.edits : [];
+  const edits = 'edits' in plan ? plan.edits : (plan.resolutions ?? []);
   return edits.reduce((sum, { path, size = 0 }) => sum + path.length + size, plan.message.length);
 }
 

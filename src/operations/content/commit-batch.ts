@@ -7,19 +7,19 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { MergeResult } from '../../api/content.js';
 import { type Deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
-import type { Limits } from '../../common/limits.js';
 import { Slices } from '../../common/slices.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
 import { Spool } from '../../coordinator/objects/spool.js';
 import { StagedPack, type StagedPackDeps } from '../../coordinator/objects/staged-pack.js';
-import type { ReadDeps } from '../../coordinator/read/routing.js';
-import type { Admission } from '../../coordinator/write/admission.js';
 import type { Caller } from '../../coordinator/write/idempotency.js';
 import { type RefName, refToText } from '../../git/ref-name.js';
 import type { Built, CommitPlan, MergePlan, Step } from '../../rpc/content.js';
 import type { State } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
+import type { LfsTransferDeps } from '../lfs/transfer.js';
 import { findRepository, type LookupDeps } from '../names.js';
+import { lenderFor } from './lender.js';
+import { copyLfsObjects } from './lfs-content.js';
 import { openStream } from './stream.js';
 
 /** How many times in a row another write, such as a push, may move the branch before the batch fails. */
@@ -27,26 +27,28 @@ const MAX_RACES = 30;
 const MAX_PAUSE_MS = 200;
 const CHUNK_BYTES = 256 * 1024;
 
-export interface CommitBatchDeps extends LookupDeps, ReadDeps, StagedPackDeps {
-  limits: Limits;
-  admission: Admission;
-}
+export interface CommitBatchDeps extends LookupDeps, LfsTransferDeps, StagedPackDeps {}
 
 export interface CommitResult {
   commit: string;
   generation: number;
   transaction?: string;
   result?: MergeResult;
+  tree?: string;
 }
 
 export interface Job {
   caller: Caller;
   plan: CommitPlan | MergePlan;
   contents: Buffer[];
+  /** The other repository that a merge takes its commit from. */
+  lender?: RepositoryRecord;
   result: Deferred<CommitResult>;
 }
 
-export function isMerge(job: Job): job is Job & { plan: MergePlan } {
+type Request = Omit<Job, 'result'>;
+
+export function isMerge(job: Request): job is Request & { plan: MergePlan } {
   return !('edits' in job.plan);
 }
 
@@ -75,19 +77,34 @@ export async function applyBatch(deps: CommitBatchDeps, repo: string, branch: Re
   }
 }
 
+/** Builds a merge, and writes nothing. */
+export async function dryRunMerge(
+  deps: CommitBatchDeps,
+  repo: string,
+  branch: RefName,
+  job: Request,
+): Promise<CommitResult> {
+  const { generation, steps } = (await build(deps, repo, branch, [job])).built;
+  const step = steps[0] as Built['steps'][number];
+  if ('refusal' in step) throw ComitiaError.fromBody(step.refusal);
+  return { commit: step.old, generation, result: step.result, tree: step.tree };
+}
+
 /** Returns the jobs that must be built again. It throws only before anything has been submitted. */
 async function attempt(deps: CommitBatchDeps, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
   const { record, built, pack } = await build(deps, repo, branch, jobs);
   const submit = async (job: Job, { old, new: commit, result }: Step): Promise<CommitResult> => {
     if (old === commit) return { commit, result, generation: built.generation };
     const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
-    const type = isMerge(job) ? 'merge' : 'commit';
+    const type = !isMerge(job) || result === 'reverted' || result === 'picked' ? 'commit' : 'merge';
     const known = { commit, result };
     const write = { ...job.caller, type, attachment: pack, known } as const;
     return { ...(await deps.admission.submitAtomic(record, subtransaction, write)).outcome, ...known };
   };
   try {
     await pack?.stage();
+    const { lender, caller } = jobs[0] as Job;
+    if (lender && built.pointers?.length) await copyLfsObjects(deps, lender, record, built.pointers, caller);
     // The writes are submitted together, so that they share a round. Each write's `old` value matches only if the write
     // before it has been applied.
     const writes = built.steps.map((step, index) => ('refusal' in step ? undefined : submit(jobs[index] as Job, step)));
@@ -115,17 +132,20 @@ async function build(
   deps: CommitBatchDeps,
   repo: string,
   branch: RefName,
-  waiting: Job[],
+  waiting: Request[],
 ): Promise<{ record: RepositoryRecord; built: Built; pack?: StagedPack }> {
   const current = (): Promise<RepositoryRecord> => findRepository(deps, `id:${repo}`);
   let record = await current();
   await deps.cluster.requireQuorum(record.replicas);
   // A policy checks a commit against the branch as it is, so it cannot check one whose parent is still to be applied.
   const jobs = (await deps.admission.checksContent(record, branch)) ? waiting.slice(0, 1) : waiting;
-  const merge = jobs.find(isMerge)?.plan;
-  const plans = merge ? { merge } : { commits: jobs.map((job) => job.plan as CommitPlan) };
+  const merge = jobs.find(isMerge);
+  const plansFor = ({ name }: NodeLink) =>
+    merge
+      ? { merge: { ...(merge.plan as MergePlan), lender: merge.lender && lenderFor(deps.cluster, merge.lender, name) } }
+      : { commits: jobs.map((job) => job.plan as CommitPlan) };
   const { header, body, close } = await openStream(deps, record, undefined, (node, read, stop) =>
-    node.stream('build', { ...read, branch, ...plans }, inChunks(jobs), stop),
+    node.stream('build', { ...read, branch, ...plansFor(node) }, inChunks(jobs), stop),
   );
   const spool = header.hasPack ? new Spool(body, deps.limits.packBytes) : undefined;
   try {
@@ -156,7 +176,7 @@ class SharedPack extends StagedPack {
 }
 
 /** Yields the jobs' contents in chunks of about `CHUNK_BYTES`. No single buffer of a request is much larger. */
-async function* inChunks(jobs: Job[]): AsyncGenerator<Buffer> {
+async function* inChunks(jobs: Request[]): AsyncGenerator<Buffer> {
   const slices = new Slices();
   const parts: Buffer[] = [];
   let held = 0;

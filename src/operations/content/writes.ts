@@ -1,46 +1,36 @@
 /** Commits and merges through the API. This file validates a request, and then queues it for its branch. */
 
 import { authorizeRefs } from '../../access/authorize.js';
-import type { CommitAnswer, FileMode, MergeAnswer, Person } from '../../api/content.js';
+import type { CommitAnswer, MergeAnswer, Signature } from '../../api/content.js';
 import { ComitiaError } from '../../common/errors.js';
-import { Slices } from '../../common/slices.js';
-import type { Caller, Idempotency } from '../../coordinator/write/idempotency.js';
+import { requireUpgradedNodes } from '../../coordinator/cluster/upgrade.js';
+import type { Caller } from '../../coordinator/write/idempotency.js';
 import { isOid, isZeroOid, type ObjectFormat, zeroOid } from '../../git/object-id.js';
-import { checkNewPath, checkPath, pathError } from '../../git/path.js';
-import { foldersOf, type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
+import { type RefName, refToText, shortBranchName } from '../../git/ref-name.js';
+import type { MergePlan } from '../../rpc/content.js';
 import { findRepository, type Repo } from '../names.js';
+import { checkAuthorship } from './authorship.js';
 import { enqueue } from './branch-queue.js';
-import type { CommitBatchDeps, CommitResult } from './commit-batch.js';
+import { type CommitBatchDeps, type CommitResult, dryRunMerge } from './commit-batch.js';
+import { checkFiles, type FileEdit, splitEdits } from './file-edits.js';
+import { findLender } from './lender.js';
 import { checkRevision } from './reads.js';
 
-export const MAX_FILES = 100_000;
-const MAX_MESSAGE_BYTES = 2 ** 20;
-const MAX_PERSON_BYTES = 1024;
-const MAX_TARGET_BYTES = 4095;
-
-export interface ContentWriteDeps extends CommitBatchDeps {
-  idempotency: Idempotency;
-}
-
-/** A change to one path. An edit without `content` deletes the path. */
-export interface FileEdit {
-  path: string;
-  /** The file's bytes, in chunks. */
-  content?: Buffer[];
-  mode?: FileMode;
-}
+export type ContentWriteDeps = CommitBatchDeps;
 
 interface BranchWrite {
   branch: RefName;
-  author: Person;
+  author: Signature;
+  committer?: Signature;
   parent?: string;
 }
 
 export type CommitRequest = BranchWrite & { message: string; from?: string; files: FileEdit[] };
-export type MergeRequest = BranchWrite & { message?: string; from: string };
 
-export function tooManyFiles(): ComitiaError {
-  return new ComitiaError('too_large', `the commit is over the limit of ${MAX_FILES} files`);
+export interface MergeRequest extends BranchWrite, Pick<MergePlan, 'from' | 'strategy' | 'mainline' | 'dryRun'> {
+  message?: string;
+  fromRepo?: string;
+  resolutions?: FileEdit[];
 }
 
 export function commitFiles(
@@ -52,22 +42,13 @@ export function commitFiles(
   const run = async (): Promise<CommitResult> => {
     const { branch, from, files, message } = request;
     if (from !== undefined) checkRevision(from, deps.limits);
-    const slices = new Slices();
-    await checkFiles(files, slices);
+    await checkFiles(files);
+    requireKnown(deps, request, { moveFrom: files.some(({ moveFrom }) => moveFrom) });
     const record = await findRepository(deps, repo);
     authorizeRefs(caller.grant, record, [{ ref: branch }]);
-    const { id, objectFormat } = record;
-    const edits = await slices.map(files, ({ path, content, mode }) => ({
-      path,
-      size: content && sizeOf(content),
-      mode,
-    }));
-    const contents: Buffer[] = [];
-    await slices.forEach(files, ({ content = [] }) => {
-      for (const chunk of content) contents.push(chunk);
-    });
-    const plan = { ...authored(request, message, objectFormat), from, edits };
-    return enqueue(deps, id, branch, { caller, plan, contents });
+    const { edits, contents } = await splitEdits(files);
+    const plan = { ...authored(request, message, record.objectFormat), from, edits };
+    return enqueue(deps, record.id, branch, { caller, plan, contents });
   };
   return deps.idempotency.once(caller, run, ({ commit, generation, transaction = '' }) => ({
     commit,
@@ -76,80 +57,68 @@ export function commitFiles(
   }));
 }
 
+/** Merges, rebases, reverts or cherry-picks, as `strategy` says. */
 export function mergeBranch(
   deps: ContentWriteDeps,
   repo: Repo,
   request: MergeRequest,
   caller: Caller,
 ): Promise<MergeAnswer> {
+  const { branch, from, fromRepo, strategy = 'merge', mainline, dryRun, resolutions } = request;
   const run = async (): Promise<CommitResult> => {
-    const { branch, from, message = `Merge ${refToText(from)} into ${shortBranchName(branch)}` } = request;
     checkRevision(from, deps.limits);
+    if (resolutions) await checkResolutions(resolutions, strategy);
+    requireKnown(deps, request, { [strategy]: strategy !== 'merge', fromRepo, dryRun, resolutions });
     const record = await findRepository(deps, repo);
     authorizeRefs(caller.grant, record, [{ ref: branch }]);
-    const { id, objectFormat } = record;
-    const plan = { ...authored(request, message, objectFormat), from };
-    return enqueue(deps, id, branch, { caller, plan, contents: [] });
+    const lender = await findLender(deps, caller.grant, record, fromRepo);
+    const source = `${refToText(from)}${lender ? ` of ${lender.name}` : ''}`;
+    const { message = `${strategy === 'squash' ? 'Squash' : 'Merge'} ${source} into ${shortBranchName(branch)}` } =
+      request;
+    const { edits, contents } = await splitEdits(resolutions ?? []);
+    const plan: MergePlan = {
+      ...authored(request, message, record.objectFormat),
+      from,
+      strategy,
+      mainline,
+      dryRun,
+      isDefaultMessage: request.message === undefined,
+      resolutions: resolutions && edits,
+      listsPointers: lender?.lfs !== undefined,
+    };
+    const job = { caller, plan, contents, lender };
+    return dryRun ? dryRunMerge(deps, record.id, branch, job) : enqueue(deps, record.id, branch, job);
   };
-  return deps.idempotency.once(caller, run, ({ commit, generation, transaction, result = 'merged' }) => ({
-    commit,
-    generation,
-    result,
-    transaction,
-  }));
+  // A dry run writes nothing, so it does not use up the idempotency key of the merge that follows.
+  return deps.idempotency.once(dryRun ? { ...caller, claim: undefined } : caller, run, (outcome) => {
+    const { commit, generation, transaction, tree, result = 'merged' } = outcome;
+    return { commit, generation, result, transaction, tree };
+  });
 }
 
-function authored({ author, parent: given }: BranchWrite, message: string, format: ObjectFormat) {
+/** A node of release 0.1 would pass over these fields, and build something else than what was asked for. */
+function requireKnown({ cluster }: ContentWriteDeps, { author, committer }: BranchWrite, others: object): void {
+  const [used] = Object.entries({ committer, date: author.date, ...others }).find(([, value]) => value) ?? [];
+  if (used) requireUpgradedNodes(cluster, used);
+}
+
+async function checkResolutions(resolutions: FileEdit[], strategy: MergePlan['strategy']): Promise<void> {
+  if (strategy === 'fast-forward-only' && resolutions.length > 0)
+    throw new ComitiaError('invalid', 'a fast-forward has no conflicts, so it takes no resolutions');
+  const byCommit = new Map<string | undefined, FileEdit[]>();
+  for (const resolution of resolutions) {
+    const { commit } = resolution;
+    if (commit && strategy !== 'rebase')
+      throw new ComitiaError('invalid', 'only in a rebase does a resolution name a commit');
+    if (!byCommit.get(commit)?.push(resolution)) byCommit.set(commit, [resolution]);
+  }
+  for (const files of byCommit.values()) await checkFiles(files, { areResolutions: true });
+}
+
+function authored(request: BranchWrite, message: string, format: ObjectFormat) {
+  const given = request.parent;
   const parent = given !== undefined && isZeroOid(given) ? zeroOid(format) : given?.toLowerCase();
   if (parent !== undefined && !isOid(parent, format))
     throw new ComitiaError('invalid', `the parent must be a full ${format} object ID`);
-  checkText('the message', message, MAX_MESSAGE_BYTES, /\0/, 'a NUL');
-  const [name, email] = [author.name.trim(), author.email.trim()];
-  checkText("the author's name", name, MAX_PERSON_BYTES, /[<>\p{Cc}]/u, '<, > or a control character');
-  checkText("the author's email", email, MAX_PERSON_BYTES, /[<>\p{Cc}]/u, '<, > or a control character');
-  return { author: { name, email }, message, parent, time: Math.floor(Date.now() / 1000) };
-}
-
-function checkText(what: string, text: string, maxBytes: number, forbidden: RegExp, named: string): void {
-  if (Buffer.byteLength(text) > maxBytes)
-    throw new ComitiaError('too_large', `${what} is over the limit of ${maxBytes} bytes`);
-  if (text.trim() === '') throw new ComitiaError('invalid', `${what} is empty`);
-  if (forbidden.test(text)) throw new ComitiaError('invalid', `${what} may not hold ${named}`);
-}
-
-function sizeOf(chunks: Buffer[]): number {
-  return chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-}
-
-function isLinkTarget(chunks: Buffer[]): boolean {
-  const size = sizeOf(chunks);
-  return size > 0 && size <= MAX_TARGET_BYTES && !chunks.some((chunk) => chunk.includes(0));
-}
-
-/** Throws if the edits are invalid or conflict with each other. Edits that pass give the same commit in any order. */
-async function checkFiles(files: FileEdit[], slices: Slices): Promise<void> {
-  if (files.length > MAX_FILES) throw tooManyFiles();
-  const [written, deleted] = [new Set<string>(), new Set<string>()];
-  for (const { path, content, mode } of files) {
-    if (slices.due) await slices.pause();
-    const isSymlink = mode === '120000';
-    if (content) checkNewPath(path, isSymlink);
-    else checkPath(path);
-    const paths = content ? written : deleted;
-    if (paths.has(path)) throw pathError('invalid', path, 'is given twice');
-    paths.add(path);
-    if (isSymlink && content && !isLinkTarget(content))
-      throw pathError(
-        'invalid',
-        path,
-        `is a symbolic link, whose target is 1 to ${MAX_TARGET_BYTES} bytes without NUL`,
-      );
-  }
-  for (const paths of [written, deleted]) {
-    const what = paths === written ? 'writes as a file' : 'deletes';
-    await slices.forEach(paths, (path) => {
-      for (const folder of foldersOf(path))
-        if (paths.has(folder)) throw pathError('invalid', path, `is inside one that the commit ${what}`);
-    });
-  }
+  return { ...checkAuthorship(message, request), parent };
 }
