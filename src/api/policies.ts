@@ -2,7 +2,15 @@
 
 import type { Page } from './types.js';
 
-export interface PolicyRules {
+export interface Quotas {
+  /** Bytes, with LFS objects, for each repository that the policy binds. */
+  maxRepositorySize?: number;
+  /** Bytes, for all of them together. */
+  maxTotalSize?: number;
+  maxRepositories?: number;
+}
+
+export interface PolicyRules extends Quotas {
   denyForce?: boolean;
   denyDelete?: boolean;
   /**

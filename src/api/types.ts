@@ -27,6 +27,27 @@ export interface ReplicaView {
   path: string;
 }
 
+/** In bytes, for one replica. */
+export interface Size {
+  git: number;
+  lfs: number;
+}
+
+export interface UsageView {
+  prefix: string;
+  /** The live repositories that the caller may read. */
+  repositories: number;
+  size: Size;
+  /** How many of them have not been measured yet, and so count with no Git objects. It is absent if none. */
+  unmeasured?: number;
+}
+
+export interface NewFork {
+  name: string;
+  /** Globs of full ref names. By default the fork gets every ref. */
+  refs?: string[];
+}
+
 export interface RepositoryView {
   id: string;
   name: string;
@@ -42,6 +63,7 @@ export interface RepositoryView {
   replicas: ReplicaView[];
   /** Absent while the repository has no Git LFS object and no lock. */
   lfs?: LfsUsage;
+  size: Size;
   /** Absent once deleted, and in the answer to a write. */
   health?: RepositoryHealth;
   /** Where Git finds it. Absent once deleted. */
@@ -150,6 +172,8 @@ export interface LogEntryView {
   name?: string;
   /** The default branch, when the write set it. */
   defaultBranch?: string;
+  /** For the creation of a fork: its source, and the generation that it was made from. */
+  forkOf?: { id: string; name: string; generation: number };
   pushOptions?: string[];
   protections?: Protection[];
   /** Whether the write made the repository public or private. */

@@ -23,6 +23,7 @@ import type {
   LogPage,
   MirrorAnswer,
   MirrorLine,
+  NewFork,
   ProtectionList,
   PurgeAnswer,
   RefList,
@@ -30,6 +31,7 @@ import type {
   RepositoryView,
   TransactionList,
   TransactionView,
+  UsageView,
   WriteAnswer,
 } from '../api/types.js';
 import type { CreatedWebhook, NewWebhook, WebhookList, WebhookView } from '../api/webhooks.js';
@@ -111,6 +113,15 @@ export class Client extends Features {
 
   createRepository(repository: NewRepository, options?: WriteOptions): Promise<RepositoryView> {
     return this.callWrite('POST', '/repos', repository, options);
+  }
+
+  /** Creates a repository with the refs, the HEAD and the LFS objects that `repo` has now. */
+  fork(repo: string, fork: NewFork, options?: WriteOptions): Promise<RepositoryView> {
+    return this.callWrite('POST', repoPath(repo, '/forks'), fork, { ...options, patient: true });
+  }
+
+  usage(query?: { prefix?: string } & ReadOptions): Promise<UsageView> {
+    return this.callGet('/usage', query);
   }
 
   updateRepository(

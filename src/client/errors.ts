@@ -1,4 +1,5 @@
 import type { Conflict } from '../api/content.js';
+import type { Quotas } from '../api/policies.js';
 import { type ErrorCode, ComitiaError as ServerError } from '../common/errors.js';
 
 export interface ErrorDetails {
@@ -27,6 +28,8 @@ export const ComitiaError = ServerError as Omit<ErrorConstructor, 'prototype'> &
 interface DetailsByCode {
   conflict: { ref?: string; refBase64?: string; expected?: string; actual?: string };
   protected: { ref?: string; refBase64?: string };
+  /** `used` is the use before the write. `needed` is at least what the write would add. */
+  quota_exceeded: { policy: string; rule: keyof Quotas; limit: number; used: number; needed: number };
   /** `ours` and `theirs` are the commits that were merged. `commit` is the one at which a rebase has stopped. */
   merge_conflict: { paths: string[]; conflicts: Conflict[]; ours: string; theirs: string; commit?: string };
   /** The first generation that the log still has. */

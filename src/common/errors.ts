@@ -5,6 +5,7 @@ export type ErrorCode =
   | 'unauthenticated'
   | 'forbidden'
   | 'protected'
+  | 'quota_exceeded'
   | 'not_found'
   | 'conflict'
   | 'exists'

@@ -20,6 +20,7 @@ import { RequestBodies } from './objects/request-bodies.js';
 import { SpoolFolder } from './objects/spool-folder.js';
 import { peerHandlers } from './peer-handlers.js';
 import { Mover } from './placement/mover.js';
+import { Quotas } from './policy/quotas.js';
 import { FetchCache } from './read/fetch-cache.js';
 import { RefCache } from './read/ref-cache.js';
 import { StoreRollbackGuard } from './recovery/rollback-guard.js';
@@ -94,6 +95,7 @@ export class Coordinator {
   readonly peers: Peers;
 
   readonly router: WriteRouter = new WriteRouter(this);
+  readonly quotas: Quotas = new Quotas(this);
   readonly admission: Admission = new Admission(this.router, this);
   readonly forwarding: Forwarding = new Forwarding(this);
   readonly writers: Writers = new Writers(

@@ -7,6 +7,7 @@ import { dialTunnel } from '../rpc/tunnel.js';
 import type { Membership } from '../rpc/wire.js';
 import { openStore, warningsAbout } from '../store/open.js';
 import { Coordinator, type CoordinatorOptions } from './coordinator.js';
+import { startMeasuring } from './housekeeping/sizes.js';
 
 const IDENTIFY_MS = 2000;
 
@@ -37,6 +38,7 @@ export async function startCoordinator(options: CoordinatorOptions, clusterId?: 
     await coordinator.spoolFolder.watch();
     coordinator.events.start();
     coordinator.changes.start();
+    startMeasuring(coordinator);
     if (coordinator.cluster.nodes.every(({ state }) => state === 'active')) coordinator.cluster.place();
   } catch (error) {
     await coordinator.stop();

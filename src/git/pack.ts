@@ -1,7 +1,10 @@
 /** The parts of Git's pack format that are needed to join packs, and to find a pack's end. */
 
 import { createHash } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
 import { ignore } from '../common/async.js';
+import { readPart } from '../common/files.js';
 import { type ObjectFormat, zeroOid } from './object-id.js';
 
 export const PACK_HEADER_BYTES = 12;
@@ -27,6 +30,14 @@ export function endsWithItsHash(file: Buffer, format: ObjectFormat): boolean {
   return createHash(format).update(file.subarray(0, end)).digest().equals(file.subarray(end));
 }
 
+/** Like `endsWithItsHash`, for a file of any size. */
+export async function fileEndsWithItsHash(path: string, format: ObjectFormat): Promise<boolean> {
+  const end = (await stat(path)).size - hashBytes(format);
+  const hash = createHash(format);
+  for await (const chunk of createReadStream(path, { end: end - 1, highWaterMark: 2 ** 20 })) hash.update(chunk);
+  return hash.digest().equals(await readPart(path, hashBytes(format), end));
+}
+
 /**
  * Passes a pack on from a source that may stay open after it. It ends with the chunk that ends in the hash of all the
  * earlier bytes, or with the chunk that shows that this is no pack.
@@ -46,6 +57,14 @@ export async function* untilPackEnds(source: AsyncIterator<Buffer>, format: Obje
     source.next().catch(ignore);
     return;
   }
+}
+
+/** The size of a pack without objects, with the longer hash. No pack with a commit or a tag is this short. */
+export const EMPTY_PACK_BYTES = PACK_HEADER_BYTES + 32;
+
+/** What a pack of this size adds to a repository. A push that needs no new objects sends an empty pack. */
+export function addedBy(packBytes: number): number {
+  return packBytes > EMPTY_PACK_BYTES ? packBytes : 0;
 }
 
 export function objectCount(pack: Buffer): number {

@@ -11,6 +11,7 @@ const STATUS: Record<ErrorCode, status> = {
   unauthenticated: status.UNAUTHENTICATED,
   forbidden: status.PERMISSION_DENIED,
   protected: status.PERMISSION_DENIED,
+  quota_exceeded: status.PERMISSION_DENIED,
   not_found: status.NOT_FOUND,
   conflict: status.FAILED_PRECONDITION,
   exists: status.ALREADY_EXISTS,

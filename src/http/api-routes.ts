@@ -47,7 +47,7 @@ export function apiRoutes(app: FastifyInstance, deps: ApiDeps, monitor: Monitor,
       config: {
         name: route.name,
         open: route.access === 'none',
-        anonymous: route.access === 'public',
+        anonymous: route.access === 'public' && route.method === 'GET',
         repoIn: ({ repo }) => repo,
       },
       async handler(request: ApiRequest, reply) {

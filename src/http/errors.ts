@@ -9,6 +9,7 @@ export const STATUS: Record<ErrorCode, number> = {
   unauthenticated: 401,
   forbidden: 403,
   protected: 403,
+  quota_exceeded: 403,
   not_found: 404,
   conflict: 409,
   exists: 409,

@@ -16,6 +16,11 @@ import { PROTOCOL_VERSION } from '../rpc/wire.js';
 import { command } from './commands/command.js';
 import { download } from './commands/download.js';
 import { contentCalls, contentStreams } from './content/handlers.js';
+import { Pool } from './forks/pool.js';
+import { withPoolChecks } from './forks/pool-checks.js';
+import { Sharing } from './forks/sharing.js';
+import { describeFork, reachableObjects } from './forks/source.js';
+import { stageFork } from './forks/stage.js';
 import { Maintenance } from './housekeeping/maintenance.js';
 import { mergePacks } from './housekeeping/merge.js';
 import { optimize } from './housekeeping/optimize.js';
@@ -120,7 +125,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     lfsInbox,
   );
   const connect = (peer: Peer): RpcClient => new RpcClient(peer, { clusterId: journal.clusterId, secrets, tls });
-  const transfers = new Transfers({ scratch, connect, onPacksAdded, lfsInbox });
+  const pool = new Pool(dir, scratch, logger);
+  const sharing = new Sharing({ scratch, connect, lfsInbox, pool });
+  const transfers = new Transfers({ scratch, connect, sharing, onPacksAdded });
   // A node that stops waits for its clients' work, but this signal cancels verification and repacking.
   const stop = new AbortController();
   await Promise.all([scratch.clear(), packIndexers.clear(), disk.check()]);
@@ -144,20 +151,21 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   });
 
   // Each handler declares which of these parts it uses.
-  const parts = { hooks, transactions, scratch, quarantines, packChecks, connect, logger };
+  const parts = { hooks, transactions, scratch, quarantines, packChecks, connect, pool, sharing, logger };
   const monitor: NodeMonitor = new NodeMonitor(name, { hooks, scratch, replicas, transactions, logger });
   const { verifyLfs, sweepLfs } = lfsHealing({ ...parts, lfsInbox });
+  const checks = withPoolChecks(parts, { verify: (request, signal) => verify(parts, request, signal), verifyLfs });
   const calls: CallHandlers = {
     ...protocolCalls(transactions, new Replacements(transactions, transfers, logger)),
     ...retentionCalls(transactions, transfers),
     ...contentCalls(parts),
     ...lfsListings(transactions),
     sweepLfs,
-    verifyLfs: (request, signal) => withEither([signal, stop.signal], (either) => verifyLfs(request, either)),
+    verifyLfs: (request, signal) => withEither([signal, stop.signal], (either) => checks.verifyLfs(request, either)),
     listRefs: (request, signal) => listRefs(parts, request, signal),
     searchRefs: (request, signal) => searchRefs(parts, request, signal),
     resolve: (request, signal) => resolve(parts, request, signal),
-    verify: (request, signal) => withEither([signal, stop.signal], (either) => verify(parts, request, either)),
+    verify: (request, signal) => withEither([signal, stop.signal], (either) => checks.verify(request, either)),
     ping,
     metrics: () => monitor.collect(),
   };
@@ -165,6 +173,9 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     ...contentStreams(parts),
     ...lfsStreams(dir, lfsInbox, transactions),
     stage: (request, exchange) => stage(parts, request, exchange),
+    describeFork: (request, exchange) => describeFork(parts, request, exchange),
+    stageFork: (request, exchange) => stageFork(parts, request, exchange),
+    reachableObjects: (request, exchange) => reachableObjects(parts, request, exchange),
     lfsPointers: (request, exchange) => lfsPointers(parts, request, exchange),
     refPages: (request, exchange) => refPages(parts, request, exchange),
     uploadPack: (request, exchange) => uploadPack(parts, request, exchange),
@@ -203,6 +214,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
     routines.repeat(routine, () => UPKEEP_MS, task);
   everySecond('checkpoint', () => maintenance.checkpoint('due'));
   everySecond('merging packs', () => maintenance.mergePacks(routines.signal));
+  everySecond('sweeping shared packs', () => pool.sweep());
   everySecond('closing replicas', () => replicas.trim());
   everySecond('expiring votes', () => transactions.expireVotes());
   everySecond('watching the disk', () => disk.check());

@@ -73,7 +73,7 @@ export async function runProgram<Extra extends object = object>(
   }, true);
   const { trace } = run;
   try {
-    const { updates, head, ...output } = await run.agreed;
+    const { updates, head, bytes, ...output } = await run.agreed;
     const known = { ...(extra as Partial<Extra>), ...output, transaction: id };
     if (output.exitCode !== 0 || !(head || updates.some((update) => update.old !== update.new))) {
       const { generation } = run.request.state;
@@ -91,6 +91,7 @@ export async function runProgram<Extra extends object = object>(
       ...caller,
       type: program.kind,
       attachment: run,
+      bytes: pack?.bytes ?? bytes,
       known,
     });
     trace.noteOutcome('committed', result.outcome.generation);

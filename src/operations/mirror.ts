@@ -16,6 +16,7 @@ import type { LfsTransferDeps } from './lfs/transfer.js';
 import { type MirrorPlan, planMirror, previewOf } from './mirror-plan.js';
 import { LFS_SKIPPED, type LfsPull, notePointers, pullLfsObjects } from './mirrors/pull-lfs.js';
 import { askedAs, findOrFree, findRepository, type Repo } from './names.js';
+import { packLimitFor } from './pack-limit.js';
 import type { RefsDeps } from './refs.js';
 import { createPlanned, planRepository, type RepositoryDeps } from './repositories.js';
 
@@ -119,7 +120,8 @@ async function fetchFrom(
   caller: Caller,
   progress: Progress,
 ): Promise<MirrorAnswer> {
-  const spool = new Spool(stream as AsyncIterable<Buffer>, deps.limits.packBytes);
+  const { maxBytes, refusal } = await packLimitFor(deps, record);
+  const spool = new Spool(stream as AsyncIterable<Buffer>, maxBytes, undefined, refusal);
   const pack = new StagedPack(
     deps,
     record,

@@ -13,6 +13,7 @@ import type { Cluster } from '../coordinator/cluster/cluster.js';
 import type { Peers } from '../coordinator/cluster/peers.js';
 import { requireAllUpgraded, requireUpgraded } from '../coordinator/cluster/upgrade.js';
 import { policiesFor } from '../coordinator/policy/matching.js';
+import { hasQuota } from '../coordinator/policy/quotas.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import { auditEntry } from '../store/audit-entry.js';
 import type { Policy } from '../store/policies.js';
@@ -149,6 +150,8 @@ async function pageOf(
 /** Checks that the caller may have this policy now, and returns it with IDs as its `writers`. */
 async function prepare(deps: PolicyDeps, wanted: NewPolicy, kept: string[], caller: Principal): Promise<NewPolicy> {
   requireWithinScope(wanted, caller);
+  if (wanted.refs && hasQuota(wanted))
+    throw new ComitiaError('invalid', 'a quota binds whole repositories, so give it a policy without refs');
   await requireEnforcement(deps);
   return { ...wanted, writers: wanted.writers && (await resolveWriters(deps.store, wanted.writers, kept, caller)) };
 }

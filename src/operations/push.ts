@@ -10,9 +10,11 @@ import { asBytes, PacketReader, toBytes } from '../git/pkt-line.js';
 import { advertisePush, PushRequest } from '../git/receive-pack.js';
 import type { RepositoryRecord } from '../store/store.js';
 import { type ApplyPushDeps, applyPush, findAgain, type Push } from './apply-push.js';
-import { askedAs, findOrFree, findRepository, lookUpRepository } from './names.js';
+import { askedAs, findOrFree, findRepository, lookUpRepository, plannedFor } from './names.js';
+import { packLimitFor } from './pack-limit.js';
 import { refPages, withoutHidden } from './ref-pages.js';
 import type { RefsDeps } from './refs.js';
+import { planRepository } from './repositories.js';
 
 export interface PushDeps extends ApplyPushDeps, RefsDeps {}
 
@@ -97,9 +99,11 @@ export async function receivePush(deps: PushDeps, push: Push, client: PushClient
     const tooLarge = maxBytes === push.maxPackBytes ? overMaxInputSize(maxBytes) : undefined;
     if (request.commands.some((command) => !isZeroOid(command.new))) {
       await client.awaitClient?.(reader.hasMore());
+      const target = found ?? plannedFor(push.repo) ?? planRepository(deps, { name: askedAs(push.repo) });
+      const limit = await packLimitFor(deps, target, { maxBytes, refusal: tooLarge });
       // Not every duplex client ends its input after the pack.
       const pack = client.duplex ? untilPackEnds(reader.rest(), request.format) : reader.rest();
-      spool = new Spool(pack, maxBytes, client.duplex ? limits.idleMs / 2 : undefined, tooLarge);
+      spool = new Spool(pack, limit.maxBytes, client.duplex ? limits.idleMs / 2 : undefined, limit.refusal);
     }
     // Keep-alives begin only after the pack, so that a client that stalls in the middle of its pack still times out.
     const isWaitingForUs = (): boolean => !spool || spool.hasEnded;

@@ -3,6 +3,7 @@ import { authorize, authorizeName } from '../access/authorize.js';
 import type { RepositoryView } from '../api/types.js';
 import type { Limits } from '../common/limits.js';
 import { nameTaken } from '../coordinator/errors.js';
+import type { Quotas } from '../coordinator/policy/quotas.js';
 import type { Admission } from '../coordinator/write/admission.js';
 import type { Caller, Idempotency } from '../coordinator/write/idempotency.js';
 import type { Outcome, Write } from '../coordinator/write/write.js';
@@ -25,6 +26,7 @@ import { describeAfterWrite, type RepositoryViewDeps } from './repository-views.
 export interface RepositoryDeps extends RepositoryViewDeps {
   limits: Limits;
   admission: Admission;
+  quotas: Quotas;
   idempotency: Idempotency;
 }
 
@@ -36,6 +38,12 @@ export interface NewRepository {
   /** `provisionalHead` and `formerNames` come from a backup. Without `head`, HEAD is provisional by default. */
   provisionalHead?: boolean;
   formerNames?: FormerName[];
+}
+
+/** What a fork has from its first generation on. */
+interface Contents {
+  subtransaction: Pick<Subtransaction, 'updates' | 'quarantine' | 'lfsObjects'>;
+  write: Pick<Write, 'attachment' | 'forkOf'>;
 }
 
 /** Chooses the ID and the placement of a repository that is yet to be created. Nothing is stored. */
@@ -61,18 +69,12 @@ export async function createPlanned(
   deps: RepositoryDeps,
   { formerNames, ...planned }: PlannedRepository,
   caller: Caller,
-  { implicit = false } = {},
+  { implicit = false, contents }: { implicit?: boolean; contents?: Contents } = {},
 ): Promise<Outcome> {
-  const { store, cluster, rollbackGuard } = deps;
   const { id, name, head, objectFormat, replicas } = planned;
-  authorize(caller.grant, 'create', { name, asked: name });
-  if (formerNames?.length) authorize(caller.grant, 'cluster');
-  await deps.reconciler.awaitDiscovery();
-  if (await store.byName(name)) throw nameTaken(name);
-  if (implicit) await refuseFormerName(deps, name);
-  await cluster.requireQuorum(replicas);
-  await store.reserve(planned);
-  rollbackGuard.markChecked(id);
+  await requireCreatable(deps, { ...planned, formerNames }, caller, implicit);
+  await deps.store.reserve(planned);
+  deps.rollbackGuard.markChecked(id);
   // HEAD is no longer provisional if a push or a mirror has put its own choice of branch in the plan.
   const provisionalHead = planned.provisionalHead && head === PROVISIONAL_HEAD;
   const creation = {
@@ -83,8 +85,26 @@ export async function createPlanned(
     head: { new: head },
     provisionalHead,
     formerNames,
+    ...contents?.subtransaction,
   };
-  return (await deps.admission.submitAtomic(planned, creation, { ...caller, type: 'create' })).outcome;
+  return (await deps.admission.submitAtomic(planned, creation, { ...caller, ...contents?.write, type: 'create' }))
+    .outcome;
+}
+
+/** Throws unless the caller could create the repository now. */
+export async function requireCreatable(
+  deps: RepositoryDeps,
+  planned: PlannedRepository,
+  { grant }: Caller,
+  implicit = false,
+): Promise<void> {
+  const { name } = planned;
+  authorize(grant, 'create', { name, asked: name });
+  if (planned.formerNames?.length) authorize(grant, 'cluster');
+  await deps.reconciler.awaitDiscovery();
+  if (await deps.store.byName(name)) throw nameTaken(name);
+  if (implicit) await refuseFormerName(deps, name);
+  await deps.cluster.requireQuorum(planned.replicas);
 }
 
 export function createRepository(deps: RepositoryDeps, wanted: NewRepository, caller: Caller): Promise<RepositoryView> {

@@ -143,5 +143,6 @@ async function viewOf(
     public: record.public || undefined,
     replicas: await Promise.all(record.replicas.map(replicaOn)),
     lfs: lfs && { objects: lfs.objects, bytes: lfs.bytes, locks: lfs.locks },
+    size: { git: record.gitBytes, lfs: lfs?.bytes ?? 0 },
   };
 }

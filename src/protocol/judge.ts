@@ -145,7 +145,20 @@ export class Judge {
     }
     this.#provisionalHead = isProvisionalAfter(this.#provisionalHead, subtransaction);
     if (subtransaction.formerNames) this.#metadata.formerNames = subtransaction.formerNames;
+    if (subtransaction.lfsObjects) effect.lfs = await this.#addLfsObjects(subtransaction.lfsObjects, slices);
     return { effect };
+  }
+
+  /** The effect has only the digest, since it would otherwise repeat every object. */
+  async #addLfsObjects(
+    { objects, time }: NonNullable<Subtransaction['lfsObjects']>,
+    slices: Slices,
+  ): Promise<Effect['lfs']> {
+    const judge = new LfsJudge(this.#lfsTable);
+    this.#lfs = judge;
+    await slices.forEach(objects, (add) => judge.judge({ add, staged: '', time }));
+    this.#metadata.lfs = judge.summary;
+    return { digest: judge.summary?.digest };
   }
 
   #judgeLfs(change: LfsChange): Verdict {

@@ -1,5 +1,6 @@
 import type { Protection } from '../api/types.js';
 import type { ErrorBody } from '../common/errors.js';
+import type { LfsPointer } from '../git/lfs-pointer.js';
 import type { ObjectFormat } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { FormerName } from './former-names.js';
@@ -52,6 +53,8 @@ export interface Subtransaction extends Partial<Settings> {
   formerNames?: FormerName[];
   /** A subtransaction that changes the LFS table changes nothing else. */
   lfs?: LfsChange;
+  /** With `create`: the LFS objects that a fork begins with. Their files are in the quarantine. */
+  lfsObjects?: { objects: LfsPointer[]; time: number };
 }
 
 export interface AppliedUpdate {

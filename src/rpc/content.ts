@@ -14,12 +14,12 @@ import type {
   TreePage,
 } from '../api/content.js';
 import type { ErrorBody } from '../common/errors.js';
-import type { Address } from '../common/network.js';
 import type { Authorship } from '../git/commit-format.js';
 import type { LfsPointer } from '../git/lfs-pointer.js';
 import type { RefName } from '../git/ref-name.js';
 import type { ReplicaMetadata } from '../protocol/subtransaction.js';
-import type { Read, State } from './state.js';
+import type { Source } from './forks.js';
+import type { Read } from './state.js';
 
 /** An error that every current replica would give. It is sent as an answer, so that no other replica is tried. */
 export type Refused = { refusal: ErrorBody };
@@ -29,15 +29,11 @@ export interface Place {
   path: string;
 }
 
-/** `from` is the commit that a history leaves out, with its ancestors, or that a diff starts from. */
-export type Span = Place & { from?: string; lender?: Lender; mergeBase?: boolean };
-
-/** Another repository, in which `from` is a revision. The node fetches the commits that it lacks from one of the peers. */
-export interface Lender {
-  repo: string;
-  state: State;
-  peers: { name: string; address: Address }[];
-}
+/**
+ * `from` is the commit that a history leaves out, with its ancestors, or that a diff starts from. With a `lender`,
+ * it is a revision of that repository.
+ */
+export type Span = Place & { from?: string; lender?: Source; mergeBase?: boolean };
 
 export interface Search {
   q: string;
@@ -102,7 +98,7 @@ interface Authored extends Authorship {
 export type CommitPlan = Authored & { from?: string; edits: Edit[] };
 export interface MergePlan extends Authored {
   from: string;
-  lender?: Lender;
+  lender?: Source;
   /** The default is `merge`. */
   strategy?: MergeStrategy | 'revert' | 'cherry-pick';
   mainline?: number;

@@ -16,6 +16,7 @@ import type { LfsSummary } from '../protocol/lfs-table.js';
 import type { RefUpdate, ReplicaMetadata, Subtransaction, TerseVerdict } from '../protocol/subtransaction.js';
 import type { Handlers } from './channel.js';
 import type { ContentCalls, ContentStreams } from './content.js';
+import type { ForkStreams } from './forks.js';
 import type { LfsStateCalls, LfsStateStreams } from './lfs-state.js';
 import type { LfsStreams } from './lfs-streams.js';
 import type { PolicyStreams } from './policy.js';
@@ -205,6 +206,8 @@ export interface Calls extends LfsStateCalls, ContentCalls {
    * intact. With an `epoch`, it first fences older writers.
    */
   dropMark: Call<{ repo: string; epoch?: number }, number | null>;
+  /** The size of the replica's Git objects. */
+  measure: Call<Read, number>;
   /** Returns the objects among `oids` that the replica does not have. */
   lacking: Call<Read & { oids: string[] }, string[]>;
   /** Fetches objects that no ref reaches from a peer. It changes no ref. */
@@ -251,6 +254,8 @@ export interface CommandResult {
   /** The net change against the snapshot, and the refs that the command relied on without changing them. */
   updates: RefUpdate[];
   head?: { old: RefName; new: RefName };
+  /** The size of the objects that it has made. The replicas do not vote on this. */
+  bytes?: number;
 }
 
 /** A vote on one of a command's ref transactions. Only the last vote has `result`. */
@@ -264,7 +269,7 @@ export interface CommandVote {
 type Stream<Request, Input, Output> = { request: Request; input: Input; output: Output };
 
 /** Whatever a stream keeps on the node lives as long as the stream does, so a dead caller leaves nothing behind. */
-export interface Streams extends LfsStateStreams, ContentStreams, PolicyStreams, LfsStreams {
+export interface Streams extends LfsStateStreams, ContentStreams, ForkStreams, PolicyStreams, LfsStreams {
   /** Indexes a pack in a quarantine. */
   stage: Stream<StageRequest, Buffer, { progress: string } | Staged>;
   /** Sends what `listRefs` or `searchRefs` would answer, in one or more pages of the same generation. */
@@ -275,15 +280,19 @@ export interface Streams extends LfsStateStreams, ContentStreams, PolicyStreams,
    * Packs objects and refs where that is worthwhile, or with `force` in any case. With `prune`, the node may send
    * `list` to ask for the objects to keep, and then drops every object that neither they nor the refs reach. The caller
    * must make the list after the node has asked. If the list leaves out what the log names up to some generation,
-   * `dropMark` is that generation.
+   * `dropMark` is that generation. With `reports`, the node says so if it has repacked.
    */
-  optimize: Stream<Read & { force: boolean; prune: boolean; dropMark?: number }, string[], 'list'>;
+  optimize: Stream<
+    Read & { force: boolean; prune: boolean; dropMark?: number; reports?: boolean },
+    string[],
+    'list' | 'repacked'
+  >;
   /**
    * Sends another node the metadata and refs, and then a pack. Without `have`, the pack holds every object,
    * and has about `leastBytes` or more. The LFS table is left out if it has the caller's `lfsDigest`.
    */
   snapshot: Stream<
-    Read & { have?: string[]; keep: string[]; lfsDigest?: string },
+    Read & { have?: string[]; keep: string[]; lfsDigest?: string; takesShared?: boolean },
     never,
     | {
         facts: ReplicaMetadata;
@@ -291,6 +300,8 @@ export interface Streams extends LfsStateStreams, ContentStreams, PolicyStreams,
         dropMark?: number;
         isWhole?: boolean;
         leastBytes?: number;
+        /** With `takesShared`: the tips of each shared pack, whose objects a whole copy leaves out. */
+        shared?: string[][];
         lfs?: [key: string, value: string][];
       }
     | Buffer

@@ -33,6 +33,7 @@ function summarize(entry: LogEntry, previous: RepositoryRecord): Summary {
     visibility: entry.public === undefined ? undefined : entry.public ? 'public' : 'private',
     protections,
     replicas,
+    forkOf: entry.forkOf,
   };
   return [`repo.${type}`, details];
 }

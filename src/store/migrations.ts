@@ -104,6 +104,14 @@ export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
       'create index credentials_by_creator on credentials (created_by)',
     ],
   },
+  {
+    adds: [
+      'alter table repositories add column git_bytes bigint not null default 0',
+      // The index may not name the column that every push changes, or PostgreSQL would write each index for each push.
+      'alter table repositories add column measured integer not null default 0',
+      'create index unmeasured on repositories (id) where measured = 0 and purged = 0',
+    ],
+  },
 ];
 
 /** The row that makes every release without this addition refuse the store from now on. */

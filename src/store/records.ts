@@ -46,6 +46,15 @@ export interface RepositoryRecord {
   fault: string | null;
   /** Absent while the repository has no LFS object and no lock. */
   lfs?: LfsSummary;
+  /** The size of a replica's packs when it was last measured, and of the packs that writes have brought since. */
+  gitBytes: number;
+  /** False while `gitBytes` means nothing, as after an upgrade or a rebuild of the store. */
+  isMeasured: boolean;
+}
+
+/** What counts against a quota. */
+export function totalBytes({ gitBytes, lfs }: Pick<RepositoryRecord, 'gitBytes' | 'lfs'>): number {
+  return gitBytes + (lfs?.bytes ?? 0);
 }
 
 /** The row of a repository that no decision has created yet. */
@@ -70,6 +79,8 @@ export function reservation(
     forkedAt: 0,
     verifiedAt: now,
     fault: null,
+    gitBytes: 0,
+    isMeasured: true,
   };
 }
 
@@ -86,6 +97,7 @@ export interface LogEntry {
   public?: boolean;
   replicas?: string[];
   lfs?: LfsLogChange;
+  forkOf?: { id: string; name: string; generation: number };
   /** Set for a forwarded write: what the forwarding coordinator needs if it never receives the answer. */
   forwarded?: { id: string; transaction: string; refusals: [subtransaction: number, ErrorBody][] };
 }

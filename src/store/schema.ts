@@ -39,6 +39,8 @@ export interface Schema {
     lfs_bytes: number;
     lfs_locks: number;
     lfs_digest: string | null;
+    git_bytes: number;
+    measured: number;
     /** These two columns say how far the log has been queued for webhooks. No decision sets them. */
     announced?: number;
     announced_name?: string | null;
@@ -138,6 +140,8 @@ export function toRecord(row: Schema['repositories']): RepositoryRecord {
     forkedAt: row.forked_at,
     verifiedAt: row.verified_at,
     fault: row.fault,
+    gitBytes: row.git_bytes,
+    isMeasured: row.measured === 1,
     lfs: row.lfs_digest
       ? { objects: row.lfs_objects, bytes: row.lfs_bytes, locks: row.lfs_locks, digest: row.lfs_digest }
       : undefined,
@@ -167,6 +171,8 @@ export function toRow(record: RepositoryRecord): Schema['repositories'] {
     forked_at: record.forkedAt,
     verified_at: record.verifiedAt,
     fault: record.fault,
+    git_bytes: record.gitBytes,
+    measured: Number(record.isMeasured),
     lfs_objects: record.lfs?.objects ?? 0,
     lfs_bytes: record.lfs?.bytes ?? 0,
     lfs_locks: record.lfs?.locks ?? 0,

@@ -30,12 +30,19 @@ import type {
   RepositoryRecord,
   Store,
 } from './store.js';
+import { Usage } from './usage.js';
 import { Webhooks } from './webhooks.js';
 
 type Repositories = SelectQueryBuilder<Schema, 'repositories', Schema['repositories']>;
 
 /** A decision's change to a repository's row. */
-type Move = Schema['repositories'] & { raisedFloor: number | null; previousEpoch: number; previousGeneration: number };
+type Move = Schema['repositories'] & {
+  raisedFloor: number | null;
+  previousEpoch: number;
+  previousGeneration: number;
+  addedBytes: number;
+  keepsSize: number;
+};
 
 /** The other columns never change, or are written without a decision. */
 const DECIDED_COLUMNS = [
@@ -64,6 +71,7 @@ export class SqlStore implements Store {
   readonly members: Members;
   readonly maintenance: StoreMaintenance;
   readonly formerNames: FormerNames;
+  readonly usage: Usage;
   readonly audit: AuditLog;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
@@ -90,6 +98,7 @@ export class SqlStore implements Store {
     this.#byId = repositoryReads(database, 'id');
     this.#byName = repositoryReads(database, 'name');
     this.members = new Members(database);
+    this.usage = new Usage(this.#db);
     this.audit = new AuditLog(database);
     this.webhooks = new Webhooks(database);
     this.deliveries = new Deliveries(database);
@@ -198,6 +207,8 @@ export class SqlStore implements Store {
       raisedFloor: next.logFloor > previous.logFloor ? next.logFloor : null,
       previousEpoch: previous.epoch,
       previousGeneration: previous.generation,
+      addedBytes: decision.addedBytes ?? 0,
+      keepsSize: Number(decision.addedBytes !== undefined),
     });
     const rows = texts.map((entry, position) => ({ repo: id, generation, position, round, checksum, time, entry }));
     try {
@@ -291,6 +302,8 @@ function prepareMove(db: Db): (move: Move) => Query {
       .updateTable('repositories')
       .set(Object.fromEntries(DECIDED_COLUMNS.map((column) => [column, value(column)])))
       .set('log_floor', sql`coalesce(${value('raisedFloor')}, log_floor)`)
+      .set('git_bytes', sql`git_bytes + ${value('addedBytes')}`)
+      .set('measured', sql`measured * ${value('keepsSize')}`)
       .where('id', '=', value('id'))
       .where('epoch', '=', value('previousEpoch'))
       .where('generation', '=', value('previousGeneration'))

@@ -11,6 +11,7 @@ import type { Members } from './members.js';
 import type { Policies } from './policies.js';
 import type { PushMirrors } from './push-mirrors.js';
 import type { IdempotencyRecord, LogEntry, LogHeader, LogRow, RepositoryRecord } from './records.js';
+import type { Usage } from './usage.js';
 import type { Webhooks } from './webhooks.js';
 
 // Code outside this folder needs only this module.
@@ -26,6 +27,8 @@ export interface Decision {
   /** For each entry, what only the audit log is told about it. */
   authors?: (Author & { lockOwner?: Author['actor'] })[];
   answers: IdempotencyRecord[];
+  /** The size of the packs that the round brings. Without it, the repository must be measured again. */
+  addedBytes?: number;
   /** Added to the repository's former names. A name that another repository had later stays with that repository. */
   formerNames?: FormerName[];
 }
@@ -66,6 +69,7 @@ export interface Store {
   readonly members: Omit<Members, 'db'>;
   readonly maintenance: Omit<StoreMaintenance, 'db'>;
   readonly formerNames: Omit<FormerNames, 'db'>;
+  readonly usage: Omit<Usage, 'db'>;
   readonly audit: AuditLog;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;

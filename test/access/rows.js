@@ -62,6 +62,8 @@ export const ROWS = {
   openApi: ['anyone'],
   repositories: ['token'],
   createRepository: ['create', () => ({ body: newRepo() })],
+  fork: ['create', () => ({ body: newRepo(), outsider: 404 })],
+  usage: ['token'],
   repository: ['read'],
   updateRepository: ['admin', () => ({ body: { defaultBranch: 'main' } })],
   deleteRepository: ['admin', async (c) => ({ repo: (await c.ok('POST', '/repos', newRepo())).name })],

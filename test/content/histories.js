@@ -49,7 +49,7 @@ export async function generatedHistory(dir, pairs, ...initOptions) {
     }
   }
   const local = await Repo.init(dir, ...initOptions);
-  await local.git('fast-import', '--quiet', { input: script });
+  await local.git('fast-import', '--quiet', { input: Buffer.from(script) });
   await local.git('reset', '-q', '--hard');
   return local;
 }

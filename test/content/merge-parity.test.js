@@ -36,7 +36,7 @@ async function withGit(local, operation, onto, from) {
   await local.git('checkout', '-q', '-f', '--detach', onto);
   let failed = false;
   for (const args of OPERATIONS[operation].git(from, onto)) failed ||= (await local.try(...args)).code !== 0;
-  const unmerged = (await local.git('ls-files', '-u', '-z')).split('\0').filter(Boolean);
+  const unmerged = (await local.git('ls-files', '-u', '-z', { encoding: 'utf8' })).split('\0').filter(Boolean);
   const commit = await local.git('rev-parse', 'HEAD');
   if (failed && operation === 'rebase') await local.git('rebase', '--abort');
   await local.git('reset', '-q', '--hard');
@@ -83,7 +83,9 @@ async function expectResolvable(repo, method, request, first, what) {
     last = answer;
     resolutions.push(...last.conflicts.map(({ path }) => ({ path, take: 'theirs', commit: last.commit })));
     answer = await client[method](repo, { ...request, resolutions }).catch((error) =>
-      error.details.commit && error.details.commit !== last.commit ? error.details : Promise.reject(error),
+      error.details.commit && error.details.commit !== last.commit
+        ? error.details
+        : Promise.reject(new Error(`${what}: ${JSON.stringify(last.conflicts)}`, { cause: error })),
     );
   }
   const { entries } = await client.tree(repo, { rev: answer.commit, recursive: true });

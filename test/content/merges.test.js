@@ -9,7 +9,7 @@ import { apiRepository, author } from './harness.js';
 let cluster;
 let client;
 beforeAll(async () => {
-  cluster = await Cluster.start({ nodes: 4 });
+  cluster = await Cluster.start();
   client = clientOf(cluster.coordinator);
 });
 afterAll(() => cluster?.stop());
@@ -180,7 +180,13 @@ test('a commit can move files and folders, and name its committer and its dates'
 
 test('a write token makes the annotated tag that Git would make, within its refs', async () => {
   const { repo, side } = await diverged({ a: '' }, { b: '' }, { c: '' });
-  const { token } = await client.createToken({ name: 't', role: 'write', repos: [repo.name], refs: ['refs/tags/v*'] });
+  const { token } = await client.createToken({
+    name: 't',
+    expiresIn: 600,
+    role: 'write',
+    repos: [repo.name],
+    refs: ['refs/tags/v*'],
+  });
   const tagger = { name: 'Test', email: 'test@example.com', date: '2023-11-14T22:13:20Z' };
   const tag = (name, options) =>
     clientOf(cluster.coordinator, token).createTag(repo.name, { name, target: 'side', message: 'Ü', tagger }, options);
@@ -212,7 +218,7 @@ test('a branch of another repository can be compared and merged, with its LFS ob
   const tip = await theirs.commit({ large: formatLfsPointer(used) });
 
   const mint = async (...scopes) =>
-    clientOf(cluster.coordinator, (await client.createToken({ name: 't', scopes })).token);
+    clientOf(cluster.coordinator, (await client.createToken({ name: 't', expiresIn: 600, scopes })).token);
   const write = { role: 'write', repos: [ours.name] };
   const [blind, both] = [await mint(write), await mint(write, { role: 'read', repos: [theirs.name] })];
   const span = { from: 'main', fromRepo: theirs.name };

@@ -64,7 +64,7 @@ test.each([
   ['raw', { path: 'docs' }, 400],
   ['raw', { path: 'docs/../run' }, 400],
   ['raw', { path: 'run', pathBase64: 'cnVu' }, 400],
-  ['raw', { path: 'run', rev: 'main~1' }, 404],
+  ['raw', { path: 'run', rev: 'main@{1}' }, 404],
   ['raw', { path: 'run', rev: '--help' }, 404],
   ['raw', { path: 'run', rev: 'f'.repeat(40) }, 404],
   ['tree', { path: 'run' }, 400],

@@ -21,6 +21,7 @@ beforeAll(async () => {
 });
 afterAll(() => cluster?.stop());
 
+const utf8 = { encoding: 'utf8' };
 const refusal = (promise) =>
   promise.then(
     () => 'no refusal',
@@ -30,14 +31,14 @@ const refusal = (promise) =>
 async function expectSameMatches(local, repo, { rev = 'main', path, ...query }) {
   const flags = [query.regex ? '-E' : '-F', ...(query.ignoreCase ? ['-i'] : [])];
   const args = ['grep', '-I', '-n', '-z', ...flags, '-e', query.q, rev, '--', ...(path ? [path] : [])];
-  const { stdout } = await local.try(...args, { env: { LC_ALL: 'C.UTF-8' } });
+  const { stdout } = await local.try(...args, { env: { LC_ALL: 'C.UTF-8' }, encoding: 'utf8' });
   const { matches } = await client.grep(repo, { rev, ...(path && { path }), ...query });
   expect(matches.map((each) => `${rev}:${each.path}\0${each.line}\0${each.text}\n`).join('')).toBe(stdout);
   return matches.length;
 }
 
 async function expectSameBlame(local, repo, rev, path, limit) {
-  const { stdout } = await local.try('-c', 'core.quotePath=false', 'blame', '--line-porcelain', rev, '--', path);
+  const { stdout } = await local.try('-c', 'core.quotePath=false', 'blame', '--line-porcelain', rev, '--', path, utf8);
   const expected = [
     ...stdout.matchAll(
       /^(\w{40}) (\d+) (\d+).*\nauthor (.*)\n(?:.*\n)+?summary (.*)\n(?:.*\n)*?filename (.*)\n\t(.*)\n/gm,
@@ -70,10 +71,10 @@ async function expectSameComparison(local, repo, from, to) {
   });
   expect([found.commitsAhead, found.commitsBehind].map((list) => list.map(({ oid }) => oid))).toEqual([ahead, behind]);
   const patch = await client.patch(repo, { from, to, mergeBase: true });
-  expect(await patch.text()).toBe((await local.try('diff', '--binary', `${from}...${to}`)).stdout);
+  expect(await patch.text()).toBe((await local.try('diff', '--binary', `${from}...${to}`, utf8)).stdout);
   const { files } = await client.diff(repo, { from, to, mergeBase: true, limit: 2 });
   expect(files.map(({ path }) => `${path}\0`).join('')).toBe(
-    await local.git('diff', '--name-only', '-z', `${from}...${to}`),
+    await local.git('diff', '--name-only', '-z', `${from}...${to}`, utf8),
   );
 }
 

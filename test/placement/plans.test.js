@@ -64,8 +64,8 @@ function rebalance(cluster, records) {
       const move = balancingMove(loads, record);
       if (!move) continue;
       record.replicas = record.replicas.map((node) => (node === move.from ? move.to : node));
-      loads.add(move.from, -1);
-      loads.add(move.to, 1);
+      loads.add(move.from, record, -1);
+      loads.add(move.to, record);
       moved = true;
     }
   }
@@ -74,8 +74,17 @@ function rebalance(cluster, records) {
 
 test('rebalancing fills disks by their size, and spares one that is nearly full', () => {
   const cluster = clusterOf({ a: {}, b: { total: 3000 }, c: { free: 49 } });
-  const records = Array.from({ length: 40 }, () => ({ replicas: ['a'], copies: 1 }));
+  const records = Array.from({ length: 40 }, () => ({ replicas: ['a'], copies: 1, gitBytes: 0 }));
   expect(rebalance(cluster, records)).toEqual([10, 30, 0]);
+});
+
+test('rebalancing weighs bytes, and moves nothing to a disk that it would fill', () => {
+  const GIB = 2 ** 30;
+  const disk = { total: 100 * GIB, free: 50 * GIB };
+  const sized = (node, gitBytes, lfs) => ({ replicas: [node], copies: 1, gitBytes, lfs });
+  const records = () => [sized('a', 4 * GIB, { bytes: 6 * GIB }), ...Array.from({ length: 10 }, () => sized('a', GIB))];
+  expect(rebalance(clusterOf({ a: disk, b: disk }), records())).toEqual([10, 1]);
+  expect(rebalance(clusterOf({ a: disk, b: { ...disk, free: 14 * GIB } }), records())).toEqual([1, 10]);
 });
 
 function randomCluster(stateOf = () => 'active') {
@@ -83,7 +92,11 @@ function randomCluster(stateOf = () => 'active') {
   const nodes = Object.fromEntries(Array.from({ length: 5 + below(4) }, node));
   const records = Array.from({ length: 30 }, () => {
     const [names, copies] = [Object.keys(nodes), 1 + below(3)];
-    return { copies, replicas: Array.from({ length: copies }, () => names.splice(below(names.length), 1)[0]) };
+    return {
+      copies,
+      gitBytes: below(100),
+      replicas: Array.from({ length: copies }, () => names.splice(below(names.length), 1)[0]),
+    };
   });
   return {
     cluster: clusterOf(nodes),

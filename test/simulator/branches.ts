@@ -73,6 +73,15 @@ export const RARE_BRANCHES = [
   'LFS file copied from a peer',
   'logged: replaced an LFS file',
 
+  // Forks
+  'fork made',
+  'fork of a fork made',
+  'fork has LFS objects',
+  'fork builds on an earlier pack',
+  'shared pack reused',
+  'repack kept a shared pack',
+  'copy leaves a shared pack out',
+
   // Names, deletion and loss
   ...outcomes('create', 'done', 'exists'),
   ...outcomes('rename', 'done', 'exists', 'not_found', 'outcome_unknown'),

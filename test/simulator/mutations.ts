@@ -130,6 +130,8 @@ export const MUTATIONS: Record<string, () => void> = {
 
   'lfs-drop-ignores-new-commits': () => patch(RetainedObjects, 'advanceTo', async () => {}),
 
+  // A fork builds on any earlier pack of its source, and keeps a shared pack whatever is to be dropped.
+  'share-any-pack': () => patch(SimulatedPacker, 'reaches', async () => true),
   'no-pack-flush': () => patch(SimulatedPending, 'flush', async () => {}),
 
   // Only a drop that is under way still reads the marks, to confirm its own work on the assigned replicas.

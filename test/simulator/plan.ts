@@ -4,7 +4,7 @@ import type { Random } from './runtime/random.js';
 import type { Mix } from './workload/mix.js';
 
 /** The part of the product that a seed's requests concentrate on. */
-type Focus = 'rounds' | 'objects' | 'first-pushes' | 'names' | 'data-loss' | 'lfs';
+type Focus = 'rounds' | 'objects' | 'first-pushes' | 'names' | 'data-loss' | 'lfs' | 'forks';
 
 /** What a seed has chosen: the cluster, its speed, the faults and the mix of requests. */
 export interface Plan {
@@ -40,7 +40,18 @@ export interface Plan {
 const DAY_MS = 24 * 3600_000;
 
 /** A focus that is listed more often gets more of the seeds. */
-export const FOCUSES: Focus[] = ['rounds', 'rounds', 'lfs', 'objects', 'objects', 'first-pushes', 'names', 'data-loss'];
+export const FOCUSES: Focus[] = (
+  [
+    ['rounds', 3],
+    ['forks', 1],
+    ['lfs', 2],
+    ['objects', 3],
+    ['forks', 1],
+    ['first-pushes', 2],
+    ['names', 2],
+    ['data-loss', 2],
+  ] as const
+).flatMap(([focus, share]) => Array<Focus>(share).fill(focus));
 
 /** Each seed has a cluster of its own and only some kinds of faults, so that no kind hides what another would show. */
 export function planFor(random: Random): Plan {
@@ -108,6 +119,18 @@ function mixFor(focus: Focus, random: Random): Mix {
       return { write: 2, read: 1, createNamed: 0.7, rename: 2, delete: 1.5, restore: 2.5, purge: 0.4, lookUp: 2 };
     case 'lfs':
       return { write: 2, read: 1, lfsUpload: 3, lfsPush: 3, lfsList: 1, lfsLock: 2, lfsPrune: 2, verify: 0.3 };
+    case 'forks':
+      return {
+        write: 4,
+        lfsPush: 1.5,
+        read: 1,
+        fork: 3,
+        optimize: 0.7,
+        drop: 1.2,
+        verify: 0.2,
+        delete: 0.2,
+        purge: 0.3,
+      };
     case 'data-loss':
       return { write: 6, push: 1, read: 2, acceptDataLoss: 2, drop: 0.3 };
   }

@@ -106,7 +106,7 @@ async function demandConvergence(world: World, clients: Clients): Promise<void> 
       (await clients.read(repo, { isLast: true })).listing || world.ledger.newest(repo.id)?.isDeleted;
     await world.until('self-repairing', `${repo.name} cannot be read`, reads);
     world.objectChecks.checkRepository(repo.id);
-    if (world.plan.focus === 'lfs') {
+    if (world.plan.mix.lfsPush && !world.ledger.newest(repo.id)?.isDeleted) {
       const flaw = () => world.lfsChecks.flawOf(repo.id);
       const isMended = async () => !flaw() || world.operator.verify(repo).then(() => !flaw());
       await world.until('self-repairing', () => flaw() ?? '', isMended, 1000);

@@ -78,6 +78,7 @@ const EXPECTED = [
   ['failed-read-lifts-guard', /^durable: .* accepts a loss, although .* is current/, '--focus', 'data-loss'],
   ['quarantine-gives-pack-away', /^durable: .* without the object/, '--focus', 'first-pushes'],
   ['ignore-drop-marks', /^dropped: the new replica/, '--focus', 'objects'],
+  ['share-any-pack', /^(isolated|dropped):/, '--focus', 'forks'],
   ['no-lfs-file-sync', /^durable:/, '--focus', 'lfs'],
   ['no-lfs-index', /^(durable|self-repairing):/, '--focus', 'lfs'],
   ['lfs-drop-ignores-new-commits', /^durable: .* which a ref's commit points to/, '--focus', 'lfs'],

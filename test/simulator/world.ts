@@ -15,6 +15,7 @@ import type { Plan } from './plan.js';
 import type { Random } from './runtime/random.js';
 import type { Scheduler } from './runtime/scheduler.js';
 import { Clients } from './workload/clients.js';
+import { Forks } from './workload/forks.js';
 import { LfsClients } from './workload/lfs.js';
 import { Operator } from './workload/operator.js';
 
@@ -39,6 +40,7 @@ export class World {
   readonly objectChecks: ObjectChecks = new ObjectChecks(this);
   readonly lfsClients: LfsClients = new LfsClients(this);
   readonly lfsChecks: LfsChecks = new LfsChecks(this);
+  readonly forks: Forks = new Forks(this);
   readonly recoveries: DataLossChecks = new DataLossChecks(this);
   /** How often each branch was reached. */
   readonly counts = new Map<string, number>();

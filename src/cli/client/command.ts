@@ -20,6 +20,10 @@ export function checkedOption(flags: string, help: string, parse: Parser<unknown
   return option.argParser((text) => parseGiven(parse, text, option.long ?? flags));
 }
 
+export function repeatable(flags: string, help: string): Option {
+  return new Option(flags, `${help} (repeatable)`).argParser((value, earlier: string[] = []) => [...earlier, value]);
+}
+
 export function repoArgument(): Argument {
   return new Argument('<repo>', "the repository's name, or id:ID").argParser((text) => {
     // An empty name would vanish from the URL, which would then name another route.

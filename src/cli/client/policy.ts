@@ -1,14 +1,22 @@
 import { type Command, Option } from 'commander';
-import type { NewPolicy, PolicyRules, PolicyView } from '../../api/policies.js';
+import type { NewPolicy, PolicyRules, PolicyView, Quotas } from '../../api/policies.js';
 import { ignore } from '../../common/async.js';
-import { size } from '../config/values.js';
+import { integer, size } from '../config/values.js';
 import { UsageError } from '../exit.js';
 import { printLine, printNotice, printTable, type Row } from '../output.js';
-import { checkedOption, type ReadFlags, readCommand, show, type WriteFlags, writeCommand } from './command.js';
+import {
+  checkedOption,
+  type ReadFlags,
+  readCommand,
+  repeatable,
+  show,
+  type WriteFlags,
+  writeCommand,
+} from './command.js';
 import { connect } from './connect.js';
 import { doubtsAbout } from './policy-doubts.js';
 
-interface PolicyFlags extends WriteFlags {
+interface PolicyFlags extends WriteFlags, Quotas {
   repo: string[];
   ref?: string[];
   denyForce?: boolean;
@@ -23,10 +31,6 @@ interface PolicyFlags extends WriteFlags {
 
 const POLICY = "the policy's name or ID";
 
-function repeatable(flags: string, help: string): Option {
-  return new Option(flags, `${help} (repeatable)`).argParser((value, earlier: string[] = []) => [...earlier, value]);
-}
-
 function withRules(command: Command): Command {
   return command
     .addOption(repeatable('--repo <glob>', "the repositories that it binds, such as 'web/**'").makeOptionMandatory())
@@ -38,6 +42,9 @@ function withRules(command: Command): Command {
     .addOption(checkedOption('--max-file-size <size>', 'refuse larger files, such as 50MB', size))
     .addOption(repeatable('--deny-path <pattern>', "refuse such files, as in .gitignore: '*.pem'"))
     .option('--require-lfs-objects', 'refuse an LFS pointer whose object was not uploaded')
+    .addOption(checkedOption('--max-repository-size <size>', 'cap each repository, with its LFS objects', size))
+    .addOption(checkedOption('--max-total-size <size>', 'cap all of the repositories together', size))
+    .addOption(checkedOption('--max-repositories <count>', 'cap their number', integer(0)))
     .addOption(repeatable('--hook <name>', "run this program from the nodes' --hook-dir"));
 }
 
@@ -51,6 +58,9 @@ function policyOf(name: string, flags: PolicyFlags): NewPolicy {
     denyPaths: flags.denyPath,
     requireLfsObjects,
     hooks: flags.hook,
+    maxRepositorySize: flags.maxRepositorySize,
+    maxTotalSize: flags.maxTotalSize,
+    maxRepositories: flags.maxRepositories,
   };
   if (Object.values(rules).every((rule) => rule === undefined)) throw new UsageError('give at least one rule');
   return { name, repos: flags.repo, refs: flags.ref, ...rules };

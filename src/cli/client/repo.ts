@@ -1,12 +1,14 @@
 import type { Command } from 'commander';
-import type { RepositoryList, RepositoryView } from '../../api/types.js';
+import type { RepositoryList, RepositoryView, Size } from '../../api/types.js';
 import type { NewRepository } from '../../client/requests.js';
+import { formatSize } from '../../common/format-size.js';
 import { integer, oneOf } from '../config/values.js';
-import { printLine, printTable } from '../output.js';
+import { counted, printLine, printNotice, printTable } from '../output.js';
 import {
   checkedOption,
   type ReadFlags,
   readCommand,
+  repeatable,
   repoArgument,
   show,
   type WriteFlags,
@@ -20,6 +22,10 @@ import { addRecoveryCommands } from './recovery.js';
 import { addImportCommand } from './transfer.js';
 import { addVisibilityCommand } from './visibility.js';
 
+function describeSize({ git, lfs }: Size): string {
+  return lfs === 0 ? formatSize(git) : `${formatSize(git + lfs)}, of which ${formatSize(lfs)} in LFS`;
+}
+
 function printRepository(repo: RepositoryView): void {
   const fields = [
     ['Name', repo.name],
@@ -28,6 +34,7 @@ function printRepository(repo: RepositoryView): void {
     ['Visibility', repo.public ? 'public' : 'private'],
     ['Default branch', repo.defaultBranch],
     ['Object format', repo.objectFormat],
+    ['Size', repo.size && describeSize(repo.size)],
     ['Generation', repo.generation],
     ['Checksum', repo.checksum],
     ['Created', repo.createdAt],
@@ -58,7 +65,7 @@ function printRepositories({ repos }: RepositoryList, deleted: boolean | undefin
 }
 
 export function addRepoCommands(program: Command): void {
-  const group = program.command('repo').description('create, inspect, mirror and delete repositories');
+  const group = program.command('repo').description('create, fork, inspect, mirror and delete repositories');
 
   writeCommand(group, 'create', 'create an empty repository')
     .argument('<name>')
@@ -70,6 +77,25 @@ export function addRepoCommands(program: Command): void {
       const client = await connect(flags);
       const repo = await client.createRepository({ name, defaultBranch, objectFormat, replicationFactor }, flags);
       show(flags, repo, printRepository);
+    });
+
+  writeCommand(group, 'fork', "create a repository with another's refs, HEAD and LFS objects")
+    .addArgument(repoArgument())
+    .argument('<name>', "the fork's name")
+    .addOption(repeatable('--ref <glob>', 'take only these refs, such as refs/heads/main; by default all'))
+    .action(async (repo: string, name: string, flags: WriteFlags & { ref?: string[] }) => {
+      const client = await connect(flags);
+      show(flags, await client.fork(repo, { name, refs: flags.ref }, flags), printRepository);
+    });
+
+  readCommand(group, 'usage', 'add up the sizes of repositories')
+    .option('--prefix <text>', 'only those whose name starts with this')
+    .action(async (flags: ReadFlags & { prefix?: string }) => {
+      const client = await connect(flags);
+      show(flags, await client.usage({ prefix: flags.prefix }), ({ repositories, size, unmeasured }) => {
+        printLine(`${counted(repositories, 'repository', 'repositories')}: ${describeSize(size)}`);
+        if (unmeasured) printNotice(`The Git objects of ${unmeasured} of them have not been measured yet.`);
+      });
     });
 
   readCommand(group, 'list', 'list repositories')

@@ -7,6 +7,7 @@ import type { RepositoryRecord, Store } from '../../store/store.js';
 import type { Cluster, NodeProblems } from '../cluster/cluster.js';
 import type { Batch } from '../write/batch.js';
 import { loggedValues } from './logged-values.js';
+import { measure } from './sizes.js';
 
 /** A repository is considered for packing once its writes have paused for `QUIET_MS`, or have gone on for `BUSY_MS`. */
 const QUIET_MS = 2000;
@@ -69,9 +70,15 @@ export class Housekeeping {
   optimize(record: RepositoryRecord, options: OptimizeOptions): Promise<NodeProblems> {
     const visit = async (): Promise<NodeProblems> => {
       const problems: NodeProblems = new Map();
+      const repacked: string[] = [];
       for (const name of record.replicas) {
-        await this.#optimizeOn(name, record, options).catch((error: unknown) => problems.set(name, error));
+        await this.#optimizeOn(name, record, options, () => repacked.unshift(name)).catch((error: unknown) =>
+          problems.set(name, error),
+        );
       }
+      // Only after a repack do a replica's packs hold each object once.
+      const now = repacked.length > 0 && (await this.deps.store.byId(record.id).catch(ignore));
+      if (now) await measure(this.deps, now, repacked).catch(ignore);
       return problems;
     };
     const visiting = Promise.resolve(this.#running.get(record.id)).then(visit);
@@ -79,7 +86,12 @@ export class Housekeeping {
     return visiting.finally(() => this.#running.get(record.id) === visiting && this.#running.delete(record.id));
   }
 
-  async #optimizeOn(name: string, record: RepositoryRecord, { force, keep, dropMark }: OptimizeOptions): Promise<void> {
+  async #optimizeOn(
+    name: string,
+    record: RepositoryRecord,
+    { force, keep, dropMark }: OptimizeOptions,
+    onRepacked: () => void,
+  ): Promise<void> {
     const { cluster, store, routines, logger } = this.deps;
     const node = cluster.node(name);
     if (node.writeProblem) throw node.writeProblem;
@@ -91,9 +103,12 @@ export class Housekeeping {
       yield* loggedValues(store, record.id, dropMark ?? 0);
     };
     const read = { repo: record.id, state: stateOf(record), waitMs: CATCH_UP_MS };
-    const request = { ...read, force, prune: keep !== 'all', dropMark };
+    const request = { ...read, force, prune: keep !== 'all', dropMark, reports: true };
     try {
-      for await (const _ of node.stream('optimize', request, kept(), routines.signal)) asked.resolve();
+      for await (const message of node.stream('optimize', request, kept(), routines.signal)) {
+        if (message === 'list') asked.resolve();
+        else onRepacked();
+      }
     } catch (error) {
       logger.debug({ repo: record.id, node: name, why: messageOf(error) }, 'could not pack a replica');
       throw error;

@@ -41,6 +41,11 @@ export class Spool {
     this.filled.catch(ignore);
   }
 
+  /** How much of the pack has arrived. */
+  get bytes(): number {
+    return this.#start.length + this.#fileBytes;
+  }
+
   get hasEnded(): boolean {
     return this.#ended;
   }

@@ -1,12 +1,15 @@
 /** Chooses which replicas should move, and where to. Nothing here does I/O. */
 
 import { ComitiaError } from '../../common/errors.js';
-import type { RepositoryRecord } from '../../store/store.js';
+import { type RepositoryRecord, totalBytes } from '../../store/store.js';
 import type { Cluster } from '../cluster/cluster.js';
 
-/** Rebalancing moves no replica to a disk whose share of free space is below this. */
+/** Rebalancing moves no replica to a disk whose share of free space would fall below this. */
 const LEAST_FREE_SHARE = 0.05;
 
+const LEAST_WEIGHT_BYTES = 2 ** 20;
+
+type Sized = Pick<RepositoryRecord, 'gitBytes' | 'lfs'>;
 type Placement = Pick<RepositoryRecord, 'replicas' | 'copies'>;
 
 export function isLeaving(cluster: Cluster, node: string): boolean {
@@ -19,24 +22,30 @@ export function isMisplaced(cluster: Cluster, { replicas, copies }: Placement): 
   return replicas.length !== copies || replicas.some((node) => isLeaving(cluster, node));
 }
 
-/** How many replicas each node has, and will have after the moves that are planned. */
+/** A repository costs its node something even if it is empty, so small repositories are spread by their number. */
+function weightOf(record: Sized): number {
+  return LEAST_WEIGHT_BYTES + totalBytes(record);
+}
+
+/** How many bytes each node has, and will have after the moves that are planned. */
 export class Loads {
-  readonly #replicas = new Map<string, number>();
+  readonly #bytes = new Map<string, number>();
 
   constructor(
     readonly cluster: Cluster,
-    records: Placement[],
+    records: (Placement & Sized)[],
   ) {
-    for (const { replicas } of records) for (const node of replicas) this.add(node, 1);
+    for (const record of records) for (const node of record.replicas) this.add(node, record);
   }
 
-  add(node: string, count: number): void {
-    this.#replicas.set(node, (this.#replicas.get(node) ?? 0) + count);
+  add(node: string, record: Sized, count: 1 | -1 = 1): void {
+    this.#bytes.set(node, (this.#bytes.get(node) ?? 0) + count * weightOf(record));
   }
 
-  /** The node's load: its number of replicas, plus `extra`, divided by the size of its disk. */
-  of(node: string, extra = 0): number {
-    return ((this.#replicas.get(node) ?? 0) + extra) / (this.cluster.node(node).status?.disk.totalBytes || 1);
+  /** The node's load: the bytes of its replicas, and of `extra`, divided by the size of its disk. */
+  of(node: string, extra?: Sized): number {
+    const bytes = (this.#bytes.get(node) ?? 0) + (extra ? weightOf(extra) : 0);
+    return bytes / (this.cluster.node(node).status?.disk.totalBytes || 1);
   }
 }
 
@@ -74,10 +83,11 @@ export function nextStep(loads: Loads, { replicas, copies }: Placement): { add: 
  * one zone. Each move lowers either the number of replicas that share a zone or the higher of two loads, so repeated
  * moves come to an end.
  */
-export function balancingMove(loads: Loads, { replicas }: Placement): { from: string; to: string } | undefined {
+export function balancingMove(loads: Loads, record: Placement & Sized): { from: string; to: string } | undefined {
   const { cluster } = loads;
+  const { replicas } = record;
   const targets = cluster.nodes.filter(({ name, state, status }) => {
-    const hasRoom = status && status.disk.freeBytes >= LEAST_FREE_SHARE * status.disk.totalBytes;
+    const hasRoom = status && status.disk.freeBytes - totalBytes(record) >= LEAST_FREE_SHARE * status.disk.totalBytes;
     return hasRoom && state === 'active' && !replicas.includes(name);
   });
   const moves = replicas.flatMap((from) => {
@@ -86,7 +96,7 @@ export function balancingMove(loads: Loads, { replicas }: Placement): { from: st
       from,
       to,
       spread: countInSameZone(cluster, from, others) - countInSameZone(cluster, to, others),
-      relief: loads.of(from) - loads.of(to, 1),
+      relief: loads.of(from) - loads.of(to, record),
     }));
   });
   return moves

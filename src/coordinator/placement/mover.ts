@@ -1,7 +1,7 @@
 import type { RebalanceAnswer } from '../../api/cluster.js';
 import { forEachAtOnce, ignore, Semaphore } from '../../common/async.js';
 import { ComitiaError, messageOf } from '../../common/errors.js';
-import type { RepositoryRecord } from '../../store/store.js';
+import { type RepositoryRecord, totalBytes } from '../../store/store.js';
 import { describeProblems } from '../cluster/cluster.js';
 import { SCAN_PAGE_SIZE } from '../cluster/inventory.js';
 import type { NodeRegistry } from '../cluster/node-registry.js';
@@ -102,17 +102,20 @@ export class Mover {
     const halfMoved = misplaced.filter(({ replicas, copies }) => replicas.length > copies);
     if (halfMoved.length > 0)
       return halfMoved.map((record) => ({ record, run: () => this.#correctPlacement(record.id, loads) }));
-    return records.flatMap((record) => {
-      const move = isMisplaced(deps.cluster, record) ? undefined : balancingMove(loads, record);
-      if (!move) return [];
-      loads.add(move.from, -1);
-      loads.add(move.to, 1);
-      const run = async (): Promise<void> => {
-        await addReplica(deps, record, move.to);
-        await removeReplica(deps, { ...record, replicas: [...record.replicas, move.to].sort() }, move.from);
-      };
-      return { record, run };
-    });
+    // The large repositories move first, and the small ones then even out the rest.
+    return records
+      .sort((a, b) => totalBytes(b) - totalBytes(a))
+      .flatMap((record) => {
+        const move = isMisplaced(deps.cluster, record) ? undefined : balancingMove(loads, record);
+        if (!move) return [];
+        loads.add(move.from, record, -1);
+        loads.add(move.to, record);
+        const run = async (): Promise<void> => {
+          await addReplica(deps, record, move.to);
+          await removeReplica(deps, { ...record, replicas: [...record.replicas, move.to].sort() }, move.from);
+        };
+        return { record, run };
+      });
   }
 
   /** The address of the coordinator that moves replicas, which is the lowest. Undefined if it is this coordinator. */
@@ -183,7 +186,7 @@ export class Mover {
       const step = nextStep(loads, record);
       if ('add' in step) await addReplica(deps, record, step.add);
       else await removeReplica(deps, record, step.remove);
-      loads.add('add' in step ? step.add : step.remove, 'add' in step ? 1 : -1);
+      loads.add('add' in step ? step.add : step.remove, record, 'add' in step ? 1 : -1);
     }
   }
 }

@@ -4,9 +4,11 @@ import type { Grant } from '../../access/grant.js';
 import { ComitiaError, type ErrorBody } from '../../common/errors.js';
 import { invariant } from '../../common/invariant.js';
 import { Slices } from '../../common/slices.js';
+import { addedBy } from '../../git/pack.js';
 import { type RefName, refField } from '../../git/ref-name.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../../store/store.js';
+import { growthOf, type Quotas } from '../policy/quotas.js';
 import { checksContent, type Review, type ReviewDeps, type ReviewedWrite, reviewWrite } from '../policy/review.js';
 import type { Caller } from './idempotency.js';
 import type { WriteRouter } from './router.js';
@@ -26,9 +28,9 @@ export type WriteRequest = Omit<Write, 'subtransactions'> & Caller;
  */
 export class Admission {
   readonly #router: WriteRouter;
-  readonly #deps: ReviewDeps;
+  readonly #deps: ReviewDeps & { quotas: Quotas };
 
-  constructor(router: WriteRouter, deps: ReviewDeps) {
+  constructor(router: WriteRouter, deps: ReviewDeps & { quotas: Quotas }) {
     this.#router = router;
     this.#deps = deps;
   }
@@ -67,7 +69,7 @@ export class Admission {
   ): Promise<WriteResult> {
     const review = reviewed ?? (await this.review(record, subtransactions, request));
     const { grant: _, ...write } = request;
-    if (review.length === 0) return this.#router.submit(record, { ...write, subtransactions });
+    if (review.length === 0) return this.#submitWithinQuotas(record, { ...write, subtransactions });
 
     const slices = new Slices();
     const allowed: Subtransaction[] = [];
@@ -79,11 +81,19 @@ export class Admission {
     const outcome = { repoId: record.id, transaction: '', generation: record.generation };
     const result =
       allowed.length > 0
-        ? await this.#router.submit(record, { ...write, subtransactions: allowed })
+        ? await this.#submitWithinQuotas(record, { ...write, subtransactions: allowed })
         : { outcome, verdicts: [], committedOn: [] };
     let position = 0;
     const verdicts = await slices.map(review, ({ refusal }) => (refusal ? { refusal } : result.verdicts[position++]));
     return { ...result, verdicts: verdicts as Verdict[] };
+  }
+
+  #submitWithinQuotas(record: RepositoryRecord, write: Write): Promise<WriteResult> {
+    const { attachment, pack } = write;
+    write.bytes ??= attachment?.bytes ?? addedBy(pack?.length ?? 0);
+    const began = performance.now();
+    const onRefusal = (): void => this.#router.noteRefused(write, performance.now() - began);
+    return this.#deps.quotas.within(record, growthOf(write), () => this.#router.submit(record, write), onRefusal);
   }
 
   /** Submits a write that has one subtransaction, and throws if a policy or the replicas refuse it. */
@@ -137,7 +147,7 @@ function isOutdatedReview(refusal: ErrorBody, { updates, head }: Subtransaction)
   return updates.some(({ ref, old }) => old === undefined && isNamed(ref));
 }
 
-/** Throws unless the client may make this change. */
-function admit(grant: Grant, record: RepositoryRecord, { updates }: Subtransaction): void {
-  authorizeRefs(grant, record, updates);
+/** Throws unless the client may make this change. The refs that a fork begins with need only the right to create it. */
+function admit(grant: Grant, record: RepositoryRecord, { updates, create }: Subtransaction): void {
+  if (!create) authorizeRefs(grant, record, updates);
 }

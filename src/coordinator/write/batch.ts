@@ -56,15 +56,17 @@ export class Batch {
    * What the store records with the decision. Each write that changes something gets a log entry, and also an
    * idempotency record if it has a key.
    */
-  records(verdicts: Verdict[], outcome: Outcome): Pick<Decision, 'entries' | 'authors' | 'answers'> {
+  records(verdicts: Verdict[], outcome: Outcome): Pick<Decision, 'entries' | 'authors' | 'answers' | 'addedBytes'> {
     const authors: Decision['authors'] = [];
     const entries: LogEntry[] = [];
     const answers: IdempotencyRecord[] = [];
+    let addedBytes = 0;
     for (const [{ write }, own] of this.#split(verdicts)) {
       const effects: Effect[] = own.map((verdict) => verdict.effect).filter(changesSomething);
       const [first] = effects;
       if (!first) continue;
-      const { type, actor, pushOptions, claim, known } = write;
+      const { type, actor, pushOptions, forkOf, claim, known } = write;
+      addedBytes += write.bytes ?? 0;
       // For the many small effects of a large push, `flatMap` would take ten times as long.
       const updates: AppliedUpdate[] = [];
       for (const effect of effects) for (const update of effect.updates) updates.push(update);
@@ -75,7 +77,7 @@ export class Batch {
         transaction: outcome.transaction,
         refusals: own.flatMap(({ refusal }, index): [number, ErrorBody][] => (refusal ? [[index, refusal]] : [])),
       };
-      const lfs = first.lfs && loggedOf(first.lfs);
+      const lfs = first.lfs && !forkOf ? loggedOf(first.lfs) : undefined;
       entries.push({
         type,
         actor,
@@ -86,6 +88,7 @@ export class Batch {
         replicas,
         lfs,
         public: first.public,
+        forkOf,
         pushOptions,
         forwarded,
       });
@@ -97,7 +100,7 @@ export class Batch {
       });
       if (claim) answers.push({ ...claim, outcome: { ...outcome, ...known } });
     }
-    return { entries, authors, answers };
+    return { entries, authors, answers, addedBytes };
   }
 
   answer(verdicts: Verdict[], outcome: Outcome, committedOn: string[], trace: Trace): void {

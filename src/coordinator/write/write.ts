@@ -2,7 +2,7 @@ import type { Actor, WriteType } from '../../api/types.js';
 import type { ComitiaError } from '../../common/errors.js';
 import type { Subtransaction, Verdict } from '../../protocol/subtransaction.js';
 import type { State } from '../../rpc/contract.js';
-import type { IdempotencyKey, RepositoryRecord } from '../../store/store.js';
+import type { IdempotencyKey, LogEntry, RepositoryRecord } from '../../store/store.js';
 import type { NodeLink } from '../cluster/node-link.js';
 import type { Trace } from '../telemetry/trace.js';
 
@@ -14,6 +14,8 @@ export interface Attachment {
   ready(node: NodeLink, state: State): Promise<unknown>;
   /** Set once the objects can no longer be given to any node, and says why. */
   readonly lost?: ComitiaError;
+  /** The size of its Git objects. */
+  readonly bytes?: number;
   retain(): void;
   release(): void;
 }
@@ -34,6 +36,9 @@ export interface Write {
   pack?: Buffer;
   /** Set if another coordinator has forwarded the write. The write may be applied only in this epoch. */
   forwarded?: { id: string; epoch: number };
+  /** What its Git objects add to the repository's size. `Admission` sets it, unless the write shares its pack. */
+  bytes?: number;
+  forkOf?: LogEntry['forkOf'];
   pushOptions?: string[];
   claim?: IdempotencyKey;
   /** Fields of the outcome that are known before the round. */

@@ -57,6 +57,9 @@ const newPolicy = z.strictObject({
   maxFileSize: z.int().min(1).optional().describe('Bytes.'),
   denyPaths: z.array(checkedBy(denyPathError)).max(MAX_ENTRIES).optional().describe('Patterns as in `.gitignore`.'),
   requireLfsObjects: z.boolean().optional(),
+  maxRepositorySize: z.int().min(0).optional().describe('Bytes, with LFS objects, for each repository.'),
+  maxTotalSize: z.int().min(0).optional().describe('Bytes, for all of the repositories together.'),
+  maxRepositories: z.int().min(0).optional(),
   hooks: z.array(checkedBy(hookNameError)).max(MAX_HOOKS).optional().describe("Programs in the nodes' `--hook-dir`."),
 }) satisfies z.ZodType<NewPolicy>;
 

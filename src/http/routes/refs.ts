@@ -35,6 +35,7 @@ const logEntry = z.object({
   updates: z.array(withRef({ old: z.string(), new: z.string() })),
   name: z.string().optional(),
   defaultBranch: z.string().optional(),
+  forkOf: z.object({ id: z.string(), name: z.string(), generation: z.int() }).optional(),
   pushOptions: z.array(z.string()).optional(),
   protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })).optional(),
   public: z.boolean().optional(),

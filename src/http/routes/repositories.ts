@@ -1,14 +1,17 @@
 import { z } from 'zod';
 import type { RepositoryView } from '../../api/types.js';
 import type { RefName } from '../../git/ref-name.js';
+import { forkRepository } from '../../operations/fork.js';
 import { parseBranch } from '../../operations/names.js';
 import { optimizeRepository } from '../../operations/optimize.js';
 import { createRepository, deleteRepository, updateRepository } from '../../operations/repositories.js';
 import { listRepositories, showRepository } from '../../operations/repository-views.js';
+import { showUsage } from '../../operations/usage.js';
 import { setVisibility } from '../../operations/visibility.js';
 import { type Context, route } from '../route.js';
 import { next, objectFormat, page, text, time } from '../schemas.js';
 import { repositoryHealth } from './cluster.js';
+import { refPattern } from './protections.js';
 
 const replica = z.object({
   node: z.string(),
@@ -17,6 +20,8 @@ const replica = z.object({
   checksum: z.string().nullable(),
   path: z.string(),
 });
+
+const size = z.object({ git: z.int(), lfs: z.int() }).describe('In bytes, for one replica.');
 
 export const repositoryView = z.object({
   id: z.string(),
@@ -33,6 +38,7 @@ export const repositoryView = z.object({
     .object({ objects: z.int(), bytes: z.int(), locks: z.int() })
     .optional()
     .describe('Absent while the repository has no Git LFS object and no lock.'),
+  size,
   health: repositoryHealth.optional().describe('Absent once deleted, and in the answer to a write.'),
   url: z.string().optional().describe('Where Git finds it. Absent once deleted.'),
 }) satisfies z.ZodType<RepositoryView>;
@@ -87,6 +93,36 @@ export const repositoryRoutes = [
       const wanted = { ...rest, head: headOf(context, defaultBranch) };
       return withUrl(context, await createRepository(context.deps, wanted, context.caller));
     },
+  }),
+  route({
+    name: 'fork',
+    method: 'POST',
+    path: '/repos/:repo/forks',
+    summary: "Create a repository with this one's refs, HEAD and LFS objects",
+    access: 'public',
+    body: z.strictObject({
+      name: text,
+      refs: z
+        .array(refPattern)
+        .min(1, 'must not be empty: leave it out for every ref')
+        .max(100)
+        .optional()
+        .describe('Globs of full ref names.'),
+    }),
+    status: 201,
+    answer: repositoryView,
+    handle: async (context) =>
+      withUrl(context, await forkRepository(context.deps, context.repo, context.body, context.caller)),
+  }),
+  route({
+    name: 'usage',
+    method: 'GET',
+    path: '/usage',
+    summary: 'Add up the sizes of the repositories that the token may read',
+    access: 'token',
+    query: z.strictObject({ prefix: text.max(255).optional() }),
+    answer: z.object({ prefix: z.string(), repositories: z.int(), size, unmeasured: z.int().optional() }),
+    handle: ({ deps, query, caller }) => showUsage(deps, query.prefix ?? '', caller.grant),
   }),
   route({
     name: 'repository',

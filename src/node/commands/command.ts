@@ -61,7 +61,8 @@ export function command(deps: CommandDeps, request: CommandRequest, exchange: Ex
             vote.result.updates.flatMap((update) => (update.new === zero ? [] : update.new)),
             signal,
           );
-          if ((await quarantine.looseObjects()).length > 0) quarantine.content = 'mixed';
+          vote.result.bytes = await quarantine.looseBytes();
+          if (vote.result.bytes > 0) quarantine.content = 'mixed';
           return vote;
         },
         signal,

@@ -5,8 +5,8 @@ import { reading } from '../../common/byte-reader.js';
 import { ComitiaError } from '../../common/errors.js';
 import { streamGit } from '../../git/run.js';
 import type { Connection } from '../../rpc/client.js';
-import type { Lender } from '../../rpc/content.js';
 import type { Exchange, Peer } from '../../rpc/contract.js';
+import type { Source } from '../../rpc/forks.js';
 import { askPeers } from '../repair/ask-peers.js';
 import { PeerPack } from '../repair/room.js';
 import type { Scratch } from '../storage/scratch.js';
@@ -40,7 +40,7 @@ export async function borrowCommit(
   deps: { scratch: Scratch; connect(peer: Peer): Connection },
   { replica, gitDir, signal }: View,
   slot: Slot,
-  { repo, state, peers }: Lender,
+  { repo, state, peers }: Source,
   rev: string,
 ): Promise<string> {
   const result = await askPeers(deps, peers, signal, async (peer) => {

@@ -26,7 +26,8 @@ export function mergePacks(scratch: Scratch, replica: Replica, signal: AbortSign
   return objects.merging.run(async () => {
     const all = await objects.packs();
     if (!metadata || all.length <= MAX_PACKS) return;
-    const spared = new Set([...objects.pinned, ...(await objects.bitmapped())]);
+    const shared = (await objects.shared()).map(({ name }) => name);
+    const spared = new Set([...objects.pinned, ...shared, ...(await objects.bitmapped())]);
     const merged = await smallestOf(
       objects.packFolder,
       all.filter((name) => !spared.has(name)),

@@ -21,7 +21,7 @@ export interface OptimizeDeps {
 /** Packs a replica's objects and refs, where that is worth the work or is asked for. */
 export function optimize(
   deps: OptimizeDeps,
-  { force, prune, dropMark = 0, ...read }: Streams['optimize']['request'],
+  { force, prune, dropMark = 0, reports, ...read }: Streams['optimize']['request'],
   { input, send, signal }: Exchange<'optimize'>,
 ): Promise<void> {
   const kept = async function* (): AsyncGenerator<string[]> {
@@ -40,6 +40,7 @@ export function optimize(
         const isBare = await deps.scratch.jobs.run('housekeeping', replica.id, work, signal);
         await replica.locked(() => replica.packer.setPrunedAt(isBare ? generation : undefined));
         deps.logger.debug({ repo: replica.id, prune }, 'repacked a replica');
+        if (reports) await send('repacked');
       }
       await packRefs(replica, force, signal);
     }, signal),
@@ -50,13 +51,17 @@ export function optimize(
  * Waits until the objects have grown by a quarter, which keeps the total work in proportion to the repository's size.
  */
 async function hasOutgrownBitmap({ objects, packer }: Replica): Promise<boolean> {
+  const shared = (await objects.shared()).map(({ name }) => name);
   const bitmapped = await objects.bitmapped();
-  let [inside, outside] = [0, 0];
-  for (const name of await objects.packs()) {
+  let [inside, outside, largest] = [0, 0, 0];
+  for (const name of (await objects.packs()).filter((pack) => !shared.includes(pack))) {
     const size = await packer.indexBytes(name);
     if (bitmapped.includes(name)) inside += size;
     else outside += size;
+    largest = Math.max(largest, size);
   }
+  // A fork's own objects have no bitmap. Their largest pack stands for the one that the last repack has made.
+  if (shared.length > 0) return outside - largest > Math.max(MIN_INDEX_BYTES, largest / 4);
   return outside > Math.max(MIN_INDEX_BYTES, inside / 4);
 }
 

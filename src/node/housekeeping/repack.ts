@@ -17,7 +17,7 @@ export interface Pruning {
 /**
  * Packs everything that the refs reach into one pack, with a bitmap and a commit graph, while writes go on. Unreachable
  * objects get a separate pack: all of them, or only the objects that `pruning` keeps. Returns true if no unreachable
- * object was left to pack.
+ * object was left to pack. A fork keeps its shared packs where it can, and gets new packs only for its own objects.
  */
 export async function repack(
   scratch: ScratchSpace,
@@ -37,10 +37,13 @@ export async function repack(
     const snapshot = await objects.merging.run(() => replica.locked(begin), signal);
     return await scratch.withRepository(snapshot, async (gitDir) => {
       const work = new Repacking(replica, gitDir, later, signal);
-      const base = await work.packReachable(snapshot.refs.values());
-      const rest = await (pruning ? work.packKept(pruning) : work.packRest(base));
+      const tips = await new Slices().distinct(snapshot.refs.values());
+      const kept = pruning && (await work.findKept(pruning));
+      const isBare = await work.keepShared(tips, kept);
+      const base = await work.packReachable(tips);
+      const rest = await (kept ? work.cover(kept) : work.packRest(base));
       await objects.merging.run(() => (pruning ? work.replaceAll(pruning) : work.replacePinned()), signal);
-      return rest.length === 0;
+      return isBare && rest.length === 0;
     });
   } finally {
     objects.pinned = [];
@@ -51,8 +54,10 @@ export async function repack(
 /** Builds new packs in a scratch repository, and then puts them in the place of the replica's old packs. */
 class Repacking {
   readonly #folder: string;
-  /** The new packs already hold every object that is reachable from these object IDs. */
+  /** The packs that stay already hold every object that is reachable from these object IDs. */
   readonly #covered = new Set<string>();
+  /** The shared packs that stay. */
+  readonly #shared: string[] = [];
 
   constructor(
     readonly replica: Replica,
@@ -63,7 +68,38 @@ class Repacking {
     this.#folder = join(gitDir, 'objects/pack');
   }
 
+  async findKept({ kept }: Pruning): Promise<Set<string>> {
+    const present = new Set<string>();
+    for await (const oids of kept()) {
+      for (const oid of typesOf(await this.replica.objects.find(oids)).keys()) present.add(oid);
+    }
+    return present;
+  }
+
+  /**
+   * Chooses the shared packs that stay: those that hold nothing that is to be dropped, for as long as they are larger
+   * than the fork's own objects. Returns whether the refs reach all that they hold.
+   */
+  async keepShared(tips: Iterable<string>, kept: Set<string> | undefined): Promise<boolean> {
+    const { objects, packer } = this.replica;
+    const shared = (await objects.shared()).filter(({ name }) => objects.pinned.includes(name));
+    const names = shared.map(({ name }) => name);
+    if (shared.length === 0 || (await packer.packBytes(objects.pinned)) > 2 * (await packer.packBytes(names)))
+      return true;
+    let isBare = true;
+    for (const pack of shared) {
+      const isReached = await packer.reaches(tips, pack.tips, this.signal);
+      if (!isReached && kept && !(await packer.reaches([...tips, ...kept], pack.tips, this.signal))) continue;
+      isBare &&= isReached;
+      this.#shared.push(pack.name);
+      await new Slices().forEach(pack.tips, (oid) => this.#covered.add(oid));
+    }
+    return isBare;
+  }
+
+  /** A bitmap or a commit graph would describe the shared objects again in every fork, so a fork gets neither. */
   async packReachable(tips: Iterable<string>): Promise<string[]> {
+    if (this.#shared.length > 0) return [...this.#shared, ...(await this.cover(tips))];
     const packs = await this.replica.packer.packReachable(this.gitDir, this.signal);
     await new Slices().forEach(tips, (oid) => this.#covered.add(oid));
     return packs;
@@ -72,14 +108,6 @@ class Repacking {
   packRest(base: string[]): Promise<string[]> {
     const old = this.replica.objects.pinned.filter((name) => !base.includes(name));
     return this.replica.packer.packDifference(this.gitDir, old, base, this.signal);
-  }
-
-  async packKept({ kept }: Pruning): Promise<string[]> {
-    const present = new Set<string>();
-    for await (const oids of kept()) {
-      for (const oid of typesOf(await this.replica.objects.find(oids)).keys()) present.add(oid);
-    }
-    return this.#cover(present);
   }
 
   /** Replaces the packs that existed at the start. No object is dropped, so a round may be under way. */
@@ -98,9 +126,9 @@ class Repacking {
   async replaceAll({ dropMark }: Pruning): Promise<void> {
     const { replica, later, signal } = this;
     const written = await replica.locked(() => replica.flush().then(() => [...later]));
-    await this.#cover(written);
+    await this.cover(written);
     await replica.betweenRounds(async () => {
-      await this.#cover(later);
+      await this.cover(later);
       invariant(!replica.round, 'objects are dropped only between two rounds');
       // The journal's packs could bring dropped objects back, and could build on them.
       invariant(!replica.uncheckpointed, 'objects are dropped only while the journal has no pack of the replica');
@@ -115,7 +143,8 @@ class Repacking {
     }, signal);
   }
 
-  async #cover(oids: Iterable<string>): Promise<string[]> {
+  /** Packs what the objects reach, unless a pack that stays has it. */
+  async cover(oids: Iterable<string>): Promise<string[]> {
     const slices = new Slices();
     const tips: string[] = [];
     await slices.forEach([...oids], (oid) => this.#covered.has(oid) || tips.push(oid));
@@ -126,12 +155,13 @@ class Repacking {
     return packs;
   }
 
+  /** Returns the packs that stay. */
   async #moveIn(): Promise<string[]> {
     const { objects, valuesDuringRepack, packer } = this.replica;
     if (valuesDuringRepack !== this.later) throw replaced();
     const fresh = await objects.admit(this.#folder);
-    await packer.replaceIndexes(this.gitDir, fresh);
-    return fresh;
+    await packer.replaceIndexes(this.gitDir, fresh, this.#shared);
+    return [...fresh, ...this.#shared];
   }
 }
 

@@ -1,9 +1,10 @@
-import { readdir } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Semaphore, untilAborted } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
 import type { ObjectKind } from '../../protocol/judge.js';
+import type { StagedLfsObject } from '../lfs/files.js';
 import type { Replica } from '../transaction/replica.js';
 
 /** A write's new objects, kept out of the replica until a quorum has accepted the write. */
@@ -21,6 +22,8 @@ export class Quarantine {
    * instead.
    */
   isForOneRound = false;
+  /** The LFS files that a fork begins with. */
+  lfsFiles: StagedLfsObject[] = [];
   /**
    * Keeps the folder from being removed while objects move in. A half-removed folder would silently yield fewer
    * objects.
@@ -84,6 +87,13 @@ export class Quarantine {
     return files.filter((file) => /^[0-9a-f]{2}\/[0-9a-f]+$/.test(file)).map((file) => file.replace('/', ''));
   }
 
+  async looseBytes(): Promise<number> {
+    let bytes = 0;
+    for (const oid of await this.looseObjects())
+      bytes += (await stat(join(this.gitDir, 'objects', oid.slice(0, 2), oid.slice(2)))).size;
+    return bytes;
+  }
+
   /** Moves the objects of the accepted values into the replica, and syncs them. Objects of refused refs stay behind. */
   moveIn(accepted: ReadonlySet<string>, noneRefused: boolean): Promise<void> {
     return this.inUse.run(() => this.#moveIn(accepted, noneRefused));
@@ -94,6 +104,7 @@ export class Quarantine {
     const accepted: string[] = [];
     await new Slices().forEach(values, (oid) => this.kinds.has(oid) && accepted.push(oid));
     if (this.content === 'nothing' || accepted.length === 0) return;
+    if (this.lfsFiles.length > 0) await this.replica.folder.lfs.admit(this.lfsFiles);
     if (this.content === 'closed' && noneRefused && accepted.length === this.kinds.size) {
       await this.replica.objects.admit(this.packFolder, this.isForOneRound ? 'move' : 'link');
       return;

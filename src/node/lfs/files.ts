@@ -45,6 +45,13 @@ export class LfsFiles {
     await forEachAtOnce([...folders], AT_ONCE, sync);
   }
 
+  /** Describes the files of an object that is here, so that another replica can `admit` them. */
+  staged(object: LfsPointer): StagedLfsObject {
+    const { oid, size } = object;
+    const checksums = checksumsLength(object) > 0 ? this.#path('checksums', oid) : undefined;
+    return { oid, size, paths: { objects: this.#path('objects', oid), checksums } };
+  }
+
   /** Whether the object has a file of the right size. It reads nothing. */
   async has({ oid, size }: LfsPointer): Promise<boolean> {
     return (await this.sizeOf(oid)) === size;

@@ -79,7 +79,8 @@ function applyFileRules(
 ): Promise<void> {
   return withObjectReader(git, request.objectFormat, async (objects) => {
     await write.resolve(request, async (oid) => quarantine.kinds.get(oid) ?? (await objects.find(oid))?.type);
-    const lfsSizeOf = (oid: string): number | undefined => lfs.sizeOf(oid);
+    const forked = new Map(quarantine.lfsFiles.map(({ oid, size }) => [oid, size]));
+    const lfsSizeOf = (oid: string): number | undefined => lfs.sizeOf(oid) ?? forked.get(oid);
     for (const policy of request.policies.filter(hasFileRules))
       await new FileRules(objects, policy, lfsSizeOf).apply(write);
   });

@@ -8,13 +8,18 @@ import type { PeerFetcher } from './transfers.js';
 export function retentionCalls(
   transactions: TransactionManager,
   transfers: PeerFetcher,
-): Pick<CallHandlers, 'dropMark' | 'lacking' | 'backfill'> {
+): Pick<CallHandlers, 'dropMark' | 'measure' | 'lacking' | 'backfill'> {
   return {
     dropMark: ({ repo, epoch = 0 }) =>
       transactions.replicas.locked(repo, async (replica) => {
         if (epoch > replica.epoch) await transactions.fence(replica, epoch);
         return replica.condition === 'intact' ? replica.objects.dropMark() : null;
       }),
+
+    measure: (read, signal) =>
+      transactions.read(read, signal, ({ objects, packer }) =>
+        objects.merging.run(async () => packer.packBytes(await objects.packs()), signal),
+      ),
 
     lacking: ({ oids, ...read }, signal) =>
       transactions.read(read, signal, async ({ objects }) => {

@@ -8,11 +8,13 @@ import { RefMap } from '../../protocol/ref-map.js';
 import { changesInSlices, checksumInSlices } from '../../protocol/ref-table.js';
 import type { ReplicaMetadata } from '../../protocol/subtransaction.js';
 import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
+import type { Sharing } from '../forks/sharing.js';
 import { Quarantine } from '../ingest/quarantine.js';
 import type { StagedLfsObject } from '../lfs/files.js';
-import { filesNeeded, type PeerFilesDeps, pullFiles } from '../lfs/peer-files.js';
+import { filesNeeded, type PeerFilesDeps } from '../lfs/peer-files.js';
 import type { ScratchSpace } from '../storage/interfaces.js';
 import { typesOf } from '../storage/objects.js';
+import { keyOf, type SharedPack } from '../storage/shared-pack.js';
 import type { Slot } from '../storage/slot.js';
 import type { Replica } from '../transaction/replica.js';
 import type { ReplicaReader } from '../transaction/transaction-manager.js';
@@ -60,27 +62,37 @@ export function snapshot(
     const lfs = isKnown ? undefined : await new Slices(signal).map(table.entries, (entry) => entry);
     const { objects } = replica;
     const isWhole = !since || !request.have;
-    const pack = isWhole
-      ? replica.packer.streamEveryObject(signal)
-      : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
+    let pack: AsyncGenerator<Buffer> | undefined;
     try {
       // Git would miss packs that are merged while it lists the objects, so merging waits until Git's first bytes. By
       // then Git has found everything that it will send.
-      const begin = async () => ({ first: await pack.next(), dropMark: await objects.dropMark() });
-      const { first, dropMark } = await (isWhole ? objects.merging.run(begin, signal) : begin());
-      const leastBytes = isWhole ? await replica.packer.largestPackBytes() : 0;
+      const begin = async () => {
+        const shared = isWhole && request.takesShared ? await objects.shared() : [];
+        const names = shared.map(({ name }) => name);
+        const own = (await objects.packs()).filter((name) => !names.includes(name));
+        // Packs can have objects in common, so their sum could overstate the size of the copy.
+        const leastBytes = isWhole ? Math.max(0, ...(await replica.packer.packSizes(own))) : 0;
+        pack = isWhole
+          ? replica.packer.streamEveryObject(signal, names)
+          : newObjects(replica, [...refs.map(([, oid]) => oid), ...request.keep, ...since], request.have ?? [], signal);
+        return { rest: pack, first: await pack.next(), dropMark: await objects.dropMark(), shared, leastBytes };
+      };
+      const { rest, first, dropMark, shared, leastBytes } = await (isWhole
+        ? objects.merging.run(begin, signal)
+        : begin());
       await send({
         facts: metadata,
         refs,
         dropMark: Math.min(dropMark, metadata.generation),
         isWhole,
         leastBytes,
+        shared: shared.map(({ tips }) => tips),
         lfs,
       });
       if (!first.done) await send(first.value);
-      for await (const chunk of pack) await send(chunk);
+      for await (const chunk of rest) await send(chunk);
     } finally {
-      await pack.return(undefined);
+      await pack?.return(undefined);
     }
   };
   return deps.transactions.read(request, signal, (replica) =>
@@ -101,7 +113,8 @@ async function* newObjects(
   yield* packer.streamRevisions(revisions, signal);
 }
 
-export interface TransfersDeps extends PeerFilesDeps {
+export interface TransfersDeps extends Pick<PeerFilesDeps, 'scratch' | 'connect'> {
+  sharing: Sharing;
   onPacksAdded(repo: string): void;
 }
 
@@ -154,7 +167,7 @@ export class Transfers {
     signal: AbortSignal,
     install: (fetched: Fetched) => Promise<T>,
   ): Promise<T> {
-    const { scratch, onPacksAdded, connect } = this.deps;
+    const { scratch, sharing, onPacksAdded, connect } = this.deps;
     const exists = expected.condition === 'intact';
     if (replica.isAheadOfFiles) await replica.locked(() => replica.flush());
     const have = exists && keep ? [...new Set(replica.written.refs.values.values())] : undefined;
@@ -162,7 +175,7 @@ export class Transfers {
     const client = connect(peer);
     try {
       const { digest: lfsDigest } = table.summary ?? NO_LFS;
-      const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [], lfsDigest };
+      const request = { repo, state: base, waitMs: PEER_WAIT_MS, have, keep: keep ?? [], lfsDigest, takesShared: true };
       const stream = client.stream('snapshot', request, [], signal);
       const { value: header } = await slot.waitFor(stream.next());
       if (!header || Buffer.isBuffer(header)) throw new Error(`${peer.name} sent no refs`);
@@ -172,6 +185,7 @@ export class Transfers {
         dropMark = 0,
         isWhole = true,
         leastBytes = 0,
+        shared = [],
         lfs,
       } = header as Exclude<Streams['snapshot']['output'], Buffer>;
       if ((await checksumInSlices(refs, metadata.head)) !== metadata.checksum) {
@@ -184,6 +198,12 @@ export class Transfers {
       return await scratch
         .withRepository({ objectFormat: metadata.objectFormat, borrows }, async (gitDir) => {
           const quarantine = new Quarantine(gitDir, replica, exists);
+          const source = { repo, state: base, peers: [peer, ...(others ?? [])] };
+          const intake = { quarantine, objectFormat: metadata.objectFormat, source, slot, signal };
+          const own = exists ? await replica.objects.shared() : [];
+          const packs: SharedPack[] = [];
+          for (const tips of shared)
+            packs.push(own.find(({ key }) => key === keyOf(tips)) ?? (await sharing.stageCopy(intake, tips)));
           await replica.packer.indexPeerPack(gitDir, pack.read(), signal);
           const tips = [...new Set(refs.map(([, oid]) => oid))];
           await quarantine.lookUp(tips, signal);
@@ -192,8 +212,8 @@ export class Transfers {
           const pullLfs = async () => {
             const changes = lfs ? await changesInSlices(table.entries, await RefMap.of(lfs)) : [];
             const objects = await filesNeeded(replica, changes);
-            const wanted = { repo, peers: [peer, ...(others ?? [])], objects, folder: gitDir, state: base };
-            const { staged, lost } = await slot.waitFor(pullFiles(this.deps, wanted, signal));
+            const pull = () => sharing.lfsFiles(intake, packs, objects, { verify: true });
+            const { staged, lost } = await sharing.inTurn(packs[0]?.key ?? repo, pull, signal, slot);
             // A coordinator of release 0.1 names no others, and tries them itself.
             if (lost[0] && !others) throw new Error(`${peer.name} has no sound file of the LFS object ${lost[0].oid}`);
             files = staged;

@@ -34,7 +34,7 @@ export interface ReplicaPending extends Pick<PendingObjects, 'bytes' | 'reserve'
 
 export type ReplicaPacker = Pick<Packer, keyof Packer>;
 
-export type ReplicaLfsFiles = Omit<LfsFiles, 'gitDir' | 'read'>;
+export type ReplicaLfsFiles = Omit<LfsFiles, 'gitDir' | 'read' | 'staged'>;
 
 export type ScratchSpace = Pick<Scratch, 'jobs' | 'space' | 'withRepository'>;
 

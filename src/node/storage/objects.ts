@@ -12,6 +12,7 @@ import { FlushedObjects } from '../small-packs/flushed-objects.js';
 import { PackReader } from '../small-packs/pack-reader.js';
 import { PageCache } from '../small-packs/page-cache.js';
 import { MAX_PENDING_BYTES, PendingObjects, type PendingRoom } from '../small-packs/pending-objects.js';
+import { readSharedPack, type SharedPack } from './shared-pack.js';
 
 export const LOOK_UP = ['cat-file', '--batch-check=%(objectname) %(objecttype)'];
 
@@ -134,13 +135,31 @@ export class Objects {
     return packsWith(this.packFolder, 'bitmap');
   }
 
+  /** The packs that other replicas on this node may have links to. No merge rewrites them. */
+  async shared(): Promise<SharedPack[]> {
+    const packs = await this.packs();
+    const marked = (await packsWith(this.packFolder, 'keep')).filter((name) => packs.includes(name));
+    return (await Promise.all(marked.map((name) => readSharedPack(this.packFolder, name)))).flatMap(
+      (pack) => pack ?? [],
+    );
+  }
+
   /** Moves in the packs of `folder`, which Git has synced. With `link`, the folder keeps them too. */
   async admit(folder: string, how: 'move' | 'link' = 'move'): Promise<string[]> {
     const place = how === 'move' ? rename : linkOnce;
     const packs = await this.packs(folder);
+    const shared = await packsWith(folder, 'keep');
+    // Git uses only one bitmap.
+    const bitmapped =
+      shared.length > 0 && (await this.bitmapped()).length === 0 ? await packsWith(folder, 'bitmap') : [];
     // Git sees a pack once its index is there, so the index goes last.
-    for (const suffix of ['pack', 'idx']) {
-      for (const pack of packs)
+    for (const [suffix, names] of Object.entries({
+      keep: shared,
+      bitmap: bitmapped.slice(0, 1),
+      pack: packs,
+      idx: packs,
+    })) {
+      for (const pack of names)
         await place(join(folder, `${pack}.${suffix}`), join(this.packFolder, `${pack}.${suffix}`));
     }
     this.reader.notePacksChanged();
@@ -161,7 +180,7 @@ export class Objects {
   /** Removes packs whose objects are all in other packs too. To remove objects, use `drop`. */
   async remove(packs: Iterable<string>): Promise<void> {
     for (const pack of packs) {
-      for (const suffix of ['idx', 'bitmap', 'pack'])
+      for (const suffix of ['idx', 'bitmap', 'pack', 'keep'])
         await rm(join(this.packFolder, `${pack}.${suffix}`), { force: true });
     }
     // A running Git keeps the packs that it knew open, and still finds their objects.

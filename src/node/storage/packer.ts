@@ -1,7 +1,9 @@
-import { mkdir, readFile, rename, rm, stat } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ifAbsent, replaceFile } from '../../common/files.js';
 import { Slices } from '../../common/slices.js';
+import type { LfsPointer } from '../../git/lfs-pointer.js';
+import { lfsPointersIn } from '../../git/lfs-scan.js';
 import { lineChunks } from '../../git/line-chunks.js';
 import type { ObjectType } from '../../git/object-id.js';
 import { asLines, isGitRefusal, runGit, streamGit } from '../../git/run.js';
@@ -60,6 +62,10 @@ export class Packer {
     return folder;
   }
 
+  lfsPointers(revisions: string[], signal: AbortSignal): AsyncIterable<LfsPointer> {
+    return lfsPointersIn({ gitDir: this.#path, signal }, revisions);
+  }
+
   /** A thin pack of the replica's objects that the revisions reach. */
   streamRevisions(revisions: Iterable<string>, signal: AbortSignal): AsyncGenerator<Buffer> {
     const args = [...SEND_PACK, '--revs', '--thin'];
@@ -67,10 +73,10 @@ export class Packer {
   }
 
   /**
-   * A pack of every object of the replica, which reuses the stored deltas. It comes from a listing rather than a walk,
+   * A pack of every object of the replica but those in the packs `except`. It reuses the stored deltas. It comes from a listing rather than a walk,
    * because with a bitmap Git would leave out unreachable objects even if told to keep them.
    */
-  async *streamEveryObject(signal: AbortSignal): AsyncGenerator<Buffer> {
+  async *streamEveryObject(signal: AbortSignal, except: string[] = []): AsyncGenerator<Buffer> {
     const gitDir = this.#path;
     const args = ['cat-file', '--batch-all-objects', '--unordered', '--buffer', '--batch-check=%(objectname)'];
     let isComplete = false;
@@ -78,7 +84,10 @@ export class Packer {
       yield* streamGit({ args, gitDir, signal });
       isComplete = true;
     };
-    for await (const chunk of streamGit({ args: [...SEND_PACK, '--window=0'], gitDir, signal }, listing())) {
+    for await (const chunk of streamGit(
+      { args: [...SEND_PACK, '--window=0', ...except.map((name) => `--keep-pack=${name}.pack`)], gitDir, signal },
+      listing(),
+    )) {
       if (!isComplete) throw new Error('Git could not list the objects');
       yield chunk;
     }
@@ -93,9 +102,15 @@ export class Packer {
     });
   }
 
+  /** Moves every pack of one scratch repository into another. */
+  async movePacks(from: string, to: string): Promise<void> {
+    for (const file of await readdir(join(from, 'objects/pack')))
+      await rename(join(from, 'objects/pack', file), join(to, 'objects/pack', file));
+  }
+
   /** Packs all that the refs of `gitDir` reach, with a bitmap and a commit graph. Returns the names of the new packs. */
   async packReachable(gitDir: string, signal: AbortSignal): Promise<string[]> {
-    const packs = await repackIn(gitDir, ['--all', '--write-bitmap-index'], [], signal);
+    const packs = await packWithBitmap(gitDir, signal);
     await runGit({ args: ['commit-graph', 'write', '--reachable', '--no-progress'], gitDir, signal });
     return packs;
   }
@@ -111,11 +126,12 @@ export class Packer {
     return repackIn(gitDir, ['--stdin-packs'], listing, signal);
   }
 
-  /** Replaces the replica's bitmap and commit graph with those that `packReachable` has made for these packs. */
-  async replaceIndexes(gitDir: string, packs: string[]): Promise<void> {
+  /** Replaces the replica's bitmap and commit graph with those that `packReachable` has made for these packs. A shared pack keeps its bitmap. */
+  async replaceIndexes(gitDir: string, packs: string[], shared: string[]): Promise<void> {
     const objects = this.#objects;
     // Git uses only one bitmap, and warns if it finds a second.
-    for (const name of await objects.bitmapped()) await rm(join(objects.packFolder, `${name}.bitmap`));
+    for (const name of await objects.bitmapped())
+      if (!shared.includes(name)) await rm(join(objects.packFolder, `${name}.bitmap`));
     await rm(join(this.#path, COMMIT_GRAPH), { force: true });
     for (const file of [COMMIT_GRAPH, ...packs.map((name) => `objects/pack/${name}.bitmap`)]) {
       await rename(join(gitDir, file), join(this.#path, file)).catch(ifAbsent);
@@ -127,14 +143,24 @@ export class Packer {
     return (await stat(join(this.#objects.packFolder, `${pack}.idx`)).catch(ifAbsent))?.size ?? 0;
   }
 
-  /** The size of the replica's largest pack. Packs can share objects, so their sum could overstate the size of a copy. */
-  async largestPackBytes(): Promise<number> {
-    let largest = 0;
-    for (const pack of await this.#objects.packs()) {
-      const stats = await stat(join(this.#objects.packFolder, `${pack}.pack`)).catch(ifAbsent);
-      largest = Math.max(largest, stats?.size ?? 0);
-    }
-    return largest;
+  /** The size of each of these packs, or 0 if it has gone. They are the replica's, or else those of `gitDir`. */
+  packSizes(packs: string[], gitDir = this.#path): Promise<number[]> {
+    const sizeOf = async (name: string): Promise<number> =>
+      (await stat(join(gitDir, `objects/pack/${name}.pack`)).catch(ifAbsent))?.size ?? 0;
+    return Promise.all(packs.map(sizeOf));
+  }
+
+  async packBytes(packs: string[], gitDir?: string): Promise<number> {
+    return (await this.packSizes(packs, gitDir)).reduce((sum, size) => sum + size, 0);
+  }
+
+  /** Whether `tips` reach all that `others` reach. The replica must have them all. In doubt the answer is no. */
+  async reaches(tips: Iterable<string>, others: string[], signal: AbortSignal): Promise<boolean> {
+    const revisions = others.concat(await new Slices(signal).map(tips, (oid) => `^${oid}`));
+    const args = ['rev-list', '--objects', '--max-count=1', '--stdin'];
+    for await (const _ of streamGit({ args, gitDir: this.#path, signal, walksTrees: true }, lineChunks(revisions)))
+      return false;
+    return true;
   }
 
   /** Whether the replica is known to have had no unreachable objects at this generation. */
@@ -157,6 +183,11 @@ export class Packer {
 `,
         );
   }
+}
+
+/** Packs all that the refs of a scratch repository reach. Returns the names of the new packs. */
+export function packWithBitmap(gitDir: string, signal: AbortSignal): Promise<string[]> {
+  return repackIn(gitDir, ['--all', '--write-bitmap-index'], [], signal);
 }
 
 async function repackIn(gitDir: string, options: string[], input: string[], signal: AbortSignal): Promise<string[]> {

@@ -9,6 +9,7 @@ import { type Deferred, ignore } from '../../common/async.js';
 import { ComitiaError, hasReason } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
+import { sourceFor } from '../../coordinator/objects/source.js';
 import { Spool } from '../../coordinator/objects/spool.js';
 import { StagedPack, type StagedPackDeps } from '../../coordinator/objects/staged-pack.js';
 import type { Caller } from '../../coordinator/write/idempotency.js';
@@ -18,7 +19,6 @@ import type { State } from '../../rpc/contract.js';
 import type { RepositoryRecord } from '../../store/store.js';
 import type { LfsTransferDeps } from '../lfs/transfer.js';
 import { findRepository, type LookupDeps } from '../names.js';
-import { lenderFor } from './lender.js';
 import { copyLfsObjects } from './lfs-content.js';
 import { openStream } from './stream.js';
 
@@ -66,7 +66,8 @@ export async function applyBatch(deps: CommitBatchDeps, repo: string, branch: Re
       if (races > 0) await sleep(Math.random() * Math.min(MAX_PAUSE_MS, 5 * 2 ** races));
     }
   } catch (error) {
-    const blamesContent = hasReason(error, 'bad_pack') || (error instanceof ComitiaError && error.code === 'too_large');
+    const blamesContent =
+      hasReason(error, 'bad_pack') || ['too_large', 'quota_exceeded'].includes(ComitiaError.from(error).code);
     if (blamesContent && jobs.length > 1) {
       // A pack is refused as a whole, even if only one commit has, say, a bad .gitmodules. Bisecting finds that commit.
       const half = Math.ceil(jobs.length / 2);
@@ -98,10 +99,17 @@ async function attempt(deps: CommitBatchDeps, repo: string, branch: RefName, job
     const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
     const type = !isMerge(job) || result === 'reverted' || result === 'picked' ? 'commit' : 'merge';
     const known = { commit, result };
-    const write = { ...job.caller, type, attachment: pack, known } as const;
+    const write = {
+      ...job.caller,
+      type,
+      attachment: pack,
+      known,
+      bytes: Math.ceil((pack?.bytes ?? 0) / built.steps.length),
+    } as const;
     return { ...(await deps.admission.submitAtomic(record, subtransaction, write)).outcome, ...known };
   };
   try {
+    await deps.quotas.require(record, { bytes: pack?.bytes ?? 0 });
     await pack?.stage();
     const { lender, caller } = jobs[0] as Job;
     if (lender && built.pointers?.length) await copyLfsObjects(deps, lender, record, built.pointers, caller);
@@ -142,7 +150,7 @@ async function build(
   const merge = jobs.find(isMerge);
   const plansFor = ({ name }: NodeLink) =>
     merge
-      ? { merge: { ...(merge.plan as MergePlan), lender: merge.lender && lenderFor(deps.cluster, merge.lender, name) } }
+      ? { merge: { ...(merge.plan as MergePlan), lender: merge.lender && sourceFor(deps.cluster, merge.lender, name) } }
       : { commits: jobs.map((job) => job.plan as CommitPlan) };
   const { header, body, close } = await openStream(deps, record, undefined, (node, read, stop) =>
     node.stream('build', { ...read, branch, ...plansFor(node) }, inChunks(jobs), stop),

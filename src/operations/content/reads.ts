@@ -8,13 +8,14 @@ import { ComitiaError } from '../../common/errors.js';
 import type { Limits } from '../../common/limits.js';
 import type { NodeLink } from '../../coordinator/cluster/node-link.js';
 import { requireUpgradedNodes } from '../../coordinator/cluster/upgrade.js';
+import { sourceFor } from '../../coordinator/objects/source.js';
 import { type ReadDeps, readFrom } from '../../coordinator/read/routing.js';
 import { checkPath } from '../../git/path.js';
 import type { BytesHeader, BytesQuery, ContentCalls, Refused, Search, Span } from '../../rpc/content.js';
 import type { Calls } from '../../rpc/contract.js';
 import { findRepository, type LookupDeps, type Repo } from '../names.js';
 import { fromCursor, type PageQuery, toCursor } from '../paging.js';
-import { findLender, lenderFor } from './lender.js';
+import { findLender } from './lender.js';
 import { type Opened, openStream } from './stream.js';
 
 export interface ContentReadDeps extends LookupDeps, ReadDeps {
@@ -148,7 +149,7 @@ async function locate(
     from,
     path,
     mergeBase,
-    lender: other && lenderFor(deps.cluster, other, name),
+    lender: other && sourceFor(deps.cluster, other, name),
   });
   return { record, spanFor };
 }

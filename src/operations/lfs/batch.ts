@@ -47,6 +47,7 @@ export async function planUploads(
   // git-lfs shows this error once, whereas it would repeat each upload eight times.
   if (record && items.some(({ transfer }) => transfer)) {
     await Promise.all([requireLfsWrites(deps, record), deps.cluster.requireQuorum(record.replicas)]);
+    await deps.quotas.require(record, { bytes: bytesOf(items) });
   }
   return items;
 }
@@ -63,6 +64,7 @@ export async function planUploadsOfPush(
   if (record || !items.some(({ transfer }) => transfer)) return items;
   const planned = planRepository(deps, { name: repo.asked });
   await requireLfsWrites(deps, planned);
+  await deps.quotas.require(planned, { bytes: bytesOf(items) });
   await createPlanned(deps, planned, caller, { implicit: true }).catch((error: unknown) => {
     if (ComitiaError.from(error).code !== 'exists') throw error;
   });
@@ -76,6 +78,10 @@ export function findToPush(deps: LookupDeps, repo: Target, { grant }: Caller): P
 
 export function wrongSize({ oid, size }: LfsPointer, actual: number): ComitiaError {
   return new ComitiaError('invalid', `the LFS object ${oid} has ${actual} bytes, and not ${size}`);
+}
+
+function bytesOf(items: BatchItem[]): number {
+  return items.reduce((sum, { size, transfer }) => sum + (transfer ? size : 0), 0);
 }
 
 function oidsOf(objects: LfsPointer[]): string[] {

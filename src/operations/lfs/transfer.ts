@@ -8,6 +8,7 @@ import { readLfsObject } from '../../coordinator/lfs/download.js';
 import { healLfsFile } from '../../coordinator/lfs/healing.js';
 import { StagedObject } from '../../coordinator/lfs/staged-object.js';
 import type { LfsTraffic } from '../../coordinator/lfs/traffic.js';
+import type { Quotas } from '../../coordinator/policy/quotas.js';
 import type { Caller } from '../../coordinator/write/idempotency.js';
 import type { LfsPointer } from '../../git/lfs-pointer.js';
 import type { RepositoryRecord } from '../../store/store.js';
@@ -18,6 +19,7 @@ const COLLECT_BYTES = 3 * 2 ** 20;
 export interface LfsTransferDeps extends LfsStateDeps {
   limits: Limits;
   lfsTraffic: LfsTraffic;
+  quotas: Quotas;
 }
 
 /** Says why no object of this size may be uploaded, if none may. */
@@ -40,7 +42,11 @@ export async function uploadLfsObject(
   const object = { oid, size };
   const refusal = sizeRefusal(limits, object);
   if (refusal) throw refusal;
-  await Promise.all([requireLfsWrites(deps, record), deps.store.requireWrites()]);
+  await Promise.all([
+    requireLfsWrites(deps, record),
+    deps.store.requireWrites(),
+    deps.quotas.require(record, { bytes: size }),
+  ]);
   async function* counted(): AsyncGenerator<Buffer> {
     for await (const chunk of source) {
       lfsTraffic.bytes.upload += chunk.length;

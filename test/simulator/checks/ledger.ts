@@ -83,6 +83,7 @@ export class Ledger {
       commands: [],
       isLoss: entries[0]?.type === 'accept-data-loss',
     };
+    if (entries[0]?.forkOf) world.forks.begin(round, entries[0]);
     for (const entry of entries) this.#replay(round, entry);
     this.rounds.set(id, round);
     world.lfsChecks.decided(round, decision);

@@ -35,7 +35,7 @@ export class LfsChecks {
   }
 
   decided(round: DecidedRound, { entries, next }: Decision): void {
-    const before = this.modelAt(round.parent);
+    const before = this.world.forks.lfsAt(round) ?? this.modelAt(round.parent);
     const model = entries.some(({ lfs }) => lfs) ? structuredClone(before) : before;
     for (const { lfs, actor } of entries) if (lfs) this.#replay(round, model, lfs, actor.name);
     this.#models.set(round, model);

@@ -1,6 +1,6 @@
 import type { JournalRecord } from '../../../dist/node/storage/journal.js';
 import type { NodeMachine } from '../cluster/node-machine.js';
-import { decodePack, holds } from '../disk/object-graph.js';
+import { decodePack, holds, objectsIn } from '../disk/object-graph.js';
 import { ZERO } from '../workload/requests.js';
 import type { World } from '../world.js';
 import { type DecidedRound, follows } from './ledger.js';
@@ -62,6 +62,7 @@ export class ObjectChecks {
     const record = world.store.tables.byId(repo);
     // A store that goes back loses log entries, and assigns replicas that it had given up.
     if (world.ledger.rewinds.length > 0 || !record?.replicas.includes(node.name) || record.purged) return;
+    if (world.forks.ids.has(repo)) this.#checkIsolation(node, repo);
     const [gap] = this.hasGaps ? [] : this.#gapsOn(node, repo);
     if (gap) world.violate('undoable', `${node.name} lacks the object ${gap}, which the log of ${repo} names`);
     for (const drop of this.#drops) {
@@ -70,6 +71,19 @@ export class ObjectChecks {
       const which = drop.since?.replicas.includes(node.name) ? 'the replica' : 'the new replica';
       if (kept) world.violate('dropped', `${which} on ${node.name} has the object ${kept}, which was dropped`);
     }
+  }
+
+  /** A fork may hold only what the values of its own refs have reached. */
+  #checkIsolation({ name, disk }: NodeMachine, repo: string): void {
+    const own = this.world.objects.reachableFrom(
+      this.#precommits.flatMap((each) => (each.repo === repo ? each.values : [])),
+    );
+    const foreign = objectsIn(disk.allPacks(repo).values()).find((oid) => !own.has(oid));
+    if (foreign)
+      this.world.violate(
+        'isolated',
+        `${name} has the object ${foreign} in the fork ${repo}, whose refs never reached it`,
+      );
   }
 
   /** Names a replica that lacks a logged object which another replica has, if there is one. */

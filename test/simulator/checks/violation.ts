@@ -9,6 +9,7 @@ export type Guarantee =
   | 'progress'
   | 'undoable'
   | 'dropped'
+  | 'isolated'
   | 'invariant';
 
 export class Violation extends Error {

@@ -197,7 +197,7 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
     return this.byId(id)?.epoch === from ? this.#update(id, { epoch, writer }) : undefined;
   }
 
-  decide({ previous, next, entries, answers, formerNames = [] }: Decision): DecisionResult {
+  decide({ previous, next, entries, answers, addedBytes, formerNames = [] }: Decision): DecisionResult {
     const { id, objectFormat, logFloor, createdAt, verifiedAt, fault, purged, ...changed } = next;
     const record = this.byId(id);
     if (record?.epoch !== previous.epoch || record.generation !== previous.generation) return { kind: 'fenced' };
@@ -208,6 +208,8 @@ export class MemoryStore implements Immediate<Pick<Store, Queries>> {
     if (new Set(answers.map((answer) => answer.id)).size < answers.length) throw new Error('UNIQUE constraint failed');
     const { generation, round, checksum } = next;
     const time = Date.now();
+    changed.gitBytes = record.gitBytes + (addedBytes ?? 0);
+    changed.isMeasured = record.isMeasured && addedBytes !== undefined;
     this.#update(id, logFloor > previous.logFloor ? { ...changed, logFloor } : changed);
     const rows = entries.map((entry, index) => ({
       round,

@@ -1,5 +1,8 @@
 import { ComitiaError } from '../../../dist/common/errors.js';
 import { Routines } from '../../../dist/common/routines.js';
+import { Sharing } from '../../../dist/node/forks/sharing.js';
+import { describeFork, reachableObjects } from '../../../dist/node/forks/source.js';
+import { stageFork } from '../../../dist/node/forks/stage.js';
 import { Maintenance } from '../../../dist/node/housekeeping/maintenance.js';
 import { optimize } from '../../../dist/node/housekeeping/optimize.js';
 import { IncomingObjects } from '../../../dist/node/ingest/incoming-objects.js';
@@ -17,6 +20,7 @@ import { Replicas } from '../../../dist/node/transaction/replicas.js';
 import { TransactionManager } from '../../../dist/node/transaction/transaction-manager.js';
 import { type Handlers, serving } from '../../../dist/rpc/channel.js';
 import type { Calls, Inspection, Peer, StreamHandlers } from '../../../dist/rpc/contract.js';
+import type { ForkStreams } from '../../../dist/rpc/forks.js';
 import type { LfsStateCalls } from '../../../dist/rpc/lfs-state.js';
 import { Disk, type DiskImage } from '../disk/disk.js';
 import { SimulatedFolder } from '../disk/folder.js';
@@ -24,6 +28,7 @@ import { SimulatedJournal } from '../disk/journal.js';
 import { LFS_SIZE } from '../disk/lfs.js';
 import { SimulatedLfsInbox } from '../disk/lfs-inbox.js';
 import { SimulatedPackChecks } from '../disk/pack-checks.js';
+import { SimulatedPool } from '../disk/pool.js';
 import { SimulatedScratch } from '../disk/scratch.js';
 import type { World } from '../world.js';
 import { channelOn, SimulatedConnection } from './connection.js';
@@ -40,7 +45,10 @@ type ServedCalls = Pick<
   | 'listRefs'
   | 'verify'
 >;
-type ServedStreams = Pick<StreamHandlers, 'stage' | 'optimize' | 'snapshot' | 'lfsStage' | 'lfsRead' | 'lfsPointers'>;
+type ServedStreams = Pick<
+  StreamHandlers,
+  'stage' | 'optimize' | 'snapshot' | 'lfsStage' | 'lfsRead' | 'lfsPointers' | keyof ForkStreams
+>;
 
 /** Puts a node together as `startNode` does, with stand-ins for Git, the disk and the network. */
 export class NodeMachine extends Machine {
@@ -83,7 +91,8 @@ export class NodeMachine extends Machine {
     );
     const parts = { ...ingest, transactions };
     const connect = (peer: Peer): SimulatedConnection => new SimulatedConnection(world.network, peer);
-    const transfers = new Transfers({ ...ingest, lfsInbox, connect });
+    const sharing = new Sharing({ scratch, lfsInbox, connect, pool: new SimulatedPool(scratch) });
+    const transfers = new Transfers({ ...ingest, sharing, connect });
     const replacements = new Replacements(transactions, transfers, logger);
 
     const calls: Handlers<ServedCalls> = {
@@ -109,6 +118,9 @@ export class NodeMachine extends Machine {
           await send(oids.map((oid) => ({ oid, size: LFS_SIZE })));
         }),
       stage: (request, exchange) => stage(parts, request, exchange),
+      describeFork: (request, exchange) => describeFork(parts, request, exchange),
+      stageFork: (request, exchange) => stageFork({ ...parts, sharing }, request, exchange),
+      reachableObjects: (request, exchange) => reachableObjects(parts, request, exchange),
       snapshot: (request, exchange) => snapshot(parts, request, exchange),
       optimize: (request, exchange) => {
         if (request.dropMark && !world.store.tables.byId(request.repo)?.replicas.includes(this.name))

@@ -92,6 +92,11 @@ export class StoreClient implements Store {
     return { add: async () => 0 } as unknown as Store['audit'];
   }
 
+  /** Sizes and quotas are not simulated, but a repack ends with a measurement. */
+  get usage(): Store['usage'] {
+    return { note: async () => {} } as unknown as Store['usage'];
+  }
+
   get webhooks(): never {
     throw new TypeError('webhooks are not simulated');
   }

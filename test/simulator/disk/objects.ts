@@ -3,9 +3,11 @@ import type { ListedRef } from '../../../dist/git/advertisement.js';
 import type { ObjectType } from '../../../dist/git/object-id.js';
 import type { ReplicaObjects } from '../../../dist/node/storage/interfaces.js';
 import type { Found } from '../../../dist/node/storage/objects.js';
+import type { SharedPack } from '../../../dist/node/storage/shared-pack.js';
 import type { Disk, FolderData } from './disk.js';
 import type { Pack } from './object-graph.js';
 import { SimulatedPending } from './pending.js';
+import { SHARED } from './pool.js';
 import type { SimulatedScratch } from './scratch.js';
 
 /** Stands in for `Objects`. It syncs where the real class does, and can be cut short between the same steps. */
@@ -50,6 +52,10 @@ export class SimulatedObjects implements ReplicaObjects {
   async bitmapped(): Promise<string[]> {
     const { bitmap, packs } = this.#folder;
     return bitmap && packs.has(bitmap) ? [bitmap] : [];
+  }
+
+  async shared(): Promise<SharedPack[]> {
+    return [...this.#folder.packs.values()].flatMap((pack) => SHARED.get(pack) ?? []);
   }
 
   async admit(folder: string, how: 'move' | 'link' = 'move'): Promise<string[]> {

@@ -1,7 +1,10 @@
+import type { LfsPointer } from '../../../dist/git/lfs-pointer.js';
 import type { ObjectType } from '../../../dist/git/object-id.js';
 import type { ReplicaPacker } from '../../../dist/node/storage/interfaces.js';
 import type { Disk } from './disk.js';
+import { LFS_SIZE } from './lfs.js';
 import { encodePack, holds, objectsIn, receivePack } from './object-graph.js';
+import { sizeOf } from './pool.js';
 import type { SimulatedScratch } from './scratch.js';
 
 /** Stands in for `Packer`: what Git does with packs, on sets of object IDs. */
@@ -41,10 +44,13 @@ export class SimulatedPacker implements ReplicaPacker {
     yield encodePack(oids);
   }
 
-  async *streamEveryObject(signal: AbortSignal): AsyncGenerator<Buffer> {
+  async *streamEveryObject(signal: AbortSignal, except: string[] = []): AsyncGenerator<Buffer> {
     await this.#run(signal);
     this.disk.world.count('every object sent to a peer');
-    yield encodePack(objectsIn(this.disk.folder(this.repo).packs.values()));
+    if (except.length > 0) this.disk.world.count('copy leaves a shared pack out');
+    const { packs } = this.disk.folder(this.repo);
+    const left = new Set(objectsIn(except.flatMap((name) => packs.get(name) ?? [])));
+    yield encodePack(objectsIn(packs.values()).filter((oid) => !left.has(oid)));
   }
 
   async indexPeerPack(gitDir: string, pack: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
@@ -80,8 +86,9 @@ export class SimulatedPacker implements ReplicaPacker {
     );
   }
 
-  async replaceIndexes(_gitDir: string, [reachable]: string[]): Promise<void> {
-    this.disk.folder(this.repo).bitmap = reachable;
+  async replaceIndexes(_gitDir: string, [reachable]: string[], [shared]: string[]): Promise<void> {
+    if (shared) this.disk.world.count('repack kept a shared pack');
+    this.disk.folder(this.repo).bitmap = shared ?? reachable;
   }
 
   /** Each object stands for so many that a few writes are worth a repack in the background. */
@@ -89,8 +96,31 @@ export class SimulatedPacker implements ReplicaPacker {
     return 30_000 * (this.disk.folder(this.repo).packs.get(pack)?.size ?? 0);
   }
 
-  async largestPackBytes(): Promise<number> {
-    return Math.max(0, ...Array.from(this.disk.folder(this.repo).packs.values(), (pack) => pack.size));
+  async packSizes(names: string[], gitDir?: string): Promise<number[]> {
+    const { packs } = gitDir ? this.scratch.at(gitDir) : this.disk.folder(this.repo);
+    return names.map((name) => sizeOf(packs.get(name)));
+  }
+
+  async packBytes(names: string[], gitDir?: string): Promise<number> {
+    return (await this.packSizes(names, gitDir)).reduce((sum, size) => sum + size, 0);
+  }
+
+  async reaches(tips: Iterable<string>, others: string[], signal: AbortSignal): Promise<boolean> {
+    await this.#run(signal);
+    const reached = this.disk.world.objects.reachableFrom(tips);
+    return others.every((oid) => reached.has(oid));
+  }
+
+  async movePacks(from: string, to: string): Promise<void> {
+    for (const [name, pack] of this.scratch.at(from).packs) this.scratch.at(to).packs.set(name, pack);
+    this.disk.world.count('fork builds on an earlier pack');
+  }
+
+  async *lfsPointers(revisions: string[], signal: AbortSignal): AsyncGenerator<LfsPointer> {
+    await this.#run(signal);
+    const { objects, lfsChecks } = this.disk.world;
+    for (const oid of objects.walk(revisions).flatMap((commit) => lfsChecks.pointers.get(commit) ?? []))
+      yield { oid, size: LFS_SIZE };
   }
 
   async isPrunedAt(generation: number): Promise<boolean> {

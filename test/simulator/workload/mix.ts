@@ -9,6 +9,7 @@ const ACTIONS = {
   read: ({ clients }, repo) => clients.read(repo),
   create: ({ clients }) => clients.create(),
   firstPush: ({ clients }) => clients.firstPush(),
+  fork: ({ forks }, repo) => forks.make(repo),
   move: ({ operator }, repo) => operator.move(repo),
   drain: ({ operator }) => operator.drain(),
   rebalance: ({ operator }) => operator.rebalance(),

@@ -1,0 +1,36 @@
+import { ComitiaError } from '../../common/errors.js';
+import type { Exchange } from '../../rpc/contract.js';
+import type { StageFork } from '../../rpc/forks.js';
+import { Quarantine } from '../ingest/quarantine.js';
+import type { StageDeps } from '../ingest/stage.js';
+import { asLackOfSpace } from '../repair/room.js';
+import type { Slot } from '../storage/slot.js';
+import type { Sharing } from './sharing.js';
+
+/** Like `stage`, for the objects that a fork begins with. The cluster has accepted them before, so fsck is not run. */
+export function stageFork(
+  deps: Omit<StageDeps, 'packChecks'> & { sharing: Sharing },
+  request: StageFork,
+  { signal, send }: Exchange<'stageFork'>,
+): Promise<void> {
+  const { scratch, sharing } = deps;
+  const { objectFormat, source, tips } = request;
+  return deps.transactions.read(request, signal, (replica) =>
+    scratch.withRepository({ objectFormat, borrows: [] }, async (gitDir) => {
+      const quarantine = new Quarantine(gitDir, replica, false);
+      const fill = async (slot: Slot): Promise<number> => {
+        const bytes = await sharing.stageFork({ quarantine, objectFormat, source, slot, signal }, request);
+        await quarantine.lookUp(tips, signal);
+        if (quarantine.kinds.size < tips.length)
+          throw new ComitiaError('unavailable', 'its shared pack lacks an object');
+        return bytes;
+      };
+      // The job counts as the source's, so that many forks of one template together get one repository's share.
+      const bytes = await sharing
+        .inTurn(source.repo, () => scratch.jobs.run('write', source.repo, fill, signal), signal)
+        .catch((error: unknown) => Promise.reject(asLackOfSpace(error)));
+      quarantine.content = 'closed';
+      await deps.quarantines.offer(request.quarantine, quarantine, signal, () => send({ staged: [], bytes }));
+    }),
+  );
+}
