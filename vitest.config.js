@@ -10,7 +10,7 @@ const FAULTS = [
   'test/postgres/{connections,failover,standby}.test.js',
   'test/commands/{mirror-failures,versions,voting}.test.js',
   'test/git/{overload,replicas,slow}.test.js',
-  'test/{access/rotation,deploy/haproxy,gitaly/faults,transfer/restore}.test.js',
+  'test/{access/rotation,forks/sharing,deploy/haproxy,gitaly/faults,transfer/restore}.test.js',
 ];
 
 /** Other implementations of Git, which take three more toolchains to build. */
@@ -33,7 +33,7 @@ const SAME_ON_EVERY_VERSION = [
   'test/api/{large-log,log-and-keys,repositories,unconfirmed}.test.js',
   'test/postgres/{connections,failover,standby}.test.js',
   'test/events/{coordinators,idle}.test.js',
-  'test/policies/{coordinators,management}.test.js',
+  'test/policies/{coordinators,management,quotas}.test.js',
   'test/sign-in/{postgres,signing-keys}.test.js',
   'test/small-packs/{collisions,crashes,pending}.test.js',
   'test/durability/small-pushes.test.js',

@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { Repo } from '../.build/helpers/git.js';
+import { forkRows } from './forks.js';
 import { lfsRows } from './lfs.js';
 import { median, quantile } from './measure.js';
 import { PAUSES } from './pauses.js';
@@ -27,7 +28,7 @@ const { values, positionals } = parseArgs({
 });
 const runs = Number(values.runs);
 const scale = Number(values.scale);
-const ROWS = [...WRITES, ...THROUGHPUT, ...READS, ...lfsRows(scale), ...PAUSES];
+const ROWS = [...WRITES, ...THROUGHPUT, ...READS, ...lfsRows(scale), ...forkRows(scale), ...PAUSES];
 const ids = [...ROWS.map(({ id }) => id), 'loads', ...LOADS.map(({ id }) => id)];
 if (!(Number.isInteger(runs) && runs > 0 && scale > 0) || positionals.some((id) => !ids.includes(id))) {
   console.error(`usage: npm run bench -- [--runs N] [--scale FRACTION] [--json FILE] [ROW...]\nrows: ${ids.join(' ')}`);

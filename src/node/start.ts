@@ -127,7 +127,7 @@ export async function startNode(options: NodeOptions): Promise<RunningNode> {
   const connect = (peer: Peer): RpcClient => new RpcClient(peer, { clusterId: journal.clusterId, secrets, tls });
   const pool = new Pool(dir, scratch, logger);
   const sharing = new Sharing({ scratch, connect, lfsInbox, pool });
-  const transfers = new Transfers({ scratch, connect, sharing, onPacksAdded });
+  const transfers = new Transfers({ scratch, connect, sharing, onPacksAdded, lfsInbox });
   // A node that stops waits for its clients' work, but this signal cancels verification and repacking.
   const stop = new AbortController();
   await Promise.all([scratch.clear(), packIndexers.clear(), disk.check()]);

@@ -4,7 +4,10 @@ import { ignore, Semaphore } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { LfsPointer } from '../../git/lfs-pointer.js';
 import type { ObjectFormat } from '../../git/object-id.js';
+import type { Connection } from '../../rpc/client.js';
+import type { Peer } from '../../rpc/contract.js';
 import type { Source, StageFork } from '../../rpc/forks.js';
+import { watched } from '../../rpc/watched.js';
 import type { Quarantine } from '../ingest/quarantine.js';
 import type { StagedLfsObject } from '../lfs/files.js';
 import { type PeerFilesDeps, type Pulled, pullFiles } from '../lfs/peer-files.js';
@@ -97,8 +100,9 @@ export class Sharing {
       missing = missing.filter(({ oid }) => !oids.has(oid));
       found.push(files);
     }
+    const connect = (peer: Peer): Connection => watched(this.deps.connect(peer));
     const pulled = await slot.waitFor(
-      pullFiles(this.deps, { ...source, objects: missing, folder: quarantine.gitDir }, signal),
+      pullFiles({ ...this.deps, connect }, { ...source, objects: missing, folder: quarantine.gitDir }, signal),
     );
     const [pooled = [], ...others] = found;
     const fresh = [...others.flat(), ...pulled.staged];

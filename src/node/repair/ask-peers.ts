@@ -1,9 +1,10 @@
 import { ComitiaError, hasReason, messageOf } from '../../common/errors.js';
 import type { Connection } from '../../rpc/client.js';
 import type { Peer } from '../../rpc/contract.js';
+import { watched } from '../../rpc/watched.js';
 
 /**
- * Runs `ask` with one peer after another until it succeeds. The error has no reason, since a peer's trouble says nothing
+ * Runs `ask` with one peer after another until it succeeds, and passes over a peer that is frozen. The error has no reason, since a peer's trouble says nothing
  * about this node's replica.
  */
 export async function askPeers<T>(
@@ -14,7 +15,7 @@ export async function askPeers<T>(
 ): Promise<T> {
   const problems: string[] = [];
   for (const peer of peers) {
-    const connection = connect(peer);
+    const connection = watched(connect(peer));
     try {
       return await ask(connection);
     } catch (error) {

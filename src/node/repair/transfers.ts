@@ -11,7 +11,7 @@ import type { Calls, Exchange, State, Streams } from '../../rpc/contract.js';
 import type { Sharing } from '../forks/sharing.js';
 import { Quarantine } from '../ingest/quarantine.js';
 import type { StagedLfsObject } from '../lfs/files.js';
-import { filesNeeded, type PeerFilesDeps } from '../lfs/peer-files.js';
+import { filesNeeded, type PeerFilesDeps, pullFiles } from '../lfs/peer-files.js';
 import type { ScratchSpace } from '../storage/interfaces.js';
 import { typesOf } from '../storage/objects.js';
 import { keyOf, type SharedPack } from '../storage/shared-pack.js';
@@ -113,7 +113,7 @@ async function* newObjects(
   yield* packer.streamRevisions(revisions, signal);
 }
 
-export interface TransfersDeps extends Pick<PeerFilesDeps, 'scratch' | 'connect'> {
+export interface TransfersDeps extends PeerFilesDeps {
   sharing: Sharing;
   onPacksAdded(repo: string): void;
 }
@@ -212,8 +212,14 @@ export class Transfers {
           const pullLfs = async () => {
             const changes = lfs ? await changesInSlices(table.entries, await RefMap.of(lfs)) : [];
             const objects = await filesNeeded(replica, changes);
-            const pull = () => sharing.lfsFiles(intake, packs, objects, { verify: true });
-            const { staged, lost } = await sharing.inTurn(packs[0]?.key ?? repo, pull, signal, slot);
+            const { staged, lost } = await (packs[0]
+              ? sharing.inTurn(
+                  packs[0].key,
+                  () => sharing.lfsFiles(intake, packs, objects, { verify: true }),
+                  signal,
+                  slot,
+                )
+              : slot.waitFor(pullFiles(this.deps, { ...source, objects, folder: gitDir }, signal)));
             // A coordinator of release 0.1 names no others, and tries them itself.
             if (lost[0] && !others) throw new Error(`${peer.name} has no sound file of the LFS object ${lost[0].oid}`);
             files = staged;

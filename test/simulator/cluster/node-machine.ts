@@ -92,7 +92,7 @@ export class NodeMachine extends Machine {
     const parts = { ...ingest, transactions };
     const connect = (peer: Peer): SimulatedConnection => new SimulatedConnection(world.network, peer);
     const sharing = new Sharing({ scratch, lfsInbox, connect, pool: new SimulatedPool(scratch) });
-    const transfers = new Transfers({ ...ingest, sharing, connect });
+    const transfers = new Transfers({ ...ingest, sharing, lfsInbox, connect });
     const replacements = new Replacements(transactions, transfers, logger);
 
     const calls: Handlers<ServedCalls> = {
