@@ -95,7 +95,8 @@ async function expectResolvable(repo, method, request, first, what) {
   ).toEqual([]);
   if (request.strategy === 'rebase') return;
   const files = new Map(entries.filter(({ type }) => type !== 'folder').map(({ path, oid }) => [path, oid]));
-  for (const { path, theirs } of last.conflicts) expect(files.get(path), `${path} after ${what}`).toBe(theirs?.oid);
+  for (const { path, theirs } of last.conflicts.filter(({ base, ours, theirs }) => base || ours || theirs))
+    expect(files.get(path), `${path} after ${what}`).toBe(theirs?.oid);
 }
 
 test('on generated histories, every strategy gives the commits and the conflicts that Git gives', async () => {

@@ -112,7 +112,8 @@ test('a fork and its size survive the loss of the store, and a backup and restor
   // A restore must bring back a repository that is over its quota, too.
   await client.createPolicy({ name: 'cap', repos: ['**'], maxTotalSize: 1000 });
   const folder = join(cluster.dir, 'backup');
-  expect(await cluster.cli('backup', 'create', folder)).toMatchObject({ code: 0 });
+  const made = await cluster.cli('backup', 'create', folder);
+  expect(made.code, made.stderr).toBe(0);
   const other = await Cluster.start({ nodes: 1 });
   try {
     expect(await other.cli('backup', 'restore', folder)).toMatchObject({ code: 0 });

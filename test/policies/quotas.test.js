@@ -109,7 +109,7 @@ test('every kind of write past maxRepositorySize is refused, naming the limit an
   }
   expectRejected(await local.try('push', cluster.gitUrl(`${space.name}/new`), 'main'), 'maxRepositorySize');
   const { oid, size } = newObject(20_000);
-  expect((await new LfsApi(`${cluster.url}/${name}.git`).batch('upload', [{ oid, size }])).status).toBe(403);
+  expect((await LfsApi.of(cluster, name).batch('upload', { oid, size })).status).toBe(403);
   await expectExceeded(upload(client, name, newObject(20_000)), details);
   await expectExceeded(
     client.cherryPick(name, { branch: 'main', commit: 'main', fromRepo: large.name, author }),

@@ -11,7 +11,7 @@ type Edits = (TreeEdit & Pick<Edit, 'moveFrom'>)[];
 
 /** Returns the edits that turn Git's merged tree into the resolved tree. A path without a conflict is edited as asked. */
 export async function resolve(
-  { tree, resolved }: Conflicts,
+  { tree, resolved, unclear }: Conflicts,
   resolutions: WithBody<ResolvingEdit>[],
   deps: Omit<TreeEditorDeps, 'keep'>,
 ): Promise<Edits> {
@@ -20,6 +20,7 @@ export async function resolve(
   const deletions = new Set<string>();
   await deps.slices.forEach(resolutions, ({ path, body, mode, moveFrom, take }) => {
     const conflict = resolved.get(path);
+    if (take && !conflict && unclear.has(path)) return;
     if (take && !conflict) throw pathError('invalid', path, 'has no conflict, so it has no side to take');
     const found = present.get(path);
     const wasExecutable =
