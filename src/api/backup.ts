@@ -3,6 +3,7 @@
 import { z } from 'zod';
 import type { PolicyView } from './policies.js';
 import type { SavedPushMirror } from './push-mirrors.js';
+import { WEBHOOK_TYPES } from './webhooks.js';
 
 const id = z.string().regex(/^[0-9a-f]{24,32}$/);
 const globs = z.array(z.string());
@@ -99,11 +100,23 @@ const policy = z.strictObject({
   createdBy: z.string(),
 }) satisfies z.ZodType<PolicyView>;
 
+const webhook = z.object({ id, url: z.string(), repos: globs, secret: z.string(), createdAt: time });
+
+const restrictedWebhook = z.strictObject({
+  ...webhook.shape,
+  types: z.array(z.enum(WEBHOOK_TYPES)).optional(),
+  refs: globs.optional(),
+  owner: z.string().optional(),
+  bounds: scope.shape.bounds,
+});
+
 /** Everything in a backup other than the repositories. */
 export const settings = z.object({
   tokens: z.array(credential),
   keys: z.array(credential),
-  webhooks: z.array(z.object({ id, url: z.string(), repos: globs, secret: z.string(), createdAt: time })),
+  webhooks: z.array(webhook),
+  // These have a section of their own, so that release 0.1 cannot restore them without their restrictions.
+  restrictedWebhooks: z.array(restrictedWebhook).optional().describe('The webhooks that have filters or an owner.'),
   issuers: z.array(issuer).optional(),
   policies: z.array(policy).optional(),
   hostKey: z.string().describe('The private Ed25519 host key for SSH.'),

@@ -34,6 +34,7 @@ interface DetailsByCode {
   merge_conflict: { paths: string[]; conflicts: Conflict[]; ours: string; theirs: string; commit?: string };
   /** The first generation that the log still has. */
   log_gap: { oldest: number };
+  feed_gap: { reason: 'expired' | 'rolled_back' };
   /** Send the write again with this key to learn its outcome. */
   outcome_unknown: { idempotencyKey?: string };
 }

@@ -3,6 +3,7 @@
 import { AuditMethods } from './audit.js';
 import { Calls } from './calls.js';
 import { ContentMethods } from './content.js';
+import { EventMethods } from './events.js';
 import { IssuerMethods } from './issuers.js';
 import { LfsMethods } from './lfs.js';
 import { LfsObjectMethods } from './lfs-objects.js';
@@ -15,6 +16,7 @@ const FEATURES = [
   // Each extends `Calls`.
   AuditMethods,
   ContentMethods,
+  EventMethods,
   LfsMethods,
   IssuerMethods,
   LfsObjectMethods,

@@ -3,6 +3,7 @@
 export type * from '../api/access.js';
 export type * from '../api/audit.js';
 export type * from '../api/content.js';
+export type * from '../api/events.js';
 export type * from '../api/issuers.js';
 export type * from '../api/lfs.js';
 export type * from '../api/policies.js';

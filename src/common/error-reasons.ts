@@ -66,6 +66,8 @@ type RequestReason =
   | { reason: 'download' | 'empty_source' }
   /** A node cannot leave: it still has replicas, or they have nowhere to go. */
   | { reason: 'not_drained' | 'no_room' }
+  /** A cursor of the feed is too old, or is from before the store went back in time. */
+  | { reason: 'expired' | 'rolled_back' }
   /** A backup is damaged, or is in a format that this release does not know. */
   | { reason: 'damaged' | 'format' };
 

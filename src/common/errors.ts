@@ -11,6 +11,7 @@ export type ErrorCode =
   | 'exists'
   | 'merge_conflict'
   | 'log_gap'
+  | 'feed_gap'
   | 'idempotency_mismatch'
   | 'too_large'
   | 'overloaded'

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { LfsTickets } from '../access/lfs-tickets.js';
+import type { AllowedHost } from '../common/allowed-hosts.js';
 import { atMost, Condition, ignore } from '../common/async.js';
 import { ComitiaError } from '../common/errors.js';
 import type { Limits } from '../common/limits.js';
@@ -64,6 +65,9 @@ export interface CoordinatorOptions {
   zone?: string;
   /** Git's fsck message IDs to allow, in addition to `OLD_HISTORY_FAULTS`. */
   fsckIgnore: string[];
+  /** Where tenants' webhooks may be sent. By default nowhere. */
+  webhookHosts?: AllowedHost[];
+  maxTenantWebhooks?: number;
   limits: Limits;
   logger: Logger;
 }
@@ -82,6 +86,8 @@ export class Coordinator {
   readonly retentionMs: number;
   readonly verifyMs: number;
   readonly fsckIgnore: string[];
+  readonly webhookHosts: AllowedHost[];
+  readonly maxTenantWebhooks: number;
   readonly zone: string | undefined;
   readonly secrets: string[];
   readonly routines: Routines;
@@ -130,6 +136,8 @@ export class Coordinator {
     this.retentionMs = options.retentionMs;
     this.verifyMs = options.verifyMs;
     this.fsckIgnore = [...OLD_HISTORY_FAULTS, ...options.fsckIgnore];
+    this.webhookHosts = options.webhookHosts ?? [];
+    this.maxTenantWebhooks = options.maxTenantWebhooks ?? 0;
     this.zone = options.zone;
     this.secrets = options.secrets;
     this.routines = new Routines(logger);
@@ -168,6 +176,7 @@ export class Coordinator {
   drain(): void {
     this.draining = true;
     this.events.watch.wakeAll();
+    this.events.feedWatch.wakeAll();
   }
 
   /** Takes this coordinator off the store's list, so that the others do not report it as missing. */

@@ -17,6 +17,7 @@ const STATUS: Record<ErrorCode, status> = {
   exists: status.ALREADY_EXISTS,
   merge_conflict: status.FAILED_PRECONDITION,
   log_gap: status.OUT_OF_RANGE,
+  feed_gap: status.OUT_OF_RANGE,
   too_large: status.RESOURCE_EXHAUSTED,
   idempotency_mismatch: status.INVALID_ARGUMENT,
   overloaded: status.RESOURCE_EXHAUSTED,

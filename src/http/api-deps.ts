@@ -4,6 +4,7 @@ import type { ContentReadDeps } from '../operations/content/reads.js';
 import type { ContentWriteDeps } from '../operations/content/writes.js';
 import type { CredentialDeps } from '../operations/credentials.js';
 import type { DeletedRepositoryDeps } from '../operations/deleted.js';
+import type { FeedDeps } from '../operations/feed/read.js';
 import type { IssuerDeps } from '../operations/issuers.js';
 import type { LfsDeps } from '../operations/lfs/batch.js';
 import type { LfsPruneDeps } from '../operations/lfs/prune.js';
@@ -25,6 +26,7 @@ export interface ApiDeps
     ContentWriteDeps,
     CredentialDeps,
     DeletedRepositoryDeps,
+    FeedDeps,
     LfsPruneDeps,
     LfsDeps,
     IssuerDeps,

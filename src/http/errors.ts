@@ -15,6 +15,7 @@ export const STATUS: Record<ErrorCode, number> = {
   exists: 409,
   merge_conflict: 409,
   log_gap: 410,
+  feed_gap: 410,
   too_large: 413,
   idempotency_mismatch: 422,
   overloaded: 429,

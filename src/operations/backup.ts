@@ -15,6 +15,7 @@ import { isOid } from '../git/object-id.js';
 import type { FormerName } from '../protocol/former-names.js';
 import type { ReplicaMetadata } from '../protocol/subtransaction.js';
 import type { RepositoryRecord } from '../store/store.js';
+import { isRestricted } from '../store/webhooks.js';
 import { type Opened, openStream } from './content/stream.js';
 import { planAsSaved } from './creating-push.js';
 import { restoreIssuer, savedIssuers } from './issuers.js';
@@ -40,9 +41,12 @@ export async function readBackupPage({ store }: BackupDeps, { cursor, limit: ask
   if (cursor === undefined) {
     const hostKeys = await hostKeysOf(store);
     const policies = await store.policies.all();
+    const webhooks = await store.webhooks.all();
+    const restricted = webhooks.filter(isRestricted);
     return {
       clusterId,
-      webhooks: await store.webhooks.all(),
+      webhooks: webhooks.filter((webhook) => !isRestricted(webhook)),
+      restrictedWebhooks: restricted.length > 0 ? restricted : undefined,
       issuers: await savedIssuers(store),
       policies: policies.length > 0 ? [...policies] : undefined,
       hostKey: hostKeys[0],
@@ -129,12 +133,10 @@ export function recreateRepository(
 }
 
 /** Adds the records that the store lacks, and replaces the host keys. Doing it twice changes nothing. */
-export async function restoreSettings(
-  deps: BackupDeps,
-  { tokens = [], keys = [], webhooks = [], policies = [], issuers = [], hostKey, hostKeys = [] }: Partial<Settings>,
-  caller: Caller,
-): Promise<void> {
+export async function restoreSettings(deps: BackupDeps, settings: Partial<Settings>, caller: Caller): Promise<void> {
   const { store } = deps;
+  const { tokens = [], keys = [], policies = [], issuers = [], hostKey, hostKeys = [] } = settings;
+  const webhooks = [...(settings.webhooks ?? []), ...(settings.restrictedWebhooks ?? [])];
   for (const { name, grant } of [...tokens, ...keys]) {
     // A person's key has whatever scopes the person has.
     const excess = excessOver(caller.grant, grant.personOf ? FULL_GRANT : fromStored(grant));

@@ -18,6 +18,7 @@ export interface Unannounced extends Mark {
   id: string;
   name: string;
   generation: number;
+  deleted_at: number | null;
 }
 
 export interface Backlog {
@@ -115,7 +116,7 @@ export class Deliveries {
   #unannounced() {
     return this.#db
       .selectFrom('repositories')
-      .select(['id', 'name', 'generation', 'announced', 'announced_name'])
+      .select(['id', 'name', 'generation', 'deleted_at', 'announced', 'announced_name'])
       .where(sql<boolean>`announced < generation`)
       .$castTo<Unannounced>();
   }

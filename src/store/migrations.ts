@@ -16,6 +16,21 @@ const POLICIES: Addition<Schema> = {
   adds: ['create table policies (one integer primary key, stamp text not null, document text not null)'],
 };
 
+const EVENTS: Addition<Schema> = {
+  adds: [
+    'alter table webhooks add column types text',
+    'alter table webhooks add column refs text',
+    'alter table webhooks add column owner text',
+    'alter table webhooks add column bounds text',
+    `create table feed (
+       seq bigint primary key, stamp text not null, repo text not null, generation bigint not null,
+       position integer not null, name text not null, previous_name text, time bigint not null, bytes bigint not null)`,
+    'alter table repositories add column fed bigint not null default 0',
+    'alter table repositories add column fed_name text',
+    'create index unfed on repositories (id) where fed < announced',
+  ],
+};
+
 export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
   [
     'create table cluster (one integer primary key, id text not null)',
@@ -112,6 +127,7 @@ export const MIGRATIONS: (Migration | Addition<Schema>)[] = [
       'create index unmeasured on repositories (id) where measured = 0 and purged = 0',
     ],
   },
+  EVENTS,
 ];
 
 /** The row that makes every release without this addition refuse the store from now on. */
@@ -119,6 +135,8 @@ function requiring(addition: Addition<Schema>): Rows {
   return { table: 'migrations', rows: [{ version: MIGRATIONS.indexOf(addition) + 1 }], onConflict: 'do nothing' };
 }
 
+/** An older coordinator would send a webhook every entry, whatever its filters, its owner and the allowed hosts. */
+export const REQUIRE_RESTRICTED_WEBHOOKS = requiring(EVENTS);
 /** An older coordinator would ignore the policies. */
 export const REQUIRE_POLICIES = requiring(POLICIES);
 /** An older coordinator would leave the LFS tables out of its backups and recoveries. */

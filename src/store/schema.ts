@@ -44,6 +44,9 @@ export interface Schema {
     /** These two columns say how far the log has been queued for webhooks. No decision sets them. */
     announced?: number;
     announced_name?: string | null;
+    /** These two say the same for the feed. */
+    fed?: number;
+    fed_name?: string | null;
   };
   former_names: { name: string; repo: string; time: number };
   log: {
@@ -74,6 +77,11 @@ export interface Schema {
     created_at: number;
     holder: string;
     held_until: number;
+    /** `types`, `refs` and `bounds` are JSON. */
+    types: string | null;
+    refs: string | null;
+    owner: string | null;
+    bounds: string | null;
   };
   deliveries: {
     webhook: string;
@@ -85,6 +93,18 @@ export interface Schema {
     due: number;
     attempts: number;
     failure: string | null;
+  };
+  /** A row points to a log entry of `bytes` bytes. `previous_name` is set for a rename. */
+  feed: {
+    seq: number;
+    stamp: string;
+    repo: string;
+    generation: number;
+    position: number;
+    name: string;
+    previous_name: string | null;
+    time: number;
+    bytes: number;
   };
   /** Entries that have no number yet. `entry` is the whole entry, and the other columns serve the filters. */
   audit_inbox: {

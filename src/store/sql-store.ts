@@ -8,6 +8,7 @@ import { auditRows } from './audit-entry.js';
 import { AuditLog } from './audit-log.js';
 import { Credentials, HostKeys } from './credentials.js';
 import { Deliveries } from './deliveries.js';
+import { Feed } from './feed.js';
 import { FormerNames, formerNameRows } from './former-names.js';
 import { Issuers } from './issuers.js';
 import { entryTexts, selectLogBytes, selectLogPage } from './log-queries.js';
@@ -75,6 +76,7 @@ export class SqlStore implements Store {
   readonly audit: AuditLog;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
+  readonly feed: Feed;
   readonly pushMirrors: PushMirrors;
   readonly policies: Policies;
   readonly tokens: Credentials;
@@ -102,6 +104,7 @@ export class SqlStore implements Store {
     this.audit = new AuditLog(database);
     this.webhooks = new Webhooks(database);
     this.deliveries = new Deliveries(database);
+    this.feed = new Feed(database);
     this.pushMirrors = new PushMirrors(database);
     this.maintenance = new StoreMaintenance(database);
     this.formerNames = new FormerNames(this.#db);

@@ -4,6 +4,7 @@ import type { Author } from './audit-entry.js';
 import type { AuditLog } from './audit-log.js';
 import type { Credentials, HostKeys } from './credentials.js';
 import type { Deliveries } from './deliveries.js';
+import type { Feed } from './feed.js';
 import type { FormerNames } from './former-names.js';
 import type { Issuers } from './issuers.js';
 import type { StoreMaintenance } from './maintenance.js';
@@ -73,6 +74,7 @@ export interface Store {
   readonly audit: AuditLog;
   readonly webhooks: Webhooks;
   readonly deliveries: Deliveries;
+  readonly feed: Feed;
   readonly pushMirrors: PushMirrors;
   readonly policies: Omit<Policies, 'database'>;
   readonly tokens: Credentials;

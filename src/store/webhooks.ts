@@ -1,7 +1,10 @@
 import { sql } from 'kysely';
+import type { WebhookType } from '../api/webhooks.js';
+import { Semaphore } from '../common/async.js';
 import { afterWrite } from '../common/errors.js';
 import type { Database } from '../database/database.js';
 import { type Author, auditEntry, commitAudited } from './audit-entry.js';
+import { REQUIRE_RESTRICTED_WEBHOOKS } from './migrations.js';
 import { type Db, orUnavailable } from './query.js';
 import type { Schema } from './schema.js';
 
@@ -11,34 +14,57 @@ export interface Webhook {
   repos: string[];
   secret: string;
   createdAt: number;
+  types?: WebhookType[];
+  refs?: string[];
+  /** The tenant whose limit it counts against. A cluster admin's webhook has none. */
+  owner?: string;
+  /** As in a token's scope. */
+  bounds?: Record<string, string[]>;
+}
+
+type Described = Pick<Webhook, 'id' | 'url' | 'repos' | 'types' | 'refs' | 'owner'>;
+
+interface AddOptions {
+  restored?: true;
+  check?(others: Webhook[]): void;
+}
+
+/** Whether the webhook has a filter or an owner, which release 0.1 would ignore. */
+export function isRestricted({ types, refs, owner }: Webhook): boolean {
+  return (types ?? refs ?? owner) !== undefined;
 }
 
 export class Webhooks {
   readonly db: Db;
   readonly #database: Database<Schema>;
+  readonly #adding = new Semaphore();
 
   constructor(database: Database<Schema>) {
     this.db = database.db;
     this.#database = database;
   }
 
-  /** If a webhook with this ID exists, it is left as it is. */
-  async add(
-    { repos, createdAt, ...same }: Webhook,
-    author: Author,
-    { restored }: { restored?: true } = {},
-  ): Promise<void> {
-    const row = { ...same, repos: JSON.stringify(repos), created_at: createdAt, holder: '', held_until: 0 };
-    const insert = this.db.insertInto('webhooks').values(row);
-    const entry = auditEntry(author, 'webhook.create', {
-      target: same.id,
-      details: { ...detailsOf(same.url, repos), restored },
+  /**
+   * If a webhook with this ID exists, it is left as it is. `check` is given the other webhooks, and may refuse this one.
+   * A coordinator adds one webhook at a time, so that many requests at once cannot all pass the check.
+   */
+  add(webhook: Webhook, author: Author, { restored, check }: AddOptions = {}): Promise<void> {
+    const insert = this.db.insertInto('webhooks').values(toRow(webhook));
+    const change = insert.onConflict((conflict) => conflict.doNothing());
+    const subject = { target: webhook.id, details: { ...detailsOf(webhook), restored } };
+    const more = isRestricted(webhook) ? [REQUIRE_RESTRICTED_WEBHOOKS] : [];
+    return this.#adding.run(async () => {
+      const all = check ? await this.all() : [];
+      if (!all.some(({ id }) => id === webhook.id)) check?.(all);
+      await commitAudited(this.#database, change, auditEntry(author, 'webhook.create', subject), more);
     });
-    await commitAudited(
-      this.#database,
-      insert.onConflict((conflict) => conflict.doNothing()),
-      entry,
-    );
+  }
+
+  /** Whether the store has had a restricted webhook, even if all have been removed since. */
+  async wereEverRestricted(): Promise<boolean> {
+    const version = REQUIRE_RESTRICTED_WEBHOOKS.rows[0]?.version;
+    const found = await orUnavailable(sql`select version from migrations where version = ${version}`.execute(this.db));
+    return found.rows.length > 0;
   }
 
   async any(): Promise<boolean> {
@@ -51,8 +77,9 @@ export class Webhooks {
     return (await orUnavailable(all.execute())).map(toWebhook);
   }
 
-  async remove({ id, url, repos }: Pick<Webhook, 'id' | 'url' | 'repos'>, author: Author): Promise<void> {
-    const entry = auditEntry(author, 'webhook.delete', { target: id, details: detailsOf(url, repos) });
+  async remove(webhook: Described, author: Author): Promise<void> {
+    const { id } = webhook;
+    const entry = auditEntry(author, 'webhook.delete', { target: id, details: detailsOf(webhook) });
     await commitAudited(this.#database, this.db.deleteFrom('webhooks').where('id', '=', id), entry);
     await afterWrite(orUnavailable(this.db.deleteFrom('deliveries').where('webhook', '=', id).execute()));
   }
@@ -84,10 +111,38 @@ export class Webhooks {
 }
 
 /** The path and the query of a receiver's URL are often its secret. */
-function detailsOf(url: string, repos: string[]): object {
-  return { origin: URL.parse(url)?.origin, repos };
+function detailsOf({ url, repos, types, refs, owner }: Described): object {
+  return { origin: URL.parse(url)?.origin, repos, types, refs, owner };
 }
 
-function toWebhook({ id, url, repos, secret, created_at }: Schema['webhooks']): Webhook {
-  return { id, url, repos: JSON.parse(repos), secret, createdAt: created_at };
+function toRow({ id, url, repos, secret, createdAt, types, refs, owner, bounds }: Webhook): Schema['webhooks'] {
+  const json = (value: object | undefined): string | null => (value ? JSON.stringify(value) : null);
+  return {
+    id,
+    url,
+    repos: JSON.stringify(repos),
+    secret,
+    created_at: createdAt,
+    holder: '',
+    held_until: 0,
+    types: json(types),
+    refs: json(refs),
+    owner: owner ?? null,
+    bounds: json(bounds),
+  };
+}
+
+function toWebhook({ id, url, repos, secret, created_at, types, refs, owner, bounds }: Schema['webhooks']): Webhook {
+  const parsed = (json: string | null) => (json === null ? undefined : JSON.parse(json));
+  return {
+    id,
+    url,
+    repos: JSON.parse(repos),
+    secret,
+    createdAt: created_at,
+    types: parsed(types),
+    refs: parsed(refs),
+    owner: owner ?? undefined,
+    bounds: parsed(bounds),
+  };
 }

@@ -15,6 +15,13 @@ function publicKey() {
 const newToken = () => ({ name: 'new', ...scope, expiresIn: 3600 });
 const newKey = () => ({ key: publicKey(), ...scope });
 const newWebhook = ({ url }) => ({ url, repos: ['none'] });
+
+/** A tenant's webhook, which a restore adds whatever its host is. */
+async function ownWebhook(cluster) {
+  const webhook = { id: unique() + unique(), url: cluster.url, repos: ['in/none'], secret: 's', createdAt: 0 };
+  await cluster.ok('POST', '/backup/settings', { restrictedWebhooks: [{ ...webhook, owner: 'someone' }] });
+  return { id: webhook.id, outsider: 404 };
+}
 const newRepo = () => ({ name: `in/${unique()}` });
 
 /** The repository is empty and the target is the cluster itself, so no push can change anything. */
@@ -145,9 +152,11 @@ export const ROWS = {
   whoami: ['token'],
   hostKey: ['token'],
   hostKeys: ['token'],
+  events: ['token'],
+  // This cluster allows no hosts, so only cluster admins have webhooks. test/events has the other admins' webhooks.
   addWebhook: ['cluster', (c) => ({ body: newWebhook(c) })],
-  webhooks: ['cluster'],
-  removeWebhook: ['cluster', async (c) => ({ id: (await c.ok('POST', '/webhooks', newWebhook(c))).id })],
+  webhooks: ['admin'],
+  removeWebhook: ['admin', ownWebhook],
   addPushMirror: ['cluster', async (c) => ({ body: await newMirror(c) })],
   pushMirrors: ['cluster'],
   pushMirror: ['cluster', mirrorId],

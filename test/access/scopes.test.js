@@ -70,7 +70,7 @@ test('create holds only in its own scope, and with its own role', async () => {
 
 test('admin on some repositories and read on all do not make a cluster admin', async () => {
   const holder = await mint([scope('admin', 'web/**'), scope('read', '**')]);
-  await expect(holder.webhooks()).rejects.toMatchObject(forbidden);
+  await expect(holder.cluster()).rejects.toMatchObject(forbidden);
   const { id } = await admin.createRepository({ name: 'infra/gone' });
   await admin.deleteRepository('infra/gone');
   const later = await mint([scope('admin', 'web/**'), scope('read', '**')]);

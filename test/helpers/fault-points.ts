@@ -88,6 +88,8 @@ const TABLE = {
     'ping',
     'roundAt',
   ]),
+  ...pointsOf(() => import('../../dist/store/feed.js'), 'Feed', ['append']),
+  ...pointsOf(() => import('../../dist/coordinator/events/feed-watch.js'), 'FeedWatch', ['wait']),
   ...pointsOf(() => import('../../dist/store/webhooks.js'), 'Webhooks', ['remove']),
   ...pointsOf(() => import('../../dist/voting/transaction.js'), 'Transaction', ['vote']),
 };

@@ -13,7 +13,7 @@ const HEADER = ['GENERATION', 'TIME', 'TYPE', 'ACTOR', 'CHANGE'];
 const WIDTHS = [10, 24, 6, 5];
 
 /** Describes an entry's changes. Object IDs are given in full, since undoing a write needs the old ID. */
-function changesOf(entry: LogEntryView): string[] {
+export function changesOf(entry: LogEntryView): string[] {
   const { type, updates, name, defaultBranch, protections, replicas, lfs } = entry;
   const shown = (oid: string): string => (/^0+$/.test(oid) ? '(none)' : oid);
   const changes = updates.map((update) => `${refName(update)} ${shown(update.old)} -> ${shown(update.new)}`);

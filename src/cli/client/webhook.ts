@@ -1,8 +1,17 @@
 import { type Command, Option } from 'commander';
+import { WEBHOOK_TYPES, type WebhookType } from '../../api/webhooks.js';
 import { findSecret } from '../config/secrets.js';
+import { parseGiven } from '../config/settings.js';
+import { oneOf } from '../config/values.js';
 import { printLine, printNotice, printTable } from '../output.js';
 import { type ReadFlags, readCommand, show, type WriteFlags, writeCommand } from './command.js';
 import { connect } from './connect.js';
+
+interface AddFlags extends WriteFlags {
+  repo: string[];
+  type?: WebhookType[];
+  ref?: string[];
+}
 
 export function addWebhookCommands(program: Command): void {
   const group = program.command('webhook').description('add, list and remove webhooks');
@@ -14,10 +23,21 @@ export function addWebhookCommands(program: Command): void {
         .argParser((glob, earlier: string[] = []) => [...earlier, glob])
         .makeOptionMandatory(),
     )
-    .action(async (url: string, flags: WriteFlags & { repo: string[] }) => {
+    .option(
+      '--type <type>',
+      'only the writes of this type, such as push or delete (repeatable)',
+      (type, earlier: WebhookType[] = []) => [...earlier, parseGiven(oneOf(...WEBHOOK_TYPES), type, '--type')],
+    )
+    .option(
+      '--ref <glob>',
+      "only the writes to these refs, such as 'refs/tags/**' (repeatable)",
+      (glob, earlier: string[] = []) => [...earlier, glob],
+    )
+    .action(async (url: string, flags: AddFlags) => {
       const given = findSecret('COMITIA_WEBHOOK_SECRET')?.lines[0];
       const client = await connect(flags);
-      show(flags, await client.addWebhook({ url, repos: flags.repo, secret: given }, flags), ({ id, secret }) => {
+      const wanted = { url, repos: flags.repo, types: flags.type, refs: flags.ref, secret: given };
+      show(flags, await client.addWebhook(wanted, flags), ({ id, secret }) => {
         const form = given === undefined ? '' : ', in the form that Standard Webhooks libraries take,';
         printNotice(`Added the webhook ${id}.${secret ? ` Its secret${form} is shown only this once.` : ''}`);
         // The secret is alone on standard output, so that $(comitia webhook add ...) works.
@@ -29,13 +49,16 @@ export function addWebhookCommands(program: Command): void {
     const client = await connect(flags);
     show(flags, await client.webhooks(), ({ webhooks }) =>
       printTable([
-        ['ID', 'URL', 'REPOSITORIES', 'PENDING', 'SINCE', 'FAILURE'],
+        ['ID', 'URL', 'REPOSITORIES', 'PENDING', 'SINCE', 'TYPES', 'REFS', 'OWNER', 'FAILURE'],
         ...webhooks.map((each) => [
           each.id,
           each.url,
           each.repos.join(' '),
           each.pending,
           each.pendingSince,
+          each.types?.join(' '),
+          each.refs?.join(' '),
+          each.owner,
           each.failure,
         ]),
       ]),

@@ -1,3 +1,4 @@
+import { parseAllowedHost } from '../../common/allowed-hosts.js';
 import { DEFAULT_KEEP_ALIVE_MS, DEFAULT_LIMITS } from '../../common/limits.js';
 import { parseNetwork } from '../../common/trusted-proxies.js';
 import { parseFsckId } from '../../git/fsck-ids.js';
@@ -91,6 +92,13 @@ export const COORDINATOR_TUNING = {
     parse: parseFsckId,
     repeatable: true,
   },
+  'webhook-host': {
+    argument: 'host[:port]',
+    help: "where a namespace's admin may have webhooks sent, such as *.example.com (repeatable)",
+    parse: parseAllowedHost,
+    repeatable: true,
+  },
+  'max-tenant-webhooks': { ...count, help: "webhooks that a namespace's admin may have", default: '20' },
   'max-pack-size': { ...size, help: 'size of a pushed pack', default: `${DEFAULT_LIMITS.packBytes / 2 ** 30}GiB` },
   'max-lfs-size': { ...size, help: 'size of a Git LFS object', default: `${DEFAULT_LIMITS.lfsBytes / 2 ** 30}GiB` },
   'max-refs': { ...count, help: 'refs in one push or request', default: `${DEFAULT_LIMITS.refs}` },

@@ -64,6 +64,8 @@ export function coordinatorOptionsOf(values: Omit<Options, 'listen'>, tls: Tls):
     nodeTimeoutMs: values['node-timeout'],
     zone: values.zone,
     fsckIgnore: values['fsck-ignore'],
+    webhookHosts: values['webhook-host'],
+    maxTenantWebhooks: values['max-tenant-webhooks'],
     limits: limitsOf(values),
   };
 }

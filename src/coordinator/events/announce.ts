@@ -3,16 +3,17 @@
  * is still queued only once.
  */
 
-import { covers } from '../../access/authorize.js';
+import { watches } from '../../access/webhooks.js';
 import { Semaphore } from '../../common/async.js';
+import { Slices } from '../../common/slices.js';
 import type { Delivery, Mark, Unannounced } from '../../store/deliveries.js';
-import { fragmentsOf } from '../../store/log-reader.js';
-import type { LogRow, Store } from '../../store/store.js';
+import type { Store } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
+import { type NamedEntry, type Position, readNamedEntries } from './named-entries.js';
+import { mayWant } from './webhook-filter.js';
 
-const ENTRIES_AT_ONCE = 100;
 /** Kept low, so that most of the store's connections stay free for writes. */
-const REPOSITORIES_AT_ONCE = 3;
+export const REPOSITORIES_AT_ONCE = 3;
 
 /** Queues the deliveries for every write that was decided before the call. Returns whether there was such a write. */
 export async function announceAll(store: Store, signal: AbortSignal): Promise<boolean> {
@@ -29,38 +30,32 @@ export async function announceAll(store: Store, signal: AbortSignal): Promise<bo
 }
 
 async function announce(store: Store, repository: Unannounced, webhooks: Webhook[]): Promise<void> {
-  const { id: repo, generation: target } = repository;
-  const isFor = (webhook: Webhook, name: string | null): boolean =>
-    name !== null && covers(webhook, { id: repo, name });
+  const { id, name, generation: target } = repository;
   let mark: Mark | undefined = repository;
   while (mark && mark.announced < target) {
-    const read: LogRow[] = webhooks.length > 0 ? await store.log(repo, mark.announced, ENTRIES_AT_ONCE) : [];
-    const entries = read.filter((entry) => entry.generation <= target);
+    const start: Position = { generation: mark.announced, name: mark.announced_name };
+    const { entries, end } =
+      webhooks.length > 0
+        ? await readNamedEntries(store, repository, start, target)
+        : { entries: [], end: { generation: target, name } };
     const rows: Delivery[] = [];
-    let before: string | null = mark.announced_name;
-    for (const entry of entries) {
-      const { generation, index: position, time } = entry;
-      const { type, name: given } = await outlineOf(store, repo, entry);
-      const name: string = given ?? before ?? repository.name;
-      // A rename is delivered to the webhooks that watch either the old or the new name.
-      const watching = webhooks.filter((each) => isFor(each, name) || isFor(each, before));
-      // An upload means nothing until its push arrives, and must not start a build.
-      for (const { id: webhook } of type === 'lfs' ? [] : watching)
-        rows.push({ webhook, repo, generation, position, name, time, due: 0, attempts: 0, failure: null });
-      before = name;
-    }
-    const last = entries.at(-1);
-    const next: Mark = { announced: last?.generation ?? target, announced_name: last ? before : repository.name };
-    const moved: boolean = await store.deliveries.announce(repo, mark.announced, next, rows);
-    mark = moved ? next : await store.deliveries.unannouncedOf(repo);
+    await new Slices().forEach(webhooks, (webhook) => rows.push(...deliveriesOf(webhook, repository, entries)));
+    const next: Mark = { announced: end.generation, announced_name: end.name };
+    const moved: boolean = await store.deliveries.announce(id, mark.announced, next, rows);
+    mark = moved ? next : await store.deliveries.unannouncedOf(id);
   }
 }
 
-/** The entry's type, and the name that it sets. */
-async function outlineOf(store: Store, repo: string, entry: LogRow): Promise<{ type?: string; name?: string }> {
-  for await (const { type, name, updates } of fragmentsOf(store, repo, entry)) {
-    // A write that sets the name updates no ref, so a large push need not be read to its end.
-    if (type === 'lfs' || name !== undefined || updates?.length) return { type, name };
-  }
-  return {};
+function deliveriesOf(webhook: Webhook, { id, deleted_at: deletedAt }: Unannounced, entries: NamedEntry[]): Delivery[] {
+  const names = new Set(entries.flatMap(({ name, previousName = name }) => [name, previousName]));
+  const watched = new Set([...names].filter((name) => watches(webhook, { id, name, deletedAt })));
+  return entries.flatMap((entry) => {
+    // A rename is delivered to the webhooks that watch either the old or the new name.
+    const known = [entry.name, entry.previousName].find((name) => name !== undefined && watched.has(name));
+    if (known === undefined || !mayWant(webhook, entry)) return [];
+    // A tenant is not told a name outside its reach.
+    const name = webhook.owner === undefined ? entry.name : known;
+    const { generation, index: position, time } = entry.row;
+    return { webhook: webhook.id, repo: id, generation, position, name, time, due: 0, attempts: 0, failure: null };
+  });
 }

@@ -21,3 +21,15 @@ export async function* entryView(
   // This comes last, since the fragment that has `head` may end in the middle of a list.
   yield { defaultBranch };
 }
+
+/** Like `entryView`, with `repo` as the repository's name. If the entry sets any other name, that name is left out. */
+export async function* eventView(
+  repoId: string,
+  repo: string,
+  header: LogHeader,
+  fragments: AsyncIterable<LogFragment>,
+): AsyncGenerator<Partial<LogEntryView & { repo: string }>> {
+  for await (const part of entryView(repoId, header, fragments))
+    yield part.name === undefined || part.name === repo ? part : { ...part, name: undefined };
+  yield { repo };
+}

@@ -2,7 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Condition } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
+import { FreshReads } from '../../common/fresh-reads.js';
 import { announceAll } from './announce.js';
+import { FeedWatch } from './feed-watch.js';
+import { feedAll } from './feed-writer.js';
 import { LogWatch } from './log-watch.js';
 import { Sender, type SenderDeps } from './sender.js';
 
@@ -16,9 +19,11 @@ export interface EventDeps extends SenderDeps {
   retentionMs: number;
 }
 
-/** Publishes new log entries: it wakes long polls, and it queues and sends the webhooks' deliveries. */
+/** Publishes new log entries: it wakes long polls, fills the feed, and queues and sends the webhooks' deliveries. */
 export class Events {
   readonly watch = new LogWatch();
+  readonly feedWatch = new FeedWatch(() => this.updateFeed());
+  readonly #feedUpdates = new FreshReads(() => this.#updateFeed());
   readonly #holder = randomUUID();
   readonly #senders = new Map<string, Sender>();
   readonly #work = new Condition();
@@ -33,6 +38,11 @@ export class Events {
       () => decisions,
       () => this.watch.poll(store),
     );
+    this.#loop(
+      () => decisions,
+      () => this.feedWatch.poll(store),
+    );
+    routines.start('beginning the feed', store.feed.begin().catch(this.#report));
     // While there are no webhooks this loop only polls, so that a write causes no work here.
     this.#loop(
       () => (this.#hasWebhooks ? decisions : this.#never),
@@ -48,6 +58,18 @@ export class Events {
       () => pauseMs,
       () => this.#prune(),
     );
+  }
+
+  /** Resolves once the feed has every write that was decided before the call. */
+  updateFeed(): Promise<void> {
+    return this.#feedUpdates.get('');
+  }
+
+  async #updateFeed(): Promise<void> {
+    const { store, routines } = this.deps;
+    await store.feed.begin();
+    if (await announceAll(store, routines.signal)) this.#work.notify();
+    await feedAll(store, routines.signal);
   }
 
   /**
@@ -102,8 +124,9 @@ export class Events {
 
   async #prune(): Promise<void> {
     const { store, routines, retentionMs, logger } = this.deps;
-    // This runs even without webhooks, so that adding the first webhook has little of the log to catch up on.
-    await announceAll(store, routines.signal);
+    // This runs even without webhooks and readers, so that the first of them has little of the log to catch up on.
+    await this.updateFeed();
+    await store.feed.prune(Date.now() - retentionMs, routines.signal);
     const count = await store.deliveries.prune(Date.now() - retentionMs);
     if (count > 0) logger.warn({ count }, 'log entries have expired before they were delivered');
   }

@@ -1,14 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { WebhookEvent } from '../../api/webhooks.js';
+import { type AllowedHost, isAllowedHost } from '../../common/allowed-hosts.js';
 import { stringifyFragments } from '../../common/json-parts.js';
 import type { Routines } from '../../common/routines.js';
 import type { Delivery } from '../../store/deliveries.js';
 import { fragmentsOf } from '../../store/log-reader.js';
 import type { LogRow, Store } from '../../store/store.js';
 import type { Webhook } from '../../store/webhooks.js';
-import { entryView } from './entry-view.js';
+import { eventView } from './entry-view.js';
 import { post } from './post.js';
+import { wants } from './webhook-filter.js';
 
 const REPOSITORIES_AT_ONCE = 8;
 /** After this many deliveries, a repository gives up its slot to other repositories. */
@@ -17,11 +19,13 @@ const LEASE_MS = 6000;
 const RENEW_MS = 2000;
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 300_000;
+const HOST_NOT_ALLOWED = 'the operator no longer allows this host (--webhook-host)';
 
 export interface SenderDeps {
   store: Store;
   logger: Logger;
   routines: Routines;
+  webhookHosts: readonly AllowedHost[];
 }
 
 /**
@@ -75,20 +79,26 @@ export class Sender {
   }
 
   async #attempt(delivery: Delivery): Promise<void> {
-    const { store, routines, logger } = this.deps;
+    const { store, routines, logger, webhookHosts } = this.deps;
     const { webhook, repo, generation, position, attempts } = delivery;
     const entry = await store.deliveries.entryOf(delivery);
     if (!entry) {
       logger.warn({ webhook, repo, generation }, 'a log entry has expired before it was delivered');
       return store.deliveries.finish(delivery);
     }
+    if (!(await wants(this.webhook, fragmentsOf(store, repo, entry), routines.signal)))
+      return store.deliveries.finish(delivery);
     async function* event(row: LogRow): AsyncGenerator<Partial<WebhookEvent>> {
-      yield* entryView(repo, row, fragmentsOf(store, repo, row));
-      yield { repo: delivery.name, clusterId: store.clusterId };
+      yield* eventView(repo, delivery.name, row, fragmentsOf(store, repo, row));
+      yield { clusterId: store.clusterId };
     }
     // The ID includes the time, because a repository that is restored from a backup counts its generations anew.
     const id = `msg_${webhook}_${repo}_${generation}_${position}_${entry.time}`;
-    const why = await post(this.webhook, id, () => stringifyFragments(event(entry)), routines.signal);
+    const { owner, url } = this.webhook;
+    const isAllowed = owner === undefined || isAllowedHost(webhookHosts, new URL(url));
+    const why = isAllowed
+      ? await post(this.webhook, id, () => stringifyFragments(event(entry)), routines.signal)
+      : HOST_NOT_ALLOWED;
     if (why === undefined) return store.deliveries.finish(delivery);
     logger[attempts === 0 ? 'warn' : 'debug']({ webhook, repo, generation, why }, 'a webhook delivery has failed');
     const pauseMs = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** attempts * (1 + Math.random() / 4));

@@ -7,6 +7,7 @@ import { commandRoutes } from './commands.js';
 import { commitRoutes } from './commits.js';
 import { contentRoutes } from './content.js';
 import { descriptionRoutes } from './description.js';
+import { eventRoutes } from './events.js';
 import { healthRoutes } from './health.js';
 import { issuerRoutes } from './issuers.js';
 import { lfsTransferRoutes } from './lfs.js';
@@ -33,6 +34,7 @@ export const TOPICS: Record<string, Route[]> = {
   Commands: commandRoutes,
   Access: accessRoutes,
   'Sign-in': issuerRoutes,
+  Events: eventRoutes,
   Webhooks: webhookRoutes,
   Mirrors: pushMirrorRoutes,
   Audit: auditRoutes,

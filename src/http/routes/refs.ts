@@ -25,7 +25,7 @@ const update = z
     }),
   );
 
-const logEntry = z.object({
+export const logEntry = z.object({
   repoId: z.string(),
   generation: z.int(),
   index: z.int(),

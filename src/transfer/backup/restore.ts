@@ -75,9 +75,10 @@ export async function restoreBackup(
   const repos = options.settings ? [] : one ? [one] : manifest.repos;
   await requireRecentCluster(client);
   if (!one && !options.settings) await requireEmpty(client, manifest);
-  const webhooks = one || options.withoutWebhooks ? [] : manifest.settings.webhooks;
+  const settings =
+    one || options.withoutWebhooks ? { ...manifest.settings, webhooks: [], restrictedWebhooks: [] } : manifest.settings;
   // Warn before any work, while there is still time to stop a practice restore that would call production's webhooks.
-  for (const { url } of webhooks)
+  for (const { url } of webhooksIn(settings))
     batch.onWarning(`This will switch on the webhook to ${url} (see --without-webhooks).`);
 
   const { overwrite, allowEmpty } = options;
@@ -117,11 +118,7 @@ export async function restoreBackup(
   // restore.
   // Policies could refuse the history of a repository that is still to come, and tokens must not come without them.
   const withheld = !one && failed.length > 0 && hasPolicies(manifest.settings);
-  if (!one && !withheld)
-    await restoreSettings(
-      client,
-      await besidePresentIssuers(client, { ...manifest.settings, webhooks }, batch.onWarning),
-    );
+  if (!one && !withheld) await restoreSettings(client, await besidePresentIssuers(client, settings, batch.onWarning));
   const savedMirrors = one || withheld ? undefined : manifest.pushMirrors;
   const pushMirrors = savedMirrors && (await restorePushMirrors(client, savedMirrors));
   // The log may be long, and the cluster is of use without it.
@@ -150,9 +147,15 @@ async function requireSameName(client: Client, { id, name }: SavedRepository): P
   throw new ComitiaError('conflict', `it has been renamed to ${present.name} since the backup: ${advice}`);
 }
 
+function webhooksIn({ webhooks, restrictedWebhooks = [] }: Settings): Settings['webhooks'] {
+  return [...webhooks, ...restrictedWebhooks];
+}
+
 async function switchedOn(client: Client, saved: Settings): Promise<RestoreReport['webhooks']> {
   const present = new Set((await client.webhooks()).webhooks.map(({ id }) => id));
-  return saved.webhooks.filter(({ id }) => present.has(id)).map(({ id, url }) => ({ id, url }));
+  return webhooksIn(saved)
+    .filter(({ id }) => present.has(id))
+    .map(({ id, url }) => ({ id, url }));
 }
 
 function creationOf(repo: SavedRepository, name: string, { refs }: Snapshot) {

@@ -110,6 +110,10 @@ export class StoreClient implements Store {
     throw new TypeError('deliveries are not simulated');
   }
 
+  get feed(): never {
+    throw new TypeError('the feed is not simulated');
+  }
+
   get tokens(): never {
     throw new TypeError('tokens are not simulated');
   }
