@@ -1,6 +1,7 @@
 /** The records of a backup, as they appear both in the API and in a backup's manifest. */
 
 import { z } from 'zod';
+import type { BackupPage } from './backup-types.js';
 import type { PolicyView } from './policies.js';
 import type { SavedPushMirror } from './push-mirrors.js';
 import { WEBHOOK_TYPES } from './webhooks.js';
@@ -134,18 +135,11 @@ export const savedPushMirror = z.object({
 }) satisfies z.ZodType<SavedPushMirror>;
 
 /** Each page has some of the records. */
-export const backupPage = settings
-  .partial()
-  .extend({ clusterId: z.string(), repos: z.array(repositoryState).optional(), next: z.string().optional() });
+export const backupPage = settings.partial().extend({
+  clusterId: z.string(),
+  repos: z.array(repositoryState).optional(),
+  next: z.string().optional(),
+}) satisfies z.ZodType<BackupPage>;
 
-export type RepositoryState = z.output<typeof repositoryState>;
 export type Creation = z.output<typeof creation>;
-export type Settings = z.output<typeof settings>;
-export type BackupPage = z.output<typeof backupPage>;
-export type RestoredRepository = Pick<
-  RepositoryState,
-  'name' | 'objectFormat' | 'head' | 'replicationFactor' | 'formerNames' | 'provisionalHead'
-> & {
-  /** The repository gets a new ID if this ID has already been used in the cluster. */
-  id?: string;
-};
+export type { BackupPage, RepositoryState, RestoredRepository, Settings } from './backup-types.js';

@@ -1,4 +1,4 @@
-import type { RepositoryState } from '../api/backup.js';
+import type { RepositoryState } from '../api/backup-types.js';
 import type { Exchange } from './exchange.js';
 
 export interface BundleDownload {

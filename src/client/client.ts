@@ -11,7 +11,7 @@ import type {
   RevokedToken,
   TokenList,
 } from '../api/access.js';
-import type { BackupPage, RestoredRepository, Settings } from '../api/backup.js';
+import type { BackupPage, RestoredRepository, Settings } from '../api/backup-types.js';
 import type { MissingCoordinator, NewNode, NodeView, RebalanceAnswer } from '../api/cluster.js';
 import type {
   ActivityView,

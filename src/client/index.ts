@@ -1,4 +1,4 @@
-/** The entry point of `comitia/client`. Nothing that it imports depends on Node. */
+/** The entry point of `comitia/client` and of `comitia-client`. Nothing that it imports depends on Node or a library. */
 
 export type * from '../api/access.js';
 export type * from '../api/audit.js';

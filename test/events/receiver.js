@@ -20,12 +20,13 @@ export class Receiver {
     response.writeHead(status, { location: this.url }).end();
   });
 
-  /** Starts one and registers it. It is removed when the test ends. */
-  static async start(cluster, { onTestFinished }, repos, { port = 0, ...fields } = {}) {
+  /** Starts one and registers it, with the admin token unless `token` is given. It is removed when the test ends. */
+  static async start(cluster, { onTestFinished }, repos, { port = 0, token, ...fields } = {}) {
     const receiver = new Receiver();
     await once(receiver.#server.listen(port, '127.0.0.1'), 'listening');
     receiver.url = `http://127.0.0.1:${receiver.#server.address().port}/hook`;
-    receiver.webhook = await cluster.ok('POST', '/webhooks', { url: receiver.url, repos, ...fields });
+    const headers = token && { authorization: `Bearer ${token}` };
+    receiver.webhook = await cluster.ok('POST', '/webhooks', { url: receiver.url, repos, ...fields }, headers);
     onTestFinished(async () => {
       await cluster.api('DELETE', `/webhooks/${receiver.webhook.id}`);
       receiver.#server.close().closeAllConnections();

@@ -88,6 +88,38 @@ test('a glob is matched against the name at the time of each write', async (cont
   ]);
 });
 
+test('filters choose entries by their type and their refs', async (context) => {
+  const { name, path, client } = await cluster.seed();
+  const start = (filter) => Receiver.start(cluster, context, [name], filter);
+  const pushes = await start({ types: ['push'] });
+  const releases = await start({ refs: ['refs/tags/vé*'] });
+  const both = await start({ types: ['refs', 'delete'], refs: ['refs/tags/vé*'] });
+  // The sender looks at the refs of a large entry, and the store keeps a very large entry in another form.
+  const write = (count, ...last) => {
+    const labels = [...Array.from({ length: count }, () => crypto.randomUUID()), ...last];
+    return cluster.ok('POST', `${path}/refs`, {
+      updates: labels.map((each) => ({ ref: `refs/tags/${each}`, new: 'main' })),
+    });
+  };
+  for (const count of [1, 30, 1001]) {
+    await write(count);
+    await write(count, `vé${count}`);
+  }
+  await client.git('push', '-q', 'origin', 'main:refs/tags/vé-pushed');
+  await client.git('push', '-q', 'origin', 'main:other');
+  await cluster.ok('PATCH', path, { defaultBranch: 'other' });
+  await cluster.ok('DELETE', path);
+
+  const outline = async (receiver, count) => {
+    await receiver.has(count);
+    await drained(receiver);
+    return receiver.taken.map(({ type, updates }) => `${type} ${updates.length}`);
+  };
+  expect(await outline(both, 4)).toEqual(['refs 2', 'refs 31', 'refs 1002', 'delete 0']);
+  expect(await outline(releases, 4)).toEqual(['refs 2', 'refs 31', 'refs 1002', 'push 1']);
+  expect(await outline(pushes, 2)).toEqual(['push 1', 'push 1']);
+});
+
 test('a failing entry is tried again after growing pauses, and holds up only its repository', async (context) => {
   const [stuck, other] = await Promise.all([cluster.seed(), cluster.seed()]);
   const receiver = await Receiver.start(cluster, context, ['**']);
@@ -156,6 +188,11 @@ test.each([
   { secret: 'whsec_' },
   { secret: 'whsec_hidden!' },
   { repos: ['a b'] },
+  { types: [] },
+  { types: ['lfs'] },
+  { refs: [] },
+  { refs: ['main'] },
+  { refs: Array(17).fill('refs/**') },
 ])('%j is refused', async (fields) => {
   // It matches no repository, so nothing would be sent even if it were accepted.
   const { body } = await cluster.api('POST', '/webhooks', { url: cluster.url, repos: [], ...fields });

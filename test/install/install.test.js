@@ -1,10 +1,11 @@
 /** Installs the package as its users do. It needs the npm registry, so only `npm run test:install` runs it. */
 
-import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { delimiter, join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Sandbox } from '../cli/harness.js';
+import { Cluster, TOKEN } from '../helpers/cluster.js';
 
 const box = new Sandbox();
 // npm has put the checkout's tools on PATH, where they would hide one that an install lacks.
@@ -22,6 +23,7 @@ const NETWORK = {
 };
 const source = box.path('source');
 let tarball;
+let clientTarball;
 
 async function succeed(command, args, options) {
   const { status, stdout, stderr } = await box.spawn(command, args, options).done;
@@ -105,6 +107,8 @@ beforeAll(async () => {
   box.write('packed/deploy/.env', 'COMITIA_ADMIN_TOKEN=secret\n');
   await npm(clone, 'pack', '--pack-destination', box.dir);
   tarball = box.path(readdirSync(box.dir).find((name) => name.endsWith('.tgz')));
+  await npm(join(clone, 'packages/client'), 'pack', '--pack-destination', box.dir);
+  clientTarball = box.path(readdirSync(box.dir).find((name) => name.startsWith('comitia-client-')));
   // Nothing that is installed may lean on it.
   rmSync(clone, { recursive: true });
 });
@@ -118,6 +122,37 @@ test("the tarball leaves out the Compose file's secrets", async () => {
 
 // It gets the newest versions that the ranges allow, as a user does, and so notices one that needs a newer Node.
 test('from the tarball', () => expectToWork('from-tarball', '--no-prefer-offline', tarball));
+
+const TYPED_PROGRAM = `
+import { Client, type FeedEvent, isComitiaError } from 'comitia-client';
+
+const client = new Client({ url: URL, token: TOKEN });
+await client.createRepository({ name: 'alone' });
+const events: FeedEvent[] = (await client.events({ prefix: 'alone' })).events;
+// @ts-expect-error A repository needs a name.
+const refusal: unknown = await client.createRepository({}).catch((error) => error);
+console.log(events.map(({ type, repo }) => type + ' ' + repo).join(), isComitiaError(refusal, 'invalid'));
+`;
+
+test('the client installs alone, has its types, and talks to a server', async ({ onTestFinished }) => {
+  const cwd = newProject('client-only');
+  await npm(cwd, 'install', '--offline', clientTarball);
+  expect(readdirSync(join(cwd, 'node_modules'))).toEqual(['.package-lock.json', 'comitia-client']);
+  const installed = join(cwd, 'node_modules/comitia-client');
+  expect(readdirSync(installed)).toEqual(['LICENSE', 'README.md', 'dist', 'package.json']);
+  const versionIn = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8')).version;
+  expect(versionIn(installed)).toBe(versionIn('.'));
+
+  const cluster = await Cluster.start({ nodes: 1 });
+  onTestFinished(() => cluster.stop());
+  box.write('client-only/main.ts', TYPED_PROGRAM.replace('URL', `'${cluster.url}'`).replace('TOKEN', `'${TOKEN}'`));
+  // The package's own declarations are checked too, with a browser's types and then with Node's.
+  const tsc = [resolve('node_modules/typescript/bin/tsc'), 'main.ts', '--strict', '--module', 'nodenext'];
+  await succeed('node', [...tsc, '--lib', 'es2023,dom'], { cwd });
+  const nodeTypes = ['--types', 'node', '--typeRoots', resolve('node_modules/@types')];
+  await succeed('node', [...tsc, '--lib', 'es2023', ...nodeTypes], { cwd });
+  expect(await succeed('node', ['main.js'], { cwd })).toBe('create alone true');
+});
 
 test('from a git URL', () => expectToWork('from-git', `git+${pathToFileURL(source)}`));
 
