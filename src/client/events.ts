@@ -1,11 +1,14 @@
 import type { FeedEvent, FeedPage, FeedQuery } from '../api/events.js';
 import { Calls, type ListOptions, WAIT_SECONDS } from './calls.js';
-import type { Listing } from './listing.js';
+import { Listing } from './listing.js';
 
 export class EventMethods extends Calls {
   /** Lists the writes to all repositories with a prefix. `wait` is how many seconds to wait for a first event. */
-  events(query?: FeedQuery & { wait?: number } & ListOptions): Listing<FeedPage, 'events'> {
-    return this.callList('/events', 'events', query);
+  events(query: FeedQuery & { wait?: number } & ListOptions = {}): Listing<FeedPage, 'events'> {
+    // Only the first page waits, so that events which have been read are not held back.
+    const read = (cursor: string | undefined): Promise<FeedPage> =>
+      this.callGet('/events', cursor === undefined ? query : ({ ...query, cursor, wait: undefined } as ListOptions));
+    return new Listing('events', read, ['resume']);
   }
 
   /**

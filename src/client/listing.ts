@@ -14,8 +14,11 @@ export class Listing<Body extends Page, Field extends keyof Body>
 {
   readonly #field: Field;
   readonly #read: (cursor: string | undefined) => Promise<Body>;
+  readonly #ofLastPage: (keyof Body)[];
 
-  constructor(field: Field, read: (cursor: string | undefined) => Promise<Body>) {
+  /** The joined pages have the other fields of the first page, except those in `ofLastPage`. */
+  constructor(field: Field, read: (cursor: string | undefined) => Promise<Body>, ofLastPage: (keyof Body)[] = []) {
+    this.#ofLastPage = ofLastPage;
     this.#field = field;
     this.#read = read;
   }
@@ -45,6 +48,7 @@ export class Listing<Body extends Page, Field extends keyof Body>
     const pages: Body[] = [];
     for await (const page of this.pages()) pages.push(page);
     const { next, ...first } = pages[0] as Body;
-    return { ...first, [this.#field]: pages.flatMap((page) => page[this.#field] ?? []) } as unknown as Body;
+    const last = Object.fromEntries(this.#ofLastPage.map((key) => [key, pages.at(-1)?.[key]]));
+    return { ...first, ...last, [this.#field]: pages.flatMap((page) => page[this.#field] ?? []) } as unknown as Body;
   }
 }

@@ -35,6 +35,8 @@ test('the feed has the log of each repository with the prefix, in pages of any s
     expect(pages.map(({ length }) => length)).toEqual(sizes);
     expect(pages.flat()).toEqual(expected);
   }
+  const { resume } = await root.events({ prefix: name, limit: 2 });
+  expect((await root.events({ prefix: name, cursor: resume })).events).toEqual([]);
 });
 
 test('a long poll wakes for its own prefix, and a follower goes on from where it was', async () => {

@@ -61,7 +61,7 @@ export async function readNamedEntries(
   return {
     entries,
     end: { generation: rows.at(-1)?.generation ?? through, name: before ?? repo.name },
-    hasGap: !isContinuous && !(first && isRecovery(first.type)),
+    hasGap: !isContinuous && !(first && (first.type === 'create' || isRecovery(first.type))),
   };
 }
 
