@@ -25,6 +25,8 @@ const update = z
     }),
   );
 
+const lfsObjects = z.array(z.object({ oid: z.string(), size: z.int() }));
+
 export const logEntry = z.object({
   repoId: z.string(),
   generation: z.int(),
@@ -40,6 +42,10 @@ export const logEntry = z.object({
   protections: z.array(z.object({ pattern: z.string(), allowForce: z.boolean(), allowDelete: z.boolean() })).optional(),
   public: z.boolean().optional(),
   replicas: z.array(z.string()).optional(),
+  lfs: z
+    .object({ added: lfsObjects, dropped: lfsObjects, locked: z.string(), unlocked: z.string(), reserved: z.int() })
+    .partial()
+    .optional(),
   updateCount: z.int().optional().describe('With `preview`: how many updates the entry has in all.'),
   moreUpdates: z.string().optional().describe("With `preview`: the `cursor` of the entry's next updates."),
   transaction: z.string().optional().describe('With `preview`: the round that decided the entry.'),
