@@ -60,10 +60,11 @@ async function refresh(output, inputs, build) {
 }
 
 function buildProduct() {
-  return refresh('dist', ['src', 'web'], () => {
+  return refresh('dist', ['src', 'web', 'scripts/vendor.js'], async () => {
     compile('tsconfig.json');
     compile('web/tsconfig.json');
     cpSync(inRoot('web/static'), inRoot('dist/web'), { recursive: true });
+    await (await import('./vendor.js')).bundleVendor(inRoot('dist/web/vendor'));
     // The dashboard imports only types from src/.
     rmSync(inRoot('dist/src'), { recursive: true });
     chmodSync(inRoot('dist/cli/main.js'), 0o755);

@@ -25,6 +25,27 @@ function nodesOf(child: Child): Node[] {
   return [child instanceof Node ? child : document.createTextNode(String(child))];
 }
 
+/** Replaces an element's children. */
+export function fill(parent: Element, ...children: Child[]): void {
+  parent.replaceChildren(...nodesOf(children));
+}
+
+/** The content of the page's one slot, which is too large or too lively to be built anew for each refresh. */
+let slotted: { key: string; content: Element; onShown(): void } | undefined;
+
+/** Returns a placeholder, into which `fillSlot` puts `content`. The content stays untouched until `key` changes. */
+export function slot(key: string, content: Element, onShown: () => void): Element {
+  slotted = { key, content, onShown };
+  return h('div.slot', { 'data-key': key, 'data-held': '' });
+}
+
+export function fillSlot(): void {
+  const placeholder = document.querySelector('.slot:empty');
+  if (!slotted || placeholder?.getAttribute('data-key') !== slotted.key) return;
+  placeholder.append(slotted.content);
+  slotted.onShown();
+}
+
 /** Changes only what differs, so that focus, a selection and typed text outlast each refresh. */
 export function update(parent: Element, children: Child): void {
   const wanted = nodesOf(children);

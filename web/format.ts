@@ -27,13 +27,33 @@ export function clock(time: string | number): string {
   return day + date.toLocaleTimeString('en', { hourCycle: 'h23' });
 }
 
+const AGES = [
+  ['year', 365 * 86_400],
+  ['month', 30 * 86_400],
+  ['day', 86_400],
+  ['hour', 3600],
+  ['minute', 60],
+] as const;
+
+/** Says how long ago a time was, as in `3 days ago`. */
+export function age(time: string): string {
+  const seconds = (Date.parse(time) - Date.now()) / 1000;
+  const [unit, length] = AGES.find(([, length]) => Math.abs(seconds) >= length) ?? [];
+  return unit && length ? new Intl.RelativeTimeFormat('en').format(Math.trunc(seconds / length), unit) : 'just now';
+}
+
 /** Shows the characters that would be invisible, or would reorder the text around them. */
 export function visible(text: string): string {
   return text.replace(/[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (character) => `\\u${hex(character, 4)}`);
 }
 
 export function refName(field: RefField): string {
-  return 'ref' in field ? field.ref : atob(field.refBase64).replace(/[^ -~]/g, (byte) => `\\x${hex(byte, 2)}`);
+  return 'ref' in field ? field.ref : escapeBytes(atob(field.refBase64));
+}
+
+/** Spells out a name that is not UTF-8. `bytes` has one character for each byte. */
+export function escapeBytes(bytes: string): string {
+  return bytes.replace(/[^ -~]/g, (byte) => `\\x${hex(byte, 2)}`);
 }
 
 function hex(character: string, digits: number): string {

@@ -1,16 +1,18 @@
 import type { SignInOptions } from '../src/api/issuers.js';
 import { get, hasCode, searchOf, session, whoami } from './api.js';
-import { type Child, update } from './dom.js';
+import { type Child, fillSlot, update } from './dom.js';
 import { logEntryPage } from './pages/log-entry.js';
 import { overviewPage } from './pages/overview.js';
 import { repositoriesPage } from './pages/repositories.js';
 import { repositoryPage } from './pages/repository.js';
 import { transactionPage, transactionsPage } from './pages/transactions.js';
-import type { Place } from './parts/common.js';
+import { currentPlace, isCode, type Place } from './place.js';
 import { type Freshness, shell, signIn } from './shell.js';
 import { comeBack, leaveFor, noteAccepted, takeIssuer } from './sign-in.js';
 
 const REFRESH_MS = 1000;
+/** The code browser only checks that the repository may still be read, and whether its branch has moved. */
+const CODE_REFRESH_MS = 3000;
 const WATCH_MS = 250;
 /** The page is marked as stale when the coordinator has answered nothing for this long during a refresh. */
 const SILENT_MS = 1250;
@@ -28,12 +30,8 @@ let freshness: Freshness = { isPaused: false };
 let issuers: string[] = [];
 let shown: { hash: string; path: string; page: Child; updatedAt: number } | undefined;
 
-function currentPlace(): Place {
-  const [, path = '', search] = /^#\/?([^?]*)(.*)/s.exec(location.hash) ?? [];
-  return { path, id: path.split('/')[1] ?? '', query: Object.fromEntries(new URLSearchParams(search)) };
-}
-
-function pageAt(place: Place): Promise<Child> {
+async function pageAt(place: Place): Promise<Child> {
+  if (isCode(place)) return (await import('./code/page.js')).codePage(place);
   const [section, id, part, generation = '', index = '0'] = place.path.split('/');
   if (section === 'transactions') return id ? transactionPage(place) : transactionsPage(place);
   if (section !== 'repos') return session.identity?.isClusterAdmin ? overviewPage(place) : repositoriesPage(place);
@@ -50,6 +48,10 @@ function draw(): void {
   const place = currentPlace();
   const content = shown?.path === place.path ? { ...shown, page: copyOf(shown.page) } : undefined;
   update(document.body, shell(place, content, freshness));
+  fillSlot();
+  document.title = [document.querySelector('[data-title]')?.getAttribute('data-title') ?? [], 'Comitia']
+    .flat()
+    .join(' · ');
 }
 
 /** Cancels the next refresh, and disowns the refresh that is under way. */
@@ -69,7 +71,7 @@ function watchRefresh(): void {
   let [waitedMs, silentMs, isAsking] = [0, 0, false];
   const ask = async (): Promise<void> => {
     isAsking = true;
-    await whoami();
+    await (session.token === null ? get('/sign-in') : whoami());
     [silentMs, isAsking] = [0, false];
   };
   watchdog = setInterval(() => {
@@ -92,6 +94,8 @@ function signOut(why?: string): void {
   shown = undefined;
   freshness = { isPaused: false };
   takeIssuer();
+  document.title = 'Comitia';
+  document.body.removeAttribute('aria-busy');
   update(document.body, signIn(why, issuers));
   document.querySelector<HTMLInputElement>('#token')?.select();
   // A token can be typed whether or not the list arrives.
@@ -115,13 +119,15 @@ function renewOrSignOut(why: string): void {
 
 /** Checks the token each time, so that its revocation also ends a page that is cached or paused. */
 async function refresh(): Promise<void> {
-  if (session.token === null) return signOut();
-  const mine = turn;
   const [{ hash }, place] = [location, currentPlace()];
+  const isVisitor = session.token === null;
+  if (isVisitor && !isCode(place)) return signOut();
+  const mine = turn;
+  if (shown && shown.hash !== hash) document.body.setAttribute('aria-busy', 'true');
   let problem: string | undefined;
   watchRefresh();
   try {
-    const identity = await whoami();
+    const identity = isVisitor ? undefined : await whoami();
     if (mine !== turn) return;
     session.identity = identity;
     noteAccepted();
@@ -133,14 +139,15 @@ async function refresh(): Promise<void> {
     }
   } catch (error) {
     if (mine !== turn) return;
-    if (hasCode(error, 'unauthenticated')) return renewOrSignOut(error.message);
+    if (hasCode(error, 'unauthenticated')) return isVisitor ? signOut() : renewOrSignOut(error.message);
     if (hasCode(error, 'forbidden') && error.body.reason === 'no_rule') return signOut(error.message);
     problem = (error as Error).message;
   }
   freshness = { isPaused: freshness.isPaused, problem };
+  document.body.removeAttribute('aria-busy');
   draw();
   if (document.hidden) stopRefreshing();
-  else refreshIn(REFRESH_MS);
+  else refreshIn(isCode(place) ? CODE_REFRESH_MS : REFRESH_MS);
 }
 
 function togglePause(): void {
@@ -166,7 +173,7 @@ function copyBefore(button: HTMLButtonElement): void {
   button.toggleAttribute('data-held', true);
   setTimeout(() => {
     button.toggleAttribute('data-held', false);
-    if (button.isConnected) draw();
+    button.textContent = 'Copy';
   }, COPIED_MS);
 }
 
@@ -174,13 +181,15 @@ document.addEventListener('click', ({ target }) => {
   if (!(target instanceof HTMLButtonElement)) return;
   if (target.name === 'pause') togglePause();
   if (target.name === 'theme') toggleTheme();
-  if (target.name === 'sign-out') signOut();
+  if (target.name === 'sign-out' || target.name === 'sign-in') signOut();
   if (target.name === 'issuer') leaveFor(target.value).catch((error: Error) => signOut(error.message));
   if (target.name === 'copy') copyBefore(target);
 });
 document.addEventListener('submit', (event) => {
   event.preventDefault();
-  session.begin(String(new FormData(event.target as HTMLFormElement).get('token')));
+  const form = event.target as HTMLFormElement;
+  if (!form.matches('.sign-in')) return;
+  session.begin(String(new FormData(form).get('token')));
   refreshIn(0);
 });
 document.addEventListener('input', ({ target }) => {
@@ -190,8 +199,9 @@ document.addEventListener('input', ({ target }) => {
   refreshIn(TYPING_MS);
 });
 document.addEventListener('visibilitychange', () => {
-  if (!document.hidden && session.token !== null) refreshIn(0);
+  if (!document.hidden && !document.querySelector('form.sign-in')) refreshIn(0);
 });
+addEventListener('comitia-refresh', () => refreshIn(0));
 addEventListener('hashchange', () => {
   const { query } = currentPlace();
   for (const box of document.querySelectorAll<HTMLInputElement>('[type=search]')) box.value = query[box.name] ?? '';

@@ -3,7 +3,8 @@
 import { session } from './api.js';
 import { type Child, h } from './dom.js';
 import { clock } from './format.js';
-import { code, type Place, prose } from './parts/common.js';
+import { code, prose } from './parts/common.js';
+import { isCode, type Place } from './place.js';
 
 /** The reasons for which a page may be out of date. */
 export interface Freshness {
@@ -56,7 +57,7 @@ function tabs({ path }: Place): Child {
   const [section] = path.split('/');
   if (!session.identity) return undefined;
   const { isClusterAdmin } = session.identity;
-  const current = isClusterAdmin ? section : section || 'repos';
+  const current = isClusterAdmin ? section : 'repos';
   return Object.entries(isClusterAdmin ? TABS : { repos: TABS.repos }).map(([target, name]) =>
     h('a.tab', { href: `#/${target}`, 'aria-current': target === current && 'page' }, name),
   );
@@ -87,9 +88,9 @@ export function shell(
         {},
         session.identity?.tokenId.startsWith('user:') &&
           h('span.who', { title: session.identity.tokenId }, session.identity.name),
-        button('pause', freshness.isPaused ? 'Resume' : 'Pause'),
+        !isCode(place) && button('pause', freshness.isPaused ? 'Resume' : 'Pause'),
         button('theme', 'Theme'),
-        button('sign-out', 'Sign out'),
+        session.token === null ? button('sign-in', 'Sign in') : button('sign-out', 'Sign out'),
       ),
     ),
     h(

@@ -7,6 +7,7 @@
 export const REPOSITORY_ACTIONS = new Set([
   'accept-data-loss',
   'archive',
+  'basic-info',
   'binding-policies',
   'blame',
   'bundle',

@@ -70,6 +70,14 @@ export interface RepositoryView {
   url?: string;
 }
 
+/** What anyone who may read a repository's content may know about it. */
+export interface RepositoryInfo
+  extends Pick<RepositoryView, 'id' | 'name' | 'defaultBranch' | 'generation' | 'public'> {
+  url: string;
+  /** Absent if the coordinator knows of no SSH address. */
+  sshUrl?: string;
+}
+
 export interface CheckedRepository extends RepositoryView {
   /** One finding for each replica that had a fault, or could not be checked. */
   findings: { node: string; fault: string; repaired: boolean }[];

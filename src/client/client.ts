@@ -27,6 +27,7 @@ import type {
   ProtectionList,
   PurgeAnswer,
   RefList,
+  RepositoryInfo,
   RepositoryList,
   RepositoryView,
   TransactionList,
@@ -109,6 +110,11 @@ export class Client extends Features {
 
   repository(repo: string, options?: ReadOptions): Promise<RepositoryView> {
     return this.callGet(repoPath(repo), options);
+  }
+
+  /** Unlike `repository`, this asks no node, and works on a public repository without a token. */
+  repositoryInfo(repo: string, options?: ReadOptions): Promise<RepositoryInfo> {
+    return this.callGet(repoPath(repo, '/basic-info'), options);
   }
 
   createRepository(repository: NewRepository, options?: WriteOptions): Promise<RepositoryView> {

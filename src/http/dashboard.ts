@@ -9,15 +9,19 @@ const TYPES: Record<string, string> = {
   '.js': 'text/javascript; charset=utf-8',
   '.css': 'text/css; charset=utf-8',
   '.svg': 'image/svg+xml',
+  '.txt': 'text/plain; charset=utf-8',
 };
 
 /**
  * The Content Security Policy allows only the dashboard's own files, and no way to turn a string into markup or code.
+ * A repository's images are shown from `data:` URLs. The one Trusted Types policy gives only the URL of the worker.
  */
 const POLICY = [
   "default-src 'none'",
-  ...['script', 'style', 'img', 'connect'].map((kind) => `${kind}-src 'self'`),
-  ...['base-uri', 'form-action', 'frame-ancestors', 'trusted-types'].map((directive) => `${directive} 'none'`),
+  ...['script', 'style', 'worker', 'connect'].map((kind) => `${kind}-src 'self'`),
+  "img-src 'self' data:",
+  ...['base-uri', 'form-action', 'frame-ancestors'].map((directive) => `${directive} 'none'`),
+  'trusted-types comitia-worker',
   "require-trusted-types-for 'script'",
 ].join('; ');
 

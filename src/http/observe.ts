@@ -28,6 +28,7 @@ const ROUTINE = new Set([
   'transactions',
   'transaction',
   'repositories',
+  'repositoryInfo',
 ]);
 
 /** Both requests of a push. The URL tells, because a push can fail before it has a route, when its token is looked up. */

@@ -27,6 +27,7 @@ import { lfsRoutes } from './lfs/routes.js';
 import { observe } from './observe.js';
 import { adviceFor, rewriteUrl } from './rewrite.js';
 import { API_PREFIX } from './route.js';
+import type { SshUrlFor } from './ssh-url.js';
 
 /** A JWT that lists hundreds of groups is over Node's default of 16 KiB, and grows by a third as a Basic password. */
 const MAX_HEADER_BYTES = 64 * 1024;
@@ -45,6 +46,7 @@ export interface HttpOptions {
   adminTokens: string[];
   /** The base of the Git URLs in answers. The default is the URL that the client called. */
   publicUrl: string | undefined;
+  sshUrlFor?: SshUrlFor;
   proxies?: TrustedProxies;
   /** How long a connection may wait for its next request. */
   keepAliveMs?: number;
@@ -59,6 +61,7 @@ export async function startHttp({
   tls,
   adminTokens,
   publicUrl,
+  sshUrlFor = () => undefined,
   proxies = new TrustedProxies(),
   keepAliveMs = DEFAULT_KEEP_ALIVE_MS,
   logger,
@@ -99,6 +102,7 @@ export async function startHttp({
     const [path = ''] = url.split('?');
     throw new ComitiaError('not_found', `there is no route ${method} ${path}${adviceFor(path)}`);
   });
+  app.decorate('sshUrlFor', sshUrlFor);
   app.decorateRequest('principal');
   app.decorateRequest('prefetched');
   app.decorateRequest('notes');

@@ -72,6 +72,7 @@ export const ROWS = {
   fork: ['create', () => ({ body: newRepo(), outsider: 404 })],
   usage: ['token'],
   repository: ['read'],
+  repositoryInfo: ['public'],
   updateRepository: ['admin', () => ({ body: { defaultBranch: 'main' } })],
   deleteRepository: ['admin', async (c) => ({ repo: (await c.ok('POST', '/repos', newRepo())).name })],
   restoreRepository: ['admin', deletedRepo],

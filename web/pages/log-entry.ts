@@ -2,8 +2,9 @@ import type { LogEntryView, LogPage } from '../../src/api/types.js';
 import { get, session } from '../api.js';
 import type { Child } from '../dom.js';
 import { clock, counted, number, refName } from '../format.js';
-import { card, code, facts, heading, link, type Place, pager, table } from '../parts/common.js';
+import { card, code, facts, heading, link, pager, table } from '../parts/common.js';
 import { moveOf, votesLink, writeOf } from '../parts/log.js';
+import type { Place } from '../place.js';
 import { readRepository } from './repository.js';
 
 const UPDATES = 100;
@@ -35,7 +36,7 @@ export async function logEntryPage(place: Place, generation: string, index: stri
       'Updates',
       counted(entry.updateCount ?? rows.length, 'ref'),
       facts({
-        Repository: link(`repos/${repo.id}`, {}, repo.name),
+        Repository: link(`repos/${repo.id}/replicas`, {}, repo.name),
         Generation: number(entry.generation),
         Time: clock(entry.time),
         Write: writeOf(entry),

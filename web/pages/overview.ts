@@ -11,12 +11,13 @@ import { type Child, h } from '../dom.js';
 import { counted, number } from '../format.js';
 import { changesCard } from '../parts/changes.js';
 import { activityCharts } from '../parts/charts.js';
-import { card, link, type Place } from '../parts/common.js';
+import { card, link } from '../parts/common.js';
 import { firstRepositoryCard } from '../parts/first-push.js';
 import { nodeCard } from '../parts/nodes.js';
 import { repositoryTable, troubledTable } from '../parts/repositories.js';
 import { coordinatorCards, serviceCards, verdict } from '../parts/service.js';
 import { phaseLegend, timeline, transactionTable, voteTable } from '../parts/transactions.js';
+import type { Place } from '../place.js';
 
 const ROWS = 5;
 const VOTE_ROWS = 4;

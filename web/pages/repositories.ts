@@ -2,9 +2,10 @@ import type { ClusterView, RepositoryList } from '../../src/api/types.js';
 import { get, type Query, searchOf, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { number } from '../format.js';
-import { card, heading, type Place, pager, searchBox } from '../parts/common.js';
+import { card, heading, pager, searchBox } from '../parts/common.js';
 import { firstRepositoryCard } from '../parts/first-push.js';
 import { repositoryTable } from '../parts/repositories.js';
+import type { Place } from '../place.js';
 
 const PAGE = 50;
 /** A page that took several requests is kept this long for each further request, so that polling stays cheap. */

@@ -10,25 +10,13 @@ import type {
 import { get, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { clock, number, refName, visible } from '../format.js';
-import {
-  card,
-  code,
-  copyable,
-  digest,
-  facts,
-  heading,
-  link,
-  type Place,
-  pager,
-  pill,
-  prose,
-  searchBox,
-  table,
-} from '../parts/common.js';
+import { card, code, copyable, digest, facts, link, pager, pill, prose, searchBox, table } from '../parts/common.js';
 import { emptyRepositoryCard } from '../parts/first-push.js';
 import { logTable } from '../parts/log.js';
-import { HEALTH_TONES, healthPill, REPLICA_TONES } from '../parts/repositories.js';
+import { HEALTH_TONES, REPLICA_TONES } from '../parts/repositories.js';
+import { repositoryHeader } from '../parts/repository-header.js';
 import { transactionTable } from '../parts/transactions.js';
+import type { Place } from '../place.js';
 
 const REFS = 15;
 const GENERATIONS = 15;
@@ -79,8 +67,9 @@ export async function repositoryPage(place: Place): Promise<Child> {
   const isEmpty = refs.refs.length === 0 && !search.trim() && !cursor && problem === undefined;
   const oldest = log.at(-1)?.generation ?? 1;
   return [
-    heading(
-      [repo.name, repo.deletedAt ? pill('bad', 'deleted') : health && healthPill(health.state)],
+    repositoryHeader(
+      repo,
+      'replicas',
       health && `${writesOf(health)} · ${health.readable ? 'Reads work' : 'Reads fail'}`,
     ),
     health?.why ? h(`p.card.node.why.${HEALTH_TONES[health.state]}`, {}, prose(health.why)) : h('div', { hidden: '' }),

@@ -2,7 +2,7 @@ import type { TransactionList, TransactionView } from '../../src/api/types.js';
 import { get, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { clock, counted, number, visible } from '../format.js';
-import { card, code, facts, heading, link, type Place, table } from '../parts/common.js';
+import { card, code, facts, heading, link, table } from '../parts/common.js';
 import {
   answeredAfter,
   outcomePill,
@@ -11,6 +11,7 @@ import {
   transactionTable,
   voteTable,
 } from '../parts/transactions.js';
+import type { Place } from '../place.js';
 
 /**
  * The finished transaction on display. It is cached because a busy coordinator forgets a transaction within seconds.
@@ -61,7 +62,7 @@ function describe(view: TransactionView): Child {
       'Timeline',
       phaseLegend(view),
       facts({
-        Repository: link(`repos/${repoId}`, {}, repo),
+        Repository: link(`repos/${repoId}/replicas`, {}, repo),
         Began: clock(view.startedAt),
         'Answered after': answeredAfter(view),
         Generation: generation === undefined ? '–' : number(generation),

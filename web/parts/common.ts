@@ -1,15 +1,9 @@
 import { type Query, searchOf } from '../api.js';
 import { type Child, h } from '../dom.js';
 import { visible } from '../format.js';
+import type { Place } from '../place.js';
 
 export type Tone = 'good' | 'warn' | 'bad' | 'plain';
-
-/** The page's location: the part of the URL after `#/`. */
-export interface Place {
-  path: string;
-  id: string;
-  query: Record<string, string | undefined>;
-}
 
 export function link(path: string, query: Query, ...children: Child[]): Element {
   return h('a', { href: `#/${path}${searchOf(query)}` }, children);

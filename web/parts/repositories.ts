@@ -25,8 +25,8 @@ export function healthPill(state: RepositoryHealth['state']): Element {
 /** A row has the reason if the repository is unhealthy, and otherwise the nodes of its replicas. */
 export function repositoryTable(repos: RepositoryView[], empty: string): Element {
   const rows = repos.map(({ id, name, health, replicas, generation }): Child[] => [
-    nameOf(id, name),
-    health && healthPill(health.state),
+    nameOf(`repos/${id}`, name),
+    health && link(`repos/${id}/replicas`, {}, healthPill(health.state)),
     health?.why
       ? reason(health.why)
       : h(
@@ -40,12 +40,16 @@ export function repositoryTable(repos: RepositoryView[], empty: string): Element
 }
 
 export function troubledTable(troubled: TroubledRepository[]): Element {
-  const rows = troubled.map(({ id, name, trouble, why }) => [nameOf(id, name), healthPill(trouble), reason(why)]);
+  const rows = troubled.map(({ id, name, trouble, why }) => [
+    nameOf(`repos/${id}/replicas`, name),
+    healthPill(trouble),
+    reason(why),
+  ]);
   return table(['Name', 'Health', 'Replicas'], rows, '');
 }
 
-function nameOf(id: string, name: string): Element {
-  return h('div.name', {}, link(`repos/${id}`, {}, name));
+function nameOf(path: string, name: string): Element {
+  return h('div.name', {}, link(path, {}, name));
 }
 
 function reason(why: string): Element {

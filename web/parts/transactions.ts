@@ -146,7 +146,7 @@ export function transactionTable(transactions: TransactionView[], isWide: boolea
         : first && h('div.clipped', {}, `${first.type} by `, h('bdi', {}, visible(first.actor.name)));
     return [
       link(`transactions/${id}`, {}, clock(startedAt)),
-      h('div.clipped', {}, h('a.quiet', { href: `#/repos/${repoId}` }, repo)),
+      h('div.clipped', {}, h('a.quiet', { href: `#/repos/${repoId}/replicas` }, repo)),
       ...(isWide ? [what, h('div.clipped.wide', {}, code(subtransactions[0]?.summary ?? ''))] : []),
       outcomePill(view),
       h('svg.phases', { 'aria-hidden': 'true' }, phaseBars(phases, longestMs)),

@@ -48,6 +48,7 @@ export const NODE_TUNING = {
 
 export const COORDINATOR_TUNING = {
   'public-url': { argument: 'url', help: 'the URL at which clients reach the cluster', parse: value.baseUrl },
+  'public-ssh-url': { argument: 'url', help: 'the URL at which clients reach it over SSH', parse: value.sshUrl },
   'trusted-proxy': {
     argument: 'address',
     help: "a load balancer's IP address or CIDR range, which may tell a client's address (repeatable)",

@@ -100,6 +100,14 @@ export function baseUrl(text: string): string {
   return `${url.origin}${url.pathname}`.replace(/\/+$/, '');
 }
 
+export function sshUrl(text: string): string {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url?.protocol !== 'ssh:' || !url.host || url.password || url.pathname.length > 1 || url.search || url.hash) {
+    throw new Error('expected ssh://HOST or ssh://USER@HOST:PORT, without a path');
+  }
+  return url.href.replace(/\/$/, '');
+}
+
 export function isUrl(text: string): boolean {
   return /^[a-z][a-z0-9+.-]*:\/\//i.test(text);
 }

@@ -4,6 +4,7 @@ import { type Address, formatAddress, type Tls } from '../../common/network.js';
 import { TrustedProxies } from '../../common/trusted-proxies.js';
 import { startAuditUpkeep } from '../../coordinator/audit-upkeep.js';
 import type { CoordinatorOptions } from '../../coordinator/coordinator.js';
+import { guessSshUrl } from '../../http/ssh-url.js';
 import type { COORDINATOR } from '../config/options.js';
 import { ADMIN_TOKEN, CLUSTER_SECRET, GITALY_TOKEN, requireTokens } from '../config/secrets.js';
 import type { Values } from '../config/settings.js';
@@ -88,6 +89,7 @@ export function runCoordinator(values: Options): Promise<never> {
     const monitor = new (await import('../../monitor/monitor.js')).Monitor(coordinator);
     startAuditUpkeep(coordinator, values['audit-retention']);
     const proxies = new TrustedProxies(values['trusted-proxy']);
+    let sshAddress: Address | undefined;
     const http = await startHttp({
       deps: coordinator,
       monitor,
@@ -96,6 +98,7 @@ export function runCoordinator(values: Options): Promise<never> {
       tls,
       adminTokens,
       publicUrl: values['public-url'],
+      sshUrlFor: (baseUrl) => values['public-ssh-url'] ?? guessSshUrl(baseUrl, sshAddress),
       proxies,
       keepAliveMs: values['keep-alive-timeout'],
       logger,
@@ -111,6 +114,7 @@ export function runCoordinator(values: Options): Promise<never> {
     const ssh =
       sshListen &&
       (await (await import('../../ssh/server.js')).startSsh(coordinator, monitor, sshListen, httpUrlFor, proxies));
+    sshAddress = ssh?.address;
     return {
       addresses: {
         address: formatAddress(http.address),

@@ -20,11 +20,12 @@ import { pushMirrorRoutes } from './push-mirrors.js';
 import { recoveryRoutes } from './recovery.js';
 import { refRoutes } from './refs.js';
 import { repositoryRoutes } from './repositories.js';
+import { repositoryInfoRoutes } from './repository-info.js';
 import { webhookRoutes } from './webhooks.js';
 
 /** Every route but those of Git's own protocol, by topic. */
 export const TOPICS: Record<string, Route[]> = {
-  Repositories: repositoryRoutes,
+  Repositories: [...repositoryRoutes, ...repositoryInfoRoutes],
   Refs: refRoutes,
   Protections: protectionRoutes,
   Policies: policyRoutes,

@@ -1,0 +1,68 @@
+/** Turns Markdown into a sanitised tree of bounded size. */
+
+import { defaultSchema, fromHtml, marked, sanitize } from '../../vendor/markdown.js';
+import type { Markup } from './jobs.js';
+
+const MAX_NODES = 50_000;
+const MAX_DEPTH = 60;
+/** An HTML parser repeats an unclosed element with its attributes, so the tree can have far more text than the source. */
+const MAX_CHARACTERS = 4 * 2 ** 20;
+
+const LENGTH = /^\d{1,4}(px|%)?$/;
+const SPAN = /^\d{1,2}$/;
+
+/** The elements that GitHub allows, with fewer attributes. None of these can style or reach beyond its element. */
+const SCHEMA: typeof defaultSchema = {
+  ...defaultSchema,
+  tagNames: [...(defaultSchema.tagNames ?? []).filter((tag) => tag !== 'source'), 'caption', 'figure', 'figcaption'],
+  strip: ['script', 'style', 'textarea', 'select', 'title'],
+  attributes: {
+    a: ['href', 'name'],
+    code: [['className', /^language-./]],
+    details: ['open'],
+    img: ['src', 'alt', ['width', LENGTH], ['height', LENGTH]],
+    input: ['checked', ['type', 'checkbox'], ['disabled', true]],
+    ol: ['start'],
+    td: [
+      ['colSpan', SPAN],
+      ['rowSpan', SPAN],
+    ],
+    th: [
+      ['colSpan', SPAN],
+      ['rowSpan', SPAN],
+    ],
+    '*': ['id', 'title', ['align', 'left', 'center', 'right'], ['dir', 'ltr', 'rtl', 'auto']],
+  },
+  // The page never sets an `id` or a `name`, so they need no prefix.
+  clobber: [],
+  protocols: { href: ['http', 'https', 'mailto'], src: ['http', 'https', 'data'] },
+};
+
+type Tree = ReturnType<typeof sanitize>;
+
+/** Throws if the tree is over a bound. */
+export function renderMarkdown(text: string): Markup[] {
+  const html = marked.parse(withFrontMatterAsCode(text), { async: false, gfm: true });
+  let [nodes, characters] = [0, 0];
+  const convert = (node: Tree, depth: number): Markup[] => {
+    if (++nodes > MAX_NODES || depth > MAX_DEPTH || characters > MAX_CHARACTERS) throw new RangeError('too large');
+    if (node.type === 'text') return [node.value];
+    const children = 'children' in node ? node.children.flatMap((child) => convert(child, depth + 1)) : [];
+    if (node.type !== 'element') return children;
+    const attributes: Record<string, string> = {};
+    for (const [name, value] of Object.entries(node.properties)) {
+      if (value === undefined || value === null || value === false) continue;
+      const given = value === true ? '' : String(value);
+      characters += given.length;
+      if (name === 'className') attributes.language = given.replace('language-', '');
+      else attributes[name.toLowerCase()] = given;
+    }
+    return [{ tag: node.tagName, attributes, children }];
+  };
+  return convert(sanitize(fromHtml(html, { fragment: true }), SCHEMA), 0);
+}
+
+/** Markdown would take YAML front matter for a rule and a heading. */
+function withFrontMatterAsCode(text: string): string {
+  return text.replace(/^---\r?\n([\w-]+:.*?\n)---\r?\n/s, '````yaml\n$1````\n');
+}
