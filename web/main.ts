@@ -30,8 +30,15 @@ let freshness: Freshness = { isPaused: false };
 let issuers: string[] = [];
 let shown: { hash: string; path: string; page: Child; updatedAt: number } | undefined;
 
+/** A browser may not try again to load a module that has once failed to load. */
+function loadCodeBrowser() {
+  return import('./code/page.js').catch(() => {
+    throw new Error('the code browser has not loaded, so reload the page');
+  });
+}
+
 async function pageAt(place: Place): Promise<Child> {
-  if (isCode(place)) return (await import('./code/page.js')).codePage(place);
+  if (isCode(place)) return (await loadCodeBrowser()).codePage(place);
   const [section, id, part, generation = '', index = '0'] = place.path.split('/');
   if (section === 'transactions') return id ? transactionPage(place) : transactionsPage(place);
   if (section !== 'repos') return session.identity?.isClusterAdmin ? overviewPage(place) : repositoriesPage(place);
@@ -49,9 +56,8 @@ function draw(): void {
   const content = shown?.path === place.path ? { ...shown, page: copyOf(shown.page) } : undefined;
   update(document.body, shell(place, content, freshness));
   fillSlot();
-  document.title = [document.querySelector('[data-title]')?.getAttribute('data-title') ?? [], 'Comitia']
-    .flat()
-    .join(' · ');
+  const title = document.querySelector('[data-title]')?.getAttribute('data-title');
+  document.title = title ? `${title} · Comitia` : 'Comitia';
 }
 
 /** Cancels the next refresh, and disowns the refresh that is under way. */

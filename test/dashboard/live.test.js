@@ -207,7 +207,7 @@ test('a repository that cannot be read still shows its replicas and its log', as
   const { id, replicas } = await cluster.ok('POST', '/repos', { name: 'lonely', replicationFactor: 1 });
   const node = cluster.nodes.find(({ name }) => name === replicas[0].node);
   await node.kill();
-  const page = await rig.open(`repos/${id}`);
+  const page = await rig.open(`repos/${id}/replicas`);
   await soon(() => page.locator('h1').textContent()).toBe('lonelyunavailable');
   expect((await rowsOf(page, 'Replicas')).map((row) => row.slice(0, 2))).toEqual([[node.name, 'offline']]);
   expect(await card(page, 'Refs').textContent()).toContain('They cannot be read');

@@ -132,7 +132,9 @@ test('with two nodes stopped, every row and page says why, and the overview coun
   expect(await allRows(scoped)).toEqual(TEAM.map((name) => [name, 'unavailable', why, '1']));
   await scoped.getByRole('link', { name: TEAM.at(-1) }).click();
   await soon(() => headline(scoped)).toBe(`${TEAM.at(-1)}unavailable`);
-  expect(await scoped.locator('main').textContent()).toContain(`Writes are refused · Reads work${why}`);
+  await scoped.getByRole('link', { name: 'Replicas' }).click();
+  await soon(() => scoped.locator('.why').textContent()).toBe(why);
+  expect(await scoped.locator('.heading').textContent()).toContain('Writes are refused · Reads work');
 
   await cluster.nodes[0].kill('SIGTERM');
   await soon(() => headline(overview)).toBe('Writes are refused. Reads fail.');
@@ -164,7 +166,7 @@ diskTest.each([
 diskTest('the overview and the page of a repository name a spool folder that is full or read-only', async () => {
   const { id } = await rig.cluster.ok('POST', '/repos', { name: 'spooled' });
   const page = await rig.open();
-  const repoPage = await rig.open(`repos/${id}`);
+  const repoPage = await rig.open(`repos/${id}/replicas`);
   for (const [fault, cause] of [
     ['fillBytes', /spool folder.*full/],
     ['makeReadOnly', /spool folder.*read-only/],

@@ -93,6 +93,8 @@ test('a repository has its clone URL, replicas, refs and log, and follows writes
   for (const tag of tags) await cluster.ok('POST', `${path}/refs`, create(tag));
   const page = await rig.open('repos', { permissions: ['clipboard-read', 'clipboard-write'] });
   await page.getByRole('link', { name, exact: true }).click();
+  await page.getByRole('link', { name: 'Replicas' }).click();
+  await card(page, 'Replicas').waitFor();
 
   await page.getByRole('button', { name: 'Copy' }).click();
   expect(await page.locator('[name=copy]').textContent()).toBe('Copied');
@@ -151,14 +153,14 @@ test('a log entry opens to all its updates, and links to its votes for a cluster
   const { transaction } = await cluster.ok('POST', `${path}/refs`, create(...tags));
   const { id } = await cluster.listed(name);
 
-  const scoped = await rig.open(`repos/${id}`, { token: (await mint({ role: 'read', repos: [name] })).token });
+  const scoped = await rig.open(`repos/${id}/replicas`, { token: (await mint({ role: 'read', repos: [name] })).token });
   await scoped.getByRole('link', { name: 'and 147 more' }).click();
   await soon(() => column(scoped, 'Updates', 0)).toEqual(tags.slice(0, 100));
   await scoped.getByRole('link', { name: 'Next page' }).click();
   await soon(() => column(scoped, 'Updates', 0)).toEqual(tags.slice(100));
   expect(await scoped.getByRole('link', { name: /votes|Next page/ }).count()).toBe(0);
 
-  const page = await rig.open(`repos/${id}`);
+  const page = await rig.open(`repos/${id}/replicas`);
   await card(page, 'Log').getByRole('link', { name: 'votes' }).first().click();
   await soon(async () => (await column(page, 'Votes', 1)).join()).toMatch(/^refs\/tags\/t100 .*147 more$/);
   expect(page.url()).toContain(transaction);
@@ -212,7 +214,7 @@ test('a ref and a token name that contain HTML stay text, and fit a phone', asyn
   const page = await rig.open('', { viewport: { width: 360, height: 740 } });
   for (const [place, ...texts] of [
     ['', start],
-    [`repos/${id}`, ref, actor, 'refs/heads/\\xff', 'refs/heads/\\u202egnp'],
+    [`repos/${id}/replicas`, ref, actor, 'refs/heads/\\xff', 'refs/heads/\\u202egnp'],
     ['transactions', start, actor],
     [`transactions/${written.transaction}`, start, actor],
     ['repos', name],

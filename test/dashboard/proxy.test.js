@@ -31,7 +31,7 @@ const author = { name: 'Test', email: 'test@example.com' };
 /** Creates a repository with a commit, so that `coordinator` is its writer and has its traces. */
 async function begin(name, coordinator) {
   const { id } = await rig.cluster.ok('POST', '/repos', { name }, {}, coordinator);
-  const commit = { branch: 'main', message: name, author, files: [{ path: 'a', content: name }] };
+  const commit = { branch: 'main', message: name, author, files: [{ path: 'README.md', content: `# About ${name}` }] };
   const { transaction } = await rig.cluster.ok('POST', `/repos/id:${id}/commits`, commit, {}, coordinator);
   return { id, transaction };
 }
@@ -56,7 +56,9 @@ test('every page works under the path, and has the transactions of both coordina
     await page.getByRole('link', { name: 'Repositories' }).click();
     await card(page, 'By name').getByRole('link', { name }).click();
     await page.getByText(`${rig.url}/${name}.git`).waitFor();
-    expect(await columnOf(page, 'Refs', 0)).toEqual(['refs/heads/main']);
+    await page.getByRole('heading', { name: `About ${name}` }).waitFor();
+    await page.getByRole('link', { name: 'Replicas' }).click();
+    await soon(() => columnOf(page, 'Refs', 0)).toEqual(['refs/heads/main']);
     const href = await card(page, 'Log').getByRole('link', { name: 'votes' }).first().getAttribute('href');
     expect(href).toBe(`#/transactions/${transaction}`);
     for (const base of [rig.cluster.url, `http://${pair.sender.address}`]) {
@@ -84,7 +86,7 @@ test('a dead coordinator is shown, its votes are gone, and its successor has the
   const changes = (of) => of.locator('.change', { hasText: sender.address }).allTextContents();
   await soon(async () => (await changes(page))[0]).toBe(`The coordinator ${sender.address} is down`);
 
-  await page.goto(`${rig.cluster.url}/#/repos/${id}`);
+  await page.goto(`${rig.cluster.url}/#/repos/${id}/replicas`);
   await card(page, 'Log').getByRole('link', { name: 'votes' }).first().click();
   await card(page, 'No running coordinator has these votes').waitFor();
 

@@ -43,6 +43,9 @@ test('a person signs in through the issuer, comes back to the same page, and sta
   ).toBeGreaterThan(1000);
   await page.getByRole('link', { name: 'web/site' }).waitFor();
   expect(page.url()).toBe(`${rig.url}/#/repos`);
+  await page.getByRole('link', { name: 'web/site' }).click();
+  await page.getByText('This repository is empty').waitFor();
+  await page.goBack();
 
   await page.context().clearCookies();
   const expired = await provider.jwt({ sub: 'alice', exp: 1 });

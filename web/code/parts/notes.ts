@@ -1,4 +1,4 @@
-import { ApiError } from '../../api.js';
+import { hasCode } from '../../api.js';
 import { type Child, h } from '../../dom.js';
 import { prose } from '../../parts/common.js';
 import type { Context } from '../context.js';
@@ -21,7 +21,10 @@ export function sentence({ message }: Error): Child {
 }
 
 export function problemCard(context: Context, error: Error): Element {
-  const title = error instanceof ApiError && error.body.code === 'not_found' ? 'Not found' : 'This cannot be shown';
+  if (context.rev === undefined && hasCode(error, 'not_found') && error.body.reason === 'revision') {
+    return h('section.card', {}, placeholder('There is nothing here yet', 'The default branch has no commits.'));
+  }
+  const title = hasCode(error, 'not_found') ? 'Not found' : 'This cannot be shown';
   const home = context.link('files', { rev: undefined }, 'Go to the default branch');
   return h('section.card', { 'aria-label': title }, placeholder(title, sentence(error), h('br'), home));
 }
