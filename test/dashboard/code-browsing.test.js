@@ -151,8 +151,8 @@ test("history is paged, follows a path, and leads to each commit's changes", asy
 test('a comparison starts at the merge base, unless it is direct', async () => {
   const { at } = await rig.repository(
     { files: { base: '1' } },
-    { branch: 'topic/x', from: 'main', message: 'On the topic', files: { topic: '1' } },
-    { message: 'On main', files: { later: '1' } },
+    { branch: 'topic/x', from: 'main', message: 'On the topic', files: { topic: '2' } },
+    { message: 'On main', files: { later: '3' } },
   );
   const page = await rig.open(at('compare'));
   await page.getByLabel('To', { exact: true }).locator('summary').click();
@@ -163,7 +163,7 @@ test('a comparison starts at the merge base, unless it is direct', async () => {
   await click(page, 'Directly');
   await soon(() => textsOf(page, 'summary .path')).toEqual(['later', 'topic']);
 
-  const other = await rig.repository({ files: { base: '1' } }, { files: { elsewhere: '1' } });
+  const other = await rig.repository({ files: { base: '1' } }, { files: { elsewhere: '4' } });
   await rig.go(page, at('compare', { fromRepo: other.name, to: 'topic/x', direct: true }));
   expect(await textsOf(page, 'summary .path')).toEqual(['elsewhere', 'topic']);
   await rig.go(page, at('compare', { to: 'absent' }));

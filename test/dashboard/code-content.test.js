@@ -103,7 +103,7 @@ test('content that would keep a parser or the browser busy is shown plainly, and
   );
   const unclosed = Array.from({ length: 3000 }, (_, index) => `<b title="${index}">`).join('');
   const files = {
-    'deep.md': `${'>'.repeat(5000)} x`,
+    'deep.md': '<div>'.repeat(49_000),
     'repeated.md': `<p>${unclosed}${'<p>x'.repeat(20_000)}`,
     'long.md': 'word word\n'.repeat(60_000),
     'uses.svg': svg(`<rect id="g0"/>${levels.join('')}`),

@@ -4,6 +4,9 @@ import { type Child, h } from '../dom.js';
 import type { Place } from '../place.js';
 import { type Path, pathField, pathOf } from './paths.js';
 
+/** The API refuses a longer path. */
+const MAX_PATH_BYTES = 4096;
+
 export type ViewName = 'files' | 'history' | 'commit' | 'compare' | 'blame' | 'search' | 'branches' | 'tags';
 
 /** What a view gives. `commit` is what the location's revision named, if the view shows that revision. */
@@ -36,7 +39,9 @@ export class Context {
   }
 
   get path(): Path {
-    return pathOf(this.place.query).replace(/^\/+|\/+$/g, '');
+    return pathOf(this.place.query)
+      .slice(0, MAX_PATH_BYTES + 1)
+      .replace(/^\/|\/$/g, '');
   }
 
   get<Body>(route: string, query: Query): Promise<Body> {

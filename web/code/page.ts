@@ -106,7 +106,7 @@ async function readListed({ id, name }: RepositoryInfo): Promise<RepositoryView 
 
 /** `#/browse/NAME` leads to the repository's lasting URL, which has its ID. */
 async function redirectByName(place: Place): Promise<Child> {
-  const name = place.path.slice('browse/'.length).replace(/(\.git)?\/*$/, '');
+  const name = place.path.slice('browse/'.length).replace(/(\.git)?\/?$/, '');
   const { id } = await get<RepositoryInfo>(`/repos/${encodeURIComponent(name)}.git/basic-info`);
   const search = searchOf(place.query);
   if (currentPlace().path === place.path) location.replace(`#/repos/${id}${search && '/files'}${search}`);

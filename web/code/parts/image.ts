@@ -11,6 +11,8 @@ import { inWorker } from '../worker/client.js';
 
 export const MAX_IMAGE_BYTES = 10 * 2 ** 20;
 const MAX_SVG_BYTES = 2 * 2 ** 20;
+/** For all the SVG images of a view together. */
+const MAX_SVG_ELEMENTS = 100_000;
 const MAX_PIXELS = 100_000_000;
 const SVG = 'image/svg+xml';
 
@@ -25,6 +27,8 @@ const TYPES = new Map([
   ['svg', SVG],
   ['webp', 'image/webp'],
 ]);
+
+const svgElements = new WeakMap<Context, number>();
 
 export function isImage(path: Path): boolean {
   return TYPES.has(extensionOf(path));
@@ -44,10 +48,13 @@ function dataUrlOf(bytes: Bytes, type: string): Promise<string> {
 }
 
 /** The browser is given the very text that was measured, whatever encoding the file declares. */
-async function measuredSvg({ signal }: Context, bytes: Bytes): Promise<Bytes> {
+async function measuredSvg(context: Context, bytes: Bytes): Promise<Bytes> {
   const text = bytes.length > MAX_SVG_BYTES ? '' : new TextDecoder().decode(bytes).replace(/^<\?xml\s[^>]*>/, '');
-  if (text && (await inWorker('isSimpleSvg', text, signal))) return new TextEncoder().encode(text);
-  throw new Error('this SVG is malformed, or too complex to draw');
+  const count = text && (await inWorker('countSvgElements', text, context.signal));
+  const total = (svgElements.get(context) ?? 0) + (count || Number.POSITIVE_INFINITY);
+  if (total > MAX_SVG_ELEMENTS) throw new Error('this SVG is malformed, or too complex to draw');
+  svgElements.set(context, total);
+  return new TextEncoder().encode(text);
 }
 
 /** Resolves once the image's dimensions are known, which is before its pixels are decoded. */

@@ -5,7 +5,7 @@ import { pager } from '../../parts/common.js';
 import type { Context, View } from '../context.js';
 import { languagesOf } from '../languages.js';
 import { person, subjectOf, when } from '../parts/commits.js';
-import { highlight, lineText, numberedRow, selectable } from '../parts/lines.js';
+import { highlight, inBlocks, lineText, numberedRow, selectable } from '../parts/lines.js';
 import { placeholder } from '../parts/notes.js';
 import { pathField, pathOf } from '../paths.js';
 import { fileChoices, fileToolbar } from './file.js';
@@ -38,7 +38,7 @@ export async function blameView(context: Context): Promise<View> {
     const own = range.lines.map(lineText);
     texts.push(...own);
     const rows = own.map((text, index) => numberedRow(base, range.line + index, text));
-    return h('div.range', {}, originOf(context, range), h('div', {}, rows));
+    return h('div.range', {}, originOf(context, range), h('div', {}, inBlocks(rows)));
   });
   highlight(context, texts, languagesOf(path, ranges[0]?.lines[0]));
   const first = ranges[0]?.line ?? 1;

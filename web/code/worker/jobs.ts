@@ -17,7 +17,7 @@ export interface MarkupElement {
 export interface Jobs {
   highlight(input: { lines: string[]; languages: string[] }): Token[][] | undefined;
   markdown(text: string): Markup[] | undefined;
-  isSimpleSvg(text: string): boolean;
+  countSvgElements(text: string): number;
 }
 
 export type Input<Name extends keyof Jobs> = Parameters<Jobs[Name]>[0];

@@ -5,7 +5,7 @@ import type { Jobs, Reply, Request } from './jobs.js';
 const LOADERS: { [Name in keyof Jobs]: () => Promise<Jobs[Name]> } = {
   highlight: async () => (await import('./highlight.js')).highlight,
   markdown: async () => (await import('./markdown.js')).renderMarkdown,
-  isSimpleSvg: async () => (await import('./svg.js')).isSimpleSvg,
+  countSvgElements: async () => (await import('./svg.js')).countSvgElements,
 };
 
 const reply = (message: Reply): void => postMessage(message);

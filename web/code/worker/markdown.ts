@@ -1,11 +1,18 @@
 /** Turns Markdown into a sanitised tree of bounded size. */
 
-import { defaultSchema, fromHtml, marked, sanitize } from '../../vendor/markdown.js';
+import {
+  defaultSchema,
+  defaultTreeAdapter,
+  fromParse5,
+  marked,
+  parseFragment,
+  sanitize,
+} from '../../vendor/markdown.js';
 import type { Markup } from './jobs.js';
 
 const MAX_NODES = 50_000;
 const MAX_DEPTH = 60;
-/** An HTML parser repeats an unclosed element with its attributes, so the tree can have far more text than the source. */
+/** A link's definition is repeated for each use, so the HTML can be far longer than the source. */
 const MAX_CHARACTERS = 4 * 2 ** 20;
 
 const LENGTH = /^\d{1,4}(px|%)?$/;
@@ -43,9 +50,9 @@ type Tree = ReturnType<typeof sanitize>;
 /** Throws if the tree is over a bound. */
 export function renderMarkdown(text: string): Markup[] {
   const html = marked.parse(withFrontMatterAsCode(text), { async: false, gfm: true });
-  let [nodes, characters] = [0, 0];
+  let nodes = 0;
   const convert = (node: Tree, depth: number): Markup[] => {
-    if (++nodes > MAX_NODES || depth > MAX_DEPTH || characters > MAX_CHARACTERS) throw new RangeError('too large');
+    if (++nodes > MAX_NODES || depth > MAX_DEPTH) throw new RangeError('too large');
     if (node.type === 'text') return [node.value];
     const children = 'children' in node ? node.children.flatMap((child) => convert(child, depth + 1)) : [];
     if (node.type !== 'element') return children;
@@ -53,13 +60,23 @@ export function renderMarkdown(text: string): Markup[] {
     for (const [name, value] of Object.entries(node.properties)) {
       if (value === undefined || value === null || value === false) continue;
       const given = value === true ? '' : String(value);
-      characters += given.length;
       if (name === 'className') attributes.language = given.replace('language-', '');
       else attributes[name.toLowerCase()] = given;
     }
     return [{ tag: node.tagName, attributes, children }];
   };
-  return convert(sanitize(fromHtml(html, { fragment: true }), SCHEMA), 0);
+  return convert(sanitize(parseHtml(html), SCHEMA), 0);
+}
+
+/** The parser repeats each unclosed element in every later paragraph, so it is stopped before it fills the memory. */
+function parseHtml(html: string): Tree {
+  let [elements, characters] = [0, html.length];
+  const createElement: typeof defaultTreeAdapter.createElement = (tag, namespace, attributes) => {
+    for (const { name, value } of attributes) characters += name.length + value.length;
+    if (++elements > MAX_NODES || characters > MAX_CHARACTERS) throw new RangeError('too large');
+    return defaultTreeAdapter.createElement(tag, namespace, attributes);
+  };
+  return fromParse5(parseFragment(html, { treeAdapter: { ...defaultTreeAdapter, createElement } }));
 }
 
 /** Markdown would take YAML front matter for a rule and a heading. */

@@ -5,7 +5,6 @@
 
 import { parseXml, XmlElement } from '../../vendor/xml.js';
 
-const MAX_ELEMENTS = 100_000;
 /** The elements whose content is drawn anew for each element that a style sheet applies them to. */
 const REPEATED = /(^|:)(pattern|mask|marker)$/;
 
@@ -18,6 +17,9 @@ function idsIn(css: string): string[] {
 }
 
 function referencesOf({ name, attributes }: XmlElement): string[] {
+  const { attributeName: animated, from, to, values } = attributes;
+  if (animated && /href|url\(|\\/i.test([animated, from, to, values].join()))
+    throw new SyntaxError('an animated reference');
   return Object.entries(attributes).flatMap(([attribute, value]) => {
     if (/^\s*data:[^,]*xml/i.test(value)) throw new SyntaxError('an image within the image, which cannot be measured');
     if (/(^|:)href$/.test(attribute) && !/(^|:)a$/.test(name))
@@ -26,11 +28,11 @@ function referencesOf({ name, attributes }: XmlElement): string[] {
   });
 }
 
-/** Whether the image stays small once its references are expanded. It throws for a cycle, and for malformed XML. */
-export function isSimpleSvg(text: string): boolean {
+/** How many elements the image has once its references are expanded. It throws if that cannot be told. */
+export function countSvgElements(text: string): number {
   const { root } = parseXml(text);
   // The parser ignores the declarations in a doctype, which can add elements and attributes.
-  if (!root || /<!(ENTITY|ATTLIST)/.test(text)) return false;
+  if (!root || /<!(ENTITY|ATTLIST)/.test(text)) throw new SyntaxError('a declaration');
   const byId = new Map<string, XmlElement>();
   const styled = new Set<string>();
   const index = (element: XmlElement): void => {
@@ -51,5 +53,5 @@ export function isSimpleSvg(text: string): boolean {
     return size;
   };
   const repeated = [...styled].flatMap((id) => byId.get(id) ?? []).filter(({ name }) => REPEATED.test(name));
-  return repeated.reduce((product, element) => product * sizeOf(element), sizeOf(root)) <= MAX_ELEMENTS;
+  return repeated.reduce((product, element) => product * sizeOf(element), sizeOf(root));
 }
