@@ -47,6 +47,11 @@ export function visible(text: string): string {
   return text.replace(/[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\ufeff]/gu, (character) => `\\u${hex(character, 4)}`);
 }
 
+/** No language stacks more than 30 combining marks on a letter, and thousands of them take a browser very long. */
+export function withFewMarks(text: string): string {
+  return text.replace(/(\p{M}{30})\p{M}+/gu, '$1');
+}
+
 export function refName(field: RefField): string {
   return 'ref' in field ? field.ref : escapeBytes(atob(field.refBase64));
 }

@@ -203,6 +203,8 @@ test('blame names the commit of each line, and search leads to the lines that ma
   await page.reload();
   await page.getByRole('link', { name: 'Line 2' }).click();
   await soon(() => linesOf(page, '.selected')).toEqual(['<i>Needle</i> a.b']);
+  await click(page, 'Preview');
+  await soon(() => textsOf(page, '.markdown i')).toEqual(['Needle']);
 });
 
 test('symbolic links and submodules say where they lead', async () => {

@@ -105,6 +105,7 @@ test('content that would keep a parser or the browser busy is shown plainly, and
   const files = {
     'deep.md': '<div>'.repeat(49_000),
     'repeated.md': `<p>${unclosed}${'<p>x'.repeat(20_000)}`,
+    'directions.md': 'aש'.repeat(200_000),
     'long.md': 'word word\n'.repeat(60_000),
     'uses.svg': svg(`<rect id="g0"/>${levels.join('')}`),
     'vast.png': png(12_000, 12_000),
@@ -116,6 +117,7 @@ test('content that would keep a parser or the browser busy is shown plainly, and
   for (const [path, says] of [
     ['deep.md', 'too complex to render'],
     ['repeated.md', 'too complex to render'],
+    ['directions.md', 'too complex to render'],
     ['long.md', 'Only the first 20,000 lines are shown'],
     ['uses.svg', 'too complex to draw'],
     ['vast.png', 'too many pixels'],

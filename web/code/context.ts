@@ -28,6 +28,7 @@ export interface Target {
 export class Context {
   /** Undefined for the default branch. */
   readonly rev: string | undefined;
+  #path: Path | undefined;
 
   constructor(
     readonly repo: RepositoryInfo,
@@ -38,10 +39,12 @@ export class Context {
     this.rev = place.query.rev || undefined;
   }
 
+  /** It throws if the location's path is malformed. */
   get path(): Path {
-    return pathOf(this.place.query)
+    this.#path ??= pathOf(this.place.query)
       .slice(0, MAX_PATH_BYTES + 1)
       .replace(/^\/|\/$/g, '');
+    return this.#path;
   }
 
   get<Body>(route: string, query: Query): Promise<Body> {

@@ -11,6 +11,7 @@ import { currentPlace, type Place, requestRefresh } from '../place.js';
 import { Context, type View, type ViewName } from './context.js';
 import { problemCard } from './parts/notes.js';
 import { showPosition } from './position.js';
+import { asksForSource } from './preview.js';
 import { shortName } from './revisions.js';
 import { blameView } from './views/blame.js';
 import { commitView } from './views/commit.js';
@@ -56,8 +57,9 @@ let current: OpenView | undefined;
 let serial = 0;
 
 /** Pointing at other lines or another heading leaves the view as it is. */
-function keyOf({ path, query: { lines, anchor, ...query } }: Place): string {
-  return JSON.stringify([session.serial, path, query]);
+function keyOf(place: Place): string {
+  const { lines, anchor, source, ...query } = place.query;
+  return JSON.stringify([session.serial, place.path, Object.entries(query).sort(), asksForSource(place)]);
 }
 
 function closeView(): void {

@@ -19,7 +19,7 @@ export function pathOf({ path = '', pathBase64 }: { path?: string; pathBase64?: 
 
 /** A path as the API and the page's location take it. */
 export function pathField(path: Path): PathField {
-  const bytes = Uint8Array.from(path, (byte) => byte.charCodeAt(0));
+  const bytes = new Uint8Array(path.length).map((_, index) => path.charCodeAt(index));
   try {
     return { path: new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(bytes) };
   } catch {

@@ -6,6 +6,7 @@ import { decode, MAX_TEXT_BYTES, type RepositoryFile } from '../content.js';
 import type { Context } from '../context.js';
 import { isMarkdown, languagesOf } from '../languages.js';
 import { nameOf, pathToText } from '../paths.js';
+import { hasPreview } from '../preview.js';
 import { MAX_DOWNLOAD_BYTES } from './download.js';
 import { imageOf, isImage } from './image.js';
 import { highlight, inBlocks, lineText, MAX_LINES, numberedRow, selectable, splitLines } from './lines.js';
@@ -20,7 +21,7 @@ export interface FileBody {
 }
 
 function sourceOf(context: Context, { path }: RepositoryFile, all: string[]): Child {
-  const base = context.href('files', { path, source: isMarkdown(path) || isImage(path) ? 'true' : undefined });
+  const base = context.href('files', { path, source: hasPreview(path) ? 'true' : undefined });
   const texts = all.slice(0, MAX_LINES).map(lineText);
   highlight(context, texts, languagesOf(path, all[0]));
   const listing = h('div.lines', {}, inBlocks(texts.map((text, index) => numberedRow(base, index + 1, text))));

@@ -1,6 +1,7 @@
 /** Numbered lines of code. */
 
 import { type Child, fill, h } from '../../dom.js';
+import { withFewMarks } from '../../format.js';
 import type { Context } from '../context.js';
 import { markLines, replaceLocation, selectedLines } from '../position.js';
 import { inWorker } from '../worker/client.js';
@@ -10,6 +11,7 @@ const MAX_LINE_LENGTH = 5000;
 const MAX_HIGHLIGHTED = 512 * 1024;
 /** The browser lays a block of rows out only when it comes near the screen. */
 const BLOCK_ROWS = 200;
+const BLOCK_CHARACTERS = 20_000;
 const PAINTED_AT_ONCE = 1000;
 
 /** Control characters other than the tab, and the characters that hide or reorder code. */
@@ -25,7 +27,8 @@ export function printable(line: string): string {
     .replace(/\r$/, '')
     .slice(0, MAX_LINE_LENGTH + 1)
     .replace(INVISIBLE, (character) => `‹U+${character.charCodeAt(0).toString(16).toUpperCase().padStart(4, '0')}›`);
-  return spelled.length > MAX_LINE_LENGTH ? `${spelled.slice(0, MAX_LINE_LENGTH)} ‹the line is cut here›` : spelled;
+  const start = withFewMarks(spelled.slice(0, MAX_LINE_LENGTH));
+  return spelled.length > MAX_LINE_LENGTH ? `${start} ‹the line is cut here›` : start;
 }
 
 /** The element for a line's text. Its line break keeps an empty line in a copied selection. */
@@ -40,14 +43,23 @@ export function numberedRow(base: string, line: number, text: Element): Element 
 }
 
 export function inBlocks(rows: Element[]): Element[] {
-  const blocks: Element[] = [];
-  for (let start = 0; start < rows.length; start += BLOCK_ROWS) {
-    const some = rows.slice(start, start + BLOCK_ROWS);
-    const block = h('div.block', {}, some) as HTMLElement;
-    block.style.setProperty('--rows', String(some.length));
-    blocks.push(block);
+  const groups: Element[][] = [];
+  let characters = 0;
+  for (const row of rows) {
+    const last = groups.at(-1);
+    if (last && last.length < BLOCK_ROWS && characters < BLOCK_CHARACTERS) {
+      last.push(row);
+    } else {
+      groups.push([row]);
+      characters = 0;
+    }
+    characters += row.textContent.length;
   }
-  return blocks;
+  return groups.map((group) => {
+    const block = h('div.block', {}, group) as HTMLElement;
+    block.style.setProperty('--rows', String(group.length));
+    return block;
+  });
 }
 
 /** A click on a line's number puts the line in the URL, and a click with Shift puts a range there. */

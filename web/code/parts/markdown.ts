@@ -12,6 +12,8 @@ import { DocumentImages } from './markdown-images.js';
 const MAX_CHARACTERS = 512 * 1024;
 /** Code blocks are highlighted until they have had this many lines in all. */
 const MAX_HIGHLIGHTED_LINES = 5000;
+/** Further links into the repository are shown as text. */
+const MAX_LINKS = 5000;
 const ABSOLUTE = /^([a-z][a-z\d+.-]*:|\/\/)/i;
 
 /** Undefined if the text is too long or too complex. */
@@ -50,6 +52,7 @@ class Builder {
   /** How often each heading's anchor has been used. */
   readonly #slugs = new Map<string, number>();
   #codeLines = 0;
+  #links = 0;
 
   constructor(
     readonly context: Context,
@@ -73,15 +76,19 @@ class Builder {
     return h(tag, attributes, children, /^h[1-6]$/.test(tag) && this.#anchor(textOf(node)));
   }
 
+  #ownPath(): Path | undefined {
+    return ++this.#links > MAX_LINKS ? undefined : this.context.path;
+  }
+
   #pathAt(url: string): Path | undefined {
-    if (url === '' || ABSOLUTE.test(url)) return undefined;
+    if (url === '' || ABSOLUTE.test(url) || ++this.#links > MAX_LINKS) return undefined;
     return resolvePath(parentOf(this.file.path), percentDecoded(url.replace(/[?#].*/s, '')));
   }
 
   #linkTo(url: string | undefined): Record<string, string> {
     if (!url) return {};
     if (ABSOLUTE.test(url)) return { href: url, rel: 'noreferrer nofollow', target: '_blank' };
-    const path = /^[?#]/.test(url) ? this.context.path : this.#pathAt(url);
+    const path = /^[?#]/.test(url) ? this.#ownPath() : this.#pathAt(url);
     const [, fragment = ''] = /#(.*)/s.exec(url) ?? [];
     return path === undefined ? {} : { href: this.context.href('files', { path, ...targetOf(fragment) }) };
   }
@@ -102,7 +109,8 @@ class Builder {
     const uses = this.#slugs.get(slug) ?? 0;
     this.#slugs.set(slug, uses + 1);
     const anchor = uses === 0 ? slug : `${slug}-${uses}`;
-    const href = this.context.href('files', { path: this.context.path, anchor });
+    const path = this.#ownPath();
+    const href = path !== undefined && this.context.href('files', { path, anchor });
     return h('a.anchor', { href, 'data-anchor': anchor, 'aria-label': 'Link to this heading' });
   }
 

@@ -7,6 +7,7 @@ import { DIFF_FILES, diffFiles } from '../parts/diff.js';
 import { printable, splitLines } from '../parts/lines.js';
 
 const MAX_PARENTS = 100;
+const MAX_MESSAGE_LENGTH = 20_000;
 
 function signed(signature: Signature): Child {
   return [person(signature), ' ', h('span.muted', {}, when(signature))];
@@ -20,8 +21,9 @@ export async function commitView(context: Context): Promise<View> {
   });
   const [commit] = (await context.get<CommitPage>('commits', { rev: diff.commit, limit: 1 })).commits;
   if (!commit) throw new Error('the commit cannot be read');
-  const { oid, message, author, committer, parents, truncated } = commit;
-  const text = splitLines(message).slice(1).map(printable).join('\n').trim();
+  const { oid, message, author, committer, parents } = commit;
+  const truncated = commit.truncated ?? message.length > MAX_MESSAGE_LENGTH;
+  const text = splitLines(message.slice(0, MAX_MESSAGE_LENGTH)).slice(1).map(printable).join('\n').trim();
   const summary = h(
     'section.card.commit-summary',
     { 'aria-label': 'Commit' },

@@ -6,15 +6,13 @@ import { pill } from '../../parts/common.js';
 import { currentPlace } from '../../place.js';
 import { MAX_TEXT_BYTES, readFile } from '../content.js';
 import type { Context } from '../context.js';
-import { isMarkdown } from '../languages.js';
 import { lastCommit } from '../parts/commits.js';
 import { downloadButton } from '../parts/download.js';
 import { fileBody } from '../parts/file-body.js';
 import { isImage, isSvg, MAX_IMAGE_BYTES } from '../parts/image.js';
 import { placeholder, sentence } from '../parts/notes.js';
 import { choices, toolbar } from '../parts/toolbar.js';
-
-const hasPreview = (path: string): boolean => isMarkdown(path) || isSvg(path);
+import { asksForSource, hasPreview } from '../preview.js';
 
 export function fileChoices(context: Context, current: string, canBlame = true): Element {
   const { path } = context;
@@ -43,7 +41,7 @@ export function fileToolbar(context: Context, view: 'files' | 'blame', commit: s
 
 export async function fileView(context: Context, commit: string, entry: TreeEntry): Promise<Child> {
   const { path, place } = context;
-  const asSource = hasPreview(path) && Boolean(place.query.source || place.query.lines);
+  const asSource = asksForSource(place);
   const limit = isImage(path) && !asSource ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES;
   const top = [fileToolbar(context, 'files', commit), h('section.card.slim', {}, lastCommit(context, commit))];
   const file = await readFile(context, { commit, path, size: entry.size }, limit).catch((error: Error) => {

@@ -4,7 +4,7 @@ import { type Child, h } from '../../dom.js';
 import { counted } from '../../format.js';
 import { code, pager } from '../../parts/common.js';
 import type { Context, View } from '../context.js';
-import { numberedRow, printable } from '../parts/lines.js';
+import { inBlocks, numberedRow, printable } from '../parts/lines.js';
 import { note, placeholder, sentence } from '../parts/notes.js';
 import { toolbar } from '../parts/toolbar.js';
 import { type Path, pathField, pathOf, pathToText } from '../paths.js';
@@ -81,7 +81,12 @@ async function resultsOf(context: Context): Promise<View> {
     const base = context.href('files', { path });
     const rows = found.map((match) => numberedRow(base, match.line, marked(context, match)));
     const header = h('header', {}, h('a', { href: `${base}&lines=${found[0]?.line}` }, code(pathToText(path))));
-    return h('section.card.flush', { 'aria-label': pathToText(path) }, header, h('div.lines.wraps', {}, rows));
+    return h(
+      'section.card.flush',
+      { 'aria-label': pathToText(path) },
+      header,
+      h('div.lines.wraps', {}, inBlocks(rows)),
+    );
   });
   const { cursor } = context.place.query;
   const names = skipped

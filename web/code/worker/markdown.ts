@@ -1,5 +1,6 @@
 /** Turns Markdown into a sanitised tree of bounded size. */
 
+import { withFewMarks } from '../../format.js';
 import {
   defaultSchema,
   defaultTreeAdapter,
@@ -8,12 +9,20 @@ import {
   parseFragment,
   sanitize,
 } from '../../vendor/markdown.js';
-import type { Markup } from './jobs.js';
+import type { Markup, MarkupElement } from './jobs.js';
 
 const MAX_NODES = 50_000;
 const MAX_DEPTH = 60;
+const MAX_LABEL_LENGTH = 300;
 /** A link's definition is repeated for each use, so the HTML can be far longer than the source. */
 const MAX_CHARACTERS = 4 * 2 ** 20;
+
+/**
+ * For some text, such as letters that keep changing direction, the time to lay a paragraph out grows with the square of
+ * its length. This bounds the sum of those squares.
+ */
+const MAX_LAYOUT_COST = 25_000 ** 2;
+const BLOCK = /^(blockquote|dd|div|dt|h\d|li|p|pre|td|th)$/;
 
 const LENGTH = /^\d{1,4}(px|%)?$/;
 const SPAN = /^\d{1,2}$/;
@@ -53,19 +62,46 @@ export function renderMarkdown(text: string): Markup[] {
   let nodes = 0;
   const convert = (node: Tree, depth: number): Markup[] => {
     if (++nodes > MAX_NODES || depth > MAX_DEPTH) throw new RangeError('too large');
-    if (node.type === 'text') return [node.value];
+    if (node.type === 'text') return [withFewMarks(node.value)];
     const children = 'children' in node ? node.children.flatMap((child) => convert(child, depth + 1)) : [];
     if (node.type !== 'element') return children;
     const attributes: Record<string, string> = {};
     for (const [name, value] of Object.entries(node.properties)) {
       if (value === undefined || value === null || value === false) continue;
-      const given = value === true ? '' : String(value);
+      const given =
+        value === true ? '' : String(value).slice(0, name === 'alt' || name === 'title' ? MAX_LABEL_LENGTH : undefined);
       if (name === 'className') attributes.language = given.replace('language-', '');
       else attributes[name.toLowerCase()] = given;
     }
     return [{ tag: node.tagName, attributes, children }];
   };
-  return convert(sanitize(parseHtml(html), SCHEMA), 0);
+  const markup = convert(sanitize(parseHtml(html), SCHEMA), 0);
+  if (layoutCostOf(markup) > MAX_LAYOUT_COST) throw new RangeError('too large');
+  return markup;
+}
+
+function layoutCostOf(markup: Markup[]): number {
+  let [cost, length] = [0, 0];
+  const endParagraph = (): void => {
+    [cost, length] = [cost + length ** 2, 0];
+  };
+  const visit = (node: Markup): void => {
+    if (typeof node === 'string') length += node.length;
+    else if (!isPlainListing(node)) {
+      if (BLOCK.test(node.tag)) endParagraph();
+      node.children.forEach(visit);
+      if (BLOCK.test(node.tag)) endParagraph();
+    }
+  };
+  markup.forEach(visit);
+  endParagraph();
+  return cost;
+}
+
+/** A fenced block of ASCII is cheap at any length. The style sheet keeps it left to right. */
+function isPlainListing({ tag, children: [code, ...others] }: MarkupElement): boolean {
+  if (tag !== 'pre' || typeof code !== 'object' || others.length > 0 || 'dir' in code.attributes) return false;
+  return code.children.every((child) => typeof child === 'string' && !/[^\t\n -~]/.test(child));
 }
 
 /** The parser repeats each unclosed element in every later paragraph, so it is stopped before it fills the memory. */
