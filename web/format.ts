@@ -1,4 +1,4 @@
-import type { RefField } from '../src/api/types.js';
+import type { RefField, Size } from '../src/api/types.js';
 
 export function number(value: number): string {
   return value.toLocaleString('en', { maximumFractionDigits: value < 10 ? 1 : 0 });
@@ -18,6 +18,11 @@ export function size(bytes: number): string {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
   const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${number(bytes / 1024 ** power)} ${units[power]}`;
+}
+
+/** A coordinator of an older release reports no size. */
+export function repositorySize(bytes: Size | undefined): string | undefined {
+  return bytes && `${size(bytes.git)} in Git${bytes.lfs > 0 ? ` and ${size(bytes.lfs)} in LFS` : ''}`;
 }
 
 /** Formats a time of day, with the date unless that is today. */

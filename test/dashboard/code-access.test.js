@@ -39,7 +39,7 @@ test('a read-only token sees the code, the size and the replicas, until it is re
   const { id, token } = await mint([name]);
   const page = await rig.open(home, { token });
   await soon(() => entriesOf(page)).toEqual(['secret']);
-  expect(await page.locator('.heading').textContent()).toMatch(/healthy[\d.]+ (B|KiB) in Git$/);
+  await soon(() => page.locator('.heading').textContent()).toMatch(/healthy[1-9][\d.,]* (B|KiB) in Git$/);
   await page.getByRole('link', { name: 'Replicas' }).click();
   await soon(() => columnOf(page, 'Replicas', 1)).toEqual(['current']);
   await page.goBack();

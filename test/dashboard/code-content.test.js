@@ -180,6 +180,7 @@ test('an LFS file shows its content, also in a README, unless the content is hug
 
   const page = await rig.open(home);
   await soon(() => widthsOf(page, '.markdown img')).toEqual([9]);
+  expect(await page.locator('.heading').textContent()).toContain('in Git and 3 MiB in LFS');
   await rig.go(page, at('files', { path: 'a.png' }));
   expect(await card(page, 'File').locator('header').textContent()).toMatch(/^9 × 9 · \d+ BGit LFS/);
   const asked = [];

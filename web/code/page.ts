@@ -4,6 +4,7 @@ import type { CommitPage } from '../../src/api/content.js';
 import type { RepositoryInfo, RepositoryList, RepositoryView } from '../../src/api/types.js';
 import { ApiError, get, hasCode, searchOf, session } from '../api.js';
 import { type Child, h, slot } from '../dom.js';
+import { repositorySize } from '../format.js';
 import { repositoryPage } from '../pages/repository.js';
 import { prose } from '../parts/common.js';
 import { repositoryHeader, type Tab } from '../parts/repository-header.js';
@@ -143,7 +144,7 @@ export async function codePage(place: Place): Promise<Child> {
   if (view === current && (expires === 'now' || isOutdated)) closeView();
   if (isOutdated) return codePage(place);
   return [
-    repositoryHeader({ ...listed, ...repo }, tab, undefined, view.context.rev),
+    repositoryHeader({ ...listed, ...repo }, tab, repositorySize(listed?.size), view.context.rev),
     slot(String(view.serial), content, showPosition),
     view.hasMoved && movedNotice(view.context),
   ];

@@ -9,7 +9,7 @@ import type {
 } from '../../src/api/types.js';
 import { get, hasCode, session } from '../api.js';
 import { type Child, h } from '../dom.js';
-import { clock, number, refName, visible } from '../format.js';
+import { clock, number, refName, repositorySize, visible } from '../format.js';
 import { card, code, copyable, digest, facts, link, pager, pill, prose, searchBox, table } from '../parts/common.js';
 import { emptyRepositoryCard } from '../parts/first-push.js';
 import { logTable } from '../parts/log.js';
@@ -84,6 +84,7 @@ export async function repositoryPage(place: Place): Promise<Child> {
       url && copyable(url),
       facts({
         'Default branch': code(repo.defaultBranch),
+        Size: repositorySize(repo.size) ?? '–',
         Generation: number(repo.generation),
         Checksum: digest(repo.checksum),
         'Object format': repo.objectFormat,
