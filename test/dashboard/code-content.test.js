@@ -130,6 +130,19 @@ test('content that would keep a parser or the browser busy is shown plainly, and
   expect(await textsOf(page, '.markdown h1')).toEqual(['Fine']);
 });
 
+test('a parser that never finishes is ended, and the next job gets a new worker', async () => {
+  const { at } = await rig.repository({ files: { 'a.md': '# Title' } });
+  const page = await rig.open(at('files', { path: 'a.md' }), { token: null });
+  const body = 'export function renderMarkdown() { for (;;); }';
+  await page
+    .context()
+    .route('**/worker/markdown.js', (route) => route.fulfill({ contentType: 'text/javascript', body }));
+  await signIn(page, TOKEN);
+  await page.getByText('too complex to render').waitFor();
+  await soon(() => textsOf(page, '.hljs-section')).toEqual(['# Title']);
+  await soon(() => page.workers().length).toBe(1);
+});
+
 test('huge, binary, empty and non-UTF-8 files say what they are, and are fetched only when needed', async () => {
   const huge = Buffer.alloc(3 * 2 ** 20, 'text\n');
   const files = {
