@@ -85,7 +85,7 @@ const issuer = z.object({
 });
 
 /** It is strict, because a restore that dropped a rule would leave repositories unguarded. */
-const policy = z.strictObject({
+export const policy = z.strictObject({
   id,
   name: z.string(),
   repos: globs,
@@ -95,6 +95,9 @@ const policy = z.strictObject({
   writers: z.array(z.string()).optional(),
   maxFileSize: z.int().optional(),
   denyPaths: globs.optional(),
+  maxRepositorySize: z.int().optional(),
+  maxTotalSize: z.int().optional(),
+  maxRepositories: z.int().optional(),
   requireLfsObjects: z.boolean().optional(),
   hooks: z.array(z.string()).optional(),
   createdAt: z.string(),

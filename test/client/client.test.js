@@ -24,9 +24,21 @@ test('the example does its job, again and again, with a token that is not the ad
     const env = { COMITIA_URL: cluster.url, COMITIA_TOKEN: token };
     const { code, stdout, stderr } = await run(process.execPath, [example, 'acme'], { env });
     expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
-    const [, branch] = /^(sandbox\/\d+) wrote refs\/heads\/\1$/m.exec(stdout);
-    expect(stdout).toContain(`${round === 1 ? 'added' : 'modified'} report.txt\nreport.txt says: done on ${branch}\n`);
+    const [, job] = /^sandbox\/(\d+)-a /m.exec(stdout);
+    // The file that main has gained is not shown as deleted.
+    expect(stdout.split('\n').slice(1, -1)).toEqual([
+      `sandbox/${job}-a modified site.conf`,
+      `sandbox/${job}-b modified site.conf`,
+      'site.conf has a conflict of the kind content',
+      `squashed onto main: site.conf says title = Welcome ${job} and Good day ${job}`,
+    ]);
+    const { commits } = await client.commits('customers/acme');
+    expect(commits.map(({ parents }) => parents.length)).toEqual([...Array(2 * round).fill(1), 0]);
   }
+  expect((await client.log('customers/acme')).entries[0].forkOf.name).toBe('customers/+template');
+  expect((await client.repositoryPolicies('customers/acme')).policies).toMatchObject([
+    { maxRepositorySize: 10 * 2 ** 20 },
+  ]);
   expect((await client.tokens()).tokens.map((each) => each.id)).toEqual([id]);
 });
 

@@ -173,6 +173,18 @@ test('a revision may be a short ID or an ancestor, but a short ID finds only wha
   expect(await find(short)).toBe(first);
 });
 
+test('the command line searches, blames and compares, and shows no control character', async () => {
+  const repo = await apiRepository(cluster);
+  const base = await repo.commit({ 'd/a': 'one\r\n\tTwo \x1b[31m\n' });
+  const side = await repo.commit({ b: '' }, { branch: 'side', from: 'main' });
+  const cli = async (command, ...args) => (await cluster.cli('repo', command, repo.name, ...args)).stdout;
+  expect(await cli('grep', 'two', '--ignore-case')).toMatch(/^d\/a:2: {4}Two \P{Cc}*\[31m\n$/u);
+  expect(await cli('blame', 'd/a')).toMatch(new RegExp(`^${base.slice(0, 12)} +${author.name} +[\\d-]+ +1 +one\\n`));
+  expect(await cli('compare', 'main', 'side')).toBe(
+    `side is 1 commit ahead of main, and 0 behind. Their merge base is ${base}.\nahead  ${side.slice(0, 12)}  change\n`,
+  );
+});
+
 test('a short ID that two commits share is refused', async () => {
   const local = await Repo.init(cluster.dir);
   const commit = (n) => `commit refs/heads/main\ncommitter C <c@example.com> ${n} +0000\ndata 0\n`;

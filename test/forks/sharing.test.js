@@ -116,7 +116,8 @@ test('a fork and its size survive the loss of the store, and a backup and restor
   expect(made.code, made.stderr).toBe(0);
   const other = await Cluster.start({ nodes: 1 });
   try {
-    expect(await other.cli('backup', 'restore', folder)).toMatchObject({ code: 0 });
+    const { code, stderr } = await other.cli('backup', 'restore', folder);
+    expect(code, stderr).toBe(0);
     const restored = clientOf(other.coordinator);
     expect(await other.refs(name)).toEqual(source.refs);
     await expectDownloads(restored, name, [source.object, source.hidden]);

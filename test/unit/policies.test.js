@@ -4,8 +4,10 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { grantOfScopes } from '../../dist/access/grant.js';
 import { isWriter, manages } from '../../dist/access/policies.js';
+import { policy as savedPolicy } from '../../dist/api/backup.js';
 import { policiesFor } from '../../dist/coordinator/policy/matching.js';
 import { migrate } from '../../dist/database/migrate.js';
+import { policy as servedPolicy } from '../../dist/http/routes/policies.js';
 import { auditEntry } from '../../dist/store/audit-entry.js';
 import { MIGRATIONS } from '../../dist/store/migrations.js';
 import { openStore } from '../../dist/store/open.js';
@@ -66,4 +68,8 @@ test('an identity is a writer by its subject or a group, and never by its name',
   const admits = (...writers) => isWriter(person, { writers });
   expect([admits('user:corp/7'), admits('x', 'group:corp/eng')]).toEqual([true, true]);
   expect([admits(), admits('bot'), admits('group:other/eng')]).toEqual([false, false, false]);
+});
+
+test("a backup's manifest takes every field that a policy can have", () => {
+  expect(Object.keys(savedPolicy.shape).sort()).toEqual(Object.keys(servedPolicy.shape).sort());
 });

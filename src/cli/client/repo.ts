@@ -15,6 +15,7 @@ import {
   writeCommand,
 } from './command.js';
 import { connect } from './connect.js';
+import { addContentCommands } from './content.js';
 import { addLogCommand } from './log.js';
 import { addMirrorCommand } from './mirror.js';
 import { addProtectCommand } from './protect.js';
@@ -153,6 +154,7 @@ export function addRepoCommands(program: Command): void {
       );
     });
 
+  addContentCommands(group);
   addLogCommand(group);
   addMirrorCommand(group);
   addImportCommand(group);
