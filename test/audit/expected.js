@@ -2,6 +2,8 @@ import { randomBytes } from 'node:crypto';
 
 const unique = () => randomBytes(6).toString('hex');
 
+const author = { name: 'Test', email: 'test@example.com' };
+
 async function ownRepo(cluster) {
   return (await cluster.seed()).name;
 }
@@ -37,9 +39,19 @@ export const EXPECTED = {
     ['repo.merge'],
     async (c) => ({
       repo: await divergedRepo(c),
-      body: { branch: 'old', from: 'main', author: { name: 'Test', email: 'test@example.com' } },
+      body: { branch: 'old', from: 'main', author },
     }),
   ],
+  revert: [
+    ['repo.commit'],
+    async (c) => ({ repo: await ownRepo(c), body: { branch: 'main', commit: 'main', author } }),
+  ],
+  cherryPick: [
+    ['repo.commit'],
+    async (c) => ({ repo: await divergedRepo(c), body: { branch: 'old', commit: 'main', author } }),
+  ],
+  createTag: [['repo.refs']],
+  fork: [['repo.create']],
   git: [['repo.git']],
   mirror: [['repo.create', 'repo.mirror'], (c) => ({ repo: unique(), body: { url: c.gitUrl('in/app') } })],
   createToken: [['token.create']],

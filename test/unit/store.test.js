@@ -43,7 +43,7 @@ const entry = (name) => ({ type: 'create', ...author, updates: [], name });
 const decide = (store, previous, { answers = [], formerNames, entries = [entry(previous.name)], ...changes } = {}) => {
   const generation = previous.generation + 1;
   const next = { ...previous, generation, round: `round-${generation}`, ...changes };
-  return store.decide({ previous, next, entries, answers, formerNames });
+  return store.decide({ previous, next, entries, answers, formerNames, addedBytes: 0 });
 };
 async function create(store, id, name) {
   const record = planned(id, name);
@@ -70,6 +70,25 @@ describe.each([
     expect(await decide(store, current)).toEqual({ kind: 'fenced' });
     expect(await store.byName('r')).toEqual({ ...current, generation: 1, round: 'round-1' });
     expect(await store.log('1', 0, 10)).toHaveLength(1);
+  });
+
+  test('a measurement keeps what was added meanwhile, counts once, and is due again after a recovery', async () => {
+    const store = await open(newLocation());
+    await create(store, '1', 'r');
+    const add = async (addedBytes) => {
+      const previous = await store.byId('1');
+      const next = { ...previous, generation: previous.generation + 1 };
+      await store.decide({ previous, next, entries: [], answers: [], addedBytes });
+      return store.byId('1');
+    };
+    const seen = await add(2 ** 40);
+    await add(7);
+    for (const _ of ['one coordinator', 'another']) await store.usage.note(seen, 100);
+    expect(await store.usage.sum('r')).toEqual({ repositories: 1, git: 107, lfs: 0, unmeasured: 0 });
+    const recovered = await add(undefined);
+    expect(await store.usage.unmeasured('', 10)).toEqual([recovered]);
+    await store.usage.note(recovered, 5);
+    expect(await store.byId('1')).toMatchObject({ gitBytes: 5, isMeasured: true });
   });
 
   test('of decisions that race for one generation, exactly one is taken', async () => {
