@@ -41,11 +41,13 @@ test('a revision is an ID, HEAD, a full name or a branch, which no tag shadows',
     ['main', commits[1]],
     ['refs/tags/main', commits[0]],
     ['HEAD', commits[1]],
+    ['main~1', commits[0]],
+    [commits[1].slice(0, 10), commits[1]],
   ]) {
     await write(path, { ref: 'refs/other/x', new: revision });
     expect((await cluster.refs(name))['refs/other/x']).toBe(oid);
   }
-  for (const revision of ['only', 'main~1', commits[0].slice(0, 10), 'f'.repeat(40), '--all', 'main\nHEAD']) {
+  for (const revision of ['only', 'only~0', 'main~2', 'ffffffffff', 'f'.repeat(40), '--all', 'main\nHEAD']) {
     expect(await write(path, { ref: 'refs/other/x', new: revision })).toMatchObject({
       status: 404,
       body: { error: { code: 'not_found' } },
