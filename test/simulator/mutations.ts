@@ -12,6 +12,7 @@ import type { RepositoryRecord } from '../../dist/store/store.js';
 import { MemoryStore } from './cluster/memory-store.js';
 import { SimulatedJournal } from './disk/journal.js';
 import { SimulatedLfsFiles, SimulatedLfsIndex } from './disk/lfs.js';
+import { SimulatedLfsInbox } from './disk/lfs-inbox.js';
 import { SimulatedPacker } from './disk/packer.js';
 import { SimulatedPending } from './disk/pending.js';
 import { Operator } from './workload/operator.js';
@@ -128,6 +129,11 @@ export const MUTATIONS: Record<string, () => void> = {
 
   'no-lfs-index': () => patch(SimulatedLfsIndex, 'update', async () => {}),
 
+  // The peer is not told the state that is copied, so it cannot say that it has dropped the object since.
+  'wait-for-dropped-lfs': () =>
+    patch(SimulatedLfsInbox, 'pullInto', (_, pullInto, folder, peer, repo, object, signal) =>
+      pullInto(folder, peer, repo, object, signal),
+    ),
   'lfs-drop-ignores-new-commits': () => patch(RetainedObjects, 'advanceTo', async () => {}),
 
   // A fork builds on any earlier pack of its source, and keeps a shared pack whatever is to be dropped.

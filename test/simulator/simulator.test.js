@@ -33,10 +33,6 @@ test(`${SEEDS} seeds keep the promises, and reach the rare branches`, { timeout:
   expect(unreached).toEqual([]);
 });
 
-test('a copy waits for no frozen node to give it an LFS object that has been dropped', async () => {
-  expect(await summaryOf('--from', 25_770, '--seeds', 1)).toMatchObject({ seeds: 1, violations: [] });
-});
-
 test('a run that is long enough fails if it misses a listed branch', () => {
   const reached = Object.fromEntries(RARE_BRANCHES.slice(1).map((branch) => [branch, 1]));
   expect(unreachedBranches({ seeds: SEEDS_FOR_EVERY_BRANCH, reached })).toEqual([RARE_BRANCHES[0]]);
@@ -81,11 +77,12 @@ const EXPECTED = [
   ['share-any-pack', /^(isolated|dropped):/, '--focus', 'forks'],
   ['no-lfs-file-sync', /^durable:/, '--focus', 'lfs'],
   ['no-lfs-index', /^(durable|self-repairing):/, '--focus', 'lfs'],
+  ['wait-for-dropped-lfs', /^leaderless:/, '--focus', 'lfs'],
   ['lfs-drop-ignores-new-commits', /^durable: .* which a ref's commit points to/, '--focus', 'lfs'],
 ];
 
 /** These mutations need a rare schedule, so the search starts at a seed that is known to have one, and goes on from there. */
-const FIRST_SEED = { 'failed-read-lifts-guard': 1229, 'ignore-drop-marks': 2206 };
+const FIRST_SEED = { 'failed-read-lifts-guard': 1229, 'ignore-drop-marks': 2206, 'wait-for-dropped-lfs': 25_770 };
 
 test('every mutation is tested', () => {
   expect(EXPECTED.map(([mutation]) => mutation).sort()).toEqual(Object.keys(MUTATIONS).sort());
@@ -97,8 +94,9 @@ test.each(EXPECTED)(
   async (mutation, expected, ...options) => {
     // A mutation may break other promises too, so the search goes on past those.
     let violation = { seed: (FIRST_SEED[mutation] ?? 1) - 1 };
+    const last = violation.seed + 20_000;
     while (!expected.test(`${violation.promise}: ${violation.message}`)) {
-      const range = ['--from', violation.seed + 1, '--seeds', 20_000 - violation.seed];
+      const range = ['--from', violation.seed + 1, '--seeds', last - violation.seed];
       const { violations } = await summaryOf(...options, '--mutation', mutation, ...range, '--jobs', 1, '--bail');
       expect(violations).toHaveLength(1);
       [violation] = violations;
