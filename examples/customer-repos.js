@@ -8,7 +8,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Client, isComitiaError } from 'comitia/client';
 
-const { COMITIA_URL = '', COMITIA_TOKEN = '' } = process.env;
+const { COMITIA_URL, COMITIA_TOKEN } = process.env;
+if (!COMITIA_URL || !COMITIA_TOKEN) throw new Error('set COMITIA_URL and COMITIA_TOKEN');
 const comitia = new Client({ url: COMITIA_URL.split(','), token: COMITIA_TOKEN });
 const template = 'customers/+template';
 const name = `customers/${process.argv[2] ?? 'demo'}`;
@@ -47,7 +48,14 @@ await comitia.merge(name, { branch: first, from: second, author }).catch((error)
   for (const { path, kind } of conflicts) console.log(`${path} has a conflict of the kind ${kind}`);
   const resolutions = conflicts.map(({ path, merged }) => ({ path, content: joinTitles(merged) }));
   // Naming both commits makes sure that this completes the very merge whose conflicts were shown.
-  return comitia.merge(name, { branch: first, parent: ours, from: theirs, author, resolutions });
+  return comitia.merge(name, {
+    branch: first,
+    parent: ours,
+    from: theirs,
+    message: `Merge ${second}`,
+    author,
+    resolutions,
+  });
 });
 
 // The result becomes one commit on main.
@@ -64,7 +72,9 @@ console.log(`${result} onto main: ${matches.map(({ path, text }) => `${path} say
 
 /** Stands for the agent that would resolve a conflict. */
 function joinTitles(merged) {
-  return merged.replace(/^<{7} ours\ntitle = (.*)\n={7}\ntitle = (.*)\n>{7} theirs$/m, 'title = $1 and $2');
+  const resolved = merged.replace(/^<{7} ours\ntitle = (.*)\n={7}\ntitle = (.*)\n>{7} theirs$/m, 'title = $1 and $2');
+  if (/^<{7} /m.test(resolved)) throw new Error('a conflict is left that needs a person');
+  return resolved;
 }
 
 function unlessItExists(creation) {

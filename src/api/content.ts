@@ -123,7 +123,10 @@ type FileContent = { content: string; mode?: FileMode } | { contentBase64: strin
 /** A move may give the file new content too. */
 type FileMove = ({ moveFrom: string } | { moveFromBase64: string }) & (FileContent | { mode?: FileMode });
 
-export type FileChange = PathField & (FileContent | FileMove | { delete: true });
+/** Exactly one of the two must be given. Both may be copied from an answer's `PathField`. */
+type GivenPath = { path?: string; pathBase64?: string };
+
+export type FileChange = GivenPath & (FileContent | FileMove | { delete: true });
 
 /** The fields of every write that makes a commit. */
 interface OnBranch {
@@ -148,7 +151,7 @@ export type MergeStrategy = 'merge' | 'squash' | 'rebase' | 'fast-forward-only';
 /** `ours` is the branch, and `theirs` is what is merged into it. */
 export type MergeSide = 'base' | 'ours' | 'theirs';
 
-export type Resolution = (FileChange | (PathField & { take: MergeSide })) & {
+export type Resolution = (FileChange | (GivenPath & { take: MergeSide })) & {
   /** In a rebase, the commit whose conflict this resolves. By default it is the first commit that has conflicts. */
   commit?: string;
 };

@@ -79,7 +79,7 @@ test.each(['read', 'write', 'admin'])('a key that a %s token has used opens no o
   const other = await cluster.seed();
   const send = await holderOf(role, name);
   await send('key', 'POST', `${path}/refs`, { updates: [{ ref: 'refs/tags/a', new: 'main' }] });
-  const may = { read: [], write: ['write'], admin: ['write', 'admin'] }[role];
+  const may = { read: [], write: ['public', 'write'], admin: ['public', 'write', 'admin'] }[role];
   for (const route of ROUTES.filter((each) => isKeyed(each) && each.path.includes(':repo'))) {
     const { body, query } = (await ROWS[route.name][1]?.(cluster)) ?? {};
     for (const repo of [other.name, 'absent']) {

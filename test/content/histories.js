@@ -34,7 +34,7 @@ export async function generatedHistory(dir, pairs, ...initOptions) {
   };
   const fresh = (name) => ({
     mode: '100644',
-    lines: Array.from({ length: 12 }, (_, n) => `${name} line ${n} of ${name}`),
+    lines: Array.from({ length: 8 }, (_, n) => `${name} line ${n} of ${name}`),
   });
   const base = new Map(PATHS.map((path) => [path, fresh(path)]));
   commit('main', undefined, base);
@@ -55,7 +55,8 @@ export async function generatedHistory(dir, pairs, ...initOptions) {
 }
 
 function change(random, files, fresh, text) {
-  const path = random.pick([...files.keys()]);
+  // Half of the changes go to one file, so that the sides often meet.
+  const path = random.pick([[...files.keys()].sort()[0], random.pick([...files.keys()])]);
   const file = files.get(path);
   const put = (to, what) => {
     for (const other of files.keys()) if (other.startsWith(`${to}/`) || to.startsWith(`${other}/`)) files.delete(other);
@@ -73,7 +74,8 @@ function change(random, files, fresh, text) {
     () => edit(text),
     () => edit(text),
     () => edit('the same on both sides'),
-    () => edit(`\0${text}`),
+    // Git cannot check out a link whose target has a NUL.
+    () => edit(file.mode === '120000' ? text : `\0${text}`),
     () => files.delete(path),
     () => move(path, random.pick(['new', 'other', 'd/new'])),
     () => put(random.pick(['new', 'd/new', `${path}/inner`]), fresh(text)),

@@ -40,6 +40,7 @@ async function withGit(local, operation, onto, from) {
   const commit = await local.git('rev-parse', 'HEAD');
   if (failed && operation === 'rebase') await local.git('rebase', '--abort');
   await local.git('reset', '-q', '--hard');
+  if (failed) await local.git('clean', '-qfd');
   // Git renames a file that is in the way of a folder or a link.
   return unmerged.length > 0 ? { stages: unmerged.map((row) => row.replace(/~[^/]*$/, '')).sort() } : { commit };
 }

@@ -154,6 +154,7 @@ test('a commit can move files and folders, and name its committer and its dates'
   const moves = [
     { path: 'bin/run', moveFrom: 'run', content: 'new' },
     { path: 'd/moved', moveFrom: 'd' },
+    { path: 'd/moved/e/g', content: 'added' },
     { path: 'a', moveFrom: 'b' },
     { path: 'b', moveFrom: 'a' },
   ];
@@ -161,13 +162,21 @@ test('a commit can move files and folders, and name its committer and its dates'
   const clone = await Repo.clone(cluster.dir, cluster.gitUrl(repo.name));
   expect(await clone.git('log', '-1', '--format=%aI %cn %cI')).toBe(`2020-01-01T00:00:00+05:45 Bot ${committer.date}`);
   expect(await clone.git('ls-files', '--format=%(objectmode) %(path)')).toBe(
-    '100644 a\n100644 b\n100755 bin/run\n100644 d/moved/e/f',
+    '100644 a\n100644 b\n100755 bin/run\n100644 d/moved/e/f\n100644 d/moved/e/g',
   );
   expect([await text(repo, 'a'), await text(repo, 'bin/run')]).toEqual(['b', 'new']);
   for (const [files, fields, status] of [
     [[{ path: 'x', moveFrom: 'absent' }], {}, 404],
     [[{ path: 'a', moveFrom: 'b' }], {}, 409],
     [[{ path: 'x', moveFrom: 'd', content: '' }], {}, 400],
+    [
+      [
+        { path: 'x', moveFrom: 'a' },
+        { path: 'x/y', content: '' },
+      ],
+      {},
+      409,
+    ],
     [[{ path: '.git', moveFrom: 'd' }], {}, 400],
     [[{ path: 'x', moveFrom: '' }], {}, 400],
     [[{ path: '.gitmodules', moveFrom: 'd' }], {}, 400],
@@ -195,11 +204,12 @@ test('a write token makes the annotated tag that Git would make, within its refs
   const made = await tag('v1ä', { idempotencyKey: 'k' });
   expect(made).toMatchObject({ commit: side, tag: await clone.git('rev-parse', 'v1ä') });
   expect(await tag('v1ä', { idempotencyKey: 'k' })).toEqual(made);
+  expect((await tipOf(repo, made.tag.slice(0, 10))).oid).toBe(side);
   expect(await clone.git('ls-remote', 'origin', 'v1ä^{}')).toContain(side);
   const codes = await Promise.all(
     ['refs/tags/v1ä', 'other', 'v..1'].map(async (name) => (await errorOf(tag(name))).code),
   );
-  expect(codes).toEqual(['conflict', 'forbidden', 'invalid']);
+  expect(codes).toEqual(['exists', 'forbidden', 'invalid']);
 });
 
 test('a branch of another repository can be compared and merged, with its LFS objects and nothing else', async () => {
@@ -229,7 +239,7 @@ test('a branch of another repository can be compared and merged, with its LFS ob
   const { files } = await both.diff(theirs.name, { from: 'main', fromRepo: ours.name, mergeBase: true, limit: 30 });
   expect(files).toHaveLength(41);
   expect((await errorOf(both.compare(ours.name, { ...span, from: main }))).message).toBe(
-    `there is no revision ${main}`,
+    `in fromRepo, there is no revision ${main}`,
   );
   await both.merge(ours.name, { ...span, branch: 'main', author, dryRun: true });
   expect([(await ours.try('tree', { rev: tip })).status, await listed(client, ours.name)]).toEqual([404, []]);

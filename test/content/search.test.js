@@ -140,6 +140,8 @@ test('large, binary and oddly named files, long lines and bad patterns each get 
   const grep = (q) => refusal(client.grep(repo.name, { q, regex: true }));
   expect(await grep('a(')).toMatch(/^invalid: q is not a regular expression: Unmatched/);
   expect(await grep('(a*)*\\1')).toMatch(/^invalid: .*back-reference/);
+  expect(await grep('\\d+')).toMatch(/^invalid: .*write \[0-9\]/);
+  expect(await grep('\\\\d')).toBe('no refusal');
   expect(await grep('a\nb')).toMatch(/^invalid: .*line break/);
   expect(await grep('(((a{1,999}){1,999}){1,999})')).toMatch(/^too_large: the search is over the limit/);
   const blame = (path) => refusal(client.blame(repo.name, { path }));
@@ -173,7 +175,7 @@ test('a revision may be a short ID or an ancestor, but a short ID finds only wha
   expect(await find(short)).toBe(first);
 });
 
-test('the command line searches, blames and compares, and shows no control character', async () => {
+test('the command line searches, blames, compares and merges, and shows no control character', async () => {
   const repo = await apiRepository(cluster);
   const base = await repo.commit({ 'd/a': 'one\r\n\tTwo \x1b[31m\n' });
   const side = await repo.commit({ b: '' }, { branch: 'side', from: 'main' });
@@ -183,6 +185,11 @@ test('the command line searches, blames and compares, and shows no control chara
   expect(await cli('compare', 'main', 'side')).toBe(
     `side is 1 commit ahead of main, and 0 behind. Their merge base is ${base}.\nahead  ${side.slice(0, 12)}  change\n`,
   );
+  const merge = (...args) =>
+    cli('merge', 'main', 'side', '--author', 'Bot <bot@example.com>', '--strategy', 'squash', ...args);
+  expect(await merge('--dry-run')).toBe('The result would be squashed.\n');
+  expect(await merge('-m', 'Take')).toMatch(/^The result is squashed, and main is at /);
+  expect((await repo.get('commits')).commits[0]).toMatchObject({ message: 'Take\n', author: { name: 'Bot' } });
 });
 
 test('a short ID that two commits share is refused', async () => {

@@ -4,8 +4,9 @@ import type { CreatedToken } from '../../dist/api/access.js';
 import { type Cluster, TOKEN } from './cluster.js';
 import { Repo } from './git.js';
 
-/** What a coordinator asks several times a second, whether or not it has requests. */
-export const POLLS = /(from|into) "(push_mirrors|webhooks|coordinators|audit_inbox|nodes)"/;
+/** What a coordinator asks every few seconds or more often, whether or not it has requests. */
+export const POLLS =
+  /(from|into) "(push_mirrors|webhooks|coordinators|audit_inbox|nodes)"|"measured" = 0|"verified_at" </;
 
 /** A proxy on loopback in front of PostgreSQL. It counts a round trip whenever a client begins to speak again. */
 export class TripCounter {

@@ -1,12 +1,30 @@
-/** The commands that answer a question about a repository's content without a clone. */
+/** The commands that work with a repository's content without a clone. */
 
 import type { Command } from 'commander';
-import type { PathField } from '../../api/content.js';
+import type { NewMerge, PathField, Person } from '../../api/content.js';
+import { matching, oneOf } from '../config/values.js';
 import { counted, printLine, printNotice, printTable } from '../output.js';
-import { type ReadFlags, readCommand, repoArgument, show } from './command.js';
+import {
+  checkedOption,
+  type ReadFlags,
+  readCommand,
+  repoArgument,
+  show,
+  type WriteFlags,
+  writeCommand,
+} from './command.js';
 import { connect } from './connect.js';
 
 const REV = 'the revision to read (default: HEAD)';
+const STRATEGIES = ['merge', 'squash', 'rebase', 'fast-forward-only'] as const;
+
+function person(text: string): Person {
+  const [name = '', email = ''] = matching(
+    /^[^<>]+<[^<>]+>$/,
+    "a person, as in 'Name <email>'",
+  )(text.trim()).split(/[<>]/);
+  return { name, email };
+}
 
 function pathOf({ path, pathBase64 = '' }: PathField): string {
   return path ?? Buffer.from(pathBase64, 'base64').toString();
@@ -19,7 +37,7 @@ export function addContentCommands(group: Command): void {
     .option('--rev <revision>', REV)
     .option('--path <path>', 'only this file or folder')
     .option('--regex', 'take the text as an extended regular expression')
-    .option('--ignore-case')
+    .option('-i, --ignore-case')
     .action(
       async (
         repo: string,
@@ -76,6 +94,28 @@ export function addContentCommands(group: Command): void {
         );
       });
     });
+
+  writeCommand(group, 'merge', 'merge a revision into a branch')
+    .addArgument(repoArgument())
+    .argument('<branch>')
+    .argument('<from>')
+    .addOption(checkedOption('--author <who>', "as in 'Name <email>'", person).makeOptionMandatory())
+    .addOption(checkedOption('--strategy <name>', `${STRATEGIES.join(', ')} (default: merge)`, oneOf(...STRATEGIES)))
+    .option('--from-repo <repo>', 'the repository in which <from> is a revision')
+    .option('-m, --message <text>')
+    .option('--dry-run', 'only say whether it would have conflicts')
+    .action(
+      async (repo: string, branch: string, from: string, flags: WriteFlags & Omit<NewMerge, 'branch' | 'from'>) => {
+        const { author, strategy, fromRepo, message, dryRun } = flags;
+        const client = await connect(flags);
+        const answer = await client.merge(repo, { branch, from, author, strategy, fromRepo, message, dryRun }, flags);
+        show(flags, answer, ({ result, commit }) =>
+          printLine(
+            dryRun ? `The result would be ${result}.` : `The result is ${result}, and ${branch} is at ${commit}.`,
+          ),
+        );
+      },
+    );
 }
 
 /** Other control characters are shown escaped. */

@@ -166,7 +166,7 @@ function exceeded(record: RepositoryRecord, { policy, rule, limit, amount }: Dem
   const why =
     rule === 'maxRepositories'
       ? `allows ${limit} repositories (${rule}), and there are ${used}`
-      : `allows ${whose} ${formatSize(limit)} (${rule}), of which ${formatSize(used)} are used, and this write does not fit`;
+      : `allows ${whose} ${formatSize(limit)} (${rule}), of which ${formatSize(used)} are used, and this write needs more than the ${formatSize(Math.max(0, limit - used))} that are left`;
   const details = { policy: policy.name, rule, limit, used, needed: amount };
   return new ComitiaError('quota_exceeded', `the policy ${policy.name} ${why}`, details);
 }

@@ -72,6 +72,10 @@ function spanOf<Query extends Paths & { rev?: string; from?: string; to?: string
   };
 }
 
+function hasEscape({ q, regex }: { q: string; regex?: boolean }, sequence: RegExp): boolean {
+  return regex === true && sequence.test(q.replaceAll('\\\\', ''));
+}
+
 function withPath<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<PathField & z.output<z.ZodObject<Shape>>> {
   return z.union([z.object({ path: z.string(), ...shape }), z.object({ pathBase64: z.base64(), ...shape })]) as never;
 }
@@ -220,10 +224,12 @@ export const contentRoutes = [
       ignoreCase: flag,
       rev,
       ...page,
-    }).refine(
-      ({ q, regex }) => !regex || !/\\[1-9]/.test(q.replaceAll('\\\\', '')),
-      'q: a regular expression may have no back-reference',
-    ),
+    })
+      .refine((query) => !hasEscape(query, /\\[1-9]/), 'q: a regular expression may have no back-reference')
+      .refine(
+        (query) => !hasEscape(query, /\\[dDtnr]/),
+        'q: POSIX has no \\d, \\t, \\n or \\r: write [0-9] or [[:space:]]',
+      ),
     answer: z.object({
       commit: z.string(),
       matches: z.array(withPath({ line: z.int(), text: z.string(), truncated: z.literal(true).optional() })),

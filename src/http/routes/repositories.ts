@@ -120,7 +120,12 @@ export const repositoryRoutes = [
     path: '/usage',
     summary: 'Add up the sizes of the repositories that the token may read',
     access: 'token',
-    query: z.strictObject({ prefix: text.max(255).optional() }),
+    query: z.strictObject({
+      prefix: text
+        .max(255)
+        .regex(/^[^*]*$/, 'is the start of a name, such as team/, and takes no *')
+        .optional(),
+    }),
     answer: z.object({ prefix: z.string(), repositories: z.int(), size, unmeasured: z.int().optional() }),
     handle: ({ deps, query, caller }) => showUsage(deps, query.prefix ?? '', caller.grant),
   }),

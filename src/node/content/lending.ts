@@ -67,6 +67,7 @@ export async function borrowCommit(
       answers.end();
     }
   });
-  if ('refusal' in result) throw ComitiaError.fromBody(result.refusal);
+  if ('refusal' in result)
+    throw ComitiaError.fromBody({ ...result.refusal, message: `in fromRepo, ${result.refusal.message}` });
   return result.commit;
 }

@@ -26,7 +26,11 @@ export async function resolveCommit(replica: Replica, revision: string, signal: 
   const lower = start.toLowerCase();
   let oid = isOid(lower, written.metadata.objectFormat) ? lower : refValue(written, start);
   if (!oid && SHORT_ID.test(lower)) {
-    const commits = await reachableCommits(replica, await runGit(git('rev-parse', `--disambiguate=${lower}`)), git);
+    const commits = await commitsAndTagsInReach(
+      replica,
+      await runGit(git('rev-parse', `--disambiguate=${lower}`)),
+      git,
+    );
     if (commits.length > 1)
       throw new ComitiaError(
         'invalid',
@@ -46,17 +50,20 @@ export async function resolveCommit(replica: Replica, revision: string, signal: 
 }
 
 /** Short IDs are few enough to try them all, so they must not find a commit that a force-push has taken away. */
-async function reachableCommits(
+async function commitsAndTagsInReach(
   { objects, written }: Replica,
   candidates: string[],
   git: (...args: string[]) => GitCommand,
 ): Promise<string[]> {
-  const commits = (await objects.find(candidates)).flatMap((found) => (found?.type === 'commit' ? found.oid : []));
-  if (commits.length === 0) return [];
+  const found = (await objects.find(candidates)).flatMap((each) => each ?? []);
   const slices = new Slices();
-  const tips = await slices.map(await slices.distinct(written.refs.values.values()), (oid) => `^${oid}`);
-  const unreachable = new Set(await runGit(git('rev-list', '--stdin'), lineChunks(commits.concat(tips))));
-  return commits.filter((oid) => !unreachable.has(oid));
+  const tips = new Set(found.length > 0 ? await slices.distinct(written.refs.values.values()) : []);
+  const tags = found.flatMap(({ oid, type }) => (type === 'tag' && tips.has(oid) ? oid : []));
+  const commits = found.flatMap(({ oid, type }) => (type === 'commit' ? oid : []));
+  if (commits.length === 0) return tags;
+  const revisions = commits.concat(await slices.map(tips, (oid) => `^${oid}`));
+  const unreachable = new Set(await runGit(git('rev-list', '--stdin'), lineChunks(revisions)));
+  return [...commits.filter((oid) => !unreachable.has(oid)), ...tags];
 }
 
 /** Gives null for the name of a ref, which a vote resolves itself, and for a revision that names nothing. */

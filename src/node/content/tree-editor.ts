@@ -91,6 +91,9 @@ export class TreeEditor {
   async #editEntry(old: Entry | undefined, { deletion, write, inner }: Change, prefixLength: number) {
     if (deletion && !old) throw cannotDelete(deletion);
     let entry = deletion ? undefined : old;
+    const movedFolder = write?.oid && write.mode === FOLDER_MODE ? { mode: FOLDER_MODE, oid: write.oid } : undefined;
+    if (write && movedFolder && entry) throw clash(write, 'exists');
+    entry = movedFolder ?? entry;
     if (inner) {
       if (entry && kindOf(entry.mode) !== 'folder') {
         const below = this.#edits.slice(inner.from, inner.to);
@@ -100,7 +103,7 @@ export class TreeEditor {
       const body = await this.#editFolder(entry?.oid, prefixLength, inner.from, inner.to);
       entry = body.length === 0 ? undefined : { mode: FOLDER_MODE, oid: await this.add({ type: 'tree', body }) };
     }
-    if (!write) return entry;
+    if (!write || movedFolder) return entry;
     if (write.isNew && entry) throw clash(write, 'exists');
     const before = entry?.mode ?? '100644';
     if (kindOf(before) === 'folder' || kindOf(before) === 'submodule') throw clash(write, `is a ${kindOf(before)}`);

@@ -43,6 +43,7 @@ export async function checkFiles(files: FileEdit[], { areResolutions = false } =
   if (files.length > MAX_FILES) throw tooManyFiles();
   const slices = new Slices();
   const [written, deleted] = [new Set<string>(), new Set<string>()];
+  const moved = new Set<string>();
   const note = (paths: Set<string>, path: string): void => {
     if (paths.has(path)) throw pathError('invalid', path, 'is given twice');
     paths.add(path);
@@ -55,8 +56,11 @@ export async function checkFiles(files: FileEdit[], { areResolutions = false } =
     note(isWrite ? written : deleted, path);
     // A resolution is the whole answer to its path's conflict.
     if (areResolutions && (isWrite ? deleted : written).has(path)) throw pathError('invalid', path, 'is given twice');
-    if (moveFrom !== undefined) checkPath(moveFrom);
-    if (moveFrom !== undefined) note(deleted, moveFrom);
+    if (moveFrom !== undefined) {
+      checkPath(moveFrom);
+      note(deleted, moveFrom);
+      if (!content && !areResolutions) moved.add(path);
+    }
     if (isSymlink && content && !isLinkTarget(content))
       throw pathError(
         'invalid',
@@ -69,7 +73,8 @@ export async function checkFiles(files: FileEdit[], { areResolutions = false } =
     const what = paths === written ? 'writes as a file' : 'deletes';
     await slices.forEach(paths, (path) => {
       for (const folder of foldersOf(path))
-        if (paths.has(folder)) throw pathError('invalid', path, `is inside one that the commit ${what}`);
+        if (paths.has(folder) && !(paths === written && moved.has(folder)))
+          throw pathError('invalid', path, `is inside one that the commit ${what}`);
     });
   }
 }

@@ -1,6 +1,7 @@
 import { authorizeRefs } from '../../access/authorize.js';
 import type { NewTag, TagAnswer } from '../../api/content.js';
 import { ignore } from '../../common/async.js';
+import { ComitiaError, hasReason } from '../../common/errors.js';
 import { Slices } from '../../common/slices.js';
 import { Spool } from '../../coordinator/objects/spool.js';
 import { StagedPack } from '../../coordinator/objects/staged-pack.js';
@@ -8,7 +9,7 @@ import type { Caller } from '../../coordinator/write/idempotency.js';
 import { formatTag } from '../../git/commit-format.js';
 import { formatPack, type NewObject, oidOf } from '../../git/object-formats.js';
 import { zeroOid } from '../../git/object-id.js';
-import { refFromText } from '../../git/ref-name.js';
+import { refField, refFromText } from '../../git/ref-name.js';
 import { findRepository, type Repo } from '../names.js';
 import { checkNames } from '../refs.js';
 import { checkAuthorship } from './authorship.js';
@@ -40,6 +41,9 @@ export function createTag(deps: ContentWriteDeps, repo: Repo, request: NewTag, c
       const known = { tag, commit };
       const write = { ...caller, type: 'refs', attachment: pack, known } as const;
       return { ...(await deps.admission.submitAtomic(record, subtransaction, write)).outcome, ...known };
+    } catch (error) {
+      if (hasReason(error, 'stale')) throw new ComitiaError('exists', `the tag ${name} exists already`, refField(ref));
+      throw error;
     } finally {
       pack.release();
     }
