@@ -284,3 +284,18 @@ test('policies judge what a merge brings from another repository, and what a res
     expect((await repo.merge(fields)).body.error).toMatchObject({ code: 'protected', rule: 'denyPaths' });
   expect((await tipOf(repo)).oid).toBe(main);
 });
+
+test('comparisons of many repositories with one do not take all the room that its side needs', async () => {
+  const own = await Cluster.start({ nodes: 1, nodeArgs: ['--max-git-processes', '1'] });
+  try {
+    const admin = clientOf(own.coordinator);
+    await admin.createRepository({ name: 'template' });
+    await admin.commit('template', { branch: 'main', message: 'm', author, files: [{ path: 'a', content: 'a' }] });
+    const names = Array.from({ length: 8 }, (_, n) => `fork-${n}`);
+    for (const name of names) await admin.fork('template', { name });
+    const compare = (name) => admin.compare(name, { from: 'main', fromRepo: 'template' });
+    expect(await Promise.all(names.map(compare))).toMatchObject(names.map(() => ({ ahead: 0, behind: 0 })));
+  } finally {
+    await own.stop();
+  }
+});

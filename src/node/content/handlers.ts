@@ -40,9 +40,9 @@ export function contentStreams(deps: ContentDeps): Pick<StreamHandlers, keyof Co
       withView(deps, request, signal, (view, slot) => sendBundle(view, request.have, slot.sending(send))),
     uploadArchive: (request, exchange) => uploadArchive(deps, request, exchange),
     lend: (request, exchange) =>
-      withView(deps, request, exchange.signal, (view, slot) => lendCommit(view, slot, request.rev, exchange)).catch(
-        (error: unknown) => exchange.send(asRefusal(error)),
-      ),
+      withView(deps, request, exchange.signal, (view, slot) => lendCommit(view, slot, request.rev, exchange), {
+        kind: 'lend',
+      }).catch((error: unknown) => exchange.send(asRefusal(error))),
     build(request, exchange) {
       const { branch, state } = request;
       const { signal, send } = exchange;

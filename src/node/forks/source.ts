@@ -74,6 +74,6 @@ export function reachableObjects(
     for await (const chunk of packer.streamRevisions(revisions, signal)) await slot.waitFor(send(chunk));
   };
   return transactions.read(read, signal, (replica) =>
-    scratch.jobs.run('read', replica.id, (slot) => serve(replica, slot), signal),
+    scratch.jobs.run('lend', replica.id, (slot) => serve(replica, slot), signal),
   );
 }

@@ -4,8 +4,11 @@ import { type Deferred, deferred, onAbort } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import { Slot } from './slot.js';
 
-/** The two ends of a copy are different kinds, so that two nodes that copy from each other never block each other. */
-export type JobKind = 'read' | 'write' | 'command' | 'mirror' | 'housekeeping' | 'copy-in' | 'copy-out';
+/**
+ * A job waits only for jobs of other kinds, which it thus cannot crowd out. That is why the two ends of a copy differ,
+ * and why a job that serves another repository's job, for a fork or for `fromRepo`, is of the kind `lend`.
+ */
+export type JobKind = 'read' | 'write' | 'lend' | 'command' | 'mirror' | 'housekeeping' | 'copy-in' | 'copy-out';
 
 export interface GitLimits {
   gitProcesses: number;
@@ -63,6 +66,7 @@ export class GitSlots {
     this.#kinds = {
       read: kind(3 / 4, BEGUN_PER_SLOT * slots),
       write: kind(3 / 4, BEGUN_PER_SLOT * slots),
+      lend: kind(1 / 2, BEGUN_PER_SLOT * slots),
       command: kind(1 / 2, Number.POSITIVE_INFINITY),
       mirror: kind(1 / 4, Number.POSITIVE_INFINITY),
       housekeeping: kind(1 / 8, Number.POSITIVE_INFINITY),
