@@ -57,6 +57,15 @@ test('a size grows with each kind of write, and shrinks when objects are dropped
   expect((await client.optimizeRepository(name, { dropUnreachable: true })).size.git).toBeLessThan(2000);
 });
 
+test('a commit counts in full when it shares its batch with commits that are refused', async () => {
+  const { name } = await new Space(cluster).repo();
+  const before = (await sizeOf(name)).git;
+  const refused = () => errorOf(client.commit(name, { ...noise(1), files: [{ path: 'none', delete: true }] }));
+  const others = () => Array.from({ length: 10 }, refused);
+  await Promise.all([client.commit(name, noise(1)), ...others(), client.commit(name, noise(20_000)), ...others()]);
+  expect((await sizeOf(name)).git - before).toBeGreaterThan(20_000);
+});
+
 test('usage adds up what the token may read, with every node down', async () => {
   const own = await Cluster.start({ nodes: 1 });
   try {

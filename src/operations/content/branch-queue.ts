@@ -5,17 +5,22 @@
 import { deferred } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import type { RefName } from '../../git/ref-name.js';
-import { applyBatch, type CommitBatchDeps, type CommitResult, isMerge, type Job } from './commit-batch.js';
+import {
+  applyBatch,
+  type CommitBatchDeps,
+  type CommitResult,
+  isMerge,
+  type Job,
+  type Request,
+} from './commit-batch.js';
 
 const COMMITS_PER_PACK = 200;
 /** The most bytes in one batch of commits. A commit that is larger by itself gets a batch of its own. */
 const BYTES_PER_PACK = 16 * 2 ** 20;
 const WAITING_BYTES = 2 ** 30;
 
-type Waiting = Job & { bytes: number };
-
 interface Queues {
-  byBranch: Map<string, Waiting[]>;
+  byBranch: Map<string, Job[]>;
   /** How many jobs are waiting or running, for each repository that has any. */
   counts: Map<string, number>;
   bytes: number;
@@ -27,7 +32,7 @@ export async function enqueue(
   deps: CommitBatchDeps,
   repo: string,
   branch: RefName,
-  request: Omit<Job, 'result'>,
+  request: Request,
 ): Promise<CommitResult> {
   const queues = queuesOf.get(deps) ?? { byBranch: new Map(), counts: new Map(), bytes: 0 };
   queuesOf.set(deps, queues);
@@ -47,7 +52,7 @@ export async function enqueue(
   };
 
   const key = `${repo} ${branch}`;
-  const work = async (queue: Waiting[]): Promise<void> => {
+  const work = async (queue: Job[]): Promise<void> => {
     queues.byBranch.set(key, queue);
     while (queue.length > 0) await applyBatch(deps, repo, branch, takeBatch(queue));
     queues.byBranch.delete(key);
@@ -59,7 +64,7 @@ export async function enqueue(
   return job.result.promise.finally(() => count(-1));
 }
 
-function sizeOf({ plan }: Omit<Job, 'result'>): number {
+function sizeOf({ plan }: Request): number {
   const edits = 'edits' in plan ? plan.edits : (plan.resolutions ?? []);
   return edits.reduce((sum, { path, size = 0 }) => sum + path.length + size, plan.message.length);
 }
@@ -67,7 +72,7 @@ function sizeOf({ plan }: Omit<Job, 'result'>): number {
 /**
  * Removes the next batch from the queue. A merge is a batch by itself, since Git must find its parents in the replica.
  */
-function takeBatch(queue: Waiting[]): Job[] {
+function takeBatch(queue: Job[]): Job[] {
   let count = 0;
   let bytes = 0;
   for (const job of queue) {

@@ -43,10 +43,12 @@ export interface Job {
   contents: Buffer[];
   /** The other repository that a merge takes its commit from. */
   lender?: RepositoryRecord;
+  /** The size of its paths, its contents and its message, which is never empty. */
+  bytes: number;
   result: Deferred<CommitResult>;
 }
 
-type Request = Omit<Job, 'result'>;
+export type Request = Omit<Job, 'bytes' | 'result'>;
 
 export function isMerge(job: Request): job is Request & { plan: MergePlan } {
   return !('edits' in job.plan);
@@ -94,6 +96,9 @@ export async function dryRunMerge(
 /** Returns the jobs that must be built again. It throws only before anything has been submitted. */
 async function attempt(deps: CommitBatchDeps, repo: string, branch: RefName, jobs: Job[]): Promise<Job[]> {
   const { record, built, pack } = await build(deps, repo, branch, jobs);
+  // The commits that are in the pack share its size. A refused one has added nothing to it.
+  const weights = jobs.map((job, index) => (built.steps[index] && !('refusal' in built.steps[index]) ? job.bytes : 0));
+  const bytesPerWeight = (pack?.bytes ?? 0) / weights.reduce((sum, weight) => sum + weight, 0);
   const submit = async (job: Job, { old, new: commit, result }: Step): Promise<CommitResult> => {
     if (old === commit) return { commit, result, generation: built.generation };
     const subtransaction = { updates: [{ ref: branch, old, new: commit }], quarantine: pack?.id };
@@ -104,7 +109,7 @@ async function attempt(deps: CommitBatchDeps, repo: string, branch: RefName, job
       type,
       attachment: pack,
       known,
-      bytes: Math.ceil((pack?.bytes ?? 0) / built.steps.length),
+      bytes: Math.ceil(job.bytes * bytesPerWeight),
     } as const;
     return { ...(await deps.admission.submitAtomic(record, subtransaction, write)).outcome, ...known };
   };
