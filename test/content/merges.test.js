@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { formatLfsPointer } from '../../dist/git/lfs-pointer.js';
 import { expectOnEveryDisk } from '../helpers/checks.js';
@@ -298,4 +299,26 @@ test('comparisons of many repositories with one do not take all the room that it
   } finally {
     await own.stop();
   }
+});
+
+test.each([
+  ['merge', { from: 'side', strategy: 'squash' }],
+  ['merge', { from: 'side', strategy: 'rebase' }],
+  ['cherryPick', { commit: 'side~1' }],
+  ['revert', { commit: 'main~1' }],
+])('a %s of %j packs what only its builder has left over, and no file of the history', async (method, fields) => {
+  const large = () => randomBytes(20_000).toString('hex');
+  const { repo } = await diverged({ a: 'a', old: large() }, { old: 'small' }, { a: 'theirs', b: large() });
+  await repo.commit({ b: large() }, { branch: 'side' });
+  await repo.commit({ a: 'ours' });
+  const resolutions = [{ path: 'a', content: 'both' }];
+  // Each replica has an object that the others have dropped.
+  for (const [index, replica] of (await cluster.settled(repo.name)).entries()) {
+    resolutions.push({ path: `left-${index}`, content: `left over ${index}` });
+    await replica.git('hash-object', '-w', '--stdin', { input: `left over ${index}` });
+  }
+  const sizeOf = async () => (await client.repository(repo.name)).size.git;
+  const before = await sizeOf();
+  await client[method](repo.name, { branch: 'main', author, resolutions, ...fields });
+  expect((await sizeOf()) - before).toBeLessThan(5000);
 });

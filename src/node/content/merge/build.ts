@@ -42,14 +42,14 @@ export async function buildMerge(
     const tree = plan.dryRun ? (await view.commit(commit)).tree : undefined;
     return send({ generation: written.metadata.generation, steps: [{ old, new: old, result, tree }], hasPack: false });
   }
-  const revisions = [commit, `^${old}`, ...(view.borrowed ? [] : [`^${from}`])];
+  // Git leaves out only the files of a new commit's parents, so a squash would pack those of `from` again.
+  const known = view.borrowed ? [old] : [old, from, ...bench.sources];
+  const revisions = [commit, ...known.map((oid) => `^${oid}`)];
   const pointers = new Map<string, LfsPointer>();
   if (plan.listsPointers) for await (const each of lfsPointersIn(view.git([]), revisions)) pointers.set(each.oid, each);
   const hasPack = view.borrowed !== undefined || commit !== from;
   await send({ generation, steps: [{ old, new: commit, result }], hasPack, pointers: [...pointers.values()] });
   if (!hasPack) return;
-  // A squash would otherwise pack the files of `from` again.
-  const onlyNew = view.borrowed ? [] : ['--local'];
-  const pack = view.git(['pack-objects', '--revs', '--stdout', '--delta-base-offset', '-q', ...onlyNew]);
+  const pack = view.git(['pack-objects', '--revs', '--stdout', '--delta-base-offset', '-q']);
   for await (const chunk of streamGit({ ...pack, walksTrees: true }, asLines(revisions))) await send(chunk);
 }

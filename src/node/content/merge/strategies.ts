@@ -44,6 +44,7 @@ export async function applyStrategy(merge: Merge): Promise<Merged> {
   const { tree } = await bench.merge([old, from], { resolutions, sides: { ours: old, theirs: from } });
   if (strategy === 'merge') return { commit: bench.addCommit(formatCommit(tree, [old, from], plan)), result: 'merged' };
   if (tree === (await treeOf(bench.view, old))) return { commit: old, result: 'up_to_date' };
+  bench.sources.add(await treeOf(bench.view, from));
   return { commit: bench.addCommit(formatCommit(tree, [old], plan)), result: 'squashed' };
 }
 
@@ -62,6 +63,7 @@ async function applyOneCommit({ bench, plan, old, from, resolutions }: Merge): P
   }
   const [before, ours] = [await treeOf(view, parents[(mainline ?? 1) - 1]), await treeOf(view, old)];
   const isRevert = plan.strategy === 'revert';
+  bench.sources.add(isRevert ? before : original.tree);
   const commits = isRevert
     ? bench.divergeFrom(original.tree, ours, before)
     : bench.divergeFrom(before, ours, original.tree);
@@ -101,6 +103,7 @@ async function rebase({ bench, plan, old, from, resolutions }: Merge, descends: 
     const before = await treeOf(view, original.parents[0]);
     const wasEmpty = before === original.tree;
     if (line.startsWith('=') && !wasEmpty) continue;
+    bench.sources.add(original.tree);
     let next = wasEmpty ? tree : original.tree;
     if (!wasEmpty && before !== tree) {
       const own = resolutions?.filter(({ commit }) => commit === oid || (commit === undefined && !hasConflicted));

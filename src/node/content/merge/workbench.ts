@@ -18,6 +18,8 @@ export interface Attempt {
 
 /** Merges trees, and collects new objects, in a view's scratch repository. */
 export class Workbench {
+  /** The trees of the history that the new commits take files from. */
+  readonly sources = new Set<string>();
   readonly #unwritten = new Map<string, NewObject>();
 
   constructor(readonly view: View) {}
