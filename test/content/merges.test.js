@@ -286,6 +286,16 @@ test('policies judge what a merge brings from another repository, and what a res
   expect((await tipOf(repo)).oid).toBe(main);
 });
 
+test('resolutions cannot move a file with conflict markers, in either order', async () => {
+  const { repo } = await diverged({ a: 'base' }, { a: 'ours' }, { a: 'theirs' });
+  const edits = [
+    { path: 'a', content: 'both' },
+    { path: 'b', moveFrom: 'a' },
+  ];
+  for (const resolutions of [edits, edits.toReversed()])
+    expect((await repo.merge({ from: 'side', resolutions })).body.error?.message).toBe('the path "a" is given twice');
+});
+
 test('comparisons of many repositories with one do not take all the room that its side needs', async () => {
   const own = await Cluster.start({ nodes: 1, nodeArgs: ['--max-git-processes', '1'] });
   try {

@@ -45,7 +45,9 @@ export async function checkFiles(files: FileEdit[], { areResolutions = false } =
   const [written, deleted] = [new Set<string>(), new Set<string>()];
   const moved = new Set<string>();
   const note = (paths: Set<string>, path: string): void => {
-    if (paths.has(path)) throw pathError('invalid', path, 'is given twice');
+    // A resolution is the whole answer to its path's conflict.
+    if (areResolutions ? written.has(path) || deleted.has(path) : paths.has(path))
+      throw pathError('invalid', path, 'is given twice');
     paths.add(path);
   };
   await slices.forEach(files, ({ path, content, mode, moveFrom }) => {
@@ -54,8 +56,6 @@ export async function checkFiles(files: FileEdit[], { areResolutions = false } =
     if (isWrite) checkNewPath(path, isSymlink);
     else checkPath(path);
     note(isWrite ? written : deleted, path);
-    // A resolution is the whole answer to its path's conflict.
-    if (areResolutions && (isWrite ? deleted : written).has(path)) throw pathError('invalid', path, 'is given twice');
     if (moveFrom !== undefined) {
       checkPath(moveFrom);
       note(deleted, moveFrom);
