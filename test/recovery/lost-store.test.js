@@ -19,8 +19,10 @@ afterAll(() => cluster.stop());
 /** All that the cluster says of its repositories, but for times and replicas' states. */
 async function everything() {
   const lists = await Promise.all(['false', 'true'].map((flag) => cluster.ok('GET', `/repos?deleted=${flag}`)));
-  const describeOne = async ({ createdAt, deletedAt, replicas, health, ...same }) => ({
+  // The size of Git's objects is measured anew, which the tests of forks check.
+  const describeOne = async ({ createdAt, deletedAt, replicas, health, size, ...same }) => ({
     ...same,
+    lfsBytes: size.lfs,
     nodes: replicas.map(({ node }) => node),
     refs: deletedAt ? null : await cluster.refs(same.name),
     rules: deletedAt ? null : (await cluster.ok('GET', `/repos/id:${same.id}/protections`)).rules,
