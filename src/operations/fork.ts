@@ -45,7 +45,7 @@ export async function fork(
   const { objectFormat } = source;
   const empty = planRepository(deps, { name, objectFormat });
   await requireCreatable(deps, empty, caller);
-  const { generation, head, provisionalHead, refs, lfs, shared } = await describe(deps, source, globs);
+  const { generation, head, provisionalHead, refs, tips, lfs, shared } = await describe(deps, source, globs);
   if (globs && refs.length === 0)
     throw new ComitiaError('invalid', `no ref of ${source.name} matches ${globs.join(' or ')}`);
   const planned = { ...empty, head, provisionalHead };
@@ -53,11 +53,8 @@ export async function fork(
   await deps.quotas.require(planned, { bytes: lfs.reduce((sum, { size }) => sum + size, Math.min(1, refs.length)) });
   if (lfs.length > 0) await requireLfsWrites(deps, source);
 
-  const slices = new Slices();
   const zero = zeroOid(objectFormat);
-  const updates = await slices.map(refs, ([ref, oid]) => ({ ref, old: zero, new: oid }));
-  const values = await slices.distinct(await slices.map(refs, ([, oid]) => oid));
-  const tips = await slices.sorted([...values], (a, b) => (a < b ? -1 : 1));
+  const updates = await new Slices().map(refs, ([ref, oid]) => ({ ref, old: zero, new: oid }));
   // The replica that has described the source may be ahead of the record.
   const reached = generation > source.generation ? ((await deps.store.byId(source.id)) ?? source) : source;
   const staged =

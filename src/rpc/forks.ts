@@ -2,7 +2,7 @@
 
 import type { Address } from '../common/network.js';
 import type { LfsPointer } from '../git/lfs-pointer.js';
-import type { ObjectFormat } from '../git/object-id.js';
+import type { ObjectFormat, ObjectType } from '../git/object-id.js';
 import type { RefName } from '../git/ref-name.js';
 import type { Read, State } from './state.js';
 
@@ -12,6 +12,8 @@ export interface ForkContents {
   head: RefName;
   provisionalHead: boolean;
   refs: [RefName, string][];
+  /** The values of those refs, sorted, and each once. */
+  tips: [oid: string, type: ObjectType][];
   /** The source's LFS objects that those refs point to. */
   lfs: LfsPointer[];
   /** The keys of the shared packs that the source has, if it is a fork itself. */
@@ -25,12 +27,10 @@ export interface Source {
   peers: { name: string; address: Address }[];
 }
 
-export interface StageFork extends Read, Pick<ForkContents, 'lfs' | 'shared'> {
+export interface StageFork extends Read, Pick<ForkContents, 'tips' | 'lfs' | 'shared'> {
   quarantine: string;
   objectFormat: ObjectFormat;
   source: Source;
-  /** The values of the fork's refs, sorted, and each once. */
-  tips: string[];
 }
 
 export interface ForkStreams {

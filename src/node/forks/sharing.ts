@@ -58,7 +58,10 @@ export class Sharing {
   }
 
   /** Stages the objects that the tips reach, and no others. Returns the size of their packs. */
-  async stageFork(intake: Intake, { tips, lfs, shared }: Pick<StageFork, 'tips' | 'lfs' | 'shared'>): Promise<number> {
+  async stageFork(
+    intake: Intake,
+    { tips, lfs, shared }: Pick<StageFork, 'lfs' | 'shared'> & { tips: string[] },
+  ): Promise<number> {
     const { pool } = this.deps;
     const { quarantine, source } = intake;
     const exact = await pool.find(keyOf(tips));

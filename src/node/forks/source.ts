@@ -37,9 +37,13 @@ export function describeFork(
         `the fork is over the limit of ${maxRefs} refs in one write: choose some with refs`,
       );
     await send('begun');
+    const values = new Set(await slices.distinct(await slices.map(refs, ([, oid]) => oid)));
+    const types = await replica.objects.types(values);
+    if (types.size < values.size) throw new ComitiaError('unavailable', 'it has dropped the objects since');
+    const tips = await slices.sorted([...types], ([a], [b]) => (a < b ? -1 : 1));
     const lfs = new Map<string, LfsPointer>();
     const findPointers = async (): Promise<void> => {
-      for await (const { oid } of replica.packer.lfsPointers(await slices.map(refs, ([, tip]) => tip), signal)) {
+      for await (const { oid } of replica.packer.lfsPointers([...values], signal)) {
         const size = table.sizeOf(oid);
         if (size !== undefined) lfs.set(oid, { oid, size });
       }
@@ -52,6 +56,7 @@ export function describeFork(
       head,
       provisionalHead: hasProvisionalHead(metadata),
       refs,
+      tips,
       lfs: [...lfs.values()],
       shared,
     });

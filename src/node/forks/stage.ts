@@ -1,4 +1,4 @@
-import { ComitiaError } from '../../common/errors.js';
+import { Slices } from '../../common/slices.js';
 import type { Exchange } from '../../rpc/contract.js';
 import type { StageFork } from '../../rpc/forks.js';
 import { Quarantine } from '../ingest/quarantine.js';
@@ -14,17 +14,16 @@ export function stageFork(
   { signal, send }: Exchange<'stageFork'>,
 ): Promise<void> {
   const { scratch, sharing } = deps;
-  const { objectFormat, source, tips } = request;
+  const { objectFormat, source } = request;
   return deps.transactions.read(request, signal, (replica) =>
     scratch.withRepository({ objectFormat, borrows: [] }, async (gitDir) => {
       const quarantine = new Quarantine(gitDir, replica, false);
-      const fill = async (slot: Slot): Promise<number> => {
-        const bytes = await sharing.stageFork({ quarantine, objectFormat, source, slot, signal }, request);
-        await quarantine.lookUp(tips, signal);
-        if (quarantine.kinds.size < tips.length)
-          throw new ComitiaError('unavailable', 'its shared pack lacks an object');
-        return bytes;
-      };
+      const slices = new Slices(signal);
+      // The source has named the types, which saves starting Git. The precommit checks that the objects are there.
+      await slices.forEach(request.tips, ([oid, type]) => quarantine.kinds.set(oid, type));
+      const contents = { ...request, tips: [...quarantine.kinds.keys()] };
+      const fill = (slot: Slot): Promise<number> =>
+        sharing.stageFork({ quarantine, objectFormat, source, slot, signal }, contents);
       // The job counts as the source's, so that many forks of one template together get one repository's share.
       const bytes = await sharing
         .inTurn(source.repo, () => scratch.jobs.run('write', source.repo, fill, signal), signal)
