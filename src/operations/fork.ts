@@ -23,7 +23,7 @@ const KEPT = { count: 32, items: 10_000 };
 export interface ForkDeps extends RepositoryDeps, LfsStateDeps {}
 
 /** A search for LFS pointers reads the whole history, so the forks of one state of a template share its result. */
-const descriptions = new WeakMap<ForkDeps, Map<string, ForkContents>>();
+const descriptions = new WeakMap<ForkDeps, Map<string, Promise<ForkContents>>>();
 
 export function forkRepository(deps: ForkDeps, repo: Repo, wanted: NewFork, caller: Caller): Promise<RepositoryView> {
   return deps.idempotency.once(
@@ -74,23 +74,29 @@ export async function fork(
   }
 }
 
-async function describe(deps: ForkDeps, source: RepositoryRecord, globs: string[] | undefined): Promise<ForkContents> {
-  const kept = descriptions.get(deps) ?? new Map<string, ForkContents>();
+/** A description of a later generation than the record's is as good: that one was decided while this request ran. */
+function describe(deps: ForkDeps, source: RepositoryRecord, globs: string[] | undefined): Promise<ForkContents> {
+  const kept = descriptions.get(deps) ?? new Map<string, Promise<ForkContents>>();
   descriptions.set(deps, kept);
-  const key = JSON.stringify([source.id, source.round, globs]);
+  const key = JSON.stringify([deps.store.era, source.id, source.round, globs]);
   const known = kept.get(key);
   if (known) return known;
+  const description = askSource(deps, source, globs);
+  const [oldest = key] = kept.set(key, description).keys();
+  if (kept.size > KEPT.count) kept.delete(oldest);
+  description.then(
+    ({ refs, lfs }) => refs.length + lfs.length > KEPT.items && kept.delete(key),
+    () => kept.delete(key),
+  );
+  return description;
+}
+
+async function askSource(deps: ForkDeps, source: RepositoryRecord, globs: string[] | undefined): Promise<ForkContents> {
   const { body, close } = await openStream(deps, source, undefined, (node, read, stop) =>
     node.stream('describeFork', { ...read, globs, maxRefs: deps.limits.refs }, [], stop),
   );
   try {
-    for await (const contents of body as AsyncIterable<unknown> as AsyncIterable<ForkContents>) {
-      if (contents.generation === source.generation && contents.refs.length + contents.lfs.length <= KEPT.items)
-        kept.set(key, contents);
-      const [oldest = key] = kept.keys();
-      if (kept.size > KEPT.count) kept.delete(oldest);
-      return contents;
-    }
+    for await (const contents of body as AsyncIterable<unknown> as AsyncIterable<ForkContents>) return contents;
     throw new ComitiaError('unavailable', 'a node ended its description of the source early');
   } finally {
     close();

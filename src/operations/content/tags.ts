@@ -25,10 +25,11 @@ export function createTag(deps: ContentWriteDeps, repo: Repo, request: NewTag, c
     const ref = refFromText(TAG_PREFIX + name);
     await checkNames([{ ref }], deps.limits);
     const authorship = checkAuthorship(request.message, { author: request.tagger }, 'tagger');
-    authorizeRefs(caller.grant, await findRepository(deps, repo), [{ ref }]);
+    const found = await findRepository(deps, repo);
+    authorizeRefs(caller.grant, found, [{ ref }]);
     const { commit } = await readHistory(deps, repo, { rev: refFromText(request.target), limit: 1 });
     // The replica that has found the commit may be ahead of the first record.
-    const record = await findRepository(deps, `id:${(await findRepository(deps, repo)).id}`);
+    const record = await findRepository(deps, `id:${found.id}`);
     const { objectFormat } = record;
     const object: NewObject = { type: 'tag', body: formatTag(commit, name, authorship) };
     const tag = oidOf(object, objectFormat);
