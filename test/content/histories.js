@@ -44,6 +44,9 @@ export async function generatedHistory(dir, pairs, ...initOptions) {
       const files = new Map(base);
       for (let step = 0; step < 3; step++) {
         change(random, files, fresh, `${side} ${step}`);
+        // By chance alone, two sides hardly ever edit the same line of text.
+        const file = pair % 5 === 1 && step === 2 && files.get('c');
+        if (file) files.set('c', { ...file, lines: file.lines.with(0, `${side} first`) });
         commit(`${side}-${pair}`, step === 0 && 'main', files);
       }
     }
