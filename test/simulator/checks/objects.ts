@@ -1,7 +1,7 @@
 import type { JournalRecord } from '../../../dist/node/storage/journal.js';
 import type { NodeMachine } from '../cluster/node-machine.js';
 import { decodePack, holds, objectsIn } from '../disk/object-graph.js';
-import { ZERO } from '../workload/requests.js';
+import { tipsOf, ZERO } from '../workload/requests.js';
 import type { World } from '../world.js';
 import { type DecidedRound, follows } from './ledger.js';
 
@@ -73,17 +73,17 @@ export class ObjectChecks {
     }
   }
 
-  /** A fork may hold only what the values of its own refs have reached. */
+  /** A fork may hold only what its first refs reached, and what clients have sent to it since. */
   #checkIsolation({ name, disk }: NodeMachine, repo: string): void {
-    const own = this.world.objects.reachableFrom(
-      this.#precommits.flatMap((each) => (each.repo === repo ? each.values : [])),
+    const { ledger, objects } = this.world;
+    const first = [...ledger.rounds.values()].find((round) => round.repo === repo);
+    const sent = [...ledger.attempts.values()].flatMap(({ request }) =>
+      request.repo.id === repo ? tipsOf(request) : [],
     );
+    const own = objects.reachableFrom([...(first?.refs.values() ?? []), ...sent]);
     const foreign = objectsIn(disk.allPacks(repo).values()).find((oid) => !own.has(oid));
     if (foreign)
-      this.world.violate(
-        'isolated',
-        `${name} has the object ${foreign} in the fork ${repo}, whose refs never reached it`,
-      );
+      this.world.violate('isolated', `${name} has the object ${foreign} in the fork ${repo}, which was never given it`);
   }
 
   /** Names a replica that lacks a logged object which another replica has, if there is one. */
