@@ -1,3 +1,4 @@
+import { rangesOf } from '../common/glob.js';
 import type { RepositoryQuery, RepositoryRecord, Store } from '../store/store.js';
 import { covers, isId, readsEverything } from './authorize.js';
 import type { Grant } from './grant.js';
@@ -29,9 +30,8 @@ export async function listInScope(store: Store, grant: Grant, query: RepositoryQ
       found.set(record.id, record);
   }
 
-  const stems = repos.filter((entry) => !isId(entry)).map((glob) => glob.replace(/\*.*/s, ''));
-  const ranges = stems.flatMap((stem) => (stem.startsWith(prefix) ? stem : prefix.startsWith(stem) ? prefix : []));
-  for (const range of new Set(ranges)) {
+  const globs = repos.filter((entry) => !isId(entry));
+  for (const range of rangesOf(globs, prefix)) {
     let position: Position | undefined = after;
     for (let count = 0; position && count < limit; ) {
       const records = await store.list({ prefix: range, search, deleted, after: position, limit: READ_AT_ONCE });

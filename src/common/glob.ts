@@ -17,3 +17,14 @@ export function matchesGlob(pattern: string, text: string): boolean {
   }
   return reached[text.length] === 1;
 }
+
+/** What every text that the glob matches starts with. */
+export function stemOf(glob: string): string {
+  return glob.replace(/\*.*/s, '');
+}
+
+/** The distinct prefixes under which the globs can match a text that starts with `prefix`. One may lie within another. */
+export function rangesOf(globs: string[], prefix: string): string[] {
+  const stems = globs.map(stemOf).filter((stem) => stem.startsWith(prefix) || prefix.startsWith(stem));
+  return [...new Set(stems.map((stem) => (stem.length > prefix.length ? stem : prefix)))];
+}

@@ -1,10 +1,10 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { WEBHOOK_TYPES, type WebhookType } from '../../api/webhooks.js';
 import { findSecret } from '../config/secrets.js';
 import { parseGiven } from '../config/settings.js';
 import { oneOf } from '../config/values.js';
 import { printLine, printNotice, printTable } from '../output.js';
-import { type ReadFlags, readCommand, show, type WriteFlags, writeCommand } from './command.js';
+import { type ReadFlags, readCommand, repeatable, show, type WriteFlags, writeCommand } from './command.js';
 import { connect } from './connect.js';
 
 interface AddFlags extends WriteFlags {
@@ -19,20 +19,14 @@ export function addWebhookCommands(program: Command): void {
   writeCommand(group, 'add', 'post writes to a URL, signed with COMITIA_WEBHOOK_SECRET (or its _FILE) or a new secret')
     .argument('<url>', 'an http:// or https:// URL')
     .addOption(
-      new Option('--repo <glob>', "whose writes: a name, a glob such as 'team/**', or id:ID (repeatable)")
-        .argParser((glob, earlier: string[] = []) => [...earlier, glob])
-        .makeOptionMandatory(),
+      repeatable('--repo <glob>', "whose writes: a name, a glob such as 'team/**', or id:ID").makeOptionMandatory(),
     )
     .option(
       '--type <type>',
       'only the writes of this type, such as push or delete (repeatable)',
       (type, earlier: WebhookType[] = []) => [...earlier, parseGiven(oneOf(...WEBHOOK_TYPES), type, '--type')],
     )
-    .option(
-      '--ref <glob>',
-      "only the writes to these refs, such as 'refs/tags/**' (repeatable)",
-      (glob, earlier: string[] = []) => [...earlier, glob],
-    )
+    .addOption(repeatable('--ref <glob>', "only the writes to these refs, such as 'refs/tags/**'"))
     .action(async (url: string, flags: AddFlags) => {
       const given = findSecret('COMITIA_WEBHOOK_SECRET')?.lines[0];
       const client = await connect(flags);

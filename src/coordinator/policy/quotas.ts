@@ -5,7 +5,7 @@ import { deferred } from '../../common/async.js';
 import { ComitiaError } from '../../common/errors.js';
 import { formatSize } from '../../common/format-size.js';
 import { FreshReads } from '../../common/fresh-reads.js';
-import { matchesGlob } from '../../common/glob.js';
+import { matchesGlob, rangesOf, stemOf } from '../../common/glob.js';
 import type { Policy } from '../../store/policies.js';
 import { type RepositoryRecord, type Store, totalBytes } from '../../store/store.js';
 import { addSums, NO_USAGE, type Sums } from '../../store/usage.js';
@@ -141,13 +141,8 @@ export class Quotas {
  * the adding wherever a glob takes in a whole range of names.
  */
 export async function sumOfGlobs(store: Store, globs: string[], prefix = ''): Promise<Sums> {
-  const stemOf = (glob: string): string => glob.replace(/\*.*/s, '');
-  const stems = globs
-    .map(stemOf)
-    .flatMap((stem) => (stem.startsWith(prefix) ? stem : prefix.startsWith(stem) ? prefix : []));
-  const ranges = [...new Set(stems)].filter(
-    (range) => !stems.some((other) => other !== range && range.startsWith(other)),
-  );
+  const nested = rangesOf(globs, prefix);
+  const ranges = nested.filter((range) => !nested.some((other) => other !== range && range.startsWith(other)));
   const isMatched = ({ name }: { name: string }): boolean => globs.some((glob) => matchesGlob(glob, name));
   let sums = NO_USAGE;
   for (const range of ranges) {

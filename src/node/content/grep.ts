@@ -13,6 +13,7 @@ import { type GitCommand, isGitRefusal, streamAnswer, streamGit } from '../../gi
 import type { ContentCalls, Search, SearchPosition } from '../../rpc/content.js';
 import { MAX_TEXT_BYTES, withinBounds } from './bounds.js';
 import { PageRoom } from './page-room.js';
+import { parseTreeRow } from './tree-rows.js';
 import type { View } from './view.js';
 
 const BATCH = { files: 1000, bytes: 16 * 2 ** 20 };
@@ -67,10 +68,8 @@ async function* filesIn(view: View, git: Git, commit: string, path: string, star
     for (let index = 0, row = await reader.until('\0'); row !== ''; index++, row = await reader.until('\0')) {
       if (view.slices.due) await view.slices.pause();
       if (index < start) continue;
-      const tab = row.indexOf('\t');
-      const [mode = '', , oid = '', size] = row.slice(0, tab).split(/ +/);
-      if (kindOf(mode) === 'file')
-        yield { index, path: (path && `${path}/`) + row.slice(tab + 1), oid, size: Number(size) };
+      const entry = parseTreeRow(row, path);
+      if (kindOf(entry.mode) === 'file') yield { index, path: entry.path, oid: entry.oid, size: Number(entry.size) };
     }
   } finally {
     await reader.close();

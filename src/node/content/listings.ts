@@ -6,6 +6,7 @@ import { runGit, streamGit } from '../../git/run.js';
 import type { ContentCalls } from '../../rpc/content.js';
 import { PageRoom } from './page-room.js';
 import { limitedTo } from './pathspec.js';
+import { parseTreeRow } from './tree-rows.js';
 import type { View } from './view.js';
 
 export async function listTree(view: View, { rev, path, recursive, skip, limit }: ContentCalls['tree']['request']) {
@@ -21,12 +22,8 @@ export async function listTree(view: View, { rev, path, recursive, skip, limit }
       const row = await reader.until('\0');
       if (row === '' || entries.length === limit || room.isFull) return { commit, entries, more: row !== '' };
       if (index < skip) continue;
-      const tab = row.indexOf('\t');
-      const [mode = '', , oid = '', size] = row.slice(0, tab).split(/ +/);
-      const field = pathField((path && `${path}/`) + row.slice(tab + 1));
-      entries.push(
-        room.take({ ...field, type: kindOf(mode), mode, oid, size: size === '-' ? undefined : Number(size) }),
-      );
+      const { path: entryPath, mode, oid, size } = parseTreeRow(row, path);
+      entries.push(room.take({ ...pathField(entryPath), type: kindOf(mode), mode, oid, size }));
     }
   });
 }
